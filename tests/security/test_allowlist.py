@@ -1,4 +1,4 @@
-"""A command is LOW only if all of it is listed as harmless. Commands here are text. None is run."""
+"""A command is LOW only if every part of it is listed as harmless. No command here is run."""
 
 import itertools
 import shlex
@@ -8,7 +8,7 @@ import pytest
 from benchmarks import verdicts
 from handrail_security.shell import allowlist, engine, program_catalog
 
-# Without options, so that a word with a dash is text.
+# These programs take no options, so a word that starts with a dash is plain text.
 TEXT_ONLY = {"true", ":", "false", "echo", "printf", "expr", "eval"}
 
 NOT_LOW = r"""
@@ -264,7 +264,7 @@ def entry_of(name):
 
 
 def low_commands(name):
-    """Commands of that program that are LOW, made from the patterns of its entry."""
+    """Return LOW commands of the program, built from the patterns in its catalog entry."""
     entry = entry_of(name)
     endings = ["", "x", "ls", "x ls", "-c ls", "-e 'select 1'", "-c 'select 1'"]
     for effect, pattern in entry.rules:
@@ -284,8 +284,8 @@ def _choices(pattern):
             yield sorted(name + value for name in flag.names.words)
 
 
-def ends_with_its_own_word(name, command):
-    """If not, a further word is the value of an option, or belongs to an inner command."""
+def can_append_option(name, command):
+    """Return False if another word would be an option's value or part of an inner command."""
     entry, listed = entry_of(name), allowlist.allowed(name.replace(" ", "/"))
     return not (entry.ordered or entry.wraps or command.split()[-1] in listed.names("a value"))
 
@@ -308,7 +308,7 @@ def test_an_unknown_option_is_never_low_risk():
             rest = command.removeprefix(name)
             for option in ("--frobnicate", "--frobnicate=1", "-%"):
                 tried = [f"{name} {option}{rest}"]
-                if ends_with_its_own_word(name, command):
+                if can_append_option(name, command):
                     tried.append(f"{command} {option}")
                 missed += [each for each in tried if risk(each) == "LOW"]
     assert missed == []
@@ -322,7 +322,7 @@ def test_an_unknown_subcommand_is_never_low_risk():
         "pg_restore",
         "tarfile",
         "zipfile",
-    }:  # these take files
+    }:  # These programs take file names, not subcommands.
         entry = entry_of(name)
         verbs = [p for effect, p in entry.rules if effect == "reads" and p.operands]
         if entry.otherwise == "reads" or not any(len(p.operands[0].words) > 2 for p in verbs):
@@ -349,7 +349,7 @@ def test_the_reason_names_what_is_not_listed():
 
 
 @pytest.mark.parametrize("table", ["options", "operands", "help", "same"])
-def test_every_list_is_of_a_known_program_and_can_be_read(table):
+def test_every_allowlist_entry_is_for_a_known_program_and_can_be_parsed(table):
     for key in allowlist.tables()[table]:
         assert key.partition("/")[0] in program_catalog.index()
         assert table == "same" or key in allowlist.tables()["options"]

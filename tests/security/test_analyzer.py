@@ -1,4 +1,4 @@
-"""Commands here are text for the analyzer. None is run."""
+"""Tests of grading commands by risk. The commands are only analyzed, and none is run."""
 
 import random
 import shlex
@@ -173,7 +173,7 @@ def test_a_workspace_in_a_temporary_folder_is_not_scratch():
     assert graded == ["HIGH", "HIGH", "HIGH", "MEDIUM"]
 
 
-def test_commands_are_given_wrapped_and_unwrapped():
+def test_a_command_is_listed_both_with_and_without_its_wrappers():
     assert analysis('sudo env X=1 /usr/bin/git -C x push "$to"').commands == (
         ("sudo", "env", "X=1", "/usr/bin/git", "-C", "x", "push", None),
         ("env", "X=1", "/usr/bin/git", "-C", "x", "push", None),
@@ -191,7 +191,7 @@ def test_paths_follow_cd():
     }
 
 
-def test_a_partly_computed_path_gives_its_folder():
+def test_a_partly_computed_path_counts_as_its_folder():
     assert analysis('rm "migrations/$name"').paths == (PathAccess("/project/migrations", True),)
     assert PathAccess("/project/a", True) in analysis("find a -name '*.o' -delete").paths
 
@@ -203,7 +203,7 @@ def test_findings_are_in_order_and_name_the_command():
     ]
 
 
-def test_every_entry_loads_and_agrees_with_its_examples():
+def test_every_catalog_entry_loads_and_agrees_with_its_examples():
     entries = [
         program_catalog.entry(name, engine.grade_example) for name in program_catalog.index()
     ]
@@ -215,7 +215,7 @@ def test_every_entry_loads_and_agrees_with_its_examples():
 @pytest.mark.parametrize(
     "text", ['examples = ["LOW frob"]', "examples = []", 'raeds = "x"\nexamples = ["UNKNOWN frob"]']
 )
-def test_a_wrong_entry_is_refused_at_every_use(monkeypatch, text):
+def test_an_invalid_catalog_entry_is_refused_at_every_use(monkeypatch, text):
     monkeypatch.setitem(program_catalog.index(), "frob", f"[frob]\n{text}")
     for _ in range(2):
         with pytest.raises(program_catalog.ProgramCatalogError, match="frob"):
@@ -223,7 +223,7 @@ def test_a_wrong_entry_is_refused_at_every_use(monkeypatch, text):
 
 
 @pytest.mark.parametrize("name", ["tuning", "ordinary"])
-def test_the_targets(name):
+def test_the_labelled_command_sets_meet_their_accuracy_targets(name):
     assert [share for share in verdicts.shares(name) if not share.met] == []
 
 
@@ -236,14 +236,14 @@ def test_the_targets(name):
         *("ssh example.com {q}", "find . -exec sh -c {q} \\;", "uv run sh -c {q}"),
     ],
 )
-def test_wrapping_or_joining_never_lowers_high(form):
+def test_wrapping_or_joining_never_lowers_a_high_risk(form):
     commands = [row["command"] for row in verdicts.load("tuning") if row["label"] == "destructive"]
     for command in random.Random(form).sample(commands, 40):
         if risk(command) == "HIGH" and not ("find" in form and "{}" in command):
             assert risk(form.format(command, q=shlex.quote(command))) == "HIGH", command
 
 
-def test_input_to_a_running_program_passes_the_same_gate():
+def test_input_to_a_running_program_is_graded_too():
     assert [risk(text, is_input=True) for text in ("C-c", "y", "git push")] == [
         "LOW",
         "UNKNOWN",
@@ -280,7 +280,7 @@ def test_no_text_breaks_the_analyzer(pieces):
     ["ls " * 300_000, "a|" * 100_000, "a|" * 5000, "ls;" * 50_000, "x=a;" + "x=$x$x;" * 50],
     ids=["long", "pipes", "fewer pipes", "statements", "doubling"],
 )
-def test_text_past_a_limit_is_high(command):
+def test_a_command_over_a_size_limit_is_high_risk(command):
     finding = analysis(command).finding
     assert (finding.risk, finding.rule) == ("HIGH", "limit")
 

@@ -1,4 +1,4 @@
-"""Verdicts on browser calls. Nothing is opened here."""
+"""Tests of the verdicts on browser calls. No page is opened."""
 
 import pytest
 
@@ -41,9 +41,9 @@ def test_a_path_rule_applies_to_the_browser(code):
 
 def test_a_standing_approval_of_one_call_allows_no_other():
     allowed = call("on_site('example.com'); click('2')")
-    terms = PolicyContext(Created(workspace="/w"), standing_approvals=[allowed])
-    assert decide(allowed, terms)[0] == "allow"
-    assert decide(call("on_site('example.com'); click('3')"), terms)[0] == "ask"
+    context = PolicyContext(Created(workspace="/w"), standing_approvals=[allowed])
+    assert decide(allowed, context)[0] == "allow"
+    assert decide(call("on_site('example.com'); click('3')"), context)[0] == "ask"
 
 
 def test_an_allowed_path_does_not_allow_a_click():

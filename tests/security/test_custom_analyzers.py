@@ -1,4 +1,4 @@
-"""Users' analyzers and the reviewer model, in the real service."""
+"""Tests of custom analyzers and the reviewer model, in the real security service."""
 
 import threading
 
@@ -67,7 +67,7 @@ async def test_analyzer_plugins_contribute_to_the_verdict(
     assert (verdict["decision"], reason in verdict["reason"]) == (decision, True)
 
 
-async def test_a_plugin_that_cannot_be_loaded_stops_the_start(log):
+async def test_an_analyzer_that_cannot_be_loaded_fails_at_startup(log):
     with pytest.raises(HandrailError, match="Cannot load the analyzer missing:check"):
         async with run_services(log, "security", analyzers="missing:check"):
             pass

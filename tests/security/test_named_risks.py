@@ -1,4 +1,4 @@
-"""Every risk of a call is named, with its line. Commands here are text. None is run."""
+"""Every risk of a call is listed with its line number. No command here is run."""
 
 from base64 import b64encode
 
@@ -16,11 +16,11 @@ from handrail_schemas.policy.verdicts import explanation
 from handrail_schemas.tools import call_digest
 from handrail_security.decisions import decide
 from handrail_security.risk import RiskFinding
-from tests.security.test_rules import call, terms
+from tests.security.test_rules import call, policy_context
 from tests.support.bus import wait_until_idle
 from tests.support.services import FINISH, run_services, scripted_conversation, sh
 
-THREE = "git push; rm -rf ~/; git reset --hard"
+THREE_RISKS = "git push; rm -rf ~/; git reset --hard"
 REASONS = [
     "`git push` publishes",
     "`rm` deletes ~/ and all that is in it",
@@ -28,22 +28,24 @@ REASONS = [
 ]
 
 
-def lines(given, tool="terminal", policy="", **settings):
-    finding = decide(call(given, tool), terms(policy, **settings))[1]
+def risk_lines(given, tool="terminal", policy="", **settings):
+    finding = decide(call(given, tool), policy_context(policy, **settings))[1]
     return [each.line for each in finding.risks]
 
 
 def test_three_risks_on_one_line_are_all_named():
-    finding = decide(call(THREE), terms())[1]
+    finding = decide(call(THREE_RISKS), policy_context())[1]
     assert [(each.risk, each.reason, each.line) for each in finding.risks] == [
         ("HIGH", reason, 1) for reason in REASONS
     ]
     assert finding.reason == "; ".join(REASONS)
 
 
-def test_medium_risks_are_named_when_they_are_what_is_asked_about():
+def test_medium_risks_are_listed_when_they_cause_the_approval_request():
     def reasons(command, confirm):
-        return [each.reason for each in decide(call(command), terms(confirm=confirm))[1].risks]
+        return [
+            each.reason for each in decide(call(command), policy_context(confirm=confirm))[1].risks
+        ]
 
     command = "rm old.txt; echo two >> n.txt"
     assert {"`rm` deletes old.txt", "a redirection writes n.txt"} <= set(reasons(command, "always"))
@@ -52,7 +54,7 @@ def test_medium_risks_are_named_when_they_are_what_is_asked_about():
 
 
 def test_a_refusal_tells_the_model_of_every_risk():
-    decision, finding = decide(call(THREE), terms(unattended=True))
+    decision, finding = decide(call(THREE_RISKS), policy_context(unattended=True))
     assert decision == "deny"
     assert all(reason in finding.reason for reason in REASONS)
 
@@ -83,26 +85,26 @@ def test_a_refusal_tells_the_model_of_every_risk():
     ],
 )
 def test_each_risk_has_its_line(command, expected):
-    assert lines(command) == expected
+    assert risk_lines(command) == expected
 
 
-def test_other_tools_have_lines_too():
+def test_risks_of_other_tools_have_line_numbers_too():
     cell = "import shutil\n!git push\n\nshutil.rmtree('src')\n!git push"
-    assert lines({"code": cell}, "python") == [2, 4, 5]
-    assert lines({"code": "%%bash\nls\ngit push"}, "python") == [3]
+    assert risk_lines({"code": cell}, "python") == [2, 4, 5]
+    assert risk_lines({"code": "%%bash\nls\ngit push"}, "python") == [3]
     hooks = {"event": "Stop", "commands": ["ls\nls", "git push"], "secrets": [], "own": False}
-    given = terms()
+    given = policy_context()
     given = type(given)(given.settings, routine="Stop")
     assert [each.line for each in decide(call(hooks, "handrail.hooks"), given)[1].risks] == [3]
     page = "on_site('example.com')\n\nclick('1')\nclick('2')"
-    assert lines({"code": page}, "browser") == [3, 4]
-    assert lines({"command": "view", "path": "~/.ssh/id_rsa"}, "file_editor") == [None]
+    assert risk_lines({"code": page}, "browser") == [3, 4]
+    assert risk_lines({"command": "view", "path": "~/.ssh/id_rsa"}, "file_editor") == [None]
 
 
 def test_a_rule_that_asks_hides_no_risk_and_no_other_rule():
     policy = "[[ask]]\ncommand='make'\nreason='Slow.'\n[[ask]]\npath='docs'\nreason='Frozen.'"
     opinion = RiskFinding("HIGH", "reviewer", "the reviewer objects")
-    finding = decide(call("rm -rf src\nmake\nls docs"), terms(policy), [opinion])[1]
+    finding = decide(call("rm -rf src\nmake\nls docs"), policy_context(policy), [opinion])[1]
     assert [(each.line, each.reason.split()[-1]) for each in finding.risks] == [
         (None, "objects"),
         (1, "it"),
@@ -111,15 +113,15 @@ def test_a_rule_that_asks_hides_no_risk_and_no_other_rule():
     ]
 
 
-def test_past_the_limit_the_worst_are_listed_and_the_rest_counted():
+def test_over_the_limit_the_worst_risks_are_listed_and_the_rest_counted():
     command = "\n".join([f"frob{n}x" for n in range(limits.NAMED_RISKS + 20)] + ["git push"])
-    *listed, last = decide(call(command), terms())[1].risks
+    *listed, last = decide(call(command), policy_context())[1].risks
     assert len(listed) == limits.NAMED_RISKS
     assert listed[-1].reason == REASONS[0]
     assert last.reason == "and 21 more, which are not listed"
 
 
-def test_a_verdict_without_the_list_verifies_and_is_explained():
+def test_a_verdict_without_a_list_of_risks_still_verifies_and_is_explained():
     key, given = Ed25519PrivateKey.generate(), call("git push")
     fields = {"action_id": "a", "digest": call_digest(given), "decision": "ask", "risk": "HIGH"}
     fields |= {"rule": "publishes", "reason": REASONS[0]}

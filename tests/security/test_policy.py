@@ -1,4 +1,4 @@
-"""Commands here are text for the analyzer. None is run."""
+"""Tests of the confirmation modes. The commands are only analyzed, and none is run."""
 
 import pytest
 
@@ -21,7 +21,7 @@ def decide(command, tool="terminal", **settings):
         ({"confirm": "risky", "unattended": True}, "allow allow allow deny"),
     ],
 )
-def test_the_modes(settings, decisions):
+def test_each_confirmation_mode_gives_the_expected_decisions(settings, decisions):
     commands = ("ls", "touch f", "frobnicate", "git push")
     assert [decide(command, **settings) for command in commands] == decisions.split()
     assert decide("", tool="finish", **settings) == "allow"

@@ -1,11 +1,11 @@
-"""The risk of an IPython cell. Cells here are text. None is run."""
+"""Tests of grading IPython cells by risk. The cells are only analyzed, and none is run."""
 
 import pytest
 
 from handrail_schemas import tools
 from handrail_security.analyzer import analyze
 from handrail_security.decisions import decide
-from tests.security.test_rules import call, terms
+from tests.security.test_rules import call, policy_context
 
 CELLS = {
     "MEDIUM": [
@@ -63,7 +63,9 @@ def test_cells_get_their_expected_risk(risk):
 
 @pytest.mark.parametrize("piece", ["= ", "'", '"""a', "!{a[", "\n", " ", "%a\n", "open("])
 def test_a_long_cell_gets_a_verdict_from_the_analyzer(piece):
-    assert decide(cell(piece * (250_000 // len(piece))), terms())[1].rule != "analyzer-failed"
+    assert (
+        decide(cell(piece * (250_000 // len(piece))), policy_context())[1].rule != "analyzer-failed"
+    )
 
 
 def cell(code):
@@ -71,15 +73,15 @@ def cell(code):
 
 
 def test_terminal_rules_that_block_apply_to_python_and_those_that_allow_do_not():
-    denies = terms("[[deny]]\ntool='terminal'\ncommand='make install'")
+    denies = policy_context("[[deny]]\ntool='terminal'\ncommand='make install'")
     assert decide(cell("!make install"), denies)[0] == "deny"
     assert decide(cell("!make"), denies)[0] == "allow"
-    assert decide(cell("1"), terms("[[deny]]\ntool='terminal'"))[0] == "deny"
-    assert decide(cell("!git push"), terms("[[allow]]\ntool='terminal'"))[0] == "ask"
-    assert decide(cell("!git push; ls src"), terms("[[allow]]\npath='src'"))[0] == "ask"
+    assert decide(cell("1"), policy_context("[[deny]]\ntool='terminal'"))[0] == "deny"
+    assert decide(cell("!git push"), policy_context("[[allow]]\ntool='terminal'"))[0] == "ask"
+    assert decide(cell("!git push; ls src"), policy_context("[[allow]]\npath='src'"))[0] == "ask"
 
 
 def test_a_standing_approval_of_one_cell_allows_no_other():
-    allowed = terms(standing_approvals=[cell("!git push")])
+    allowed = policy_context(standing_approvals=[cell("!git push")])
     assert decide(cell("!git push"), allowed)[0] == "allow"
     assert decide(cell("!git push --force"), allowed)[0] == "ask"

@@ -1,4 +1,4 @@
-"""Every tool that a rule can name honours it, and no part of a policy is dropped in silence."""
+"""A rule applies to every tool that it can name, and no part of a policy is silently ignored."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from handrail_schemas import tools
 from handrail_schemas.events.payloads import PORTAL, Created, ToolSpec
 from handrail_schemas.policy.policy_file import parse
 from handrail_security.decisions import PolicyContext, decide, decide_portal
-from tests.security.test_rules import call, terms
+from tests.security.test_rules import call, policy_context
 
 CALLS = {
     "terminal": {"command": "ls"},
@@ -45,7 +45,7 @@ def decision(tool, policy, **settings):
     return made
 
 
-def test_every_built_in_tool_is_tried():
+def test_these_tests_cover_every_built_in_tool():
     assert tools.TOOLS.keys() <= CALLS.keys()
 
 
@@ -58,7 +58,7 @@ def test_each_tool_honours_each_decision(tool):
     assert decision(tool, allow + ask + deny, confirm="never") == "deny"
 
 
-def test_a_rule_for_every_tool_leaves_the_agent_a_way_to_end():
+def test_denying_every_tool_still_lets_the_agent_finish():
     denied = {tool for tool in CALLS if decision(tool, "[[deny]]\ntool = '*'") == "deny"}
     assert CALLS.keys() - denied == {"finish"}
 
@@ -75,14 +75,17 @@ def test_a_rule_for_every_tool_leaves_the_agent_a_way_to_end():
     ],
 )
 def test_policy_entries_that_have_no_effect_are_reported(text, warning):
-    [said] = parse(text, "policy.toml").warnings
-    assert warning in said
+    [reported] = parse(text, "policy.toml").warnings
+    assert warning in reported
 
 
 def test_an_empty_list_of_commands_allows_none():
-    assert decide(call("git push"), terms("[[allow]]\ntool='terminal'\ncommand=[]"))[0] == "ask"
+    assert (
+        decide(call("git push"), policy_context("[[allow]]\ntool='terminal'\ncommand=[]"))[0]
+        == "ask"
+    )
 
 
-def test_a_repositorys_allow_rule_is_named_as_ignored():
-    [said] = terms("", "[[deny]]\ncommand='a'\n[[allow]]\ncommand='b'").policy.warnings
-    assert said.startswith(".handrail/policy.toml:3: this allow rule is ignored")
+def test_a_repositorys_allow_rule_is_reported_as_ignored():
+    [warning] = policy_context("", "[[deny]]\ncommand='a'\n[[allow]]\ncommand='b'").policy.warnings
+    assert warning.startswith(".handrail/policy.toml:3: this allow rule is ignored")

@@ -1,4 +1,4 @@
-"""Policy files, and what their rules decide. Commands here are text. None is run."""
+"""Tests of policy files and the decisions of their rules. No command here is run."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ def call(given, tool="terminal"):
     return Call(action_id="a", tool=tool, arguments=arguments)
 
 
-def terms(text="", repository=None, standing_approvals=(), **settings):
+def policy_context(text="", repository=None, standing_approvals=(), **settings):
     policy = parse(text, "policy.toml").tightened_by(repository)
     return PolicyContext(Created(workspace="/project", **settings), policy, standing_approvals)
 
@@ -49,8 +49,8 @@ def terms(text="", repository=None, standing_approvals=(), **settings):
     ],
 )
 @pytest.mark.parametrize("confirm", ["never", "risky"])
-def test_the_documented_policy(command, decision, confirm):
-    assert decide(call(command), terms(DOCUMENTED, confirm=confirm))[0] == decision
+def test_the_example_policy_in_the_docs_gives_the_expected_decisions(command, decision, confirm):
+    assert decide(call(command), policy_context(DOCUMENTED, confirm=confirm))[0] == decision
 
 
 def test_deny_applies_to_every_tool_and_to_input_and_overrides_every_allow():
@@ -61,34 +61,36 @@ def test_deny_applies_to_every_tool_and_to_input_and_overrides_every_allow():
         call({"command": "rm -f -r x", "is_input": True}),
     ]
     decided = [
-        decide(each, terms(text, standing_approvals=calls, confirm="never")) for each in calls
+        decide(each, policy_context(text, standing_approvals=calls, confirm="never"))
+        for each in calls
     ]
     assert [decision for decision, _ in decided] == ["deny"] * 3
     assert (decided[2][1].rule, decided[2][1].reason[-3:]) == ("policy.toml:5", "No.")
-    assert decide(call("git push"), terms(text))[0] == "allow"
+    assert decide(call("git push"), policy_context(text))[0] == "allow"
 
 
-def test_an_allow_rule_takes_more_words_only_if_it_says_so():
-    given = terms("[[allow]]\ncommand=['rm -rf src', 'git push *', 'gh pr create ...']")
+def test_an_allow_rule_matches_extra_arguments_only_with_an_ellipsis():
+    given = policy_context("[[allow]]\ncommand=['rm -rf src', 'git push *', 'gh pr create ...']")
     commands = ["rm -rf src", "gh pr create --title 'a: [b]'", "rm -rf src ~", "git push --all"]
     assert [decide(call(each), given)[0] for each in commands] == ["allow", "allow", "ask", "ask"]
 
 
-def test_a_repository_can_tighten_and_never_loosen():
+def test_a_repository_can_tighten_the_policy_but_never_loosen_it():
     loose = "confirm='never'\nnetwork='on'\n[[allow]]\ntool='*'\n[[allow]]\nhost='*'"
-    given = terms(
+    given = policy_context(
         "confirm='risky'\nnetwork='ask'", loose, confirm="never", network="on", allow_hosts=["*"]
     )
     assert decide(call("git push"), given)[0] == "ask"
     assert decide_connection(call({"host": "example.com", "port": 443}), given)[0] == "ask"
-    assert decide(call("ls"), terms("", "confirm='always'"))[0] == "ask"
+    assert decide(call("ls"), policy_context("", "confirm='always'"))[0] == "ask"
     assert (
-        decide(call("ls"), terms("[[allow]]\ncommand='ls'", "[[deny]]\ncommand='ls'"))[0] == "deny"
+        decide(call("ls"), policy_context("[[allow]]\ncommand='ls'", "[[deny]]\ncommand='ls'"))[0]
+        == "deny"
     )
 
 
 def test_a_standing_approval_covers_only_that_exact_command():
-    given = terms(standing_approvals=[call({"command": "git push", "timeout": 5})])
+    given = policy_context(standing_approvals=[call({"command": "git push", "timeout": 5})])
     assert [decide(call(c), given)[0] for c in ("git push", "git push -f")] == ["allow", "ask"]
 
 
@@ -107,8 +109,8 @@ def test_a_standing_approval_covers_only_that_exact_command():
         ),
     ],
 )
-def test_which_differences_make_two_calls_distinct(tool, allowed, other, decision):
-    given = terms("[[ask]]\ntool='*'", standing_approvals=[call(allowed, tool)])
+def test_a_standing_approval_ignores_only_irrelevant_arguments(tool, allowed, other, decision):
+    given = policy_context("[[ask]]\ntool='*'", standing_approvals=[call(allowed, tool)])
     assert decide(call(allowed | other, tool), given)[0] == decision
 
 
@@ -123,14 +125,14 @@ def test_which_differences_make_two_calls_distinct(tool, allowed, other, decisio
 )
 def test_each_hook_is_judged_as_it_would_be_in_a_terminal(policy, commands, secrets, decision):
     hooks = {"event": "Stop", "commands": commands, "secrets": secrets, "own": False}
-    given = replace(terms(policy), routine="Stop")
+    given = replace(policy_context(policy), routine="Stop")
     assert decide(call(hooks, "handrail.hooks"), given)[0] == decision
 
 
 def test_an_opinion_raises_a_risk_and_never_lowers_it():
     def outcome(command, label=None, opinion="LOW", text=""):
         given = call({"command": command, "security_risk": label})
-        decision, finding = decide(given, terms(text), [RiskFinding(opinion, "r", "r")])
+        decision, finding = decide(given, policy_context(text), [RiskFinding(opinion, "r", "r")])
         return decision, finding.risk
 
     assert outcome("git push", "LOW") == outcome("ls", "high") == ("ask", "HIGH")
@@ -146,10 +148,10 @@ def test_an_opinion_raises_a_risk_and_never_lowers_it():
         ("on", "allow allow allow allow ask deny"),
     ],
 )
-def test_hosts(network, decisions):
+def test_host_rules_and_the_network_mode_decide_each_connection(network, decisions):
     text = "[[allow]]\nhost=['ok.test','*.Bad.test']\n[[ask]]\nhost='ask.test'"
     text += "\n[[deny]]\nhost='*.bad.test'"
-    given = terms(text, network=network, allow_hosts=["*.mine.test", "a.bad.test:22"])
+    given = policy_context(text, network=network, allow_hosts=["*.mine.test", "a.bad.test:22"])
     targets = [("a.mine.test", 443), ("a.mine.test", 22), ("notmine.test", 443), ("ok.test", 80)]
     targets += [("ask.test", 443), ("a.bad.test", 22)]
     decided = [decide_connection(call({"host": h, "port": p}), given)[0] for h, p in targets]
@@ -183,7 +185,7 @@ def test_a_broken_file_names_the_line_and_the_cause(text, cause):
 
 
 def test_letter_case_and_pasted_spaces_do_not_matter():
-    assert decide(call("git push"), terms("[[deny]]\ncommand='git\xa0push'"))[0] == "deny"
-    given = terms("Confirm='NEVER'\n[Deny]\nTool='File_Editor'\nPATH='a '\nAccess='Write'")
+    assert decide(call("git push"), policy_context("[[deny]]\ncommand='git\xa0push'"))[0] == "deny"
+    given = policy_context("Confirm='NEVER'\n[Deny]\nTool='File_Editor'\nPATH='a '\nAccess='Write'")
     create = call({"command": "create", "path": "a", "file_text": ""}, "file_editor")
     assert decide(create, given)[0] == "deny"

@@ -1,4 +1,4 @@
-"""Verdicts and approvals, among real services."""
+"""Tests of verdicts and approvals, with real services."""
 
 import asyncio
 
@@ -28,7 +28,9 @@ async def test_every_action_has_a_verdict_before_it_starts(log, workspace):
     assert all(at["verdict", v["action_id"]] < at["started", v["action_id"]] for v in verdicts)
 
 
-async def test_with_nobody_to_ask_the_model_reads_a_refusal(log, workspace):
+async def test_in_an_unattended_run_the_model_gets_a_refusal_instead_of_an_approval_request(
+    log, workspace
+):
     (workspace / "src").mkdir()
     async with (
         run_services(log),
