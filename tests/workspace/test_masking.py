@@ -45,13 +45,13 @@ def test_however_output_is_split_it_is_masked_the_same(parts, data):
 
 
 @pytest.mark.parametrize("cut", range(1, len(RAW)))
-def test_a_value_that_is_split_between_two_results_shows_under_eight_characters(cut):
+def test_a_value_split_between_two_results_leaks_fewer_than_eight_characters(cut):
     stream = StreamMasker(MASKER)
     out = stream.feed(RAW[:cut], final=True) + stream.feed(RAW[cut:], final=True)
     assert out.replace(b"<secret:T>", b"") == (RAW[:cut] if cut < 8 else b"")
 
 
-def test_each_long_line_of_a_value_is_masked_alone_but_is_no_reason_to_drop_a_file():
+def test_one_line_of_a_multiline_secret_is_masked_but_does_not_exclude_a_file():
     lines = ["-----BEGIN MADE UP PRIVATE KEY-----", "A" * 20 + "B" * 20, "C" * 20 + "D" * 20]
     masker = SecretMasker([("K", "\n".join(lines))])
     assert masker.text(f"7:{lines[2]}\n") == "7:<secret:K>\n"
@@ -59,7 +59,7 @@ def test_each_long_line_of_a_value_is_masked_alone_but_is_no_reason_to_drop_a_fi
     assert masker.secret_name_in(f"{line}\r\n".encode() for line in lines) == "K"
 
 
-def test_what_a_shell_escapes_is_masked_and_a_url_that_only_begins_alike_is_not():
+def test_shell_escaped_values_are_masked_but_a_url_with_the_same_prefix_is_not():
     masker = SecretMasker(
         [("T", 'made$up "pass&word'), ("DB", "postgresql://postgres:made-up@db/x")]
     )

@@ -1,4 +1,4 @@
-"""A transaction on a user's folder, interrupted at each line of its code."""
+"""Tests of a transaction on a user's folder that is interrupted at each line of its code."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ from tests.support.transaction_crashes import at_line, killed_at, leftovers
 BEFORE = {"edit": "old\n", "gone": "old\n", "tree/leaf": "old\n", "run": "old\n"}
 NEW = PathState("file", blob_id(b"new\n"))
 STRIDE = 41
-"""Every so many lines are tried. The slow run tries each."""
+"""The quick tests interrupt once every this many lines. The slow tests try every line."""
 
 
 @pytest.fixture(params=["atomic swap", "plain renames"])
@@ -40,7 +40,7 @@ def stride(request):
 
 
 @pytest.fixture(autouse=True)
-def _no_waiting_for_the_disk(monkeypatch):
+def _skip_fsync(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
@@ -66,7 +66,7 @@ def reset(workspace, home):
     return commit
 
 
-def both_outcomes(workspace, home):
+def contents_before_and_after(workspace, home):
     commit = reset(workspace, home)
     before = contents(workspace)
     commit()
@@ -90,7 +90,7 @@ def append(path):
 
 
 def test_a_kill_at_any_line_ends_as_all_or_nothing(workspace, home, file_system, stride):
-    before, after = both_outcomes(workspace, home)
+    before, after = contents_before_and_after(workspace, home)
     outcomes = []
     for line in count(0, stride):
         if not killed_at(line, reset(workspace, home)):
@@ -107,7 +107,7 @@ def test_a_kill_at_any_line_ends_as_all_or_nothing(workspace, home, file_system,
 def test_a_users_write_at_any_line_of_the_transaction_is_kept(
     workspace, home, file_system, stride, when
 ):
-    outcomes = both_outcomes(workspace, home)
+    outcomes = contents_before_and_after(workspace, home)
     for line in count(0, stride):
         commit, written = reset(workspace, home), []
         path = ("edit", "gone", "tree/leaf", "deep/file")[line // stride % 4]
@@ -164,15 +164,15 @@ def test_a_failure_half_way_is_undone(workspace, home, monkeypatch, failing):
     assert contents(workspace) == before
 
 
-def half_done(workspace, home):
+def kill_halfway(workspace, home):
     for line in count(100, 5):
         assert killed_at(line, reset(workspace, home))
         if not (workspace / "gone").exists():
             return
 
 
-def test_an_original_that_cannot_be_restored_is_rescued_and_named(workspace, home):
-    half_done(workspace, home)
+def test_an_original_that_cannot_be_restored_is_rescued_and_reported(workspace, home):
+    kill_halfway(workspace, home)
     write(workspace, {"gone": "mine", "edit": "mine"})
     [report] = recover_all(home)
     [kept] = home.glob("rescued/*/gone")
@@ -181,8 +181,8 @@ def test_an_original_that_cannot_be_restored_is_rescued_and_named(workspace, hom
 
 
 def test_a_folder_that_was_moved_is_recovered_by_its_next_transaction(workspace, home):
-    after = both_outcomes(workspace, home)[1]
-    half_done(workspace, home)
+    after = contents_before_and_after(workspace, home)[1]
+    kill_halfway(workspace, home)
     moved = workspace.rename(workspace.with_name("moved"))
     assert recover_all(home) == []
     with transaction(home, moved, "test"):
@@ -190,14 +190,14 @@ def test_a_folder_that_was_moved_is_recovered_by_its_next_transaction(workspace,
 
 
 def test_a_deleted_staging_folder_is_reported(workspace, home):
-    half_done(workspace, home)
+    kill_halfway(workspace, home)
     shutil.rmtree(*workspace.glob(".handrail-*"))
     before = contents(workspace)
     assert "may be half done" in recover_all(home)[0]
     assert (contents(workspace), leftovers(workspace, home)) == (before, [])
 
 
-def test_a_live_transaction_is_left_to_its_process(workspace, home):
+def test_recovery_leaves_a_running_transaction_alone(workspace, home):
     def read(_):
         assert recover_all(home) == []
         return b"new\n"

@@ -1,4 +1,4 @@
-"""Modes, and the local copies of files that stay off the bus."""
+"""Tests of file modes in snapshots, and of local copies of files that are not put on the bus."""
 
 import os
 import shutil
@@ -60,7 +60,9 @@ def test_a_change_of_mode_alone_is_a_difference(workspace, recorder, store, path
     assert recorder.record() == before
 
 
-def test_a_snapshot_without_modes_opens_and_claims_none(workspace, recorder, store, tmp_path):
+def test_a_snapshot_without_modes_can_be_read_and_reports_no_modes(
+    workspace, recorder, store, tmp_path
+):
     write(workspace, {"key": "1"})
     old = store.write(recorder.record(), [layout.HAS_MODES])
     (workspace / "key").chmod(0o600)
@@ -99,7 +101,7 @@ def test_a_file_that_gains_a_secret_can_be_restored(workspace, store, home):
     assert TOKEN.encode() not in everything_in(store)
 
 
-def test_files_without_a_local_copy_are_named(workspace, store, monkeypatch):
+def test_files_without_a_local_copy_are_reported(workspace, store, monkeypatch):
     monkeypatch.setattr(limits, "LOCAL_COPY_FOLDER_PATHS", 5)
     names = ["node_modules/x", "small/dist/x", "small/ok", "hidden.pem", "data/key", "a.pyc"]
     names += ["tools/pyvenv.cfg", *(f"many/{n}" for n in range(6))]
@@ -121,14 +123,14 @@ def test_files_without_a_local_copy_are_named(workspace, store, monkeypatch):
     }
 
 
-def test_a_file_that_outgrows_its_copy_is_not_taken_for_deleted(workspace, recorder, store):
+def test_a_file_that_grows_too_large_to_copy_is_not_reported_as_deleted(workspace, recorder, store):
     write(workspace, {".gitignore": "private/", "private/db": "1"})
     before = recorder.record()
     write(workspace, {"private/db": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
     assert texts(store, before, recorder.record()) == {}
 
 
-def test_another_host_has_no_local_copies_and_says_so(workspace, recorder, store, tmp_path):
+def test_another_host_reports_ignored_files_as_unprotected(workspace, recorder, store, tmp_path):
     write(workspace, {".gitignore": "private/", "private/a": "1"})
     before = recorder.record()
     shutil.copytree(store.folder, tmp_path / "other", ignore=shutil.ignore_patterns("local"))
@@ -147,14 +149,14 @@ def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):
 
 
 @pytest.mark.parametrize("place", ["../.gitignore", "../.git/info/exclude"])
-def test_the_end_of_long_ignore_rules_counts_too(workspace, recorder, place):
+def test_long_ignore_rules_are_read_to_the_end(workspace, recorder, place):
     write(workspace, {"../.git/HEAD": "", place: "# padding\n" * 200_000 + "*.private\n"})
     write(workspace, {"a.private": "", "b": ""})
     recorder.record()
     assert recorder.ignores.among(["a.private", "b"]) == {"a.private"}
 
 
-def test_rules_for_a_copy_are_whole_or_fail_the_checkpoint(workspace, recorder):
+def test_outer_ignore_rules_are_kept_whole_or_fail_the_checkpoint(workspace, recorder):
     rules = "".join(f"# {n:060}\nname{n}\n" for n in range(2000))
     write(workspace, {"../.git/HEAD": "", "../.gitignore": rules})
     recorder.record()
@@ -173,7 +175,9 @@ def test_a_huge_exclude_file_fails_the_checkpoint(workspace, recorder):
 
 @pytest.mark.parametrize("place", [".gitignore", "sub/.gitignore", "../.gitignore"])
 @pytest.mark.parametrize("at_first", [True, False])
-def test_huge_ignore_rules_fail_the_checkpoint_unread(workspace, recorder, place, at_first):
+def test_huge_ignore_rules_fail_the_checkpoint_without_being_read(
+    workspace, recorder, place, at_first
+):
     write(workspace, {"../.git/HEAD": "", "sub/a": ""})
     if not at_first:
         recorder.record()

@@ -1,4 +1,4 @@
-"""What a snapshot holds of a folder, and what it costs to find out."""
+"""Tests of what a snapshot contains, and of how much the recorder reads to make one."""
 
 import mmap
 import os
@@ -16,11 +16,22 @@ from handrail_workspace.checkpoints.record.recorder import FolderRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
 from tests.support.folders import contents, git, repository, write
 
-ODD = ["a b", '"q"', "back\\slash", "new\nline", ":colon", "*", "-dash", "é", "\udcff", ".GIT/x"]
+ODD_NAMES = [
+    "a b",
+    '"q"',
+    "back\\slash",
+    "new\nline",
+    ":colon",
+    "*",
+    "-dash",
+    "é",
+    "\udcff",
+    ".GIT/x",
+]
 
 
 def test_a_folder_is_restored_byte_for_byte(workspace, copy):
-    write(workspace, {name: name.encode(errors="surrogateescape") for name in ODD})
+    write(workspace, {name: name.encode(errors="surrogateescape") for name in ODD_NAMES})
     write(workspace, {".gitattributes": "* text=auto ident eol=lf", "crlf": "$Id$\r\n", "none": ""})
     write(workspace, {"large": Random(0).randbytes(9 * limits.MIB), "run": "#!/bin/sh"})
     (workspace / "run").chmod(0o755)
@@ -30,7 +41,7 @@ def test_a_folder_is_restored_byte_for_byte(workspace, copy):
     assert contents(copy()) == contents(workspace)
 
 
-def test_git_history_is_restored_and_the_repository_is_neither_changed_nor_obeyed(
+def test_git_history_is_restored_without_changing_the_repository_or_running_its_commands(
     workspace, copy, tmp_path
 ):
     repository(workspace, {"a": "1", ".gitattributes": "* filter=evil"})
@@ -105,13 +116,13 @@ def test_git_history_is_dropped_first_when_a_folder_is_too_large(workspace, reco
         recorder.record()
 
 
-def test_a_pipe_for_ignore_rules_is_refused_and_not_waited_for(workspace, recorder):
+def test_a_gitignore_that_is_a_pipe_is_refused_without_blocking(workspace, recorder):
     os.mkfifo(workspace / ".gitignore")
     with pytest.raises(CheckpointError, match="is a pipe"):
         recorder.record()
 
 
-def test_the_watcher_alone_says_whether_anything_changed(workspace, recorder):
+def test_the_watcher_detects_changes_without_a_scan(workspace, recorder):
     write(workspace, {".gitignore": "*.log\nout/", "out/x": "", "d/f": "12345"})
     write(workspace, {"a.log": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
 
@@ -129,7 +140,7 @@ def test_the_watcher_alone_says_whether_anything_changed(workspace, recorder):
         assert not recorder.may_have_changed()
 
 
-def test_only_what_changed_is_read_even_by_the_next_process(
+def test_only_changed_files_are_read_even_by_the_next_process(
     workspace, recorder, store, home, monkeypatch
 ):
     monkeypatch.setattr(scanner, "RACY_NANOSECONDS", 0)
@@ -170,19 +181,21 @@ def test_incremental_recording_gives_the_same_tree_as_a_full_scan(
 ):
     random = Random(seed)
 
-    def some():
+    def random_path():
         return workspace.joinpath(*random.choices(["a", "b", "c"], k=random.randint(1, 3)))
 
     moves = [
-        lambda: write(workspace, {some(): random.randbytes(2)}),
-        lambda: write(workspace, {some(): random.randbytes(2)}),
-        lambda: some().mkdir(parents=True),
-        lambda: some().rename(some()),
-        lambda: some().symlink_to("nowhere"),
-        lambda: some().unlink(),
-        lambda: (some() / ".git").mkdir(),
-        lambda: shutil.rmtree(some()),
-        lambda: write(some().parent, {".gitignore": random.choice(["a", "b/", "/c", "!a", ""])}),
+        lambda: write(workspace, {random_path(): random.randbytes(2)}),
+        lambda: write(workspace, {random_path(): random.randbytes(2)}),
+        lambda: random_path().mkdir(parents=True),
+        lambda: random_path().rename(random_path()),
+        lambda: random_path().symlink_to("nowhere"),
+        lambda: random_path().unlink(),
+        lambda: (random_path() / ".git").mkdir(),
+        lambda: shutil.rmtree(random_path()),
+        lambda: write(
+            random_path().parent, {".gitignore": random.choice(["a", "b/", "/c", "!a", ""])}
+        ),
     ]
     for _ in range(15):
         for move in random.choices(moves, k=random.randint(1, 12)):
@@ -195,10 +208,10 @@ def test_a_folder_that_is_swapped_for_a_link_never_leads_outside(workspace, reco
     write(tmp_path, {"outside/f": "private", "outside/only-outside": ""})
     write(workspace, {"real/f": "public"})
     (workspace / "link").symlink_to(tmp_path / "outside")
-    over = threading.Event()
+    stop = threading.Event()
 
     def swap():
-        while not over.is_set():
+        while not stop.is_set():
             for name in ("real", "link"):
                 (
                     (workspace / name).rename(workspace / "d"),
@@ -212,7 +225,7 @@ def test_a_folder_that_is_swapped_for_a_link_never_leads_outside(workspace, reco
             with suppress(CheckpointError):
                 trees.add(recorder.record(thorough=True))
     finally:
-        over.set(), swapper.join()
+        stop.set(), swapper.join()
     seen = [item for tree in trees for item in items(recorder.store, tree)]
     assert seen
     assert not [i for i in seen if "only-outside" in i.path or i.size == len("private")]

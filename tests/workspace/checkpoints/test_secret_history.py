@@ -84,7 +84,7 @@ def test_superprojects_point_at_the_new_commits(workspace, store, home, tmp_path
     assert git(copy, "status", "--short") == ""
 
 
-def test_an_inner_repository_that_is_no_submodule_changes_no_other(
+def test_rewriting_an_inner_repository_that_is_not_a_submodule_leaves_the_outer_one_unchanged(
     workspace, store, home, tmp_path
 ):
     git(workspace, "init", "-q")
@@ -99,7 +99,7 @@ def test_an_inner_repository_that_is_no_submodule_changes_no_other(
 def test_a_snapshot_from_the_first_release_restores_a_valid_repository(
     workspace, store, home, tmp_path
 ):
-    """That release left the objects out, and did not record which they were."""
+    """The first release left out the objects that held a secret, but did not record which."""
     git(workspace, "init", "-q")
     commit(workspace, f"use {TOKEN}", {"a": "1"})
     commit(workspace, "second", {"key": TOKEN})

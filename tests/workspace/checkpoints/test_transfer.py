@@ -1,4 +1,4 @@
-"""Snapshots on their way through the object store."""
+"""Tests of storing snapshots in the object store and fetching them again."""
 
 import shutil
 from random import Random
@@ -16,7 +16,7 @@ from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.folders import contents, git, write
 
 
-class Metered:
+class CountingBlobStore:
     def __init__(self, blobs):
         self.get, self.keep, self._put, self.stored = blobs.get, blobs.keep, blobs.put, 0
 
@@ -25,7 +25,7 @@ class Metered:
         return await self._put(data)
 
 
-async def elsewhere(blobs, snapshot, folder):
+async def restore_on_another_host(blobs, snapshot, folder):
     store = CheckpointStore(folder.with_suffix(".git"), lambda: shutil.which("git"))
     checkout(store, transfer.tree_of(await transfer.fetch_snapshot(store, blobs, snapshot)), folder)
     return contents(folder)
@@ -35,7 +35,7 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
     log, workspace, recorder, tmp_path
 ):
     write(workspace, {"large": Random(0).randbytes(5 * MIB), "text": Random(1).randbytes(99_999)})
-    tracker = CheckpointTracker(recorder, blobs := Metered(log.blobs))
+    tracker = CheckpointTracker(recorder, blobs := CountingBlobStore(log.blobs))
     snapshot, blobs.stored = await tracker.snapshot(None), 0
     (workspace / "large").rename(workspace / "moved")
     for n in range(35):
@@ -44,7 +44,9 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
         snapshot = await tracker.snapshot(snapshot.chain)
     assert (blobs.stored < 35 * 2000, snapshot.files) == (True, ["text"])
     assert [link.manifest.number for link in snapshot.chain] == [0, 16, 32, 33, 34, 35]
-    assert await elsewhere(blobs, snapshot.digest, tmp_path / "other") == contents(workspace)
+    assert await restore_on_another_host(blobs, snapshot.digest, tmp_path / "other") == contents(
+        workspace
+    )
 
 
 async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, workspace, store, home):
@@ -53,7 +55,7 @@ async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, work
     snapshot = await first.snapshot(None)
     await first.close()
     again = FolderRecorder(workspace, CheckpointStore(store.folder, store.find_git), home)
-    later = await CheckpointTracker(again, blobs := Metered(log.blobs)).snapshot(None)
+    later = await CheckpointTracker(again, blobs := CountingBlobStore(log.blobs)).snapshot(None)
     assert (later.digest, blobs.stored) == (snapshot.digest, 0)
 
 
@@ -64,13 +66,15 @@ async def test_a_damaged_store_is_rebuilt(log, workspace, recorder, tmp_path):
         path.unlink(), path.touch()
     write(workspace, {"d/b": "2"})
     snapshot = await tracker.snapshot(snapshot.chain)
-    assert await elsewhere(log.blobs, snapshot.digest, tmp_path / "other") == contents(workspace)
+    assert await restore_on_another_host(
+        log.blobs, snapshot.digest, tmp_path / "other"
+    ) == contents(workspace)
 
 
 @pytest.mark.parametrize("blob", [b"junk", b'{"format":2}', b'{"tree":"%s"}' % (b"1" * 40)])
 async def test_an_invalid_snapshot_gives_a_clear_error(log, tmp_path, blob):
     with pytest.raises(CheckpointError):
-        await elsewhere(log.blobs, await log.blobs.put(blob), tmp_path / "other")
+        await restore_on_another_host(log.blobs, await log.blobs.put(blob), tmp_path / "other")
 
 
 @pytest.mark.parametrize(
