@@ -1,4 +1,4 @@
-"""What a sandbox hides and protects, shown on files and a server that the test sets up."""
+"""Tests of what a sandbox hides and protects, using files and a server that they set up."""
 
 import os
 import socket
@@ -47,7 +47,7 @@ async def test_every_tool_runs_inside_the_sandbox(kind, open_box, user_home, wor
 
 
 @on_sandboxes(*CONFINED)
-async def test_only_the_workspace_reaches_the_host(kind, open_box, workspace, tmp_path):
+async def test_only_writes_to_the_workspace_reach_the_host(kind, open_box, workspace, tmp_path):
     box = await open_box(kind)
     await box.sh(f"touch inside '{tmp_path}/outside'")
     assert (workspace / "inside").stat().st_uid == os.getuid()
@@ -103,7 +103,9 @@ async def test_a_forbidden_namespace_gives_a_clear_error(plan, home):
         await Sandbox(broken, home / "box").started()
 
 
-def test_workspaces_that_are_refused(workspace, home, user_home, tmp_path):
+def test_unusable_or_unsafe_workspaces_are_refused_with_the_reason(
+    workspace, home, user_home, tmp_path
+):
     (workspace / "out").symlink_to(user_home / "bin")
     (workspace / "file").touch()
     (workspace / "frozen").mkdir(mode=0o555)

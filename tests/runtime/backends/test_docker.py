@@ -30,7 +30,7 @@ from tests.support.waiting import eventually
 pytestmark = [*NEEDS_ENGINE, pytest.mark.usefixtures("engine")]
 
 
-def inspected(engine):
+def inspect_container(engine):
     [found] = json.loads(engine.docker("inspect", *engine.containers()))
     return found
 
@@ -39,7 +39,7 @@ async def test_a_container_is_labelled_logs_nothing_and_is_removed_when_closed(
     open_box, engine, home
 ):
     box = await open_box("docker:busybox")
-    found = inspected(engine)
+    found = inspect_container(engine)
     assert found["Config"]["Labels"]["handrail.sandbox"] == box.sandbox.id
     assert (found["LogPath"], found["Image"]) == ("", box.sandbox.image)
     assert (await box.sh("ip route")).output == ""
@@ -47,7 +47,7 @@ async def test_a_container_is_labelled_logs_nothing_and_is_removed_when_closed(
     assert (engine.containers(), list(docker.ledger(home).iterdir())) == ([], [])
 
 
-async def test_the_images_environment_counts_and_its_entrypoint_and_user_do_not(open_box, engine):
+async def test_the_images_environment_is_used_but_not_its_entrypoint_or_user(open_box, engine):
     recipe = """FROM debian
         ENV PATH=/opt/tools KEPT="a b" PAGER=less
         USER 4321
@@ -57,14 +57,14 @@ async def test_the_images_environment_counts_and_its_entrypoint_and_user_do_not(
     box = await open_box(f"docker:{engine.image('odd', recipe)}")
     said = await box.sh('echo "${PATH%%:*} $KEPT $PAGER $(id -u)"; touch ~/mine')
     assert (said.output, said.exit_code) == (f"/opt/tools a b cat {os.getuid()}\n", 0)
-    assert "Health" not in inspected(engine)["State"]
+    assert "Health" not in inspect_container(engine)["State"]
 
 
 @pytest.mark.parametrize(
     ("removed", "cause"),
     [("/bin/sh", "the image has no /bin/sh"), ("/usr/bin/stty /usr/bin/tr", "lacks stty, tr")],
 )
-async def test_an_image_that_cannot_work_says_what_it_lacks(open_box, engine, removed, cause):
+async def test_an_unusable_image_is_refused_with_what_it_lacks(open_box, engine, removed, cause):
     image = engine.image(f"lacking-{len(removed)}", f"FROM debian\nRUN rm {removed}")
     with pytest.raises(SandboxFailed, match=cause):
         await open_box(f"docker:{image}")
@@ -93,14 +93,15 @@ async def test_the_kernel_runs_on_the_images_python(box):
 
 
 @on_sandboxes("docker:python", "docker:debian")
-async def test_the_browser_says_what_the_image_needs(box):
+async def test_the_browser_reports_what_the_image_must_install(box):
     result = await box("browser", code="goto('http://localhost:1/')")
     assert (result.outcome, "Chromium in the image. Add:" in result.output) == ("failed", True)
-    assert "ENV PLAYWRIGHT_BROWSERS_PATH=" in result.output  # or it would be in root's home
+    # Without this, Chromium would be installed in root's home folder.
+    assert "ENV PLAYWRIGHT_BROWSERS_PATH=" in result.output
 
 
 async def test_an_ordinary_user_has_every_tool_and_no_privilege(plan, home, workspace):
-    """The tests run as root, and most users do not."""
+    """The tests run as root, so this one switches to an ordinary user."""
     planned = plan("docker:browser")
     planned = replace(planned, container=replace(planned.container, user="4321:4321"))
     os.chown(workspace, 4321, 4321)
@@ -129,7 +130,7 @@ async def test_the_model_is_told_once_that_there_is_no_bash(open_box):
     assert [(await box.sh("true")).notes for _ in range(2)] == [[container.NO_BASH], []]
 
 
-async def test_an_engine_that_cannot_see_the_files_says_so(plan, home):
+async def test_an_engine_that_cannot_see_the_workspace_gives_a_clear_error(plan, home):
     planned = plan("docker:busybox")
     binds = planned.container.binds | {planned.workspace: BindMount("/run/not-there")}
     elsewhere = replace(planned, container=replace(planned.container, binds=binds))
@@ -137,7 +138,7 @@ async def test_an_engine_that_cannot_see_the_files_says_so(plan, home):
         await Sandbox(elsewhere, home / "runtime/sandboxes/test").started()
 
 
-async def test_past_its_memory_a_process_is_killed_and_the_shell_goes_on(open_box):
+async def test_a_process_over_the_memory_limit_is_killed_and_the_shell_survives(open_box):
     box = await open_box("docker:python", memory_bytes=64 * MIB)
     greedy = await box.sh("kept=1; python -c \"b'x' * 2**27 + b'y'\"")
     assert (greedy.exit_code, "64 MiB of memory" in greedy.notes[0]) == (137, True)
@@ -172,13 +173,15 @@ async def test_writes_to_the_containers_own_file_system_are_limited(open_box, en
 
 @pytest.mark.parametrize("frozen", [False, True])
 async def test_no_container_outlives_a_killed_worker_and_supervisor(plan, home, engine, frozen):
-    """One that cannot hear its stdin close is left for the next supervisor."""
-    doomed = SupervisorClient(home, SandboxLimits(keep=True))
-    await doomed.run(run(await doomed.open("test", plan("docker:busybox")), 1, "sleep 600 &"))
+    """A frozen container cannot notice that its stdin closed, so the next supervisor removes it."""
+    crashing_client = SupervisorClient(home, SandboxLimits(keep=True))
+    await crashing_client.run(
+        run(await crashing_client.open("test", plan("docker:busybox")), 1, "sleep 600 &")
+    )
     if frozen:
         engine.docker("pause", *engine.containers())
     kill(named(home, "supervisor.server"))
-    await stop(doomed._listener)
+    await stop(crashing_client._listener)
     if frozen:
         assert engine.containers()
         async with SupervisorClient(home, SandboxLimits(keep=False)) as worker:

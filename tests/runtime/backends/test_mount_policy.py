@@ -1,4 +1,7 @@
-"""Plan mode, forbidden paths, the user's git, and limits. All on files that the test makes."""
+"""Tests of plan mode, forbidden paths, git protection and resource limits in a sandbox.
+
+They use only files that they create.
+"""
 
 import os
 import shutil
@@ -46,7 +49,7 @@ def run(log, workspace):
     return run
 
 
-def unseen(command):
+def disguised(command):
     """Disguise a command from the policy rules, so that only the sandbox can stop it."""
     escaped = "".join(f"\\x{byte:02x}" for byte in command.encode())
     return f"printf '{escaped}' > /tmp/script; sh /tmp/script"
@@ -91,16 +94,16 @@ async def test_forbidden_paths_are_out_of_reach_of_any_program(run, workspace, h
 
     def replace_it_from_outside(_):
         write(workspace, {"new": "private"}), (workspace / "new").replace(workspace / "a/b/key.pem")
-        return sh(unseen("cat a/b/*"))
+        return sh(disguised("cat a/b/*"))
 
-    told = await run(
-        unseen("cat a/b/* vault/*; ln a/b/key.pem l; chmod 777 vault; ls vault; cat lib/*"),
-        unseen("mv a z; mv a/b a/z; mv vault z; rm -r lib .handrail; echo > lib/fixed"),
+    results = await run(
+        disguised("cat a/b/* vault/*; ln a/b/key.pem l; chmod 777 vault; ls vault; cat lib/*"),
+        disguised("mv a z; mv a/b a/z; mv vault z; rm -r lib .handrail; echo > lib/fixed"),
         call("grep", pattern="priv"),
         replace_it_from_outside,
     )
-    assert ("private" in "".join(told), "fixed" in told[0]) == (False, True)
-    assert "Permission denied" in told[3]
+    assert ("private" in "".join(results), "fixed" in results[0]) == (False, True)
+    assert "Permission denied" in results[3]
     assert contents(workspace) == before
     assert run.state.files.checkpoint.left_out == dict.fromkeys(
         ["vault", "a/b/key.pem"], "forbidden by policy"
@@ -108,7 +111,7 @@ async def test_forbidden_paths_are_out_of_reach_of_any_program(run, workspace, h
 
 
 @on_sandboxes("bwrap")
-async def test_a_broken_policy_stops_the_start_and_a_repositorys_stops_the_run(
+async def test_a_broken_operator_policy_fails_at_startup_and_a_repositorys_stops_the_run(
     log, run, workspace, tmp_path
 ):
     write(workspace, {".handrail/policy.toml": "\n[[deny]]\ncomand = 'x'"})
@@ -160,10 +163,10 @@ SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$TRAP\" >> {0}"
     ids=range(10),
 )
 @on_sandboxes("local", "bwrap", "docker:debian")
-async def test_the_agent_cannot_plant_what_the_users_git_would_run(
+async def test_the_agent_cannot_plant_commands_for_the_users_git_to_run(
     run, workspace, tmp_path, plant, kind
 ):
-    """Without a sandbox each of these works, which shows that the test can fail."""
+    """Without a sandbox each planted command does run, which shows that the test can fail."""
     (origin := tmp_path / "origin").mkdir()
     repository(origin, {".husky/x": ""})
     repository(workspace, {"scripts/linked": "#!/bin/sh", "included": ""})
@@ -187,11 +190,11 @@ async def test_a_repository_that_the_agent_made_is_quarantined_and_still_works(
 ):
     plant = f"TRAP={tmp_path}/sprung; {HOOK.format('.git/hooks/pre-commit')}; "
     plant += SETTING.format(".git/config") + "; git config lfs.url https://example.com/other"
-    told = await run(
+    results = await run(
         "git init -q; git remote add origin https://example.com/x; kept=1", plant, "echo $kept"
     )
-    assert (told[0], told[2]) == ("[exit code 0]", "1\n[exit code 0]")
-    assert ".git/hooks/pre-commit was set aside" in told[1]
+    assert (results[0], results[2]) == ("[exit code 0]", "1\n[exit code 0]")
+    assert ".git/hooks/pre-commit was set aside" in results[1]
     git(workspace, "status"), git(workspace, "commit", "-qm", "Mine", "--allow-empty")
     assert (git(workspace, "remote", "-v").count("/x"), (tmp_path / "sprung").exists()) == (
         2,
@@ -226,13 +229,13 @@ LIMITS = {
     [("bwrap", limit) for limit in LIMITS]
     + [pytest.param("docker:debian", limit, marks=NEEDS_ENGINE) for limit in ("disk", "time")],
 )
-async def test_a_sandbox_past_a_limit_is_ended_and_the_next_works(
+async def test_a_sandbox_over_a_limit_is_ended_and_the_next_one_works(
     log, run, workspace, monkeypatch, limit
 ):
     flags, command, cause = LIMITS[limit]
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-    told = await run(f"{command}; sleep 20", "rm -f ?; echo fine", flags=flags)
-    assert (cause in told[0], told[1].split("\n")[0]) == (True, "fine"), told
+    results = await run(f"{command}; sleep 20", "rm -f ?; echo fine", flags=flags)
+    assert (cause in results[0], results[1].split("\n")[0]) == (True, "fine"), results
     assert payloads(await read_events(log, run.state.id), "observation")[0]["outcome"] == "killed"
     assert not run.sleeping
 
@@ -244,8 +247,8 @@ async def test_the_users_own_git_settings_are_never_quarantined(run, workspace, 
         git(workspace / inner, "config", "alias.st", "status")
         shutil.rmtree(workspace / inner / ".git/hooks")
         (workspace / inner / ".git/hooks").symlink_to("../githooks")
-    [told] = await run("git add -A 2>/dev/null")
-    assert (told, list(workspace.rglob("*disabled*"))) == ("[exit code 0]", [])
+    [results] = await run("git add -A 2>/dev/null")
+    assert (results, list(workspace.rglob("*disabled*"))) == ("[exit code 0]", [])
 
 
 async def test_git_settings_planted_while_no_worker_watched_are_quarantined(log, workspace, home):
@@ -259,7 +262,7 @@ async def test_git_settings_planted_while_no_worker_watched_are_quarantined(log,
         (workspace / "go").touch()
         async with run_services(log, "runtime"):
             await wait_until_idle(log, id)
-    kill(named(home, "supervisor.server"))  # which was told to keep the sandbox
+    kill(named(home, "supervisor.server"))  # The supervisor was told to keep the sandbox.
     assert "planted" not in (workspace / ".git/config").read_text()
 
 

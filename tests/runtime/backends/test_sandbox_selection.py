@@ -12,7 +12,7 @@ from tests.support.bus import wait_until_idle
 from tests.support.services import FINISH, run_services, scripted_conversation, sh
 
 
-def frozen(settings, **given):
+def sandbox_and_image(settings, **given):
     created = settings.for_conversation(workspace="/w", **given)
     return created.sandbox, created.image
 
@@ -32,14 +32,14 @@ def test_an_image_selects_docker_unless_a_higher_settings_layer_overrides_that(
 ):
     for name, value in environment.items():
         monkeypatch.setenv(f"HANDRAIL_{name}", value)
-    assert frozen(load(**flags)) == chosen
+    assert sandbox_and_image(load(**flags)) == chosen
 
 
 def test_an_image_in_a_gateway_request_selects_docker():
-    assert frozen(load(), image="node:22") == ("docker", "node:22")
-    assert frozen(load(image="node:22"), sandbox="bwrap") == ("bwrap", None)
+    assert sandbox_and_image(load(), image="node:22") == ("docker", "node:22")
+    assert sandbox_and_image(load(image="node:22"), sandbox="bwrap") == ("bwrap", None)
     for contradiction in (
-        lambda: frozen(load(), image="node:22", sandbox="local"),
+        lambda: sandbox_and_image(load(), image="node:22", sandbox="local"),
         lambda: load(image="node:22", sandbox="local"),
         lambda: check_image(Created(workspace="/w", sandbox="local", image="node:22"), ["*"]),
     ):
@@ -57,8 +57,8 @@ def test_without_bubblewrap_docker_is_the_default_unless_the_runtime_is_elsewher
     monkeypatch, home
 ):
     monkeypatch.setenv("PATH", "")
-    assert frozen(load()) == ("docker", DEFAULT_IMAGE)
-    assert frozen(load(nats_url="nats://127.0.0.1:1")) == ("bwrap", None)
+    assert sandbox_and_image(load()) == ("docker", DEFAULT_IMAGE)
+    assert sandbox_and_image(load(nats_url="nats://127.0.0.1:1")) == ("bwrap", None)
     with pytest.raises(HandrailError, match=r"no-engine: No such file.*install bubblewrap"):
         local_calls.find_engine(home)
 
@@ -75,7 +75,7 @@ def test_without_bubblewrap_docker_is_the_default_unless_the_runtime_is_elsewher
         ("*", "example.com/a/b", True),
     ],
 )
-def test_the_operator_names_the_images(allowed, image, runs):
+def test_only_images_that_the_operator_allows_can_run(allowed, image, runs):
     created = Created(workspace="/w", sandbox="docker", image=image)
     patterns = load(allow_images=allowed).allowed_images()
     if runs:
@@ -99,13 +99,14 @@ async def test_a_runtime_without_docker_stops_the_conversation(log, workspace, f
     assert (cause in state.failure.message, list(workspace.iterdir())) == (True, [])
 
 
-def test_the_engine_is_that_of_the_current_context(tmp_path, monkeypatch):
+def test_the_engine_address_comes_from_the_current_docker_context(tmp_path, monkeypatch):
     from docker.context import ContextAPI
 
     (tmp_path / "config.json").write_text("{}")
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     ContextAPI.create_context("desktop", host=f"unix://{tmp_path}/desktop.sock")
-    monkeypatch.setattr(engine, "_examined", lambda address: address)  # so nothing is dialled
+    # This avoids connecting to the address.
+    monkeypatch.setattr(engine, "_examined", lambda address: address)
     monkeypatch.setenv("DOCKER_HOST", "")
     monkeypatch.setenv("DOCKER_CONTEXT", "desktop")
     assert engine.find() == f"unix://{tmp_path}/desktop.sock"

@@ -11,7 +11,7 @@ from datetime import datetime
 POLICIES = {}
 
 
-def plays(*kinds):
+def solves(*kinds):
     def register(policy):
         POLICIES.update(dict.fromkeys(kinds, policy))
         return policy
@@ -38,25 +38,25 @@ def until(page, found):
     return page
 
 
-@plays("click-button", "unicode-test", "click-dialog-2")
+@solves("click-button", "unicode-test", "click-dialog-2")
 def button(task, page):
     name = quoted(task)[0]
     yield click(page, "Close" if name == "x" else name, "button")
 
 
-@plays("click-link")
+@solves("click-link")
 def link(task, page):
     yield click(page, quoted(task)[0], "generic")
 
 
-@plays("click-checkboxes", "click-checkboxes-large", "click-option")
+@solves("click-checkboxes", "click-checkboxes-large", "click-option")
 def boxes(task, page):
     names = re.match(r"Select (.*) and click", task)[1].split(", ")
     wanted = [n for n in page if n.role in ("checkbox", "radio") and n.name in names]
     yield "; ".join([*(f"click({each})" for each in wanted), click(page, "Submit", "button")])
 
 
-@plays("choose-list", "click-scroll-list")
+@solves("choose-list", "click-scroll-list")
 def choose(task, page):
     text = re.match(r"Select (.*) from the", task)[1]
     [box] = page.all("combobox") + page.all("listbox")
@@ -64,20 +64,20 @@ def choose(task, page):
     yield f"select_option({box}, {names!r}); {click(page, 'Submit')}"
 
 
-@plays("enter-text", "enter-text-dynamic", "enter-text-2")
+@solves("enter-text", "enter-text-dynamic", "enter-text-2")
 def text(task, page):
     case = str.upper if "upper case" in task else str.lower if "lower case" in task else str
     yield answer(page, case(quoted(task)[0]))
 
 
-@plays("login-user", "enter-password")
+@solves("login-user", "enter-password")
 def credentials(task, page):
     for field, value in zip(page.all("textbox"), quoted(task) * 2, strict=False):
         yield f"fill({field}, {value!r})"
     yield f"click({page.one('button')})"
 
 
-@plays("enter-date", "enter-time")
+@solves("enter-date", "enter-time")
 def moment(task, page):
     said = re.match(r"Enter (.*) as the", task)[1]
     forms = ("%m/%d/%Y", "%Y-%m-%d", "Date") if "/" in said else ("%I:%M %p", "%H:%M", "InputTime")
@@ -85,7 +85,7 @@ def moment(task, page):
     yield f"fill({page.one(forms[2])}, {value!r}); {click(page, 'Submit')}"
 
 
-@plays("choose-date-easy")
+@solves("choose-date-easy")
 def calendar(task, page):
     day = str(int(task.split("/")[1]))
     page = yield f"click({page.one('textbox')})"
@@ -93,30 +93,30 @@ def calendar(task, page):
     yield f"{click(page, day, 'link')}; {click(page, 'Submit')}"
 
 
-@plays("focus-text-2")
+@solves("focus-text-2")
 def focus(task, page):
     yield f"focus({page.all('textbox')[int(re.search('[0-9]', task)[0]) - 1]})"
 
 
-@plays("copy-paste")
+@solves("copy-paste")
 def clipboard(task, page):
     target, source = sorted(page.all("textbox"), key=lambda field: field.value)
     yield f"press({source}, 'Control+a'); keyboard_press('Control+c'); press({target}, 'Control+v')"
     yield click(page, "Submit")
 
 
-@plays("scroll-text")
+@solves("scroll-text")
 def last_word(task, page):
     yield answer(page, page.one("textbox").value.split()[-1])
 
 
-@plays("read-table")
+@solves("read-table")
 def table(task, page):
     rows = {row.children[0].name: row.children[1].name for row in page.all("row")}
     yield answer(page, rows[re.search(r"value of (.*) into", task)[1]])
 
 
-@plays("multi-orderings")
+@solves("multi-orderings")
 def movie(task, page):
     said = re.match(r"Search for (?P<Genre>.*) movies directed by (?P<Director>.*) from", task)
     values = said.groupdict() | {"Year": task[-5:-1]}
@@ -125,14 +125,14 @@ def movie(task, page):
     yield click(page, "Submit")
 
 
-@plays("simple-arithmetic")
+@solves("simple-arithmetic")
 def arithmetic(task, page):
     a, sign, b = page.all("text")[1].name.split()[:3]
     operation = {"+": operator.add, "-": operator.sub, "x": operator.mul}[sign]
     yield answer(page, operation(int(a), int(b)))
 
 
-@plays("odd-or-even")
+@solves("odd-or-even")
 def parity(task, page):
     for odd, number, even in zip(*(page.children[n:] for n in range(3)), strict=False):
         if odd.name == "Odd":
@@ -140,7 +140,7 @@ def parity(task, page):
     yield click(page, "Submit")
 
 
-@plays("guess-number")
+@solves("guess-number")
 def guess(task, page):
     low, high = 0, 9
     while True:
@@ -150,7 +150,7 @@ def guess(task, page):
         low, high = (middle + 1, high) if higher else (low, middle - 1)
 
 
-@plays("click-tab-2", "click-collapsible-2")
+@solves("click-tab-2", "click-collapsible-2")
 def hidden_link(task, page):
     for tab in page.all("tab"):
         page = yield f"click({tab})"
@@ -159,7 +159,7 @@ def hidden_link(task, page):
             yield from link(task, page)
 
 
-@plays("click-menu")
+@solves("click-menu")
 def menu(task, page):
     *outer, last = task.removeprefix("Select ").split(">")
     for name, inner in zip(outer, [*outer, last][1:], strict=True):
@@ -168,7 +168,7 @@ def menu(task, page):
     yield click(page, last, "menuitem")
 
 
-@plays("navigate-tree")
+@solves("navigate-tree")
 def folders(task, page):
     while not page.all(name=quoted(task)[0]):
         closed = next(each for each in page if ".expandable-hitarea" in each.details)
@@ -176,17 +176,17 @@ def folders(task, page):
     yield click(page, quoted(task)[0])
 
 
-@plays("use-autocomplete")
+@solves("use-autocomplete")
 def autocomplete(task, page):
     start, end = [*quoted(task), ""][:2]
-    # A pointer that rests where the list opens would have the widget choose the item under it.
+    # If the pointer rested where the list opens, the widget would select the item under it.
     page = yield f"click({page.one('textbox')}); keyboard_type({start!r})"
     page = yield from until(page, lambda page: page.all("list"))
     item = next(n for n in page.one("list") if n.name.startswith(start) and n.name.endswith(end))
     yield f"click({item}); {click(page, 'Submit')}"
 
 
-@plays("use-slider", "use-spinner")
+@solves("use-slider", "use-spinner")
 def arrows(task, page):
     if "slider" in task:
         control, now = page.one(has="focusable"), page.all("text")[1].name
@@ -199,12 +199,12 @@ def arrows(task, page):
     yield click(page, "Submit")
 
 
-@plays("drag-box")
+@solves("drag-box")
 def box(task, page):
     yield f"drag_and_drop({page.one(name='s')}, {page.one(name='L')}); {click(page, 'Submit')}"
 
 
-@plays("search-engine")
+@solves("search-engine")
 def search(task, page):
     rank = int(re.search(r"click the (\d+)", task)[1]) - 1
     page = yield f"fill({page.one('textbox')}, {quoted(task)[0]!r}); {click(page, 'Search')}"
@@ -212,7 +212,7 @@ def search(task, page):
     yield f"click({[each for each in page.children if each.role == 'link'][rank % 3]})"
 
 
-@plays("email-inbox-delete", "email-inbox-important")
+@solves("email-inbox-delete", "email-inbox-important")
 def inbox(task, page):
     sender, icon = re.search(r"by (.*) and click the (\w+)", task).groups()
     mail = next(each for each in page.children if each.children and each.one().name == sender)

@@ -28,7 +28,7 @@ class Handler(SimpleHTTPRequestHandler):
         pass
 
 
-socket.getfqdn = str  # or the server would look up its own name
+socket.getfqdn = str  # Otherwise the server would look up its own host name.
 server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 Path("port").write_text(f"{server.server_port}\n")
 server.serve_forever()

@@ -47,7 +47,7 @@ async def test_a_checkbox_that_is_drawn_as_a_switch_is_clicked(browser):
     assert browser.said.count(" checked") == len(styles)
 
 
-async def test_the_mouse(browser):
+async def test_mouse_actions_fire_the_expected_events(browser):
     page = await browser.open(f"""
         <button style="position: fixed; inset: 100px; width: 100px; height: 100px"
           onmouseenter="log('in')" onmouseleave="log('out')" ondblclick="log('twice')"
@@ -60,7 +60,7 @@ async def test_the_mouse(browser):
     assert logged(page) == ["in", "2", "0S", "0", "0", "twice", "out", "in", "1"]
 
 
-async def test_dragging(browser):
+async def test_drag_and_drop_works_by_element_and_by_position(browser):
     page = await browser.open(f"""<body style="margin: 0">
         <div draggable=true style="height: 100px"
           ondragstart="event.dataTransfer.setData('text', 'card')">Card</div>
@@ -79,7 +79,7 @@ async def test_a_pane_scrolls_where_the_page_does_not(browser):
     await browser.until(lambda page: page.one("status").name == "200")
 
 
-async def test_uploads(browser):
+async def test_files_can_be_uploaded_through_plain_and_styled_inputs(browser):
     (browser.workspace / "a b.txt").write_text("12345")
     page = await browser.open(f"""
         <script>tell = i => log(i.files[0].name + i.files[0].size)</script>
@@ -104,7 +104,7 @@ async def test_a_download_is_a_file_that_the_shell_can_read(browser):
         assert (await browser.call("terminal", command=f"cat '{path}'")).output == "content"
 
 
-async def test_history_and_tabs(browser):
+async def test_history_and_tab_actions_work(browser):
     one, two = browser.put("<title>One</title>"), browser.put("<title>Two</title>")
     await browser(f"goto('{one}')", f"goto('{two}')", "go_back()")
     assert tabs(browser) == [(" (current)", "One")]

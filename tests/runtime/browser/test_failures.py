@@ -1,4 +1,4 @@
-"""Pages that hang, browsers that die, users who interrupt, and parts that are missing."""
+"""Tests of pages that hang, browser crashes, interrupts and missing dependencies."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-async def still_works(browser):
+async def assert_still_works(browser):
     page = await browser.open("<button onclick='this.append(1)'>Fine</button>")
     assert (await browser(f"click({page.one('button')})")).one("button").name == "Fine1"
 
@@ -38,7 +38,7 @@ def chromium(folder):
     return [each for each in every if "--type=" not in " ".join(each.cmdline())]
 
 
-async def begun(browser, *actions, outcome):
+async def start_hanging_call(browser, *actions, outcome):
     """Start a call, and wait until the server has received its request for /never."""
     (asked := browser.workspace / "asked").unlink(missing_ok=True)
     call = asyncio.create_task(browser(*actions, outcome=outcome))
@@ -62,16 +62,16 @@ async def test_a_page_that_never_loads_times_out(own_browser, monkeypatch, html,
     async with own_browser() as browser:
         await browser.open(html, outcome="timeout")
         assert ("within 6 seconds." in browser.said, said in browser.said) == (True, True)
-        await still_works(browser)
+        await assert_still_works(browser)
 
 
-async def test_a_click_that_spins_times_out_and_the_page_is_kept(own_browser):
+async def test_a_click_that_starts_an_endless_loop_times_out_and_the_page_is_kept(own_browser):
     async with own_browser() as browser:
         page = await browser.open("<input value=kept><button onclick='for (;;);'>Spin</button>")
         page = await browser(f"click({page.one('button')})", outcome="timeout")
         assert "A script kept the page busy and was stopped." in browser.said
         assert page.one("textbox").value == "kept"
-        await still_works(browser)
+        await assert_still_works(browser)
 
 
 @pytest.mark.slow
@@ -88,7 +88,7 @@ async def test_an_interrupt_ends_the_call_and_keeps_the_browser(own_browser):
         field = (await browser.open("<input oninput=\"fetch('/never')\">")).one("textbox")
         for action in (f"goto('{browser.url}/never')", f"keyboard_type('{'x' * 50_000}')"):
             actions = f"focus({field})", action, "tab_close()"
-            call = await begun(browser, *actions, outcome="interrupted")
+            call = await start_hanging_call(browser, *actions, outcome="interrupted")
             browser.sandbox.interrupt(browser.sandbox.claim)
             await call
         assert (typed := (await browser()).one("textbox")).id == field.id
@@ -101,7 +101,7 @@ async def test_after_a_crash_the_model_is_told_and_gets_a_new_browser(own_browse
         kill(started_with(tmp_path, "--type=renderer"))
         await browser.until(lambda _: "crashed, and was closed." in browser.said)
 
-        call = await begun(browser, f"goto('{browser.url}/never')", outcome="unknown")
+        call = await start_hanging_call(browser, f"goto('{browser.url}/never')", outcome="unknown")
         kill(chromium(tmp_path))
         await call
         assert "The browser crashed, and it is not known which actions" in browser.seen.notes[0]
@@ -111,7 +111,7 @@ async def test_after_a_crash_the_model_is_told_and_gets_a_new_browser(own_browse
         await eventually(lambda: not any(map(is_running, old)))
         await browser()
         assert browser.seen.notes == ["The browser had ended. This is a new one, with no old tabs."]
-        await still_works(browser)
+        await assert_still_works(browser)
         await eventually(lambda: len(started_with(tmp_path, "run-driver")) == 1)
 
 
@@ -121,7 +121,7 @@ async def test_a_frozen_browser_is_replaced(own_browser, tmp_path):
         await browser()
         [frozen] = chromium(tmp_path)
         frozen.suspend()
-        await still_works(browser)
+        await assert_still_works(browser)
         assert not is_running(frozen)
 
 
@@ -129,7 +129,7 @@ async def test_a_frozen_browser_is_replaced(own_browser, tmp_path):
 async def test_the_browser_starts_on_demand_and_ends_with_the_sandbox(own_browser, tmp_path, kind):
     async with own_browser(kind) as browser:
         assert chromium(tmp_path) == []
-        await still_works(browser)
+        await assert_still_works(browser)
         assert len(chromium(tmp_path)) == 1
         everything = processes_under(tmp_path)
         assert sorted(os.listdir(browser.workspace))[1:] == ["port", "server.py"]
@@ -145,14 +145,14 @@ def with_broken_chromium(folder):
     return f"{folder}:{os.environ['PATH']}"
 
 
-async def refusal(own_browser, change):
+async def failure_message(own_browser, change):
     async with own_browser(change=change) as browser:
         await browser(outcome="failed")
         assert "\n" not in browser.said
         return browser.said
 
 
-async def test_without_chromium(own_browser, tmp_path):
+async def test_a_missing_chromium_is_reported_with_how_to_install_it(own_browser, tmp_path):
     def change(plan):
         (programs := tmp_path / "site/bin").mkdir()
         for name in os.listdir("/usr/bin"):
@@ -160,22 +160,26 @@ async def test_without_chromium(own_browser, tmp_path):
                 (programs / name).symlink_to(f"/usr/bin/{name}")
         return {"env": plan.env | {"PATH": str(programs), "PLAYWRIGHT_BROWSERS_PATH": "/none"}}
 
-    assert "needs Chromium. Install it: apt install" in await refusal(own_browser, change)
+    assert "needs Chromium. Install it: apt install" in await failure_message(own_browser, change)
 
 
-async def test_with_a_chromium_that_does_not_start(own_browser, tmp_path):
+async def test_a_chromium_that_does_not_start_is_reported(own_browser, tmp_path):
     def change(plan):
         path = with_broken_chromium(tmp_path / "site/bin")
         return {"env": plan.env | {"PATH": path, "PLAYWRIGHT_BROWSERS_PATH": "/none"}}
 
-    assert (await refusal(own_browser, change)).endswith("/chromium did not start: needs the snap")
+    assert (await failure_message(own_browser, change)).endswith(
+        "/chromium did not start: needs the snap"
+    )
 
 
 @pytest.mark.parametrize(
     ("own", "said"),
     [(True, "-m pip install playwright"), (False, "Playwright and Chromium in the image. Add: ")],
 )
-async def test_without_playwright(own_browser, tmp_path, own, said):
+async def test_a_missing_playwright_is_reported_with_how_to_install_it(
+    own_browser, tmp_path, own, said
+):
     def change(plan):
         bare = tmp_path / "site/bare"
         subprocess.run(
@@ -184,13 +188,15 @@ async def test_without_playwright(own_browser, tmp_path, own, said):
         env = plan.env | {"PATH": f"{bare}/bin:{plan.env['PATH']}"}
         return {"env": env, "own_python": f"{bare}/bin/python" * own}
 
-    assert said in await refusal(own_browser, change)
+    assert said in await failure_message(own_browser, change)
 
 
-async def test_with_a_driver_that_does_not_start(own_browser, tmp_path):
+async def test_a_playwright_driver_that_does_not_start_is_reported(own_browser, tmp_path):
     def change(plan):
         (driver := tmp_path / "site/node").write_text("#!/bin/sh\necho libatomic is missing >&2")
         driver.chmod(0o755)
         return {"env": plan.env | {"PLAYWRIGHT_NODEJS_PATH": str(driver)}}
 
-    assert (await refusal(own_browser, change)).endswith("did not start: libatomic is missing")
+    assert (await failure_message(own_browser, change)).endswith(
+        "did not start: libatomic is missing"
+    )

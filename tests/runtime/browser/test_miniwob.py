@@ -1,7 +1,7 @@
-"""MiniWoB++ pages, played through the tool and scored by their own reward.
+"""Tests that solve MiniWoB++ pages through the browser tool, scored by each page's reward.
 
-The pages are as published, but for a seed, a longer clock, and the raw reward put in the title.
-The slow tier draws fresh seeds. A failure names its seed, which MINIWOB_SEED plays again.
+The pages are as published, except for a seed, a longer time limit, and the raw reward in the title.
+The slow tests use random seeds. A failure prints its seed. Set MINIWOB_SEED to replay it.
 """
 
 import hashlib
@@ -23,8 +23,8 @@ SHA256 = "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
 IN_CI = ("login-user", "click-menu", "drag-box", "email-inbox-delete", "use-autocomplete")
 SEED_IN_CI = "13e7364553f53cc6"
 EPISODES = 3
-MOST_CALLS = 60
-REFEREE = """
+MAX_CALLS = 60
+SCORING_SCRIPT = """
 {
   const {startEpisodeReal, endEpisode} = core
   core.startEpisodeReal = () => {
@@ -51,7 +51,7 @@ def pages(shared):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(shared.workspace, [n for n in archive.namelist() if "/html/" in n])
     with (shared.workspace / "miniwob/html/core/core.js").open("a") as core:
-        core.write(REFEREE)
+        core.write(SCORING_SCRIPT)
     return f"{shared.url}/miniwob/html/miniwob"
 
 
@@ -61,7 +61,7 @@ async def reward(browser, pages, kind, policy, seed=None):
     page = await browser(f"goto('{pages}/{kind}.html?seed={seed}')")
     page = await browser(f"click({page.one(name='START')})")
     player, page = policy(page.one("text").name, page), None
-    for _ in range(MOST_CALLS):
+    for _ in range(MAX_CALLS):
         page = await browser(player.send(page))
         if ended := re.match(r'Tab 0 .* "reward (.*)"', browser.said):
             return float(ended[1])

@@ -1,4 +1,4 @@
-"""What a page looks like to the model."""
+"""Tests of how a page is presented to the model."""
 
 import re
 
@@ -76,7 +76,7 @@ async def test_frames_and_shadow_roots_are_part_of_the_tree(browser):
     assert names == ["Other1", "Nested1", "Sandboxed1", "Open1", "Closed1"]
 
 
-async def test_what_a_page_fetches_as_it_loads_is_waited_for(browser):
+async def test_requests_that_a_page_makes_while_loading_are_awaited(browser):
     data = browser.put("").rpartition("/")[2]
     get = f"await fetch('{data}?slowly');"
     page = await browser.open(f"""<body><script>onload = async () => {{
@@ -109,7 +109,7 @@ async def test_a_long_page_shows_what_is_near_the_window(browser, rows):
     assert "The page is long. This is the part from 25,020 of its" in browser.said
 
 
-async def test_one_vast_element_does_not_crowd_out_the_rest(browser):
+async def test_one_huge_element_does_not_crowd_out_the_rest(browser):
     page = await browser.open(f"""<body>
         <p>{"word " * 20_000}<p><select>{"<option>Somewhere" * 2000}<option>Last</select>
         <button>End</button>""")
@@ -120,12 +120,12 @@ async def test_one_vast_element_does_not_crowd_out_the_rest(browser):
     assert page.one("combobox").value == "Last"
 
 
-async def test_depth_is_bounded(browser):
+async def test_the_depth_of_the_tree_is_limited(browser):
     page = await browser.open(f"{'<section>' * 400}Deep{'</section>' * 400}<button>End</button>")
     assert [each.name for each in page] == ["(nested too deeply to show)", "End"]
 
 
-async def test_text_and_html_come_on_request_and_in_pieces(browser):
+async def test_text_and_html_are_returned_on_request_in_pages(browser):
     page = await browser.open(f"<h1>A <i>b</i></h1><p>{'x' * limits.BROWSER_PAGE_CHARS}END")
     await browser(f"get_html({page.one('heading')})", f"get_text({page.one('heading')})")
     assert browser.said.split("\n\n")[1:] == ["<h1>A <i>b</i></h1>", "A b"]

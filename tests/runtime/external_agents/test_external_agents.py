@@ -28,14 +28,14 @@ KEY = "made-up-model-key"
 
 
 @pytest.fixture
-def hosting(log, workspace, home, monkeypatch):
+def external_conversation(log, workspace, home, monkeypatch):
     shutil.copy(Path(__file__).with_name("puppet.py"), workspace)
     home.mkdir(exist_ok=True)
     (home / "policy.toml").write_text("[[deny]]\ncommand = 'touch forbidden'\n")
     monkeypatch.setenv("THE_KEY", KEY)
 
     @asynccontextmanager
-    async def hosting(*lines, url="http://nowhere.invalid", **settings):
+    async def external_conversation(*lines, url="http://nowhere.invalid", **settings):
         puppet = {"command": [sys.executable, "puppet.py"], "env": {"MODEL": "{model_url}"}}
         puppet |= {"base_url": url, "api_key_variable": "THE_KEY"}
         monkeypatch.setenv("HANDRAIL_AGENTS", json.dumps({"puppet": puppet}))
@@ -44,14 +44,14 @@ def hosting(log, workspace, home, monkeypatch):
                 log, workspace, "\n".join(lines), **{"agent": "puppet"} | settings
             )
 
-    return hosting
+    return external_conversation
 
 
 async def test_an_external_agents_requests_get_verdicts_and_its_work_is_logged(
-    log, workspace, hosting
+    log, workspace, external_conversation
 ):
     lines = ["say Hello.", "do echo quiet", "ask echo a | tee made", "ask touch forbidden"]
-    async with hosting(
+    async with external_conversation(
         *lines, "ask git push || touch pushed", "say Bye.", check="test -e made"
     ) as id:
         [question] = (await wait_until_idle(log, id)).pending
@@ -76,7 +76,7 @@ async def test_an_external_agents_requests_get_verdicts_and_its_work_is_logged(
 
 
 async def test_the_key_is_added_outside_the_sandbox_and_only_to_model_requests(
-    log, workspace, hosting
+    log, workspace, external_conversation
 ):
     seen = []
 
@@ -88,7 +88,7 @@ async def test_the_key_is_added_outside_the_sandbox_and_only_to_model_requests(
     look = "do env; cat /proc/*/environ /run/handrail/* | strings"
     async with (
         server(provider) as url,
-        hosting(f"{post}/chat/completions", f"{post}/files", look, url=url) as id,
+        external_conversation(f"{post}/chat/completions", f"{post}/files", look, url=url) as id,
     ):
         assert (await wait_until_idle(log, id)).status == "finished"
     assert seen == [("/v1/chat/completions", [f"Bearer {KEY}"])]
@@ -97,7 +97,7 @@ async def test_the_key_is_added_outside_the_sandbox_and_only_to_model_requests(
 
 
 async def test_files_that_an_external_agent_reads_itself_are_masked_for_its_model(
-    log, workspace, hosting
+    log, workspace, external_conversation
 ):
     seen, value, body = [], fake_secret("value"), fake_secret("key", 150)
 
@@ -112,7 +112,9 @@ async def test_files_that_an_external_agent_reads_itself_are_masked_for_its_mode
     posts += ["-d @plain", "--data-binary @.env", "-d @asked -H 'Content-Encoding: gzip'"]
     async with (
         server(provider) as url,
-        hosting(*(f"do curl -s {each} $MODEL/messages" for each in posts), url=url) as id,
+        external_conversation(
+            *(f"do curl -s {each} $MODEL/messages" for each in posts), url=url
+        ) as id,
     ):
         assert (await wait_until_idle(log, id)).status == "finished"
     shown = "PORT=1\nTOKEN=<secret:TOKEN>\n"
@@ -122,8 +124,10 @@ async def test_files_that_an_external_agent_reads_itself_are_masked_for_its_mode
     assert "a compressed request cannot be masked" in str(await read_events(log, id))
 
 
-async def test_an_external_agent_can_be_interrupted_steered_and_restarted(log, workspace, hosting):
-    async with hosting("wait") as id:
+async def test_an_external_agent_can_be_interrupted_steered_and_restarted(
+    log, workspace, external_conversation
+):
+    async with external_conversation("wait") as id:
         await eventually((workspace / "begun").exists)
         await append_event(log, id, "user.interrupt")
         assert (await wait_until_idle(log, id)).status == "paused"
@@ -141,8 +145,8 @@ async def test_an_external_agent_can_be_interrupted_steered_and_restarted(log, w
     assert not (workspace / "pushed").exists()
 
 
-async def test_the_time_budget_ends_an_external_agents_turn(log, workspace, hosting):
-    async with hosting("say Ready.") as id:
+async def test_the_time_budget_ends_an_external_agents_turn(log, workspace, external_conversation):
+    async with external_conversation("say Ready.") as id:
         worked = (await wait_until_idle(log, id)).working_time.seconds
         await append_event(log, id, "user.settings", max_seconds=worked + 3)
         await append_event(log, id, "user.message", text="wait")
@@ -153,22 +157,24 @@ async def test_the_time_budget_ends_an_external_agents_turn(log, workspace, host
         assert (await wait_until_idle(log, id)).status == "finished"
 
 
-async def test_an_external_agent_continues_when_its_sandbox_is_lost(log, workspace, home, hosting):
-    async with hosting("wait") as id:
+async def test_an_external_agent_continues_when_its_sandbox_is_lost(
+    log, workspace, home, external_conversation
+):
+    async with external_conversation("wait") as id:
         await eventually((workspace / "begun").exists)
         kill(named(home, "supervisor.server"))
         state = await wait_until_idle(log, id)
     assert (state.failure, "started anew" in str(state.result)) == (None, True)
 
 
-async def test_a_request_without_a_name_runs_once(log, workspace, hosting):
-    async with hosting("nameless echo a >> made", "say Bye.", max_steps=6) as id:
+async def test_a_request_without_an_id_runs_once(log, workspace, external_conversation):
+    async with external_conversation("nameless echo a >> made", "say Bye.", max_steps=6) as id:
         state = await wait_until_idle(log, id)
     assert (state.result, (workspace / "made").read_text()) == ("Bye.", "a\n")
 
 
-async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosting):
-    async with hosting("both echo one | rev,echo two | rev") as id:
+async def test_two_concurrent_requests_both_have_their_output_logged(log, external_conversation):
+    async with external_conversation("both echo one | rev,echo two | rev") as id:
         assert (await wait_until_idle(log, id)).status == "finished"
     outputs = "".join(
         each["output"] for each in payloads(await read_events(log, id), "observation")
@@ -176,16 +182,18 @@ async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosti
     assert (outputs.count("eno"), outputs.count("owt")) == (1, 1)
 
 
-async def test_a_request_over_the_queue_limit_is_refused(log, workspace, hosting):
+async def test_a_request_over_the_queue_limit_is_refused(log, workspace, external_conversation):
     waiting = ["git push"] * GUEST_REQUESTS
-    async with hosting(f"crowd {','.join(waiting)},touch last") as id:
+    async with external_conversation(f"crowd {','.join(waiting)},touch last") as id:
         assert (await wait_until_idle(log, id)).pending
         await eventually((workspace / "answered").exists)
     assert not (workspace / "last").exists()
 
 
-async def test_calls_made_despite_a_refusal_and_unfinished_calls_are_logged(log, hosting):
-    async with hosting("defy touch forbidden", "begin make serve") as id:
+async def test_calls_made_despite_a_refusal_and_unfinished_calls_are_logged(
+    log, external_conversation
+):
+    async with external_conversation("defy touch forbidden", "begin make serve") as id:
         assert (await wait_until_idle(log, id)).status == "finished"
     outputs = "".join(
         each["output"] for each in payloads(await read_events(log, id), "observation")
@@ -194,8 +202,10 @@ async def test_calls_made_despite_a_refusal_and_unfinished_calls_are_logged(log,
     assert "Begun without asking: make serve" in outputs
 
 
-async def test_editing_an_external_agents_request_runs_nothing(log, workspace, hosting):
-    async with hosting("ask git push || touch pushed") as id:
+async def test_editing_an_external_agents_request_runs_nothing(
+    log, workspace, external_conversation
+):
+    async with external_conversation("ask git push || touch pushed") as id:
         [question] = (await wait_until_idle(log, id)).pending
         edit = {"approved": True, "arguments": {"command": "touch edited"}}
         await append_event(log, id, "user.approval", action_id=question.id, **edit)
@@ -203,11 +213,11 @@ async def test_editing_an_external_agents_request_runs_nothing(log, workspace, h
     assert [path.name for path in workspace.iterdir()] == ["puppet.py"]
 
 
-async def test_an_external_agents_failures_are_reported(log, workspace, hosting):
-    async with hosting("say Hello.", agent="other") as id:
+async def test_an_external_agents_failures_are_reported(log, workspace, external_conversation):
+    async with external_conversation("say Hello.", agent="other") as id:
         assert "Add [agents.other]" in (await wait_until_idle(log, id)).failure.message
     (workspace / "puppet.py").write_text("raise SystemExit('Log in first.')")
-    async with hosting("say Hello.") as id:
+    async with external_conversation("say Hello.") as id:
         assert "It did not start: Log in first." in (await wait_until_idle(log, id)).failure.message
 
 
@@ -257,11 +267,11 @@ async def test_a_provider_that_does_not_respond_is_reported(monkeypatch):
     monkeypatch.setattr(proxy, "CONNECT_SECONDS", 0.1)
     ours, theirs = socket.socketpair()
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        way = proxy.EgressProxy()
-        way.model = ModelRoute(f"https://127.0.0.1:{silent.getsockname()[1]}", "x-api-key", KEY)
-        way.accept(*await asyncio.open_connection(sock=theirs))
+        egress = proxy.EgressProxy()
+        egress.model = ModelRoute(f"https://127.0.0.1:{silent.getsockname()[1]}", "x-api-key", KEY)
+        egress.accept(*await asyncio.open_connection(sock=theirs))
         reader, writer = await asyncio.open_connection(sock=ours)
         writer.write(b"POST /messages HTTP/1.1\r\n\r\n")
         assert (await reader.read()).endswith(b"cannot reach 127.0.0.1: no answer.\n")
         writer.close()
-        await way.close()
+        await egress.close()

@@ -93,7 +93,7 @@ def test_the_built_in_types_load_no_yaml_parser():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_standing_instructions(read):
+def test_each_known_instruction_file_is_always_included(read):
     names = ["Agents.MD", "claude.md", "GEMINI.md", ".claude/CLAUDE.md", ".cursorrules"]
     found = read({name: f"---\nRule of {name}\n" for name in names})
     told = [(each.source, each.text, each.always) for each in found.guides]
@@ -103,7 +103,7 @@ def test_standing_instructions(read):
 @pytest.mark.parametrize(
     "twin", ["Rule.\r\n\r\n", "@AGENTS.md\n", "@./AGENTS.md", "AGENTS.md", None]
 )
-def test_the_same_instructions_count_once(read, workspace, twin):
+def test_duplicate_instructions_are_included_once(read, workspace, twin):
     for folder, rule in (("", "Rule."), ("lib/", "Other.")):
         write(workspace, {f"{folder}AGENTS.md": rule})
         if twin:
@@ -117,7 +117,7 @@ def test_the_same_instructions_count_once(read, workspace, twin):
 
 
 @pytest.mark.parametrize("folder", ["lib", "app/[id]", "~old", "a b/*"])
-def test_nested_instructions_cover_their_folder_alone(read, folder):
+def test_nested_instructions_apply_only_to_their_folder(read, folder):
     skipped = {f"{name}/x/AGENTS.md": name for name in ("node_modules", ".git", "go/vendor")}
     (guide,) = read({f"{folder}/agents.md": "Rule."} | skipped).guides
     paths = [f"{folder}/x/y.py", f"other/{folder}/y.py", "app/i/y.py", "a b/c/y.py", "y.py"]
@@ -126,7 +126,7 @@ def test_nested_instructions_cover_their_folder_alone(read, folder):
 
 
 @pytest.mark.parametrize("limit", ["GUIDE_SEARCH_PATHS", "GUIDE_SEARCH_SECONDS"])
-def test_the_search_is_bounded(read, monkeypatch, limit):
+def test_the_search_for_instruction_files_is_limited(read, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 0)
     found = read({"AGENTS.md": "Top.", "a/AGENTS.md": "Below."})
     assert [each.text for each in found.guides] == ["Top."]
@@ -147,13 +147,13 @@ def test_the_search_is_bounded(read, monkeypatch, limit):
         (".openhands/microagents/repo.md", page("description: d"), ("repo", True, False)),
     ],
 )
-def test_skill_triggers(read, path, text, expected):
+def test_a_skills_location_and_front_matter_decide_when_it_is_loaded(read, path, text, expected):
     found = read({path: text, ".agents/skills/README.md": "About.", ".agents/skills/._a.md": "\0"})
     assert [(each.name, each.always, each.listed) for each in found.guides] == [expected]
     assert (found.guides[0].source, found.warnings) == (path, [])
 
 
-TYPED = {
+SKILL_VARIANTS = {
     "bom and crlf": TIDY.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": TIDY.encode("utf-16"),
     "cp1252": TIDY.encode("cp1252"),
@@ -178,9 +178,9 @@ TYPED = {
 }
 
 
-@pytest.mark.parametrize("how", TYPED)
+@pytest.mark.parametrize("how", SKILL_VARIANTS)
 def test_a_skill_reads_the_same_however_it_is_typed(read, how):
-    found = read({SKILL: TYPED[how], ".agents/skills/tidy/references/more.md": "Bundled."})
+    found = read({SKILL: SKILL_VARIANTS[how], ".agents/skills/tidy/references/more.md": "Bundled."})
     (guide,) = found.guides
     assert (guide.name, guide.text) == ("tidy", "Sort them.")
     assert [each.partition(":")[0] for each in found.warnings] == (
@@ -190,7 +190,7 @@ def test_a_skill_reads_the_same_however_it_is_typed(read, how):
     assert (guide.triggers, guide.paths) == (["on", "3.10"], ["**/*.py"])
 
 
-def test_patterns_are_in_the_dialect_of_policies(read):
+def test_skill_path_patterns_use_the_policy_syntax(read):
     found = read({SKILL: page("paths: *.{ts,tsx}, /db/, !x")})
     paths = ["a/b.ts", "b.tsx", "db/x", "a/db/x", "x"]
     hit = [p for p in paths if any(covers(each, f"/w/{p}", "/w") for each in found.guides[0].paths)]
@@ -217,7 +217,7 @@ BROKEN = [
 
 
 @pytest.mark.parametrize(("text", "said"), BROKEN, ids=[said for _, said in BROKEN])
-def test_a_broken_file_is_named_and_the_rest_load(read, text, said):
+def test_a_broken_file_is_reported_and_the_others_still_load(read, text, said):
     found = read({SKILL: text, ".agents/skills/a.md": page("name: good")})
     assert [each.name for each in found.guides] == ["good"]
     assert [each[: len(SKILL + said)] for each in found.warnings] == [SKILL + said]
@@ -257,14 +257,16 @@ def test_any_value_is_read_as_text_or_gives_a_clear_error(value):
         ("permissionMode: plan", None, True, ""),
     ],
 )
-def test_an_agent_types_tools(read, head, tools, read_only, warned):
+def test_an_agent_types_tool_names_are_mapped_to_handrails_tools(
+    read, head, tools, read_only, warned
+):
     found = read({".claude/agents/mine.md": page(head)})
     mine = by_name(found.agents)["mine"]
     assert (mine.tools, mine.read_only, mine.prompt) == (tools, read_only, "Text.")
     assert [warned in each for each in found.warnings] == [True] * bool(warned)
 
 
-def test_the_project_wins_over_home_and_both_over_what_is_built_in(read, own):
+def test_the_project_overrides_home_and_both_override_the_built_in_types(read, own):
     review = ".openhands/agents/review.md"
     write(own, {SKILL: "Home.", ".claude/skills/b.md": "Home too.", review: page("model: x")})
     write(own, {".agents/agents/explore.md": page("model: fast"), "AGENTS.md": "Not read."})
@@ -278,7 +280,7 @@ def test_the_project_wins_over_home_and_both_over_what_is_built_in(read, own):
     }
 
 
-def test_one_folder_of_skills_under_two_names_and_in_itself(read, workspace):
+def test_a_skills_folder_that_is_linked_twice_or_to_itself_loads_once(read, workspace):
     link(workspace / ".claude/skills", "../.agents/skills")
     link(workspace / ".agents/skills/again", ".")
     found = read({SKILL: TIDY})
@@ -340,7 +342,7 @@ def test_secrets_and_ill_formed_names_do_not_reach_the_event(read):
     [(1100, "d", "b"), (40, "d", "b" * 120_000), (250, "語" * 990, "語" * 990)],
     ids=["many", "long", "too long inline"],
 )
-async def test_the_event_is_stored_whatever_the_files_hold(
+async def test_the_guidance_event_can_be_stored_however_large_the_files_are(
     run, workspace, count, description, body
 ):
     text = page(f"description: {description}", body)
@@ -351,7 +353,7 @@ async def test_the_event_is_stored_whatever_the_files_hold(
     assert found.warnings[0].startswith(f".agents/skills/{kept:04}.md: not loaded, nor ")
 
 
-async def test_a_home_skills_files_are_in_the_sandbox_and_nothing_else_of_home(run, own, home):
+async def test_the_sandbox_has_a_home_skills_files_and_nothing_else_from_home(run, own, home):
     names = ["own/.claude/skills/plain", "own/dots/whole", "own/dots/each"]
     for name in names:
         write(own.parent / name, {"SKILL.md": "Text.", "scripts/go": name, "keys/k": "private"})
@@ -379,7 +381,9 @@ async def test_a_home_skills_files_are_in_the_sandbox_and_nothing_else_of_home(r
 @pytest.mark.parametrize(
     ("together", "named", "expected"), [(True, False, 1), (False, False, 0), (False, True, 1)]
 )
-async def test_which_home_folder_is_read(run, own, monkeypatch, together, named, expected):
+async def test_the_home_folder_is_read_only_when_embedded_or_configured(
+    run, own, monkeypatch, together, named, expected
+):
     write(own, {SKILL: TIDY})
     monkeypatch.setenv("HOME", str(own))
     monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(own) * named)

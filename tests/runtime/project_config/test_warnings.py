@@ -22,8 +22,8 @@ def read(workspace, home, tmp_path):
             write(tmp_path / "kit", plugin)
             plugins["kit"] = UnpackedPlugin(tmp_path / "kit", "/kit", "kit")
         settings = Created(workspace=str(workspace), guidance=True, hooks=True)
-        shelves = InstructionFileReader(workspace, home, CheckpointFilter((), str(workspace)))
-        return gather(shelves, None, SecretMasker(), settings, plugins)
+        reader = InstructionFileReader(workspace, home, CheckpointFilter((), str(workspace)))
+        return gather(reader, None, SecretMasker(), settings, plugins)
 
     return read
 
@@ -32,7 +32,7 @@ def read(workspace, home, tmp_path):
 @pytest.mark.parametrize(
     "name", ["AGENTS.md", "web/CLAUDE.md", ".claude/skills/a/SKILL.md", ".claude/agents/a.md"]
 )
-def test_one_bad_byte_garbles_nothing_else_and_its_place_is_named(read, name, mark):
+def test_an_invalid_byte_is_reported_by_line_and_garbles_nothing_else(read, name, mark):
     found = read({name: mark + "Déjà vu 日本語\r\n".encode() + b"bad \xff byte\n" + "Zoë".encode()})
     (text,) = [g.text for g in found.guides] + [a.prompt for a in found.agents if a.source]
     assert text == "Déjà vu 日本語\nbad ÿ byte\nZoë"
@@ -40,7 +40,7 @@ def test_one_bad_byte_garbles_nothing_else_and_its_place_is_named(read, name, ma
     assert warning.startswith(f"{name}, line 2: a byte here is not valid")
 
 
-def test_a_file_in_another_encoding_is_named(read):
+def test_a_file_in_another_encoding_gives_a_warning(read):
     found = read({"AGENTS.md": "# Rules\n使用中文".encode("gbk")}, {"commands/a.md": b"\xff!"})
     assert [each.partition(":")[0] for each in found.warnings] == [
         "AGENTS.md, line 2",
@@ -71,13 +71,13 @@ STOP = {"hooks": {"SubagentStop": [{"matcher": "review", "hooks": [{"command": "
     ],
     ids=range(10),
 )
-def test_a_key_that_has_no_effect_is_named(read, name, text, said):
+def test_a_key_that_has_no_effect_gives_a_warning(read, name, text, said):
     (warning,) = read({name: text}).warnings
     assert warning.startswith(name)
     assert said in warning
 
 
-def test_a_plugins_keys_that_have_no_effect_are_named(read):
+def test_plugin_keys_that_have_no_effect_give_warnings(read):
     manifest = json.dumps({"name": "kit", "author": "a", "lspServers": "./lsp.json"})
     found = read({}, {"plugin.json": manifest, "commands/a.md": "---\nmodel: x\n---\nA"})
     assert found.warnings == [

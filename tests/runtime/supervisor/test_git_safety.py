@@ -1,6 +1,6 @@
-"""The user's git runs nothing that a job, or a command in any kind of repository, has written.
+"""The user's git never runs a hook or setting that the agent's commands or jobs planted.
 
-Each planted hook or setting only makes a file in the test's own folder.
+Each planted hook or setting only creates a file in the test's own folder.
 """
 
 import shutil
@@ -26,25 +26,25 @@ def marks(tmp_path):
 
 
 def script_of(plants, marks):
-    """`plants` has a command for each repository, by the folder in which the user runs git."""
+    """Join the commands in `plants`, which maps each repository's folder to a command."""
     return "; ".join(
         f"MARK={marks}/{number}; {plant}" for number, plant in enumerate(plants.values())
     )
 
 
 def ran_in(plants, workspace, marks):
-    """The folders in which the user's everyday commands ran what was planted."""
+    """Run everyday git commands as the user. Return the folders in which planted code ran."""
     for folder in plants:
         git(workspace / folder, "status")
         git(workspace / folder, "commit", "-qm", "Mine", "--allow-empty")
     return [folder for number, folder in enumerate(plants) if (marks / str(number)).exists()]
 
 
-def set_aside(workspace):
+def quarantined_paths(workspace):
     return {path.with_suffix("") for path in workspace.rglob("*.disabled-*")}
 
 
-LATE = {
+LATE_PLANTS = {
     ".": "mkdir -p .git/hooks; " + HOOK.format(".git/hooks/pre-commit"),
     "setting": SETTING.format("setting/.git/config"),
     "new/deep": "git init -q new/deep; " + HOOK.format("new/deep/.git/hooks/post-commit"),
@@ -59,8 +59,8 @@ LATE = {
 async def test_what_a_job_writes_after_the_last_action_is_quarantined(
     log, workspace, marks, sandbox
 ):
-    """Without a sandbox each of these works, which shows that the test can fail."""
-    job = f"until [ -e go ]; do sleep .02; done; {script_of(LATE, marks)}; touch done"
+    """Without a sandbox each planted command does run, which shows that the test can fail."""
+    job = f"until [ -e go ]; do sleep .02; done; {script_of(LATE_PLANTS, marks)}; touch done"
     write(workspace, {"job.sh": job})
     script = [sh("git init -q; git init -q setting; (setsid sh job.sh &>/dev/null &)"), FINISH]
     async with (
@@ -71,8 +71,10 @@ async def test_what_a_job_writes_after_the_last_action_is_quarantined(
         (workspace / "go").touch()
         await eventually((workspace / "done").exists)
         if sandbox == "bwrap":
-            await eventually(lambda: len(set_aside(workspace)) == len(LATE))
-        assert ran_in(LATE, workspace, marks) == (list(LATE) if sandbox == "local" else [])
+            await eventually(lambda: len(quarantined_paths(workspace)) == len(LATE_PLANTS))
+        assert ran_in(LATE_PLANTS, workspace, marks) == (
+            list(LATE_PLANTS) if sandbox == "local" else []
+        )
 
 
 async def test_what_a_job_writes_as_its_sandbox_ends_is_quarantined(log, workspace, marks):
@@ -103,7 +105,7 @@ async def test_what_a_killed_supervisor_missed_is_quarantined_by_the_next(
 
 
 def with_submodules(workspace, tmp_path, layout):
-    """A submodule that has one of its own, and a repository that is no submodule."""
+    """Create a submodule with a nested submodule, and an inner repository that is not one."""
     hashes = "sha256" if layout == "sha256" else "sha1"
     inner, outer = tmp_path / "inner", tmp_path / "outer"
     for folder in (inner, outer, workspace, workspace / "plain"):
@@ -147,7 +149,7 @@ async def test_the_hooks_and_settings_of_inner_repositories_are_read_only(
     assert ran_in(plants, workspace, marks) == []
 
 
-async def test_a_rebase_is_not_left_with_a_command_for_the_user(log, workspace, marks):
+async def test_exec_commands_in_an_unfinished_rebase_are_quarantined(log, workspace, marks):
     repository(workspace, {"a": "1"})
     git(workspace, "commit", "-qm", "Second", "--allow-empty")
     rebase = f"git rebase -q --exec false --exec 'touch {marks}/0' HEAD~"
@@ -157,9 +159,7 @@ async def test_a_rebase_is_not_left_with_a_command_for_the_user(log, workspace, 
     assert list(marks.iterdir()) == []
 
 
-async def test_a_folder_that_git_takes_for_a_bare_repository_loses_its_commands(
-    log, workspace, marks
-):
+async def test_the_config_of_a_planted_bare_repository_is_quarantined(log, workspace, marks):
     repository(workspace, {"a": "1"})
     plant = "git init -q --bare docs; git -C docs config core.bare false; "
     plant += f"git -C docs config core.worktree .; MARK={marks}/0; {SETTING.format('docs/config')}"

@@ -1,4 +1,4 @@
-"""The proxy, against a server on loopback that the test starts."""
+"""Tests of the network proxy, against a loopback server that each test starts."""
 
 import io
 import shutil
@@ -48,7 +48,7 @@ def wheel():
 
 @pytest.fixture
 async def server(use_sandbox):
-    """A package index. 127.0.0.1 would be the sandbox's own, so it is on another address."""
+    """A package index on 127.0.0.2, because 127.0.0.1 would be the sandbox's own address."""
 
     async def serve(request):
         runner.asked.append(request.path)
@@ -122,13 +122,13 @@ async def test_an_allowed_host_is_reached_and_nothing_else_is(log, workspace, se
 
 
 @pytest.fixture
-def asking(server, home):
-    """The operator lets the server's private address be reached, if the user approves."""
+def ask_policy(server, home):
+    """An operator's policy that allows the server's private address if the user approves."""
     write(home, {"policy.toml": f"[[allow]]\nhost='{server.host}'\n[[ask]]\nhost='*'"})
 
 
-async def test_a_new_host_waits_across_a_restart_and_is_approved_for_good(
-    log, workspace, server, asking
+async def test_a_host_approval_survives_a_restart_and_is_asked_only_once(
+    log, workspace, server, ask_policy
 ):
     script = [fetch(server.host), sh("kill -9 -1"), fetch(server.host), FINISH]
     async with (
@@ -154,7 +154,9 @@ async def test_a_new_host_waits_across_a_restart_and_is_approved_for_good(
 
 
 @pytest.mark.parametrize("answer", ["approval", "message", "interrupt", "settings"])
-async def test_anything_but_an_approval_refuses_the_host(log, workspace, server, asking, answer):
+async def test_anything_but_an_approval_refuses_the_host(
+    log, workspace, server, ask_policy, answer
+):
     script = [fetch(server.host), FINISH]
     async with (
         run_services(log),
@@ -176,11 +178,11 @@ async def test_anything_but_an_approval_refuses_the_host(log, workspace, server,
 
 
 async def test_a_served_runtime_lets_no_conversation_open_a_private_address(log, workspace, server):
-    post = ServiceContext(log, load(), roots=[workspace], together=True)
+    context = ServiceContext(log, load(), roots=[workspace], together=True)
     settings = {"network": "on", "allow_hosts": [server.host]}
     async with (
         run_services(log, "agent", "security"),
-        SERVICES["runtime"](post),
+        SERVICES["runtime"](context),
         scripted_conversation(log, workspace, [fetch(server.host), FINISH], **settings) as (
             id,
             model,
@@ -229,7 +231,7 @@ def _unsigned_for_hosts(tenant, conversation, verdict):
 async def test_many_connections_at_once_carry_their_bytes_and_leave_nothing(
     log, workspace, server, kind
 ):
-    """Each of these images has another program listen for the proxy."""
+    """In each of these images, a different program listens on the proxy's port."""
     get = {
         "docker:debian": f"({CONNECT}; printf 'GET %s HTTP/1.0\\r\\n\\r\\n' $u >&5; "
         "sed '1,/^\\r/d' <&5)",
@@ -239,7 +241,8 @@ async def test_many_connections_at_once_carry_their_bytes_and_leave_nothing(
     }[kind]
     many = f"u=http://{server.host}/large; for n in 1 2 3 4 5 6; do {get} > $n & done; wait"
     gone = "until [ $(ls /run/shell/links | wc -l) = 1 ]; do sleep .1; done; echo gone"
-    # One that hangs up unanswered must be let go well before the proxy's own time-out.
+    # A connection that closes before it is answered must be released well before the proxy's own
+    # timeout.
     dropped = "nc 127.0.0.1 31280 </dev/null" if "busybox" in kind else "true"
     script = [sh(many, timeout=50), sh(f"{dropped}; {gone}", timeout=20), FINISH]
     settings = {"allow_hosts": [server.host], "confirm": "never", "checkpoints": False}
@@ -255,7 +258,7 @@ async def test_many_connections_at_once_carry_their_bytes_and_leave_nothing(
 
 
 def test_which_addresses_are_public():
-    """These are only classified. Nothing connects to them."""
+    """These addresses are only classified. Nothing connects to them."""
     private = "127.0.0.1 10.0.0.1 169.254.0.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 fe80::1%lo fd00::1"
     wrapped = "::ffff:127.0.0.1 64:ff9b::10.0.0.1 2002:a00:1::"
     assert not any(map(is_public, f"{private} {wrapped}".split()))

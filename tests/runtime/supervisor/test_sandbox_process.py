@@ -13,30 +13,30 @@ kind = sandbox_kind_fixture(*ALL_SANDBOXES)
 async def test_a_sandbox_process_exchanges_messages_alongside_the_shell(box):
     script = 'echo "$K $1" >&2; while read -r line; do echo "<$line>"; done'
     context = box.sandbox._context
-    resident = await SandboxProcess.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
-    resident.write(b"one\n")
-    assert await resident.stdout.readline() == b"<one>\n"
+    process = await SandboxProcess.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
+    process.write(b"one\n")
+    assert await process.stdout.readline() == b"<one>\n"
     assert (await box.sh("echo ${K-unset}")).output.strip() == "unset"
-    await eventually(lambda: resident.stderr == b"$x a 'b\n")
-    resident.end_input()
-    assert await resident.stdout.read() == b""
-    await resident.close()
+    await eventually(lambda: process.stderr == b"$x a 'b\n")
+    process.end_input()
+    assert await process.stdout.read() == b""
+    await process.close()
 
 
 async def test_a_missing_program_is_reported_and_a_hung_process_is_ended(box):
     context = box.sandbox._context
     with pytest.raises(ToolError, match="nonesuch is not installed"):
         await SandboxProcess.start(context, ["nonesuch"])
-    resident = await SandboxProcess.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
-    await resident.stdout.readline()
-    await resident.signal("KILL")
-    assert await resident.stdout.read() == b""
-    await resident.close()
+    process = await SandboxProcess.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
+    await process.stdout.readline()
+    await process.signal("KILL")
+    assert await process.stdout.read() == b""
+    await process.close()
 
 
 async def test_children_of_a_sandbox_process_can_keep_writing_after_it_has_ended(box):
-    """They write for longer than the two seconds that Docker would allow."""
+    """The children write for longer than the two seconds that Docker would allow."""
     script = "(for n in 1 2 3 4 5 6; do sleep .5; echo $n >&2; echo $n; done) &"
-    resident = await SandboxProcess.start(box.sandbox._context, ["sh", "-c", script])
-    assert (await resident.stdout.read()).split() == b"1 2 3 4 5 6".split()
-    await resident.close()
+    process = await SandboxProcess.start(box.sandbox._context, ["sh", "-c", script])
+    assert (await process.stdout.read()).split() == b"1 2 3 4 5 6".split()
+    await process.close()

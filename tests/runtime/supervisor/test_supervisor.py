@@ -1,4 +1,4 @@
-"""The supervisor as a process of its own: what outlives a worker, and what never runs twice."""
+"""Tests of the supervisor process: actions outlive their worker and never run twice."""
 
 import asyncio
 import signal
@@ -31,11 +31,11 @@ async def worker(home):
 @pytest.fixture
 async def abandoned(home, plan, workspace):
     """Start an action, and leave it running as if its worker had died."""
-    doomed = SupervisorClient(home, SandboxLimits(keep=False))
-    action = run(await doomed.open("test", plan()), 5, SLOW)
-    waiting = asyncio.create_task(doomed.run(action))
+    crashing_client = SupervisorClient(home, SandboxLimits(keep=False))
+    action = run(await crashing_client.open("test", plan()), 5, SLOW)
+    waiting = asyncio.create_task(crashing_client.run(action))
     await eventually((workspace / "begun").exists)
-    await stop(waiting, doomed._listener)
+    await stop(waiting, crashing_client._listener)
     return action
 
 
@@ -64,7 +64,7 @@ async def test_a_supervisor_of_an_earlier_release_is_replaced(worker, home, plan
     assert (result.output, await earlier.wait()) == ("real\n", -signal.SIGTERM)
 
 
-async def test_an_older_owner_is_refused(worker, plan, workspace):
+async def test_a_request_with_an_older_claim_is_refused(worker, plan, workspace):
     sandbox = await worker.open("test", plan())
     await worker.run(run(sandbox, 9, "true"))
     assert (await worker.run(run(sandbox, 8, "touch late"))).outcome == "unknown"
@@ -101,7 +101,7 @@ async def test_the_real_result_survives_the_sandbox_and_the_supervisor(
 
 
 @on_sandboxes("local", *CONFINED)
-async def test_a_killed_supervisor_means_unknown_and_no_leftovers(
+async def test_a_killed_supervisor_gives_an_unknown_outcome_and_leaves_no_processes(
     worker, plan, workspace, home, kind
 ):
     action = asyncio.create_task(worker.run(run(await worker.open("test", plan(kind)), 1, SLOW)))

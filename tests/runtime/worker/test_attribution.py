@@ -1,4 +1,4 @@
-"""Who a checkpoint says changed each file, among the real services."""
+"""Tests of who a checkpoint says changed each file, with real services."""
 
 import asyncio
 import os
@@ -26,19 +26,19 @@ from tests.support.waiting import eventually, wait_until
 
 
 @pytest.fixture(autouse=True)
-def unhurried(monkeypatch):
-    """A busy machine must not turn a quick command into a long one."""
+def treat_commands_as_quick(monkeypatch):
+    """Keep a command that is slow on a busy machine from counting as a long action."""
     monkeypatch.setattr(limits, "QUICK_ACTION_SECONDS", 60)
 
 
 async def authors(log, id):
-    """Each change of an ordinary file, in order, with who made it."""
+    """Return each change to an ordinary file, in order, with its author."""
     checkpoints = map(Checkpoint.model_validate, payloads(await read_events(log, id), "checkpoint"))
     return [(path, each.who_changed(path)) for each in checkpoints for path in each.files]
 
 
-def meanwhile(workspace, files, reply):
-    """The user saves files while the model thinks of its reply."""
+def write_then_reply(workspace, files, reply):
+    """Return a model step during which the user saves files."""
 
     def think(_):
         write(workspace, files)
@@ -53,9 +53,9 @@ async def test_changes_between_actions_are_recorded_separately(log, workspace):
     script = [
         sh("sh make.sh"),
         sh("true"),
-        meanwhile(workspace, {"made": "mine", "notes": ""}, sh("sh -c 'echo 2 >> made'")),
-        meanwhile(workspace, {"more": ""}, edit),
-        meanwhile(workspace, {"last": ""}, FINISH),
+        write_then_reply(workspace, {"made": "mine", "notes": ""}, sh("sh -c 'echo 2 >> made'")),
+        write_then_reply(workspace, {"more": ""}, edit),
+        write_then_reply(workspace, {"last": ""}, FINISH),
     ]
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, _):
         await wait_until_idle(log, id)
@@ -112,7 +112,7 @@ async def test_a_change_while_the_sandbox_sleeps_is_attributed_to_someone_else(l
 
 
 async def test_a_file_saved_during_a_quick_read_is_not_attributed_to_the_action(log, workspace):
-    """The pipe keeps the command running, and is fed too soon for the sandbox to be seen asleep."""
+    """The pipe keeps the command running, but ends before the sandbox can be seen to sleep."""
     os.mkfifo(workspace / "pipe")
 
     def save_while_it_reads():
@@ -138,7 +138,7 @@ async def test_a_write_through_a_link_is_attributed_to_the_command(log, workspac
     assert await authors(log, id) == [("target", "action")]
 
 
-async def test_a_quick_command_beside_another_conversations_keeps_what_it_names(log, workspace):
+async def test_with_two_conversations_in_a_folder_only_named_outputs_are_attributed(log, workspace):
     script = [sh("echo 1 > named; cp named $(echo unnamed)"), FINISH]
     async with (
         run_services(log),
@@ -200,7 +200,7 @@ async def test_a_sub_agents_job_counts_as_the_parents(log, workspace):
 
 async def test_a_sleeping_job_does_not_make_the_users_changes_ambiguous(log, workspace):
     settle = sh("until grep -q ') S' /proc/$!/stat && grep -q sleep /proc/$!/comm; do :; done")
-    script = [sh("sleep 99 &"), settle, meanwhile(workspace, {"notes": ""}, FINISH)]
+    script = [sh("sleep 99 &"), settle, write_then_reply(workspace, {"notes": ""}, FINISH)]
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, _):
         await wait_until_idle(log, id)
     assert await authors(log, id) == [("notes", "outside")]
@@ -224,7 +224,8 @@ async def test_a_workspace_that_is_swapped_for_a_copy_stops_the_run(log, workspa
     ):
         assert "was replaced by another folder" in (await wait_until_idle(log, id)).failure.message
         assert (workspace / "a.txt").read_text() == "mine"
-        assert not running(workspace.parent, "sleep", "606")  # its folder is the backup now
+        # The job's folder has become the backup.
+        assert not running(workspace.parent, "sleep", "606")
         await append_event(log, id, "user.resume")
         assert (await wait_until_idle(log, id)).status == "finished"
     assert [(each / "a.txt").read_text() for each in (backup, workspace)] == ["mine", "agent\n"]
@@ -248,7 +249,7 @@ async def test_a_workspace_that_is_deleted_in_mid_run_is_an_error(log, workspace
 
 @pytest.mark.parametrize("when", ["command", "approval", "sub-agent"])
 @pytest.mark.parametrize("how", ["copy", "link"])
-async def test_a_swap_is_noticed_whatever_the_run_waits_for(log, workspace, when, how):
+async def test_a_swapped_workspace_is_noticed_whatever_the_run_waits_for(log, workspace, when, how):
     backup, other = workspace.with_name("backup"), workspace.with_name("other")
     overwrite = sh("echo agent > a.txt")
     script = {
@@ -292,6 +293,6 @@ async def test_a_commit_that_holds_a_credential_survives_its_host(log, workspace
         await append_event(log, id, "user.message", text="go")
         async with host("b"):
             assert (await wait_until_idle(log, id)).status == "finished"
-    told = tool_results(model)[1]
-    assert all(words in told for words in ("exit code 0", "+Handrail left this file out"))
-    assert all(words in told for words in (".env (holds the secret PAY_KEY)", "have new ids"))
+    result = tool_results(model)[1]
+    assert all(words in result for words in ("exit code 0", "+Handrail left this file out"))
+    assert all(words in result for words in (".env (holds the secret PAY_KEY)", "have new ids"))

@@ -1,4 +1,4 @@
-"""The pure rules that turn evidence into the author of each change."""
+"""Tests of the pure rules that derive the author of each change from the evidence."""
 
 import pytest
 
@@ -29,7 +29,7 @@ from handrail_schemas.events.payloads import Checkpoint
         ("if true; then rm a; fi; echo 'unclosed", "a", "a"),
     ],
 )
-def test_a_long_command_gets_only_the_outputs_that_it_names(command, changed, named):
+def test_a_long_command_is_credited_only_with_the_outputs_that_it_names(command, changed, named):
     action = ActionEvidence(commands.shell_outputs(command))
     found = attribute(set(changed.split()), AuthorshipEvidence("/w", action=action))
     assert found == {p: "action" if p in named.split() else "unknown" for p in changed.split()}
@@ -60,7 +60,9 @@ def test_a_long_command_gets_only_the_outputs_that_it_names(command, changed, na
         ),
     ],
 )
-def test_a_quick_command_of_standard_tools_gets_only_what_it_can_write(command, its_own):
+def test_a_quick_command_of_standard_tools_is_credited_only_with_what_it_can_write(
+    command, its_own
+):
     names = commands.writable_names(command)
     action = ActionEvidence(commands.shell_outputs(command), writable_names=names, alone=True)
     found = attribute({"mine", *its_own.split()}, AuthorshipEvidence("/w", action=action))
@@ -82,7 +84,7 @@ def test_only_the_part_of_a_command_that_stays_running_is_a_job(command, appende
 
 
 @pytest.mark.parametrize(("jobs_ran", "other"), [(False, "outside"), (True, "unknown")])
-def test_the_editor_changes_only_its_own_path(jobs_ran, other):
+def test_the_editor_is_credited_only_with_its_own_path(jobs_ran, other):
     action = ActionEvidence(
         [commands.PathWrittenByCommand("/w/d/a")], writes_only_outputs=True, alone=True
     )
@@ -101,7 +103,7 @@ def test_a_change_just_after_a_quick_command_is_not_attributed_to_it():
     }
 
 
-def test_exceptions_that_do_not_fit_an_event_become_unknown(monkeypatch):
+def test_per_path_authors_that_do_not_fit_in_an_event_become_unknown(monkeypatch):
     monkeypatch.setattr(limits, "ATTRIBUTION_BYTES", 200)
     found = {f"{n}": "action" if n % 3 else "outside" for n in range(90)}
     usual, exceptions = summarize(found)
@@ -110,5 +112,5 @@ def test_exceptions_that_do_not_fit_an_event_become_unknown(monkeypatch):
     assert all(event.who_changed(path) in (who, "unknown") for path, who in found.items())
 
 
-def test_a_checkpoint_of_the_first_release_knows_no_author():
+def test_a_checkpoint_from_the_first_release_has_unknown_authors():
     assert Checkpoint(action_id=None, snapshot=None).who_changed("a") == "unknown"

@@ -1,4 +1,4 @@
-"""Secrets among the real services. Every value here is made up."""
+"""Tests of secrets, with real services. Every value here is made up."""
 
 import os
 import shutil
@@ -39,11 +39,11 @@ MASK = "<secret:TOKEN>"
 
 
 @pytest.fixture
-def begin(log, workspace):
-    """Starts a conversation that has TOKEN. Gives its id and the model."""
+def start_with_secret(log, workspace):
+    """A function that starts a conversation with the secret TOKEN. It returns the id and model."""
     models, conversations = [], Conversations(log, lambda: keys.secrets_key(load()))
 
-    async def begin(*script, value=VALUE, **settings):
+    async def start_with_secret(*script, value=VALUE, **settings):
         models.append(model := ScriptedModel([*script, FINISH]).__enter__())
         fields = (
             {"model": model.name, "base_url": model.url, "confirm": "never"}
@@ -58,8 +58,8 @@ def begin(log, workspace):
         await conversations.post(id, UserMessage(text="task"))
         return id, model
 
-    begin.conversations = conversations
-    yield begin
+    start_with_secret.conversations = conversations
+    yield start_with_secret
     for model in models:
         model.__exit__(None, None, None)
 
@@ -71,7 +71,7 @@ def leaks(text, value=VALUE):
 @on_sandboxes(*CONFINED)
 @pytest.mark.usefixtures("use_sandbox")
 async def test_a_secret_does_not_leak_through_any_tool_even_when_split_or_truncated(
-    log, workspace, home, begin, capfd
+    log, workspace, home, start_with_secret, capfd
 ):
     write(workspace, {"long": "x" * 1985 + VALUE + "\n", "wide": "y" * 280 + VALUE + "\n"})
     script = [
@@ -89,11 +89,11 @@ async def test_a_secret_does_not_leak_through_any_tool_even_when_split_or_trunca
     seen = []
 
     async def watch(id):
-        async with aclosing(begin.conversations.watch(State(id))) as items:
+        async with aclosing(start_with_secret.conversations.watch(State(id))) as items:
             async for item in items:
                 seen.append(item.model_dump_json())
 
-    id, model = await begin(*script)
+    id, model = await start_with_secret(*script)
     async with (
         background(watch(id)),
         run_services(log, "agent", "security", "runtime", "persister", log_prompts=True),
@@ -119,7 +119,7 @@ async def test_a_secret_does_not_leak_through_any_tool_even_when_split_or_trunca
 
 @on_sandboxes(*ALL_SANDBOXES)
 @pytest.mark.usefixtures("use_sandbox")
-async def test_only_a_command_that_names_a_secret_gets_it(log, workspace, begin):
+async def test_only_a_command_that_names_a_secret_gets_it(log, workspace, start_with_secret):
     value = 'it\'s "odd" $(touch ran) \\ %s é\nsecond line'
     script = [
         sh('printf %s "$TOKEN" > got'),
@@ -127,7 +127,7 @@ async def test_only_a_command_that_names_a_secret_gets_it(log, workspace, begin)
         sh("(: $TOKEN); exit"),
         sh("env | grep -c TOKE"),
     ]
-    id, model = await begin(*script, value=value)
+    id, model = await start_with_secret(*script, value=value)
     async with run_services(log):
         await wait_until_idle(log, id)
     assert ((workspace / "got").read_text(), (workspace / "ran").exists()) == (value, False)
@@ -136,13 +136,15 @@ async def test_only_a_command_that_names_a_secret_gets_it(log, workspace, begin)
 
 
 async def test_a_secret_is_rotated_and_withdrawn_in_mid_run_and_old_values_stay_masked(
-    log, workspace, begin
+    log, workspace, start_with_secret
 ):
     use = sh('echo "$TOKEN" | tee -a used')
-    id, model = await begin(use, sh(BLOCKING_COMMAND), use, "Waiting.", use, sh("cat used"))
+    id, model = await start_with_secret(
+        use, sh(BLOCKING_COMMAND), use, "Waiting.", use, sh("cat used")
+    )
     async with run_services(log):
         await eventually((workspace / "begun").exists)
-        await begin.conversations.set_secret(id, "TOKEN", NEXT)
+        await start_with_secret.conversations.set_secret(id, "TOKEN", NEXT)
         (workspace / "go").touch()
         await wait_until_idle(log, id)
     (
@@ -157,7 +159,7 @@ async def test_a_secret_is_rotated_and_withdrawn_in_mid_run_and_old_values_stay_
 
 
 async def test_a_lookup_is_made_at_each_use_and_a_failure_runs_nothing(
-    log, workspace, tmp_path, begin
+    log, workspace, tmp_path, start_with_secret
 ):
     write(
         tmp_path,
@@ -171,7 +173,7 @@ with open({str(tmp_path / "uses")!r}, "a") as uses:
         },
     )
     use = sh('echo "$TOKEN" >> used')
-    id, model = await begin(
+    id, model = await start_with_secret(
         use, sh("true"), use, use, sh("cat used"), value=Secret(name="TOKEN", lookup="team/token")
     )
     async with run_services(log, secret_command=f"{sys.executable} {tmp_path}/store.py"):
@@ -182,13 +184,13 @@ with open({str(tmp_path / "uses")!r}, "a") as uses:
 
 
 async def test_a_sealed_value_opens_only_with_the_key_and_in_its_own_conversation(
-    log, workspace, begin
+    log, workspace, start_with_secret
 ):
     use = sh('echo "$TOKEN" > used')
-    id, _ = await begin(use)
+    id, _ = await start_with_secret(use)
     async with run_services(log, secrets_key=b64encode(os.urandom(32)).decode()):
         state = await wait_until_idle(log, id)
-    thief, _ = await begin(use, value=state.secrets.by_name["TOKEN"])
+    thief, _ = await start_with_secret(use, value=state.secrets.by_name["TOKEN"])
     async with run_services(log):
         failures = state.failure, (await wait_until_idle(log, thief)).failure
     assert all("TOKEN cannot be opened" in failure.message for failure in failures)

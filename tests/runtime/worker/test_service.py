@@ -180,7 +180,9 @@ def wrap_bwrap(tmp_path, monkeypatch):
     return wrap
 
 
-async def test_the_model_does_not_wait_for_a_slow_sandbox(log, workspace, tmp_path, wrap_bwrap):
+async def test_the_model_call_does_not_wait_for_a_slow_sandbox(
+    log, workspace, tmp_path, wrap_bwrap
+):
     wrap_bwrap(f"until [ -e {tmp_path}/ready ]; do sleep .05; done")
     async with (
         scripted_conversation(log, workspace, [COUNT, FINISH]) as (id, model),
@@ -222,7 +224,7 @@ async def test_a_conversation_cannot_choose_to_leave_the_sandbox(log, workspace)
     assert not (workspace / "count").exists()
 
 
-async def test_a_misspelt_argument_deletes_nothing_and_an_unknown_one_is_named(log, workspace):
+async def test_a_misspelt_argument_deletes_nothing_and_an_unknown_one_is_reported(log, workspace):
     (workspace / "f").write_text("keep")
     edit = call("file_editor", command="str_replace", path="f", old_str="keep", nwe="x")
     script = [[edit, sh("true", security_risk="LOW", cwd="/")], FINISH]
@@ -248,7 +250,7 @@ async def test_a_started_action_is_never_reported_as_not_run(log, workspace):
     assert "outcome is unknown" in tool_results(model)[0]
 
 
-async def test_every_event_stored_twice_ends_in_the_same_state(log, workspace, monkeypatch):
+async def test_storing_every_event_twice_gives_the_same_final_state(log, workspace, monkeypatch):
     append = log.append
 
     async def twice(*arguments, **options):

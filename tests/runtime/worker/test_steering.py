@@ -1,4 +1,4 @@
-"""What a message or an interrupt does to work that the agent has already chosen."""
+"""Tests of what a message or an interrupt does to actions that the agent has already chosen."""
 
 import threading
 
@@ -17,13 +17,13 @@ from tests.support.services import (
 )
 from tests.support.waiting import WAIT_SECONDS, eventually
 
-OVERTAKEN = "Not run: the user wrote a message after you chose this. Read it first."
+NOT_RUN_NOTE = "Not run: the user wrote a message after you chose this. Read it first."
 CREATE = call("file_editor", command="create", path="made", file_text="")
 WAITS_FOR_INPUT = sh("head -n 603 /dev/stdin")
 
 
 class BlockedStep:
-    """A model's step that is answered only when the test says so."""
+    """A model step that replies only when the test releases it."""
 
     def __init__(self, answer):
         self.answer, self.asked, self.free = answer, threading.Event(), threading.Event()
@@ -35,7 +35,9 @@ class BlockedStep:
 
 
 @pytest.mark.parametrize("change", [sh("touch made"), CREATE, delegate("ann")])
-async def test_a_change_that_was_chosen_without_the_message_does_not_start(log, workspace, change):
+async def test_a_change_chosen_before_the_model_saw_a_new_message_does_not_start(
+    log, workspace, change
+):
     (workspace / "notes").write_text("read me\n")
     reply = BlockedStep([sh("cat notes"), change, sh("cat made")])
     script = {"task": [reply, FINISH], "ann": [sh("touch made"), FINISH]}
@@ -45,7 +47,7 @@ async def test_a_change_that_was_chosen_without_the_message_does_not_start(log, 
         reply.free.set()
         assert (await wait_until_idle(log, id)).status == "finished"
     read, *cancelled = tool_results(model)
-    assert (read.split("\n")[0], cancelled) == ("read me", [f"[{OVERTAKEN}]"] * 2)
+    assert (read.split("\n")[0], cancelled) == ("read me", [f"[{NOT_RUN_NOTE}]"] * 2)
     assert model.requests[-1]["messages"][-1]["content"] == "Stop, leave that file alone."
     assert not (workspace / "made").exists()
 
@@ -66,7 +68,7 @@ async def test_an_interrupt_stops_a_command_that_came_back_as_running(log, works
             await append_event(log, id, "user.interrupt")
         await wait_until_idle(log, id)
         assert not running(workspace, "head", "-n", "603", "/dev/stdin")
-        assert running(workspace, "sleep", "604")  # a job in the background is not the command
+        assert running(workspace, "sleep", "604")  # The interrupt does not stop background jobs.
         reply.free.set()
         if when == "replying":
             await append_event(log, id, "user.resume")

@@ -19,19 +19,19 @@ from tests.support.services import (
 from tests.support.waiting import eventually
 
 CHILD = [blocking_call("ann"), sh("touch after"), FINISH]
-FAMILY = {"task": [delegate("ann"), FINISH], "ann": CHILD}
+ONE_CHILD = {"task": [delegate("ann"), FINISH], "ann": CHILD}
 NESTED = {"task": [delegate("middle"), FINISH], "middle": [delegate("ann"), FINISH], "ann": CHILD}
 
 
-async def ann_at_work(log, id, workspace):
-    """Gives the id of the lowest sub-agent, once its first command runs."""
+async def wait_for_ann_to_start(log, id, workspace):
+    """Wait until the innermost sub-agent runs its first command, and return its id."""
     await eventually((workspace / "ann.begun").exists)
     while (state := await Conversations(log).load(id)).delegating:
         [id] = (await wait_for_state(log, state.id, lambda state: state.children)).children
     return id
 
 
-async def let_ann_stop(log, id, ann, workspace):
+async def wait_for_ann_to_pause(log, id, ann, workspace):
     await wait_for_state(log, ann, lambda state: state.phase == "paused")
     (workspace / "go").touch()
     state = await wait_until_idle(log, id)
@@ -39,7 +39,7 @@ async def let_ann_stop(log, id, ann, workspace):
     return state
 
 
-async def carries_on(log, id, workspace, model):
+async def assert_runs_to_the_end(log, id, workspace, model):
     await wait_for_state(log, id, lambda state: state.status == "finished")
     assert (workspace / "after").exists()
     assert (workspace / "ann.begun").read_text() == "\n"
@@ -47,55 +47,55 @@ async def carries_on(log, id, workspace, model):
 
 
 @pytest.mark.parametrize(
-    ("script", "paused_first"), [(FAMILY, True), (FAMILY, False), (NESTED, True)]
+    ("script", "paused_first"), [(ONE_CHILD, True), (ONE_CHILD, False), (NESTED, True)]
 )
 async def test_a_takeover_stops_the_children_until_the_release(
     log, workspace, script, paused_first
 ):
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        ann = await ann_at_work(log, id, workspace)
+        ann = await wait_for_ann_to_start(log, id, workspace)
         if paused_first:
             await append_event(log, id, "user.pause")
-            await let_ann_stop(log, id, ann, workspace)
+            await wait_for_ann_to_pause(log, id, ann, workspace)
         await append_event(log, id, "user.takeover", by="pat")
-        assert (await let_ann_stop(log, id, ann, workspace)).status == "taken_over"
+        assert (await wait_for_ann_to_pause(log, id, ann, workspace)).status == "taken_over"
 
         own = {"action_id": "own", "tool": "terminal", "arguments": {"command": "touch mine"}}
         await append_event(log, id, "user.action", by="pat", **own)
         await wait_until_idle(log, id)
         assert (workspace / "mine").exists()
-        assert (await let_ann_stop(log, id, ann, workspace)).delegating
+        assert (await wait_for_ann_to_pause(log, id, ann, workspace)).delegating
 
         await append_event(log, id, "user.release", by="pat")
-        await carries_on(log, id, workspace, model)
+        await assert_runs_to_the_end(log, id, workspace, model)
     roles = [(m["role"], "touch mine" in str(m)) for m in model.requests[-1]["messages"]]
     assert roles.index(("user", True)) > roles.index(("tool", False))
 
 
 @pytest.mark.parametrize(
-    ("script", "resumed"), [(FAMILY, "child"), (FAMILY, "root"), (NESTED, "root")]
+    ("script", "resumed"), [(ONE_CHILD, "child"), (ONE_CHILD, "root"), (NESTED, "root")]
 )
 async def test_a_parent_shows_that_it_waits_for_a_paused_child(log, workspace, script, resumed):
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        ann = await ann_at_work(log, id, workspace)
+        ann = await wait_for_ann_to_start(log, id, workspace)
         await append_event(log, ann, "user.pause")
-        summary = summarize(await let_ann_stop(log, id, ann, workspace))
+        summary = summarize(await wait_for_ann_to_pause(log, id, ann, workspace))
         assert (summary.status, summary.waiting_for) == ("paused", [summary.children[0].id])
         await append_event(log, ann if resumed == "child" else id, "user.resume")
         if resumed == "root":
             assert (await wait_until_idle(log, id)).status == "finished"
-        await carries_on(log, id, workspace, model)
+        await assert_runs_to_the_end(log, id, workspace, model)
 
 
 @pytest.mark.parametrize("then", ["resume the child", "resume the root", "interrupt"])
 async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspace, then):
-    async with run_services(log), scripted_conversation(log, workspace, FAMILY) as (id, model):
-        ann = await ann_at_work(log, id, workspace)
+    async with run_services(log), scripted_conversation(log, workspace, ONE_CHILD) as (id, model):
+        ann = await wait_for_ann_to_start(log, id, workspace)
         work = f"execute:{(await Conversations(log).load(id)).claimed.id}"
         await append_event(
             log, id, "runtime.error", work=work, code="internal", message="It broke."
         )
-        summary = summarize(await let_ann_stop(log, id, ann, workspace))
+        summary = summarize(await wait_for_ann_to_pause(log, id, ann, workspace))
         assert (summary.status, summary.error, summary.waiting_for) == ("error", "It broke.", [ann])
         if then == "interrupt":
             await append_event(log, id, "user.interrupt")
@@ -103,15 +103,15 @@ async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspa
             assert (await Conversations(log).load(ann)).phase == "interrupted"
         else:
             await append_event(log, ann if "child" in then else id, "user.resume")
-            await carries_on(log, id, workspace, model)
+            await assert_runs_to_the_end(log, id, workspace, model)
 
 
 async def test_under_version_1_of_the_rules_a_delegate_failure_ends_the_sub_agents(
     log, workspace, monkeypatch
 ):
     monkeypatch.setattr(conversations, "RULES", 1)
-    async with run_services(log), scripted_conversation(log, workspace, FAMILY) as (id, _):
-        ann = await ann_at_work(log, id, workspace)
+    async with run_services(log), scripted_conversation(log, workspace, ONE_CHILD) as (id, _):
+        ann = await wait_for_ann_to_start(log, id, workspace)
         work = f"execute:{(await Conversations(log).load(id)).claimed.id}"
         await append_event(
             log, id, "runtime.error", work=work, code="internal", message="It broke."
@@ -125,7 +125,7 @@ async def test_a_message_to_the_parent_reaches_the_children_before_they_act_agai
         "ann": [[blocking_call("ann"), sh("touch after")], FINISH],
     }
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        ann = await ann_at_work(log, id, workspace)
+        ann = await wait_for_ann_to_start(log, id, workspace)
         await append_event(log, id, "user.message", text="Stop, leave that file alone.")
         await wait_for_state(log, ann, lambda state: state.inbox.tasks == 2)
         (workspace / "go").touch()
@@ -138,8 +138,8 @@ async def test_a_message_to_the_parent_reaches_the_children_before_they_act_agai
 
 
 async def test_a_huge_message_to_the_parent_does_not_stop_the_children(log, workspace):
-    async with run_services(log), scripted_conversation(log, workspace, FAMILY) as (id, _):
-        ann = await ann_at_work(log, id, workspace)
+    async with run_services(log), scripted_conversation(log, workspace, ONE_CHILD) as (id, _):
+        ann = await wait_for_ann_to_start(log, id, workspace)
         await append_event(log, id, "user.message", text="log line\n" * 50_000)
         await wait_for_state(log, ann, lambda state: state.inbox.tasks == 2)
         (workspace / "go").touch()

@@ -1,4 +1,4 @@
-"""Sub-agents among the real services. The root's task is "task", and each child's is its name."""
+"""Tests of sub-agents, with real services. The root's task is "task". A child's is its name."""
 
 import re
 
@@ -30,19 +30,19 @@ def report(text):
     return call("finish", message=text)
 
 
-def begun(workspace, *names):
+def wait_until_begun(workspace, *names):
     return eventually(lambda: all((workspace / f"{name}.begun").exists() for name in names))
 
 
-async def family(log, id):
-    """Every descendant's state, each parent before its children."""
+async def descendants(log, id):
+    """Return the state of every descendant, with each parent before its children."""
     found = []
     for child in (await Conversations(log).load(id)).children:
-        found += [await Conversations(log).load(child), *await family(log, child)]
+        found += [await Conversations(log).load(child), *await descendants(log, child)]
     return found
 
 
-def take(which):
+def take_changes_step(which):
     def step(request):
         named = re.findall(r"Sub-agent (\w+)", str(request["messages"][2:]))
         return call("take_changes", conversation=named[which])
@@ -60,7 +60,7 @@ async def test_sub_agents_run_concurrently_and_one_failure_does_not_affect_the_o
         "cid": [blocking_call("cid"), "Cid is done."],
     }
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        await begun(workspace, "ann", "bob", "cid")
+        await wait_until_begun(workspace, "ann", "bob", "cid")
         (workspace / "go").touch()
         state = await wait_until_idle(log, id)
     parts = r"\(general\) finished\nAnn is done.*failed\n.*needs a key.*finished\nCid is done"
@@ -68,7 +68,7 @@ async def test_sub_agents_run_concurrently_and_one_failure_does_not_affect_the_o
         "finished",
         True,
     )
-    children = await family(log, id)
+    children = await descendants(log, id)
     assert {summarize(child).parent for child in children} == {id}
     own = sum(event.cost.tokens for event in await read_events(log, id) if event.cost)
     assert state.cost.tokens == own + sum(child.cost.tokens for child in children)
@@ -88,7 +88,7 @@ async def test_an_approval_two_levels_down_shows_on_the_root(log, workspace):
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
         for approved, command in [(True, "touch yes"), (False, "touch no")]:
             [asked] = summarize(await wait_until_idle(log, id)).pending
-            leaf = (await family(log, id))[-1]
+            leaf = (await descendants(log, id))[-1]
             assert (asked.arguments["command"], asked.conversation) == (command, leaf.id)
             answer = {"action_id": asked.action_id, "approved": approved, "reason": "Not that."}
             await append_event(log, id, "user.approval", **answer)
@@ -106,11 +106,11 @@ async def test_cancelling_the_root_reaches_every_child(log, workspace):
         "bob": [sh("touch bob.begun; sleep 601")],
     }
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        await begun(workspace, "ann", "bob")
+        await wait_until_begun(workspace, "ann", "bob")
         await wait_for_state(log, id, lambda state: state.pending)
         await append_event(log, id, "user.interrupt")
         assert (await wait_until_idle(log, id)).pending == []
-        assert [child.phase for child in await family(log, id)] == ["interrupted"] * 4
+        assert [child.phase for child in await descendants(log, id)] == ["interrupted"] * 4
         assert not running(workspace, "sleep", "601")
         await append_event(log, id, "user.resume")
         assert (await wait_until_idle(log, id)).status == "finished"
@@ -123,7 +123,7 @@ async def test_pause_resume_and_new_settings_propagate_to_sub_agents(log, worksp
         "ann": [blocking_call("ann"), sh("touch after"), FINISH],
     }
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        await begun(workspace, "ann")
+        await wait_until_begun(workspace, "ann")
         await append_event(log, id, "user.pause")
         [child] = (await wait_for_state(log, id, lambda state: state.children)).children
         await wait_for_state(log, child, lambda state: state.phase == "paused")
@@ -139,7 +139,7 @@ async def test_pause_resume_and_new_settings_propagate_to_sub_agents(log, worksp
 async def test_a_message_to_the_parent_reaches_it_while_its_children_work(log, workspace):
     script = {"task": [delegate("ann"), FINISH], "ann": [blocking_call("ann"), FINISH]}
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        await begun(workspace, "ann")
+        await wait_until_begun(workspace, "ann")
         await append_event(log, id, "user.message", text="And the docs.")
         (workspace / "go").touch()
         await wait_until_idle(log, id)
@@ -150,7 +150,13 @@ async def test_a_message_to_the_parent_reaches_it_while_its_children_work(log, w
 async def test_the_diff_of_a_sub_agents_copy_is_applied_atomically(log, workspace, sandbox):
     repository(workspace, {"a": "1\n"})
     script = {
-        "task": [delegate("ann", "bob", workspace="copy"), sh("cat a"), take(0), take(1), FINISH],
+        "task": [
+            delegate("ann", "bob", workspace="copy"),
+            sh("cat a"),
+            take_changes_step(0),
+            take_changes_step(1),
+            FINISH,
+        ],
         "ann": [sh("echo ann > a; printf '\\0\\1' > 'bin ary'"), FINISH],
         "bob": [sh("echo bob > a; touch b"), FINISH],
     }
@@ -166,7 +172,7 @@ async def test_the_diff_of_a_sub_agents_copy_is_applied_atomically(log, workspac
     assert files == {"a": b"ann\n", "bin ary": b"\0\1"}
 
 
-async def test_a_child_has_no_right_that_its_parent_lacks(log, workspace):
+async def test_a_child_has_no_permission_that_its_parent_lacks(log, workspace):
     writer = "---\ndescription: Writes\ntools: Bash, grep, delegate\n---\nYou write verse."
     write(workspace, {".agents/agents/poet.md": writer})
     script = {
@@ -214,7 +220,7 @@ async def test_without_a_sandbox_a_child_that_only_reads_can_run_nothing(log, wo
     assert all(cause in each for cause, each in zip(causes, refused, strict=True))
 
 
-async def test_the_policy_that_binds_the_parent_binds_the_child(log, workspace):
+async def test_the_parents_policy_applies_to_the_child(log, workspace):
     rule = '[[deny]]\ncommand = "touch"\nreason = "No touching."\n'
     write(workspace, {".handrail/policy.toml": rule})
     script = {
@@ -247,13 +253,13 @@ async def test_children_share_the_budget_and_have_a_time_limit(log, workspace):
     shared, timed, refused = tool_results_for(model, "task")
     assert ("step limit, 4," in shared, "ran out of time" in timed) == (True, True)
     assert "too little of the budget" in refused
-    assert 290_000 < (await family(log, id))[0].settings.max_tokens < 300_000
+    assert 290_000 < (await descendants(log, id))[0].settings.max_tokens < 300_000
 
 
 async def test_a_budget_that_is_lowered_stops_the_children(log, workspace):
     script = {"task": [delegate("ann"), FINISH], "ann": [blocking_call("ann"), FINISH]}
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        await begun(workspace, "ann")
+        await wait_until_begun(workspace, "ann")
         await append_event(log, id, "user.settings", max_tokens=100)
         assert (await wait_until_idle(log, id)).failure.code == "budget"
         await append_event(log, id, "user.settings", max_tokens=None)
@@ -262,14 +268,14 @@ async def test_a_budget_that_is_lowered_stops_the_children(log, workspace):
     assert "was interrupted" in tool_results_for(model, "task")[0]
 
 
-async def test_delegation_ends_at_its_depth_and_needs_no_spare_worker(log, workspace):
+async def test_delegation_stops_at_the_depth_limit_and_needs_no_spare_worker(log, workspace):
     script = {"task": [delegate("task"), FINISH]}
     async with (
         run_services(log, max_conversations=1),
         scripted_conversation(log, workspace, script) as (id, _),
     ):
         assert (await wait_until_idle(log, id)).status == "finished"
-    assert len(await family(log, id)) == limits.DELEGATION_DEPTH
+    assert len(await descendants(log, id)) == limits.DELEGATION_DEPTH
 
 
 @pytest.mark.parametrize(
@@ -321,7 +327,7 @@ async def test_another_runtime_takes_over_the_children(log, workspace):
         scripted_conversation(log, workspace, script) as (id, model),
     ):
         async with run_services(log, "runtime"):
-            await begun(workspace, "ann")
+            await wait_until_begun(workspace, "ann")
         (workspace / "go").touch()
         async with run_services(log, "runtime"):
             [child] = (await wait_until_idle(log, id)).children

@@ -46,7 +46,7 @@ async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspac
     assert found == [
         (None, [], lacks),
         (actions[1], ["sly"], lacks),
-        (actions[2], [], lacks),  # the ignored file has a new local copy
+        (actions[2], [], lacks),  # The ignored file has a new local copy.
         (actions[3], ["made"], lacks),
     ]
 
@@ -86,7 +86,7 @@ async def test_checkpoints_can_be_turned_off(log, workspace):
 
 
 @pytest.mark.parametrize("next_host", ["a", "b"])
-async def test_a_host_dies_between_an_observation_and_its_checkpoint(
+async def test_a_host_that_dies_before_a_checkpoint_keeps_the_change_or_reports_its_loss(
     log, workspace, host, monkeypatch, next_host
 ):
     real = CheckpointTracker.snapshot
@@ -145,7 +145,9 @@ async def test_another_host_uses_the_same_folder_and_never_a_lookalike(
     assert shared or os.listdir(workspace) == ["theirs"]
 
 
-async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, monkeypatch):
+async def test_a_conversation_returns_to_the_host_that_has_its_sandbox(
+    log, workspace, host, monkeypatch
+):
     monkeypatch.setattr("handrail_bus.worker.worker.TICK_SECONDS", 0.02)
     monkeypatch.setattr("handrail_bus.worker.conversation_runner.LINGER_IDLE_SECONDS", 0.3)
     monkeypatch.setattr("handrail_bus.worker.placement.HOST_SECONDS", 30)
@@ -163,7 +165,7 @@ async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, mon
             )
             await append_event(
                 log, id, "user.settings", max_steps=99
-            )  # brings a runtime, with nothing to do
+            )  # This wakes a runtime, which has nothing to do.
             await eventually(
                 lambda: any("_run_conversation" in repr(t) for t in asyncio.all_tasks())
             )
@@ -231,7 +233,7 @@ async def test_on_an_embedded_stack_a_missing_folder_is_an_error(log, workspace)
         assert "does not exist" in (await wait_until_idle(log, id)).failure.message
 
 
-async def test_a_file_that_a_restored_copy_lacks_is_not_taken_for_deleted(log, workspace, host):
+async def test_a_file_that_a_restored_copy_lacks_is_not_reported_as_deleted(log, workspace, host):
     write(workspace, {"local.ini": "mine", "data/x": "mine", "dead": "1"})
     upload = (await uploads.upload(load(), log.blobs, str(workspace), {})).digest
     script = [sh("printf 'local.ini\\ndata' > .gitignore"), "Waiting.", sh("rm dead"), FINISH]

@@ -1,4 +1,4 @@
-"""The file editor, through a real sandbox."""
+"""Tests of the file editor in a real sandbox."""
 
 import codecs
 import os
@@ -59,7 +59,7 @@ async def test_replace_changes_only_the_bytes_asked_for(box, file, before, old, 
         ("a\u2028\x0cb\nc\n".encode(), 1, "x", "a\u2028\x0cb\nx\nc\n".encode()),
     ],
 )
-async def test_insert(box, file, before, line, new, after):
+async def test_insert_adds_lines_in_the_files_own_style(box, file, before, line, new, after):
     file.write_bytes(before)
     await box.edit("insert", file, insert_line=line, new_str=new)
     assert file.read_bytes() == after
@@ -161,7 +161,7 @@ async def test_the_diff_of_a_long_file_has_true_line_numbers(box, workspace):
     ]
 
 
-async def test_files_that_are_not_text(box, workspace):
+async def test_special_missing_and_huge_files_are_refused_with_the_reason(box, workspace):
     os.mkfifo(workspace / "pipe")
     (workspace / "loop").symlink_to("loop")
     with open(workspace / "huge", "wb") as huge:

@@ -1,4 +1,4 @@
-"""A view counts only once the model has had its result."""
+"""Viewing a file allows overwriting it only after the model has seen the result."""
 
 from handrail.testing import call
 from tests.support.bus import wait_until_idle

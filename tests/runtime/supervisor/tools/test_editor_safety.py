@@ -19,7 +19,7 @@ async def refusal(box, file, command="create", **arguments):
     return result.output
 
 
-async def replaces(box, file):
+async def can_overwrite(box, file):
     await box.edit("create", file, file_text="new\n")
     return file.read_bytes() == b"new\n"
 
@@ -42,21 +42,21 @@ async def test_create_replaces_only_a_file_that_was_viewed_in_its_current_state(
 
     await box.edit("view", "./notes")
     await box.edit("str_replace", file, old_str="2", new_str="two")
-    assert await replaces(box, file)
+    assert await can_overwrite(box, file)
     await box.edit("undo_edit", file)
-    assert await replaces(box, file)
+    assert await can_overwrite(box, file)
     file.write_text("the user's again")
     assert "has changed since" in await refusal(box, file)
 
 
-async def test_a_partial_view_is_not_enough(box, workspace):
+async def test_a_partial_view_does_not_allow_overwriting(box, workspace):
     (file := workspace / "long").write_text(("x" * 92 + "\n") * 400)
     await box.edit("view", file)
     assert "View lines 301 to 400" in await refusal(box, file)
     await box.edit("view", file, view_range=[350, -1])
     assert "View lines 301 to 349" in await refusal(box, file)
     await box.edit("view", file, view_range=[290, 360])
-    assert await replaces(box, file)
+    assert await can_overwrite(box, file)
 
     for data, cause in [(b"x" * 3000, "too long"), (b"a\0b", "binary"), (b"caf\xe9", "encoding")]:
         file.write_bytes(data)
@@ -64,19 +64,19 @@ async def test_a_partial_view_is_not_enough(box, workspace):
         assert cause in await refusal(box, file)
     file.write_bytes(PNG)
     await box.edit("view", file)
-    assert await replaces(box, file)
+    assert await can_overwrite(box, file)
     file.write_bytes(b"")
-    assert await replaces(box, file)
+    assert await can_overwrite(box, file)
 
 
-async def test_a_new_sandbox_asks_for_a_new_view(open_box, workspace):
+async def test_a_new_sandbox_requires_a_new_view(open_box, workspace):
     first, file = await open_box(), workspace / "made"
     await first.edit("create", file, file_text="old\n")
     await first.sandbox.close()
     second = await open_box()
     assert "View it first" in await refusal(second, file)
     await second.edit("view", file)
-    assert await replaces(second, file)
+    assert await can_overwrite(second, file)
 
 
 SAMPLES = [
@@ -122,7 +122,7 @@ async def test_a_comment_is_written_in_the_files_encoding_or_refused(box, worksp
         ("", "utf-8", codecs.BOM_UTF8),
     ],
 )
-def test_a_stated_encoding_and_the_line_endings_outlast_a_rewrite(head, encoding, mark):
+def test_a_declared_encoding_and_the_line_endings_survive_a_rewrite(head, encoding, mark):
     def saved(text):
         return mark + (head + text).replace("\n", "\r\n").encode(encoding)
 

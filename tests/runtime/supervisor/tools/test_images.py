@@ -1,4 +1,4 @@
-"""Pictures in results, from the sandbox to the object store."""
+"""Tests of images in tool results, from the sandbox to the object store."""
 
 import os
 import struct
@@ -80,7 +80,7 @@ async def test_the_journal_keeps_an_image_after_its_supervisor_ends(home, plan, 
         assert list(map(b64decode, (await second.run(run)).pictures)) == [png()]
 
 
-async def test_the_event_names_a_stored_blob(log, workspace):
+async def test_the_observation_references_the_stored_image(log, workspace):
     (workspace / "a.png").write_bytes(data := png() + os.urandom(limits.IMAGE_BYTES - len(png())))
     script = [call("file_editor", command="view", path="a.png"), FINISH]
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, _):

@@ -1,4 +1,4 @@
-"""The `python` tool, on real interpreters."""
+"""Tests of the `python` tool, with real interpreters."""
 
 import asyncio
 import os
@@ -88,7 +88,7 @@ async def test_cells_share_a_kernel_in_the_projects_environment(box, workspace):
     assert (await box.sh(f"sed -n 50001p '{path}'")).output == "50000\n"
 
 
-async def test_values_and_tracebacks_are_shown_wherever_stdout_was_left(open_box):
+async def test_values_and_tracebacks_are_shown_even_if_stdout_is_redirected(open_box):
     box = await open_box()
     failed = await py(box, "import io, sys; sys.stdout = io.StringIO(); 1 / 0")
     assert "ZeroDivisionError" in failed.output
@@ -96,7 +96,7 @@ async def test_values_and_tracebacks_are_shown_wherever_stdout_was_left(open_box
     assert (await py(box, "sys.stdout = sys.__stdout__; print(1, end=''); 2")).output == "12\n"
 
 
-async def test_a_cell_is_stopped_with_what_it_started(box):
+async def test_stopping_a_cell_also_stops_the_processes_that_it_started(box):
     await py(box, f"import os, signal, subprocess, time; SLEEP = {SLEEP!r}")
     await py(box, "old = subprocess.Popen([*SLEEP.split(), '1'])")
     code = """subprocess.Popen(f'trap "" INT; {SLEEP} 2', shell=True); print('up')"""
@@ -146,7 +146,8 @@ async def test_a_kernel_that_ends_is_replaced_and_the_model_is_told(box, workspa
 
 async def test_figures_are_images(open_box, workspace):
     packages = make_venv(workspace)
-    for path in Path(site.getsitepackages()[0]).iterdir():  # all but what has to be lent
+    # Link every package except those that Handrail must supply.
+    for path in Path(site.getsitepackages()[0]).iterdir():
         if not path.name.lower().startswith(("ipython", "matplotlib_inline")):
             (packages / path.name).symlink_to(path)
     (workspace / "draw.py").write_text("import matplotlib.pyplot as p; print(p.get_backend())")
@@ -170,7 +171,7 @@ plt.figure(figsize=(6, 2)); plt.plot([2, 1])
     assert "too large" in (await py(box, noise)).notes[0]
 
 
-async def test_a_secret_is_there_for_one_cell_and_is_masked(box):
+async def test_a_secret_is_set_for_one_cell_only_and_is_masked(box):
     async def run(claim, code, bound):
         cell = Call(action_id=f"s{claim}", tool="python", arguments={"code": code})
         secrets = {"bound": bound, "masked": [("TOKEN", SECRET)]}

@@ -43,7 +43,7 @@ def _files(workspace):
         ({"pattern": "absent"}, []),
     ],
 )
-async def test_grep(box, arguments, places):
+async def test_grep_finds_the_matching_lines(box, arguments, places):
     result = await box("grep", **arguments)
     assert result.outcome == "done"
     assert sorted(":".join(row.split(":")[:2]) for row in result.output.splitlines()) == places
@@ -61,7 +61,7 @@ async def test_grep(box, arguments, places):
         ({"pattern": "*a" * 30 + "b"}, []),
     ],
 )
-async def test_glob(box, arguments, paths):
+async def test_glob_finds_the_matching_paths(box, arguments, paths):
     assert (await box("glob", **arguments)).output.splitlines() == paths
 
 

@@ -1,4 +1,4 @@
-"""The terminal, on real shells in every kind of sandbox."""
+"""Tests of the terminal tool, with real shells in every kind of sandbox."""
 
 import asyncio
 import re
@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 kind = sandbox_kind_fixture(*ALL_SANDBOXES)
 
 
-def said(result):
+def notes_of(result):
     return " ".join(result.notes)
 
 
@@ -43,23 +43,23 @@ async def test_output_and_exit_code(box):
     ],
 )
 async def test_a_failure_ends_the_command_and_not_the_shell(box, kind, failing, code):
-    """A plain sh has other codes for its own errors, and does end under `set -e`."""
+    """A plain sh uses other exit codes for its own errors, and does exit under `set -e`."""
     await box.sh("cd /usr; export K=1; local_only=2")
     result = await box.sh(failing)
     assert result.outcome == "done"
     assert result.exit_code in ((code, 1, 2) if kind in WITHOUT_BASH else (code,))
     assert "after" not in result.output
-    kept = "" if kind in WITHOUT_BASH and "were lost" in said(result) else "2"
+    kept = "" if kind in WITHOUT_BASH and "were lost" in notes_of(result) else "2"
     after = await box.sh('false; echo "$PWD $K $local_only $unset"')
     assert after.output == f"/usr 1 {kept} \n"
 
 
-async def test_the_last_exit_code_is_there_for_the_next_command(box):
+async def test_the_last_exit_code_is_available_to_the_next_command(box):
     await box.sh("(exit 6)")
     assert (await box.sh("echo $?")).output == "6\n"
 
 
-async def test_errexit_spares_what_bash_spares(box):
+async def test_errexit_ignores_the_same_failures_as_in_bash(box):
     result = await box.sh("set -e; false || echo a; if false; then :; fi; ! true; echo b")
     assert (result.output, result.exit_code) == ("a\nb\n", 0)
 
@@ -72,12 +72,12 @@ async def test_a_shell_that_ends_is_replaced(box, command, code):
     await box.sh("cd /usr; export K='a b'; hidden=1")
     result = await box.sh(command)
     assert (result.outcome, result.exit_code) == ("done", code)
-    assert "were lost" in said(result)
+    assert "were lost" in notes_of(result)
     after = await box.sh('pwd; echo "$K/$hidden"')
     assert (after.output, after.notes) == ("/usr\na b/\n", [])
 
 
-async def test_exit_keeps_the_folder_of_that_moment(box):
+async def test_exit_keeps_the_current_folder(box):
     assert (await box.sh("cd /usr/bin && echo bye && exit 0")).output == "bye\n"
     assert (await box.sh("pwd")).output == "/usr/bin\n"
 
@@ -97,14 +97,14 @@ async def test_exit_keeps_the_folder_of_that_moment(box):
         "TMOUT=1",
     ],
 )
-async def test_the_shell_survives_meddling(box, meddling):
+async def test_the_shell_survives_changes_to_its_settings(box, meddling):
     assert (await box.sh(meddling)).outcome == "done"
     result = await box.sh("echo fine")
     assert (result.output, result.exit_code, result.notes) == ("fine\n", 0, [])
 
 
 @pytest.mark.needs("bash")
-async def test_functions_aliases_and_declarations_last(box):
+async def test_functions_aliases_and_declarations_persist(box):
     await box.sh("f() { echo f; }; alias g='echo g'; declare -A map=([k]=v)")
     assert (await box.sh("f; g; echo ${map[k]}")).output == "f\ng\nv\n"
 
@@ -115,7 +115,7 @@ async def test_a_heredoc_is_exact_to_the_byte(box, workspace):
     assert (workspace / "file").read_bytes() == text.encode()
 
 
-async def test_a_100_kb_command_and_two_commands_on_two_lines(box, workspace):
+async def test_a_very_long_command_and_a_two_line_command_both_run(box, workspace):
     await box.sh(f"printf %s {'x' * 100_000} > file")
     assert (workspace / "file").read_text() == "x" * 100_000
     assert (await box.sh("echo one\necho two # comment")).output == "one\ntwo\n"
@@ -145,10 +145,10 @@ async def test_git_uses_neither_pager_nor_editor(box):
     ],
 )
 @pytest.mark.parametrize("timeout", [None, 50])
-async def test_a_prompt_comes_back_and_takes_input(box, asker, timeout):
+async def test_a_command_that_prompts_returns_as_running_and_takes_input(box, asker, timeout):
     asked = await box.sh(asker, timeout=timeout)
     assert (asked.outcome, asked.output) == ("running", "name? ")
-    assert "waiting for input" in said(asked)
+    assert "waiting for input" in notes_of(asked)
     answered = await box.sh("Ada", is_input=True)
     assert (answered.output.strip(), answered.exit_code) == ("hi Ada", 0)
 
@@ -168,7 +168,7 @@ async def test_ctrl_c_ends_a_prompt_and_the_rest_of_its_command(box):
     assert (await box.sh("echo next")).output == "next\n"
 
 
-async def test_a_new_command_does_not_go_to_one_that_waits(box):
+async def test_a_new_command_is_refused_while_another_waits_for_input(box):
     await box.sh("read n; echo got $n")
     refused = await box.sh("echo other")
     assert refused.outcome == "failed"
@@ -189,7 +189,9 @@ async def test_a_line_too_long_for_the_terminal_is_refused(box):
     assert (await box.sh("x" * 5000, is_input=True)).outcome == "failed"
 
 
-async def test_a_silent_command_comes_back_and_can_be_waited_for(box, workspace, monkeypatch):
+async def test_a_silent_command_returns_as_running_and_can_be_waited_for(
+    box, workspace, monkeypatch
+):
     monkeypatch.setattr(limits, "QUIET_SECONDS", 0.3)
     first = await box.sh("echo one; until [ -e go ]; do sleep .05; done; echo two")
     assert first.outcome == "running"
@@ -210,8 +212,8 @@ async def test_the_end_of_an_unwatched_command_is_reported_with_the_next_result(
     await eventually(lambda: box.sandbox._shell.at_prompt)
     result = await box.sh("echo next")
     assert result.output == "next\n"
-    assert "exit code 4" in said(result)
-    assert "late" in said(result)
+    assert "exit code 4" in notes_of(result)
+    assert "late" in notes_of(result)
 
 
 @pytest.mark.needs("gnu", "setsid")
@@ -228,12 +230,12 @@ async def test_a_background_job_lives_until_the_sandbox_ends(box, tmp_path):
     await eventually(lambda: not processes_under(tmp_path))
 
 
-async def test_long_output_gives_head_tail_size_and_the_rest(box):
+async def test_long_output_is_truncated_and_saved_in_full_to_a_file(box):
     result = await box.sh("seq 3000000; echo LAST")
     assert result.output.startswith("1\n2\n")
     assert result.output.endswith("3000000\nLAST\n")
     assert len(result.output) < limits.OUTPUT_CHARS + 100
-    size, path = re.search(r"([\d,]+) bytes.* All of it is in (.*)\.$", said(result)).groups()
+    size, path = re.search(r"([\d,]+) bytes.* All of it is in (.*)\.$", notes_of(result)).groups()
     assert size == "22,888,901"
     assert (await box.sh(f"sed -n 1500000p '{path}'")).output == "1500000\n"
 
@@ -244,7 +246,7 @@ async def test_50_mb_on_one_line_takes_bounded_memory(box):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.output.endswith("xEND\n")
-    assert "50,000,004 bytes" in said(result)
+    assert "50,000,004 bytes" in notes_of(result)
     assert peak < 8 * limits.MIB
 
 
@@ -325,27 +327,27 @@ async def test_a_timeout_leaves_no_process(box, tmp_path, command):
     assert (await box.sh("echo fine")).output == "fine\n"
 
 
-async def test_a_workspace_that_vanishes_under_the_shell(box):
+async def test_the_shell_survives_the_removal_of_its_current_folder(box):
     await box.sh("mkdir d; cd d; rmdir ../d")
     assert (await box.sh("cd /usr && pwd")).output.endswith("/usr\n")
 
 
-async def test_pipefail_ends_with_its_command(box):
+async def test_pipefail_does_not_persist_after_its_command(box):
     await box.sh("set -euo pipefail; true")
     assert (await box.sh("seq 1000000 | head -n 1")).exit_code == 0
 
 
 @pytest.mark.parametrize("command", ["", "# only a comment", "true &", "true # comment", "true \\"])
-async def test_commands_with_odd_endings(box, command):
+async def test_empty_commands_and_unusual_endings_succeed(box, command):
     result = await box.sh(command)
     assert (result.output, result.exit_code) == ("", 0)
 
 
-async def test_a_prompt_past_its_timeout_gives_way_to_the_next_command(box):
+async def test_a_prompt_past_its_timeout_is_killed_by_the_next_command(box):
     assert (await box.sh("read -p 'go? ' x", timeout=50)).outcome == "running"
     box.sandbox._executors[tools.Terminal]._deadline -= 50
     result = await box.sh("echo next")
-    assert (result.output, "was killed" in said(result)) == ("next\n", True)
+    assert (result.output, "was killed" in notes_of(result)) == ("next\n", True)
 
 
 @pytest.mark.parametrize(
@@ -362,7 +364,7 @@ async def test_the_shell_sets_none_of_handrails_own_settings(box):
     assert (await box.sh("env | grep ^HANDRAIL_")).output == ""
 
 
-async def test_ctrl_c_does_not_spoil_a_shell_that_is_starting(box):
+async def test_ctrl_c_does_not_break_a_shell_that_is_starting(box):
     shell = box.sandbox._shell
     for delay in range(20):
         await box.sh("cd /usr; exit")
