@@ -9,8 +9,8 @@ from enum import EnumType
 from typer.main import get_command
 
 from handrail._cli.app import app
+from handrail._cli.generated_flags import FLAGS
 from handrail._cli.options import ID_HELP
-from handrail._cli.setting_flags import FLAGS
 from tests.docs.markdown import prose, table
 from tests.support import ROOT
 

@@ -1,12 +1,12 @@
 """Generates the tables of docs/reference/settings.md from the docstrings of the settings."""
 
+import inspect
 from collections import defaultdict
 
+from handrail import Agent, Conversation
+from handrail._sdk.generated_settings import Changes
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import (
-    OptionalConversationSettings,
-    SharedConversationSettings,
-)
+from handrail_schemas.events.payloads import ConversationSettings
 from tests.docs.command_table import commands
 from tests.docs.markdown import declarations, table
 
@@ -34,9 +34,22 @@ def default_of(name):
     return "unset"
 
 
+def conversation_table():
+    takers = {
+        "`Agent`": inspect.signature(Agent).parameters,
+        "`Conversation`": inspect.signature(Conversation).parameters,
+        "`configure`, `fork`": Changes.__annotations__,
+    }
+    rows = [
+        [f"`{name}`", ", ".join(taker for taker, names in takers.items() if name in names)]
+        for name in sorted([*ConversationSettings.model_fields, "model"])
+    ]
+    return table(["Name", "Keyword argument of"], rows)
+
+
 def blocks():
     flags, rows = flags_by_name(), defaultdict(list)
-    for model in (Settings, OptionalConversationSettings, SharedConversationSettings):
+    for model in (Settings, ConversationSettings):
         for each in declarations(model):
             means, _, default = each.description.partition(" Default: ")
             rows[each.section].append(
@@ -50,4 +63,4 @@ def blocks():
     return {
         section: table(HEADER, sorted(members, key=lambda row: row[0].strip("`")))
         for section, members in rows.items()
-    }
+    } | {"Conversation settings": conversation_table()}

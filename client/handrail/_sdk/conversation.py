@@ -14,7 +14,8 @@ from handrail._backends.new_conversations import prepare_conversation, upload_an
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
 from handrail._launch.in_process.local_calls import rebuild_request
-from handrail._sdk.agent import Agent, Changes, as_change, as_flags
+from handrail._sdk.agent import Agent, as_change, as_flags
+from handrail._sdk.generated_settings import Changes
 from handrail._settings import Settings, load
 from handrail_common.logger import logger
 from handrail_core import attachments, subagent_resume

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
-from handrail._sdk.agent import Agent, Changes
+from handrail._sdk.agent import Agent
 from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._sdk.conversation import AsyncConversation
+from handrail._sdk.generated_settings import Changes
 from handrail_core.attachments import Picture
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Confirm, Mode, Network, Observation, SandboxName

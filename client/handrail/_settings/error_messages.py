@@ -6,14 +6,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from handrail._settings.config_file import TABLES
+from handrail._settings.model import Settings
 from handrail_schemas.events.payloads import HOST_ADVICE
+from handrail_schemas.events.payloads.setting_markers import flag_of
 
-_FLAGS = {
-    "allow_hosts": "allow-host",
-    "fallbacks": "fallback",
-    "functions": "function",
-    "plugins": "plugin",
-}
+_FLAGS = {"functions": "--function", "plugins": "--plugin"}
 _ADVICE = {
     "functions": "give a list of functions, of registered names, or like package.module:function",
     "router": "name a function like package.module:function",
@@ -40,9 +37,16 @@ def describe_problem(error: ValidationError, layers: dict[str, dict[str, Any]], 
     source = next(label for label, layer in layers.items() if name in layer)
     inner = [str(part) for part in problem["loc"][1:3]] if name in TABLES else []
     where = {
-        "flag": "--" + _FLAGS.get(name, name.replace("_", "-")),
+        "flag": _flag_name(name),
         "environment": " ".join([f"HANDRAIL_{name.upper()}", *inner]),
         "file": f"{'.'.join([name, *inner])} in {path}",
     }
     why = _ADVICE.get(inner[-1] if inner else name, problem["msg"].removeprefix("Value error, "))
     return f"{where[source]} is not valid: {why}."
+
+
+def _flag_name(setting: str) -> str:
+    flag = flag_of(Settings.model_fields[setting])
+    if flag and flag.name:
+        return flag.name
+    return _FLAGS.get(setting, "--" + setting.replace("_", "-"))

@@ -2,20 +2,37 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.fields import FieldInfo
 
 from handrail_schemas.events.payloads import BaseUrl, Host, ToolNames
+from handrail_schemas.events.payloads.setting_markers import Trait, value_type
 from handrail_schemas.tools import TOOL_NAMES, TOOLS, tool_names
 
 
-def lower_case(value: object) -> object:
+def normalize(value: Any, field: FieldInfo) -> object:
+    """Turn what a person gave for a conversation setting into the form that the payloads take."""
+    origin = get_origin(value_type(field.annotation))
+    if origin is Literal:
+        return _lower_case(value)
+    if origin is list:
+        return _split_list(value)
+    if Trait.BUDGET in field.metadata:
+        with suppress(TypeError, ValueError, OverflowError):
+            if float(value) == 0:
+                return None
+    return value
+
+
+def _lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
-def split_list(value: object) -> object:
+def _split_list(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -51,8 +68,8 @@ def _reject_unknown_tools(names: list[str] | None) -> list[str] | None:
     return None if names is None else [name.lower() for name in names]
 
 
-AnyCase = BeforeValidator(lower_case)
-Listed = BeforeValidator(split_list)
+AnyCase = BeforeValidator(_lower_case)
+Listed = BeforeValidator(_split_list)
 
 HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), AnyCase]
 Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), AnyCase]

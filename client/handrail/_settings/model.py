@@ -1,12 +1,11 @@
 """Declares every setting of the client and the services, apart from the conversation settings."""
 
 import os
-from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from handrail._settings.field_types import (
@@ -22,8 +21,7 @@ from handrail._settings.field_types import (
     Origin,
     PluginSources,
     RealPath,
-    lower_case,
-    split_list,
+    normalize,
 )
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.external_agents import ExternalAgentConfig
@@ -31,6 +29,7 @@ from handrail_schemas.config.profiles import Profile
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.payloads import BaseUrl, Created, DriverName, Name, SandboxName
+from handrail_schemas.events.payloads.setting_markers import Trait
 
 FROZEN = set(Created.model_fields) - {
     "workspace",
@@ -48,20 +47,15 @@ FROZEN = set(Created.model_fields) - {
 }
 """The settings that are copied into a conversation when it is created."""
 PER_MODEL_SETTINGS = {
-    "base_url",
-    "tool_calls",
-    "context_window",
-    "max_output_tokens",
-    "reasoning_effort",
+    name for name, field in Created.model_fields.items() if Trait.PER_MODEL in field.metadata
 }
-"""The settings that describe one model, and do not carry over to a model that replaces it."""
 
 
 def default_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "handrail"
 
 
-class Settings(BaseSettings, p.SharedConversationSettings):
+class Settings(BaseSettings, p.ConversationSettings):
     """Every setting of the client and the services. Use `load` to build it.
 
     `scripts/generate-docs` copies each field's docstring to docs/reference/settings.md. A closing
@@ -269,23 +263,11 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
         return (sources["init_settings"],)  # `load` merges the layers, to know each value's source.
 
-    @field_validator("tool_calls", "reasoning_effort", "confirm", "mode", "network", mode="before")
+    @field_validator(*p.ConversationSettings.model_fields, mode="before")
     @classmethod
-    def _any_case(cls, value: object) -> object:
-        return lower_case(value)
-
-    @field_validator("fallbacks", "allow_hosts", mode="before")
-    @classmethod
-    def _listed(cls, value: object) -> object:
-        return split_list(value)
-
-    @field_validator("max_cost", "max_tokens", "max_seconds", mode="before")
-    @classmethod
-    def _zero_is_no_budget(cls, value: Any) -> object:
-        with suppress(TypeError, ValueError, OverflowError):
-            if float(value) == 0:
-                return None
-        return value
+    def _normalize(cls, value: object, info: ValidationInfo) -> object:
+        assert info.field_name
+        return normalize(value, cls.model_fields[info.field_name])
 
     @property
     def served_tenants(self) -> list[str]:

@@ -1,36 +1,44 @@
 """The settings that an API client or an automation may request for a new conversation."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from handrail_schemas.events.payloads import (
     Branch,
-    Confirm,
+    ConversationSettings,
     Digest,
     DriverName,
-    Fallbacks,
-    Hosts,
     ImageName,
-    Mode,
     ModelName,
     Name,
-    Network,
-    OptionalConversationSettings,
     Plugins,
     RepoUrl,
     SandboxName,
     SecretName,
-    Steps,
     ToolNames,
 )
 from handrail_schemas.limits import SECRETS
 
+# A request's conversation settings all default to None, which stands for the installation's value.
+# A type checker cannot follow a class that is built at run time, and no code reads them by name.
+if TYPE_CHECKING:
+    _OptionalSettings = BaseModel
+else:
+    _OptionalSettings = create_model(
+        "_OptionalSettings",
+        __config__=ConfigDict(defer_build=True),
+        **{
+            name: (field.rebuild_annotation() | None, Field(None, description=field.description))
+            for name, field in ConversationSettings.model_fields.items()
+        },
+    )
 
-class Setup(OptionalConversationSettings):
+
+class Setup(_OptionalSettings):
     """The settings for a new conversation. Omitted ones take the installation's defaults."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=False)
+    model_config = ConfigDict(extra="forbid", defer_build=False, use_attribute_docstrings=True)
 
     workspace: Annotated[str, Field(pattern="^/", max_length=4096)] | None = None
     """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
@@ -50,20 +58,13 @@ class Setup(OptionalConversationSettings):
     """An external agent that the runtime offers, to use instead of Handrail's own."""
     model: ModelName | None = None
     driver: DriverName | None = None
-    fallbacks: Fallbacks | None = None
     sandbox: SandboxName | None = None
     image: ImageName | None = None
     """Implies the `docker` sandbox. The runtime's operator must have allowed it."""
-    confirm: Confirm | None = None
-    mode: Mode | None = None
-    network: Network | None = None
-    allow_hosts: Hosts | None = None
     saved_secrets: Annotated[list[SecretName], Field(max_length=SECRETS)] = Field(
         default_factory=list
     )
     """The names of the tenant's saved secrets that the conversation gets."""
     unattended: bool | None = None
-    max_steps: Steps | None = None
-    stuck_detection: bool | None = None
     guidance: bool | None = None
     tools: ToolNames | None = None
