@@ -137,6 +137,15 @@ async def test_a_host_is_not_reached_without_permission(talk, site, options, why
     assert (site.requests, talk.added) == ([], {})
 
 
+async def test_allow_host_is_not_advised_for_a_host_that_the_policy_denies(talk, site, home):
+    home.mkdir(exist_ok=True)
+    (home / "policy.toml").write_text('[[deny]]\nhost = "127.0.0.1"\nreason = "not allowed here"')
+    talk.servers(site=site.entry())
+    await talk(secrets={"TOKEN": TOKEN}, confirm="never")
+    assert "not allowed here" in talk.notes
+    assert "--allow-host" not in talk.notes
+
+
 async def test_a_repositorys_config_file_cannot_send_secrets_or_environment_variables_unasked(
     talk, site, monkeypatch
 ):

@@ -4,6 +4,11 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.events.payloads import Call, Verdict
 from handrail_schemas.formats.json_values import canonical
 
+HOST_NOT_ALLOWED = "it is not an allowed host."
+"""The reason for denying a host that is not in `allow_hosts` while the network is off.
+
+No other field of a stored verdict tells this denial from one that an allowed host could also get.
+"""
 _QUOTED_CHARS = 120
 
 

@@ -106,6 +106,8 @@ class EgressDecision(BaseModel):
     refusal: str
     private: bool
     """Whether the host may have a private address."""
+    unlisted: bool = False
+    """Whether the host was refused because it is not in `allow_hosts`."""
 
 
 class InterruptActionRequest(BaseModel):

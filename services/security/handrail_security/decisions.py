@@ -24,6 +24,7 @@ from handrail_schemas.formats.json_values import canonical
 from handrail_schemas.limits import HOOK_PATHS
 from handrail_schemas.policy.patterns import covers, names_host
 from handrail_schemas.policy.policy_file import DECISIONS, Policy, PolicyRule
+from handrail_schemas.policy.verdicts import HOST_NOT_ALLOWED
 from handrail_security import rule_matcher
 from handrail_security.analyzer import RiskAnalysis, analyze, text_of
 from handrail_security.risk import ORDER, RiskFinding, worst
@@ -177,7 +178,7 @@ def decide_connection(call: Call, terms: PolicyContext) -> Decided:
     if "deny" in ruled:
         return "deny", _by(ruled["deny"], finding)
     if settings.network == "off" and not listed:
-        return "deny", replace(finding, reason="it is not an allowed host.")
+        return "deny", replace(finding, reason=HOST_NOT_ALLOWED)
     if any(_same(call, allowed) for allowed in terms.standing_approvals):
         return "allow", replace(finding, rule="allowed-before")
     if "ask" in ruled:

@@ -9,9 +9,11 @@ from handrail_common.tasks import stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas.events.payloads import Connection
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.state import Action
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.patterns import names_host
+from handrail_schemas.policy.verdicts import HOST_NOT_ALLOWED
 
 
 class EgressAuthorizer:
@@ -63,7 +65,10 @@ class EgressAuthorizer:
                 f"The user allowed {host}. If the command gave up waiting, try again."
             )
         private = any(names_host(pattern, host, port) for pattern in self._private_hosts)
-        await self._answer(EgressDecision(target=target, refusal=refusal or "", private=private))
+        unlisted = found is not None and found.cause == Cause("denied", HOST_NOT_ALLOWED)
+        await self._answer(
+            EgressDecision(target=target, refusal=refusal or "", private=private, unlisted=unlisted)
+        )
 
     def _find(self, target: HostAndPort) -> Action | None:
         arguments = {"host": target[0], "port": target[1]}

@@ -114,7 +114,7 @@ class McpHttpTransport(httpx2.AsyncBaseTransport):
             addresses = await self._context.proxy.addresses_for((host, port))
         except ProxyRefusal as refusal:
             advice = ""
-            if "allowed" in refusal.why:
+            if refusal.unlisted:
                 advice = f". Allow it with --allow-host {host}:{port}"
             why = f"may not be reached: {refusal.why.rstrip('.')}{advice}"
             raise self._failure(message, why, unsent=True) from None

@@ -29,8 +29,10 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class ProxyRefusal(Exception):
     """The proxy will not make a connection. `answer` is the HTTP response that says why."""
 
-    def __init__(self, status: str, why: str) -> None:
+    def __init__(self, status: str, why: str, *, unlisted: bool = False) -> None:
         self.why = why
+        self.unlisted = unlisted
+        """Whether the remedy is to name the host in `allow_hosts`."""
         self.answer = f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\nHandrail: {why}\n".encode()
 
 
@@ -143,9 +145,12 @@ class EgressProxy:
         await asyncio.wait([waiting], timeout=limits.CONNECTION_WAIT_SECONDS)
         if not waiting.done():
             raise ProxyRefusal("504 Not approved yet", "nobody has approved this host yet.")
-        if refusal := waiting.result().refusal:
-            raise ProxyRefusal("403 Refused by policy", refusal)
-        return waiting.result()
+        decision = waiting.result()
+        if decision.refusal:
+            raise ProxyRefusal(
+                "403 Refused by policy", decision.refusal, unlisted=decision.unlisted
+            )
+        return decision
 
 
 def _read_head(head: bytes) -> tuple[HostAndPort, bytes]:
@@ -177,7 +182,7 @@ async def _addresses(grant: EgressDecision) -> list[str]:
     allowed = [address for address in addresses if grant.private or is_public(address)]
     if addresses and not allowed:
         raise ProxyRefusal(
-            "403 Private address", f"{host} is private, and must be allowed by name."
+            "403 Private address", f"{host} is private, and must be allowed by name.", unlisted=True
         )
     return allowed[:4]
 
