@@ -111,9 +111,8 @@ def _check(task: Task) -> None:
     try:
         created_for(task, Created(workspace="/"))
     except ValidationError as error:
-        wrong = (
-            "its image is not named like node:22" if "image" in explain(error) else explain(error)
-        )
+        bad_image = any(problem["loc"] == ("image",) for problem in error.errors())
+        wrong = "its image is not named like node:22" if bad_image else explain(error)
         raise Invalid(f"The task {task.id} is not valid: {wrong}.") from None
     if not can_mount_workspace_at(task.workspace):
         raise Invalid(f"The task {task.id} needs a workspace like /app, not {task.workspace}.")
