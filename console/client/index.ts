@@ -1,7 +1,7 @@
 import createClient from "openapi-fetch";
 import { hex, IDEMPOTENCY_KEY, IdempotencyKeys } from "./idempotency";
 import type { paths } from "./schema";
-import type { Event, Frame, Orders, Summary } from "./types";
+import type { Event, Frame, Orders, Schemas, Summary } from "./types";
 
 export { newId } from "./idempotency";
 export * from "./types";
@@ -16,6 +16,8 @@ export class HandrailError extends Error {
   constructor(
     readonly status: number,
     message: string,
+    /** Names the cause, where `status` alone does not tell a program what to do. */
+    readonly reason?: Schemas["Problem"]["reason"],
   ) {
     super(message);
   }
@@ -166,7 +168,8 @@ function fetchFromGateway(request: Request): Promise<Response> {
 async function orThrow(response: Response): Promise<Response> {
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new HandrailError(response.status, problem.detail ?? `HTTP ${response.status}`);
+  const message = problem.detail ?? `HTTP ${response.status}`;
+  throw new HandrailError(response.status, message, problem.reason);
 }
 
 /** Waits with exponential backoff and jitter, so that clients do not all reconnect at once. */

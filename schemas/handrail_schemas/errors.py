@@ -34,6 +34,10 @@ class Refused(HandrailError):
     code = "refused"
 
 
+class ActionStillOpen(Refused):
+    """A person's call came while another was open. The same call may count later."""
+
+
 class Invalid(HandrailError):
     """The input is malformed or past a limit."""
 

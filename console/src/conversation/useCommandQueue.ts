@@ -63,7 +63,7 @@ export function useCommandQueue(
     } catch (caught) {
       const error = caught as HandrailError;
       // Hooks can keep a step open after its call has ended.
-      const tooEarly = error.status === 409 && error.message.includes("still open");
+      const tooEarly = error.reason === "action_open";
       update((current) => {
         const requeued = { ...current, waiting: [entry, ...current.waiting], sent: undefined };
         return tooEarly

@@ -7,8 +7,8 @@ import type { HandrailError } from "@handrail/client";
 export function SignIn({ error }: { error: Error | null }) {
   const [, setKey] = useLocalStorage("key");
   // For a key that was disabled by a restore from backup, the gateway's message is more helpful.
-  const wrong =
-    (error as HandrailError | null)?.status === 401 && !error!.message.includes("backup");
+  const failure = error as HandrailError | null;
+  const wrong = failure?.status === 401 && failure.reason !== "key_disabled";
   useTitle("Sign in");
   return (
     <main className="gate">

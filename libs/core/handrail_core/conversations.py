@@ -22,13 +22,14 @@ from handrail_core.retention import deletions
 from handrail_core.retention.deleted_blobs import DeletedBlobIndex
 from handrail_core.state_cache import StateCache
 from handrail_schemas import __version__, subjects
-from handrail_schemas.errors import Invalid, NotFound, Refused
+from handrail_schemas.errors import ActionStillOpen, Invalid, NotFound, Refused
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import ChainHeadsPage, ChainHeadsQuery, Head, Verification
 from handrail_schemas.events.payloads import RULES, Created, Delete, Payload, Secret
 from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.rules.control import ACTION_STILL_OPEN
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import parent_of, settings_of
 from handrail_schemas.formats.json_values import new_id
@@ -129,7 +130,8 @@ class Conversations:
                 while (event := fold(state, await anext(events))).seq < seq:
                     pass
         if event.void not in (None, "duplicate"):
-            raise Refused(f"The {event.kind} did not count: {event.void}.")
+            error = ActionStillOpen if event.void == ACTION_STILL_OPEN else Refused
+            raise error(f"The {event.kind} did not count: {event.void}.")
         return event
 
     async def sealing_key(self) -> bytes:

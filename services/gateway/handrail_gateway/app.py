@@ -25,7 +25,7 @@ from handrail_gateway.auth.roles import OPEN_PATHS, check_declared
 from handrail_gateway.bodies import Problem
 from handrail_gateway.config import GatewayConfig
 from handrail_gateway.console_routes import add_console_routes
-from handrail_gateway.http_errors import error_response
+from handrail_gateway.http_errors import ErrorReason, HttpRejection, error_response
 from handrail_gateway.middleware import idempotency
 from handrail_gateway.middleware.json_limits import JsonLimitsMiddleware, TruncatedValidationErrors
 from handrail_gateway.middleware.tracing import TracingMiddleware
@@ -45,6 +45,7 @@ from handrail_gateway.routes.streams import add_stream_routes
 from handrail_gateway.webhooks import WebhookReceiver
 from handrail_schemas import __version__
 from handrail_schemas.errors import (
+    ActionStillOpen,
     Forbidden,
     HandrailError,
     Invalid,
@@ -144,6 +145,8 @@ def create_app(config: GatewayConfig) -> FastAPI:
 
 
 async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
+    if isinstance(error, HttpRejection):
+        return error.response(request.scope)
     if isinstance(error, HTTPException):
         return error_response(request.scope, error.status_code, error.detail, error.headers)
     if isinstance(error, ValidationError):
@@ -153,7 +156,8 @@ async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
     elif not isinstance(error, HandrailError):
         error = HandrailError("The body was cut short. Send it again.")
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    return error_response(request.scope, status, str(error), code=error.code)
+    reason: ErrorReason | None = "action_open" if isinstance(error, ActionStillOpen) else None
+    return error_response(request.scope, status, str(error), code=error.code, reason=reason)
 
 
 class _Server(uvicorn.Server):

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from handrail_gateway.http_errors import ErrorReason
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.api.keys import Role
 from handrail_schemas.events.envelope import Event, Key
@@ -167,3 +168,9 @@ class Problem(BaseModel):
     """The body of an error response."""
 
     detail: str
+    reason: Annotated[
+        ErrorReason | None,
+        Field(
+            description="Names the cause, where the status alone does not tell a client what to do."
+        ),
+    ] = None

@@ -1,7 +1,7 @@
 """HTTP error responses, in the API's own format or in OpenAI's."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
@@ -9,6 +9,8 @@ from starlette.types import Scope
 
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import KIB, MIB
+
+ErrorReason = Literal["action_open", "key_disabled"]
 
 OPENAI_PREFIX = "/v1"
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -18,14 +20,23 @@ _OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 class HttpRejection(HTTPException):
     """An error with an HTTP status, for a request that the gateway itself turns away."""
 
-    def __init__(self, status: int, detail: str, retry_after: int | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        detail: str,
+        retry_after: int | None = None,
+        reason: ErrorReason | None = None,
+    ) -> None:
+        self.reason = reason
         headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
         if retry_after:
             headers["Retry-After"] = str(retry_after)
         super().__init__(status, detail, headers)
 
     def response(self, scope: Scope) -> JSONResponse:
-        return error_response(scope, self.status_code, self.detail, self.headers)
+        return error_response(
+            scope, self.status_code, self.detail, self.headers, reason=self.reason
+        )
 
 
 def too_large(most: int) -> HttpRejection:
@@ -39,9 +50,13 @@ def error_response(
     detail: str,
     headers: Mapping[str, str] | None = None,
     code: str | None = None,
+    reason: ErrorReason | None = None,
 ) -> JSONResponse:
     if not scope["path"].startswith(f"{OPENAI_PREFIX}/"):
-        return JSONResponse({"detail": well_formed(detail)}, status, headers)
+        body = {"detail": well_formed(detail)}
+        if reason:
+            body["reason"] = reason
+        return JSONResponse(body, status, headers)
     status = 400 if status == 422 else status
     if status == 409:  # OpenAI's clients would send the request again.
         headers = {**(headers or {}), "X-Should-Retry": "false"}

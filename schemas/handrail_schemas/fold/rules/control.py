@@ -18,6 +18,9 @@ from handrail_schemas.fold.rules.transitions import (
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.steps import Action, UserStep
 
+ACTION_STILL_OPEN = "another action is still open"
+"""Why a person's call is void if it came too early. Clients may then send it again."""
+
 
 def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
     if holder := state.holder:
@@ -46,7 +49,7 @@ def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
     # A `delegate` call whose sub-agents are stopped stays open, so that they can carry on later.
     may_suspend = state.rules >= 2 and state.children_are_stopped and state.step is state.model_step
     if (state.step and not may_suspend) or state.cloning:
-        return "another action is still open"
+        return ACTION_STILL_OPEN
     if act.action_id in state.seen.action_ids:
         return "it repeats an action id"
     if act.tool == "finish":

@@ -108,6 +108,7 @@ class Authenticator:
                 401,
                 "The key came from a backup, and is off. "
                 f"Ask an admin to run `handrail keys enable {info.id}`.",
+                reason="key_disabled",
             )
         return self._caller(info.id, info.role, info.tenant)
 
