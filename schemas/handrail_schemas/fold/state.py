@@ -65,69 +65,85 @@ RESUMABLE = ("paused", "stuck", "error")
 class State:
     """Everything that the fold knows about one conversation, up to the event `seq`."""
 
+    # The log, and how far it has been folded. `reducer.py` keeps these up to date.
     id: str
     seq: int = 0
-    settings: Created | None = None
-    created: Created | None = None
-    """The settings that the conversation was created with."""
+    updated_at: datetime | None = None
+    last_event_id: str | None = None
+    """The id of the latest event that counted."""
+    seen: SeenIds = field(default_factory=SeenIds)
+
+    # The reasons why further events do not count.
     too_new: bool = False
     """Whether the conversation was created under rules that this release does not have."""
     deleted: tuple[Delete, datetime] | None = None
     """The deletion and its time. If this is set, the rest is as if nothing had been created."""
-    briefing: Briefing | None = None
     broken: str = ""
     """Why a rule raised, if one did. From then on only a deletion counts."""
     loss: str = ""
     """Which events the log has lost, until a person accepts that. Meanwhile nothing is due."""
+
+    # What the conversation was given to work with.
+    settings: Created | None = None
+    created: Created | None = None
+    """The settings that the conversation was created with."""
+    created_at: datetime | None = None
+    briefing: Briefing | None = None
+    repository_policy: str | None = None
+    """The text of the repository's policy. None until the runtime has read it."""
+    guidance: Guidance | None = None
+    """The project instructions and configuration. None until the runtime has read them."""
+    tools: RegisteredTools = field(default_factory=RegisteredTools)
+    secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
+    standing_approvals: list[Call] = field(default_factory=list)
+    """The calls that the user has approved for the whole conversation."""
+
+    # Who has control, and what is under way.
     phase: Phase = "idle"
     controller: Controller = field(default_factory=AgentControl)
     step: OpenStep | None = None
     completion: PendingCompletion | None = None
     """The agent's latest answer, until its next reply."""
     lingering: LingeringCommand | None = None
-
-    turn: int = 0
-    """Goes up whenever a model request built earlier would be out of date."""
-    steps: int = 0
-    condensations: int = 0
-    plan: Call | None = None
-    """The latest call that set the plan."""
     connections: list[Action] = field(default_factory=list)
     """The connections that the running action has asked for."""
     portals: dict[str, Action] = field(default_factory=dict)
     """The portals that have yet to be judged, approved or opened."""
-    standing_approvals: list[Call] = field(default_factory=list)
-    """The calls that the user has approved for the whole conversation."""
-    repository_policy: str | None = None
-    """The text of the repository's policy. None until the runtime has read it."""
-    guidance: Guidance | None = None
-    """The project instructions and configuration. None until the runtime has read them."""
+    system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
+    subagents: Subagents = field(default_factory=Subagents)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
 
-    tools: RegisteredTools = field(default_factory=RegisteredTools)
-    seen: SeenIds = field(default_factory=SeenIds)
-    working_time: WorkingTime = field(default_factory=WorkingTime)
-    system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
-    secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
-    sandbox: SandboxState = field(default_factory=SandboxState)
+    # The exchange with the model.
+    turn: int = 0
+    """Goes up whenever a model request built earlier would be out of date."""
+    steps: int = 0
+    """The number of model replies, including inherited ones."""
+    condensations: int = 0
+    plan: Call | None = None
+    """The latest call that set the plan."""
     inbox: Inbox = field(default_factory=Inbox)
-    subagents: Subagents = field(default_factory=Subagents)
-    progress: Progress = field(default_factory=Progress)
+
+    # Where actions run.
+    sandbox: SandboxState = field(default_factory=SandboxState)
     files: WorkspaceState = field(default_factory=WorkspaceState)
 
+    # What the budgets are checked against.
+    progress: Progress = field(default_factory=Progress)
+    working_time: WorkingTime = field(default_factory=WorkingTime)
+    cost: Cost = field(default_factory=Cost)
+    """The total cost, including sub-agents."""
+    unpriced_tokens: int = 0
+    """The tokens whose price is not known, and which `cost.usd` therefore leaves out."""
+
+    # What a summary reports.
     title: str = ""
     titled: bool = False
+    """Whether the title is final. Until then it is the start of the first message."""
     result: str | None = None
     failure: Failure | None = None
     score: Score | None = None
     """The latest score."""
-    cost: Cost = field(default_factory=Cost)
-    """The total cost, including sub-agents."""
-    unpriced_tokens: int = 0
-    created_at: datetime | None = None
-    updated_at: datetime | None = None
-    last_event_id: str | None = None
 
     @property
     def rules(self) -> int:
