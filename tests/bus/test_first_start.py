@@ -11,7 +11,8 @@ from tests.support.nats_cluster import NatsCluster
 @pytest.mark.e2e
 async def test_several_processes_can_create_a_clusters_streams_concurrently(tmp_path):
     async def start(url, tenant, delay):
-        await asyncio.sleep(delay)  # so that some ask at each stage of the making
+        # The delays spread the requests over all stages of stream creation.
+        await asyncio.sleep(delay)
         async with connected(url, tenant, replicas=3) as log:
             return await log.last_seq()
 
