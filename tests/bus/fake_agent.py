@@ -45,7 +45,7 @@ class _Handler:
         await self.session.append(reply, work.id)
 
 
-async def begin(log, conversation="c", **settings):
+async def create_with_task(log, conversation="c", **settings):
     """Create a conversation and post its task."""
     await append_event(log, conversation, "user.created", workspace="/w", **settings)
     await append_event(log, conversation, "user.message", text="task")

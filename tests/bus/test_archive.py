@@ -9,14 +9,14 @@ from handrail_bus.admin import backup_file
 from handrail_bus.admin.restore import check
 from handrail_schemas.errors import Invalid
 
-ABOUT = backup_file.BackupHeader(begun=datetime(2026, 1, 1, tzinfo=UTC), release="1")
+HEADER = backup_file.BackupHeader(begun=datetime(2026, 1, 1, tzinfo=UTC), release="1")
 
 
 def stream(name):
     return backup_file.StreamDescription(config={"name": name}, state={})
 
 
-def written(*records):
+def archive_of(*records):
     writer = backup_file.BackupWriter(file := BytesIO())
     for record in records:
         writer.add(record)
@@ -24,20 +24,20 @@ def written(*records):
     return file.getvalue()
 
 
-RECORDS = [ABOUT, stream("HANDRAIL"), b"one", b"two", stream("OBJ_handrail_blobs_a"), b"three"]
-WHOLE = written(*RECORDS)
+RECORDS = [HEADER, stream("HANDRAIL"), b"one", b"two", stream("OBJ_handrail_blobs_a"), b"three"]
+ARCHIVE = archive_of(*RECORDS)
 
 
 def test_an_archive_round_trips():
-    assert list(backup_file.read(BytesIO(WHOLE))) == RECORDS
-    assert check(BytesIO(WHOLE)) == ABOUT
+    assert list(backup_file.read(BytesIO(ARCHIVE))) == RECORDS
+    assert check(BytesIO(ARCHIVE)) == HEADER
 
 
 def test_truncation_or_a_flipped_bit_is_detected_anywhere():
-    for at in range(len(WHOLE)):
-        for spoilt in (WHOLE[:at], WHOLE[:at] + bytes([WHOLE[at] ^ 1]) + WHOLE[at + 1 :]):
+    for at in range(len(ARCHIVE)):
+        for damaged in (ARCHIVE[:at], ARCHIVE[:at] + bytes([ARCHIVE[at] ^ 1]) + ARCHIVE[at + 1 :]):
             with pytest.raises(Invalid):
-                check(BytesIO(spoilt))
+                check(BytesIO(damaged))
 
 
 @pytest.mark.parametrize(
@@ -45,17 +45,17 @@ def test_truncation_or_a_flipped_bit_is_detected_anywhere():
     [
         (b"", "not a backup"),
         (b"\x1f\x8b" + bytes(1000), "not a backup"),
-        (WHOLE.replace(b"format 1", b"format 2"), "newer release"),
-        (WHOLE[:-1], "cut short"),
-        (WHOLE + WHOLE, "damaged"),
-        (written(ABOUT), "damaged"),
-        (written(ABOUT, stream("HANDRAIL")), "damaged"),
-        (written(ABOUT, stream("OBJ_handrail_blobs_a"), b"x"), "damaged"),
-        (written(*RECORDS, stream("ORDERS"), b"x"), "damaged"),
-        (written(*RECORDS, stream("OBJ_handrail_blobs_a"), b"x"), "damaged"),
+        (ARCHIVE.replace(b"format 1", b"format 2"), "newer release"),
+        (ARCHIVE[:-1], "cut short"),
+        (ARCHIVE + ARCHIVE, "damaged"),
+        (archive_of(HEADER), "damaged"),
+        (archive_of(HEADER, stream("HANDRAIL")), "damaged"),
+        (archive_of(HEADER, stream("OBJ_handrail_blobs_a"), b"x"), "damaged"),
+        (archive_of(*RECORDS, stream("ORDERS"), b"x"), "damaged"),
+        (archive_of(*RECORDS, stream("OBJ_handrail_blobs_a"), b"x"), "damaged"),
     ],
     ids=range(10),
 )
-def test_the_error_says_what_is_wrong(data, words):
+def test_an_invalid_archive_is_refused_with_the_reason(data, words):
     with pytest.raises(Invalid, match=words):
         check(BytesIO(data))

@@ -45,7 +45,10 @@ async def test_a_follower_whose_link_is_cut_sees_each_event_once_in_order(bus, l
             await append_event(log, "c", "user.message", text=str(n))
 
     writing, seen = asyncio.create_task(write()), []
-    async with through_proxy(bus) as (far, proxy), aclosing(far.follow("c")) as events:
+    async with (
+        through_proxy(bus) as (proxied_log, proxy),
+        aclosing(proxied_log.follow("c")) as events,
+    ):
         while len(seen) < 1000:
             seen.append(int((await anext(events)).payload["text"]))
             if len(seen) % 37 == 0:
@@ -54,40 +57,40 @@ async def test_a_follower_whose_link_is_cut_sees_each_event_once_in_order(bus, l
     assert seen == list(range(1000))
 
 
-async def test_more_than_the_flow_control_window_is_read_whole(log):
+async def test_a_log_larger_than_the_flow_control_window_is_read_completely(log):
     for n in range(120):
         await append_event(log, "c", "user.message", text=f"{n:400000}")
     assert [int(event.payload["text"]) async for event in log.read("c")] == list(range(120))
 
 
-async def test_the_connection_retries_beyond_nats_pys_limit(bus, monkeypatch):
+async def test_the_connection_keeps_reconnecting_past_the_retry_limit_of_nats_py(bus, monkeypatch):
     monkeypatch.setattr("handrail_bus.nats.connection.REDIAL_SECONDS", 0.001)
-    async with through_proxy(bus) as (far, proxy):
+    async with through_proxy(bus) as (proxied_log, proxy):
         proxy.refusing = True
         proxy.cut()
-        appending = asyncio.create_task(append_event(far, "c", "user.message", text="kept"))
+        appending = asyncio.create_task(append_event(proxied_log, "c", "user.message", text="kept"))
         await eventually(lambda: proxy.links > 150)
         proxy.refusing = False
-        assert await appending == await far.last_seq("c")
+        assert await appending == await proxied_log.last_seq("c")
 
 
 async def test_the_connection_reconnects_after_a_server_error(bus):
-    async with through_proxy(bus) as (far, proxy):
+    async with through_proxy(bus) as (proxied_log, proxy):
         proxy.inject(b"-ERR 'Unknown Protocol Operation'\r\n")
         await eventually(lambda: proxy.links > 1)
-        assert await append_event(far, "c", "user.message", text="after")
+        assert await append_event(proxied_log, "c", "user.message", text="after")
 
 
 async def test_the_connection_reconnects_when_it_breaks_with_unsent_data(bus):
-    async with through_proxy(bus) as (far, proxy):
-        client = far.connection._client
+    async with through_proxy(bus) as (proxied_log, proxy):
+        client = proxied_log.connection._client
         await client._send_command(b"PING\r\n")
         client._transport._io_reader.set_exception(BrokenPipeError())
         await eventually(lambda: proxy.links > 1)
-        assert await append_event(far, "c", "user.message", text="after")
+        assert await append_event(proxied_log, "c", "user.message", text="after")
 
 
-async def test_a_killed_server_comes_back_with_what_it_acknowledged(log, home):
+async def test_a_killed_server_restarts_with_every_acknowledged_event(log, home):
     await append_event(log, "c", "user.message", text="before")
     async with aclosing(log.follow("c")) as events:
         await anext(events)
@@ -105,7 +108,7 @@ async def test_a_wrong_password_is_refused_without_being_shown(bus):
     assert "wrong" not in str(error.value)
 
 
-async def test_hostile_subjects_and_headers_stop_no_reader(bus, log):
+async def test_malformed_subjects_and_headers_become_void_events(bus, log):
     await append_raw(log, "handrail.default.c.user.message", b"", {"Status": "100"})
     url = urlsplit(bus.server.url())
     reader, writer = await asyncio.open_connection(url.hostname, url.port)
@@ -116,12 +119,12 @@ async def test_hostile_subjects_and_headers_stop_no_reader(bus, log):
     writer.write(b"HPUB handrail.default.c.user.message 16 16\r\nNATS/1.0 100\r\n\r\n\r\nPING\r\n")
     await reader.readuntil(b"PONG")
     writer.close()
-    await eventually(lambda: _at_least(log, 4))
+    await eventually(lambda: _has_reached_seq(log, 4))
     await append_event(log, "c", "user.created", workspace="/w")
     assert [bool(event.void) for event in await read_events(log, "c")] == [True] * 4 + [False]
 
 
-async def _at_least(log, seq):
+async def _has_reached_seq(log, seq):
     return await log.last_seq() >= seq
 
 
@@ -136,7 +139,7 @@ async def test_a_large_event_goes_through_the_object_store(log):
         await append_event(log, "c", "user.message", text="x" * limits.EVENT_BYTES)
 
 
-async def test_a_missing_blob_changes_no_decision(log):
+async def test_an_event_with_a_missing_blob_still_counts(log):
     await append_event(log, "c", "user.created", workspace="/w")
     spilled = [{"path": path, "blob": digest(b"never stored")} for path in (["text"], ["no", 1])]
     body = {"schema_version": 1, "idempotency_key": "k", "payload": {"text": "x" * 1000}}
@@ -147,7 +150,7 @@ async def test_a_missing_blob_changes_no_decision(log):
     assert (event.void, "is missing" in event.payload["text"]) == (None, True)
 
 
-async def test_direct_get_is_off_everywhere(log):
+async def test_no_stream_allows_direct_get(log):
     async with log.connection.jetstream() as jetstream:
         assert [bool(info.config.allow_direct) for info in await jetstream.streams_info()] == [
             False
@@ -165,7 +168,7 @@ async def test_a_lease_has_one_holder_until_it_is_released(log):
     assert (winner.fresh, loser.fresh) == (False, True)
 
 
-async def test_a_prefix_names_one_conversation(log):
+async def test_an_id_prefix_resolves_only_if_it_matches_one_conversation(log):
     for conversation in ("abc1", "abd2", "ab"):
         await append_event(log, conversation, "user.created", workspace="/w")
     resolve = Conversations(log).resolve
@@ -175,7 +178,7 @@ async def test_a_prefix_names_one_conversation(log):
             await resolve(wrong)
 
 
-async def test_a_damaged_blob_blocks_no_reader(log):
+async def test_an_event_with_a_damaged_blob_can_still_be_read(log):
     await append_event(log, "c", "user.created", workspace="/w")
     await append_event(log, "c", "user.message", text="x" * limits.MIB)
     async with log.connection.jetstream() as jetstream:
@@ -229,24 +232,26 @@ async def test_a_follower_that_fails_notifies_its_watchers(log, monkeypatch):
 )
 async def test_a_stale_replica_is_detected_once(log, monkeypatch, placings, used):
     async def place(jetstream, stream, config):
-        made.append(how := placings[len(made)])
+        placed.append(how := placings[len(placed)])
         config.opt_start_seq += 1000 * (how == "stale")
         info = await add_consumer(jetstream, stream, config)
         return replace(info, cluster=ClusterInfo(leader=how.replace("mended", "stale")))
 
-    made, looks, read_from = [], [], []
+    placed, leader_checks, read_from = [], [], []
     add_consumer, leader_has_more = JetStreamContext.add_consumer, cursor._leader_has_more
     await append_event(log, "c", "user.message", text="there")
     monkeypatch.setattr(JetStreamContext, "add_consumer", place)
     monkeypatch.setattr(cursor, "HEARTBEAT_SECONDS", 0.5)
     monkeypatch.setattr(type(log.connection), "clustered", True)
     monkeypatch.setattr(
-        cursor, "_leader_has_more", lambda *how: looks.append(made[-1]) or leader_has_more(*how)
+        cursor,
+        "_leader_has_more",
+        lambda *how: leader_checks.append(placed[-1]) or leader_has_more(*how),
     )
     for _ in range(2):
         assert [event.payload["text"] async for event in log.read("c")] == ["there"]
-        read_from.append(made[-1])
-    assert (looks + read_from, made) == (used, placings)
+        read_from.append(placed[-1])
+    assert (leader_checks + read_from, placed) == (used, placings)
 
 
 async def test_a_conversation_lease_lasts_as_long_as_its_workers_heartbeat(log, monkeypatch):
@@ -261,7 +266,7 @@ async def test_a_conversation_lease_lasts_as_long_as_its_workers_heartbeat(log, 
     assert (ours.is_valid, ours.needs_renewal, await ours.hold()) == (False, True, "two")
 
 
-async def test_a_follower_that_fell_behind_goes_on_when_the_others_have_left(log):
+async def test_a_follower_that_fell_behind_continues_after_the_others_have_left(log):
     async with aclosing(log.follow("c")) as slow:
         async with aclosing(log.follow("c")) as quick:
             await asyncio.gather(

@@ -27,7 +27,7 @@ from tests.support.services import run_services
 KEY = bytes(32)
 
 
-async def restored(log, monkeypatch, home):
+async def back_up_and_switch_home(log, monkeypatch, home):
     await append_event(log, "c", "user.created", workspace="/w")
     await back_up(log.connection, file := io.BytesIO())
     monkeypatch.setenv("HANDRAIL_HOME", str(home))
@@ -36,21 +36,21 @@ async def restored(log, monkeypatch, home):
 
 async def run_restore(file):
     file.seek(0)
-    about = restore.check(file)
+    header = restore.check(file)
     async with open_bus(load(), bare=True) as bus:
-        return await restore.restore(bus.log.connection, file, about, 1)
+        return await restore.restore(bus.log.connection, file, header, 1)
 
 
 async def test_restored_keys_are_disabled_until_an_admin_enables_them(log, monkeypatch, tmp_path):
-    keyring, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
-    revoked, kept, before = [await keyring.create("default", wanted) for _ in range(3)]
-    foreign = await keyring.create("other", wanted)
-    await keyring.revoke("default", before.id)
-    file = await restored(log, monkeypatch, tmp_path / "new")
-    await keyring.revoke("default", revoked.id)
+    key_store, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
+    revoked, kept, before = [await key_store.create("default", wanted) for _ in range(3)]
+    foreign = await key_store.create("other", wanted)
+    await key_store.revoke("default", before.id)
+    file = await back_up_and_switch_home(log, monkeypatch, tmp_path / "new")
+    await key_store.revoke("default", revoked.id)
 
-    done = await run_restore(file)
-    assert {key.id for key in done.suspended.keys} == {revoked.id, kept.id, foreign.id}
+    result = await run_restore(file)
+    assert {key.id for key in result.suspended.keys} == {revoked.id, kept.id, foreign.id}
     async with run_gateway() as gateway:
         operator = gateway.client("key")
         status, answer = await request_api(
@@ -69,37 +69,37 @@ async def test_restored_keys_are_disabled_until_an_admin_enables_them(log, monke
 async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
     log, monkeypatch, tmp_path
 ):
-    ledger = AutomationStore(log.connection, KEY)
+    store = AutomationStore(log.connection, KEY)
     definition = AutomationDefinition(task="Go.", webhook=Webhook(source="standard"))
     hook = StoredAutomation(name="hook", address="a", definition=definition, since=NOON)
     feed = StoredSubscription(name="feed", url="http://127.0.0.1:9/", after=0, sealed="")
     run = StoredRun(id="r", automation="hook", address="a", cause="test", at=NOON, task="Go.")
-    await ledger.automations.swap("hook", None, hook)
-    await ledger.automations.swap("gone", None, hook)
-    await ledger.automations.swap("gone", hook, None)
-    await ledger.subscriptions.swap("feed", None, feed)
-    await ledger.runs.swap("r", None, run)
+    await store.automations.swap("hook", None, hook)
+    await store.automations.swap("gone", None, hook)
+    await store.automations.swap("gone", hook, None)
+    await store.subscriptions.swap("feed", None, feed)
+    await store.runs.swap("r", None, run)
     delivery = WebhookDelivery(automation="hook", address="a", headers={}, body="", at=NOON)
     await WebhookInbox(log.connection).store_verified(delivery, "one")
-    assert await ledger.inbox.refresh()
+    assert await store.inbox.refresh()
 
-    done = await run_restore(await restored(log, monkeypatch, tmp_path / "new"))
-    assert done.suspended.automations == [("default", "hook")]
-    assert done.suspended.subscriptions == [("default", "feed")]
+    result = await run_restore(await back_up_and_switch_home(log, monkeypatch, tmp_path / "new"))
+    assert result.suspended.automations == [("default", "hook")]
+    assert result.suspended.subscriptions == [("default", "feed")]
     async with open_bus(load()) as bus:
-        ledger = AutomationStore(bus.log.connection, KEY)
-        off = hook.model_copy(
+        store = AutomationStore(bus.log.connection, KEY)
+        disabled = hook.model_copy(
             update={"definition": definition.model_copy(update={"enabled": False})}
         )
-        assert await ledger.automations.refresh() == {"hook": off}
-        assert (await ledger.subscriptions.refresh())["feed"].enabled is False
-        assert (await ledger.runs.refresh())["r"].status == "skipped"
-        assert await ledger.inbox.refresh() == {}
+        assert await store.automations.refresh() == {"hook": disabled}
+        assert (await store.subscriptions.refresh())["feed"].enabled is False
+        assert (await store.runs.refresh())["r"].status == "skipped"
+        assert await store.inbox.refresh() == {}
 
 
 @pytest.mark.parametrize("service", ["persister", "automation"])
 async def test_a_restore_is_refused_while_a_service_is_running(log, monkeypatch, tmp_path, service):
-    file = await restored(log, monkeypatch, tmp_path / "new")
+    file = await back_up_and_switch_home(log, monkeypatch, tmp_path / "new")
     async with open_bus(load()) as bus, run_services(bus.log, service):
         with pytest.raises(HandrailError, match=f"The {service} service is connected"):
             await run_restore(file)
