@@ -1,8 +1,8 @@
-"""Conversations on a real cluster, while its parts are killed, frozen and cut off.
+"""Runs conversations on a real cluster, while its processes are killed, frozen and disconnected.
 
-The seed fixes the faults and their lengths. Where they land in each run is up to the scheduler.
-Commands run in bubblewrap, and write to a ledger outside their workspaces. Half of those are
-folders that both runtimes share, and half are copies on a runtime's own disk.
+The seed fixes the faults and their durations, but their timing in a conversation varies between
+runs. Commands run in bubblewrap, and write to a ledger outside their workspaces. Half of the
+workspaces are folders that both runtimes share, and half are copies on a runtime's own disk.
 """
 
 import asyncio
@@ -69,7 +69,8 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         for n, user in enumerate(users):
             work.prepare_workspace(workspace := tmp_path / "workspaces" / str(n))
             where = {"workspace": str(workspace)} if n % 2 else {}
-            where |= {} if n else {"context_window": 10_000_000}  # for the long notes
+            # The first user sends the long notes.
+            where |= {} if n else {"context_window": 10_000_000}
             user.id = (await user.call("POST", json=where | {"secrets": {"TOKEN": SECRET}}))["id"]
             for habit in (user.listen(), user.answer()):
                 habits.append(await exits.enter_async_context(background(habit)))
@@ -79,7 +80,8 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
 
         for n, fault in enumerate(faults):
             model.requests.clear()
-            note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)  # it needs a blob
+            # A note that is sent while a leader is killed is long enough to need a blob.
+            note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)
             user = users[0 if "leader" in fault else n % conversations]
             await asyncio.gather(
                 FAULTS[fault](cluster, random), user.say(note), user.interfere(work.command())

@@ -49,7 +49,7 @@ class CommandLedger:
 
 
 class Workload:
-    """The scripts of the conversations. Setting `calm` makes them finish."""
+    """The scripts of the conversations. Setting `finishing` makes the conversations finish."""
 
     def __init__(self, ledger, seconds, varied):
         """Each command takes about `seconds`."""
@@ -96,5 +96,6 @@ class Workload:
             case 10:
                 return call("python", code=f"import os; os.system({self._noted(new_id())!r})")
             case 1 | 16 | 25:
-                return sh(f"echo $TOKEN; seq {n} {n + 2000}")  # so that it must be condensed
+                # The long output forces condensation.
+                return sh(f"echo $TOKEN; seq {n} {n + 2000}")
         return sh(self.command() + "; printf ''" * (n % 3 == 2))
