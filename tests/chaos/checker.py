@@ -16,8 +16,8 @@ def violations(events, user, ledger, patch):
         yield f"it did not go on unaided: {[e['payload'] for e in counted if e['kind'] == 'error']}"
     if problems := [e["payload"]["problem"] for e in counted if e["payload"].get("problem")]:
         yield f"checkpoints failed: {problems}"
-    for said, event in user.acknowledged:
-        if not any(e["payload"].get("text") == said for e in counted):
+    for text, event in user.acknowledged:
+        if not any(e["payload"].get("text") == text for e in counted):
             yield f"the message of event {event['seq']} is not whole"
     stored = {(event["seq"], event["event_id"]) for event in events}
     for _, event in user.acknowledged:
@@ -26,13 +26,13 @@ def violations(events, user, ledger, patch):
     if user.received != events:
         yield "the socket did not carry each event once and in order"
 
-    holder = None
+    controller = None
     for event in counted:
         by, name = event["payload"].get("by"), f"{event['actor']}.{event['kind']}"
-        allowed = holder in (None, by) or event["payload"].get("force")
+        allowed = controller in (None, by) or event["payload"].get("force")
         if name in ("agent.action", "user.action", "user.takeover") and not allowed:
-            yield f"event {event['seq']} counted while {holder} had control"
-        holder = {"takeover": by, "release": None}.get(event["kind"], holder)
+            yield f"event {event['seq']} counted while {controller} had control"
+        controller = {"takeover": by, "release": None}.get(event["kind"], controller)
 
     actions = [event["payload"] for event in counted if event["kind"] == "action"]
     calls = [call for action in actions for call in action.get("calls", [action])]
@@ -48,8 +48,8 @@ def violations(events, user, ledger, patch):
             continue
         name = re.search(r"begin (\S+)", call["arguments"]["command"])[1]
         answers = [e["payload"]["approved"] for e in approvals[call["action_id"]]]
-        asked = "printf" in call["arguments"]["command"]
-        if len(answers) > 1 or (asked and ledger[f"begin {name}"] and answers != [True]):
+        needed_approval = "printf" in call["arguments"]["command"]
+        if len(answers) > 1 or (needed_approval and ledger[f"begin {name}"] and answers != [True]):
             yield f"{name} was answered with {answers}, and began {ledger[f'begin {name}']} times"
         if (result := results.get(call["action_id"])) is None:
             if ledger[f"begin {name}"]:
@@ -60,8 +60,8 @@ def violations(events, user, ledger, patch):
             yield f"the files disagree with what the model was told of {name}"
         if ledger[f"begin {name}"] > 1:
             yield f"{name} ran twice"
-        true = result["output"] == f"result {name}\n" and ledger[f"end {name}"] > 0
-        if result["outcome"] != "unknown" and not (result["outcome"] == "done" and true):
+        is_accurate = result["output"] == f"result {name}\n" and ledger[f"end {name}"] > 0
+        if result["outcome"] != "unknown" and not (result["outcome"] == "done" and is_accurate):
             yield f"the result of {name} is false: {result}"
 
 

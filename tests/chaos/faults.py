@@ -16,38 +16,39 @@ from handrail_schemas.subjects import STREAM
 from tests.support.processes import kill, named, processes_under
 
 
-async def restart(member):
+async def restart(replica):
     """Start an ended service again, and wait until it is ready."""
-    await member.until_ready(member.said("is ready"))
+    await replica.until_ready(replica.said("is ready"))
 
 
-async def kill_service(cluster, random, service, how=signal.SIGKILL):
+async def kill_service(cluster, random, service, signal_number=signal.SIGKILL):
     """Kill a random replica of the service, and restart it."""
-    member = _replica(cluster, random, service)
-    await member.end(how)
+    replica = _replica(cluster, random, service)
+    await replica.end(signal_number)
     await asyncio.sleep(random.uniform(0, 2))
-    await restart(member)
+    await restart(replica)
 
 
 async def freeze_service(cluster, random, service):
     """Suspend a random replica of the service for a few seconds."""
-    member = _replica(cluster, random, service)
-    member.process.send_signal(signal.SIGSTOP)
-    await asyncio.sleep(random.choice([1, 4, 9]))  # shorter and longer than a lease
-    member.process.send_signal(signal.SIGCONT)
+    replica = _replica(cluster, random, service)
+    replica.process.send_signal(signal.SIGSTOP)
+    # Some pauses are shorter than a lease, and one is longer.
+    await asyncio.sleep(random.choice([1, 4, 9]))
+    replica.process.send_signal(signal.SIGCONT)
 
 
 async def kill_host(cluster, random, disk=False):
     """Kill the busier runtime with its supervisor and sandboxes. With `disk`, delete its files."""
     hosts = [each for each in cluster.services if each.name.startswith("runtime")]
-    member = max(hosts, key=lambda host: len(processes_under(host.folder)))
-    kill(named(member.folder, "supervisor.server"))
-    await member.end()
+    replica = max(hosts, key=lambda host: len(processes_under(host.folder)))
+    kill(named(replica.folder, "supervisor.server"))
+    await replica.end()
     if disk:
-        kill(processes_under(member.folder))
-        await asyncio.to_thread(shutil.rmtree, member.folder / "runtime")
-        await asyncio.to_thread(shutil.rmtree, member.folder / "checkpoints", ignore_errors=True)
-    await restart(member)
+        kill(processes_under(replica.folder))
+        await asyncio.to_thread(shutil.rmtree, replica.folder / "runtime")
+        await asyncio.to_thread(shutil.rmtree, replica.folder / "checkpoints", ignore_errors=True)
+    await restart(replica)
 
 
 async def kill_leader(cluster, random, stream=STREAM):
@@ -84,8 +85,8 @@ def _replica(cluster, random, service):
 FAULTS = {
     **{f"kill {name}": partial(kill_service, service=name) for name in SERVICES},
     **{f"freeze {name}": partial(freeze_service, service=name) for name in SERVICES},
-    "drain agent": partial(kill_service, service="agent", how=signal.SIGTERM),
-    "drain runtime": partial(kill_service, service="runtime", how=signal.SIGTERM),
+    "drain agent": partial(kill_service, service="agent", signal_number=signal.SIGTERM),
+    "drain runtime": partial(kill_service, service="runtime", signal_number=signal.SIGTERM),
     "kill host": kill_host,
     "lose disk": partial(kill_host, disk=True),
     "kill leader": kill_leader,

@@ -35,16 +35,16 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.e2e
 
 
-async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="handrail"):
+async def run_with_faults(tmp_path, postgres, conversations, faults, seconds, runtime="handrail"):
     """Run conversations through the faults, and return the violations that the checker finds."""
     random, varied = Random(1), len(faults) > 1
     (policy := tmp_path / "policy.toml").write_text("[[ask]]\ncommand = 'printf'")
 
-    async def order(do, **body):
+    async def request_automation(do, **body):
         async def attempt():
             with suppress(Unavailable):
-                asked = AutomationRequest(do=do, name="it", body=body)
-                return [await automation_client.order(cluster.log.connection, asked)]
+                request = AutomationRequest(do=do, name="it", body=body)
+                return [await automation_client.order(cluster.log.connection, request)]
 
         return (await eventually(attempt))[0]
 
@@ -65,17 +65,17 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         http = aiohttp.ClientSession(headers={"Authorization": "Bearer key"})
         await exits.enter_async_context(http)
         users = [SimulatedUser(http, cluster.gateways, Random(n)) for n in range(conversations)]
-        habits = []
+        user_tasks = []
         for n, user in enumerate(users):
             work.prepare_workspace(workspace := tmp_path / "workspaces" / str(n))
             where = {"workspace": str(workspace)} if n % 2 else {}
             # The first user sends the long notes.
             where |= {} if n else {"context_window": 10_000_000}
             user.id = (await user.call("POST", json=where | {"secrets": {"TOKEN": SECRET}}))["id"]
-            for habit in (user.listen(), user.answer()):
-                habits.append(await exits.enter_async_context(background(habit)))
+            for user_task in (user.listen(), user.answer()):
+                user_tasks.append(await exits.enter_async_context(background(user_task)))
             await user.say(TASK)
-        await order("put", **SCHEDULE)
+        await request_automation("put", **SCHEDULE)
         await eventually(lambda: len(ledger.begun()) >= conversations)
 
         for n, fault in enumerate(faults):
@@ -86,9 +86,9 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
             await asyncio.gather(
                 FAULTS[fault](cluster, random), user.say(note), user.interfere(work.command())
             )
-            assert [habit.result() for habit in habits if habit.done()] == []
-        work.calm = True
-        await order("put", **SCHEDULE, enabled=False)
+            assert [user_task.result() for user_task in user_tasks if user_task.done()] == []
+        work.finishing = True
+        await request_automation("put", **SCHEDULE, enabled=False)
 
         logs, patches = {}, {}
         for user in users:
@@ -104,10 +104,12 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
             await eventually(lambda: user.received[-1]["seq"] >= events[-1]["seq"])  # noqa: B023
 
         async def all_ran():
-            return {run["status"] for run in await order("runs")} <= {"finished"}
+            return {run["status"] for run in await request_automation("runs")} <= {"finished"}
 
         await eventually(all_ran)
-        ticks = sorted(datetime.fromisoformat(run["at"]) for run in await order("runs"))
+        ticks = sorted(
+            datetime.fromisoformat(run["at"]) for run in await request_automation("runs")
+        )
         assert {later - earlier for earlier, later in pairwise(ticks)} <= {timedelta(seconds=15)}
         listing = await users[0].call("GET", params={"limit": 1000, "status": "finished"})
         assert len(listing["conversations"]) == conversations + len(ticks)
@@ -139,19 +141,26 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
 
 
 @pytest.mark.timeout(600)
-async def test_one_fault_of_each_kind(tmp_path, postgres):
-    assert await endure(tmp_path, postgres, 8, Random(1).sample(list(FAULTS), len(FAULTS)), 1) == []
+async def test_the_guarantees_hold_through_one_fault_of_each_kind(tmp_path, postgres):
+    assert (
+        await run_with_faults(tmp_path, postgres, 8, Random(1).sample(list(FAULTS), len(FAULTS)), 1)
+        == []
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
-async def test_fifty_conversations_through_a_hundred_faults(tmp_path, postgres):
+async def test_the_guarantees_hold_for_fifty_conversations_through_a_hundred_faults(
+    tmp_path, postgres
+):
     faults = Random(2).sample(list(FAULTS) * 5, 5 * len(FAULTS))
-    assert await endure(tmp_path, postgres, 50, faults, 4) == []
+    assert await run_with_faults(tmp_path, postgres, 50, faults, 4) == []
 
 
 @pytest.mark.timeout(600)
 @pytest.mark.slow
 async def test_the_checker_fails_without_the_at_most_once_guard(tmp_path, postgres):
-    found = await endure(tmp_path, postgres, 16, ["kill host"], 12, runtime="tests.chaos.unguarded")
+    found = await run_with_faults(
+        tmp_path, postgres, 16, ["kill host"], 12, runtime="tests.chaos.unguarded"
+    )
     assert any("ran twice" in each for each in found)

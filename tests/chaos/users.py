@@ -25,14 +25,14 @@ class SimulatedUser:
     def _url(self, path=""):
         return f"{self.random.choice(self.gateways)}/api/v1/conversations{path}"
 
-    async def call(self, method, path="", may_lose=False, **how):
+    async def call(self, method, path="", may_lose=False, **options):
         """Retry a request until it succeeds. With `may_lose`, a conflict returns "lost"."""
 
         async def attempt():
             with suppress(aiohttp.ClientError, TimeoutError):
                 timeout = aiohttp.ClientTimeout(total=15)
                 async with self.http.request(
-                    method, self._url(path), timeout=timeout, **how
+                    method, self._url(path), timeout=timeout, **options
                 ) as answer:
                     if answer.status == 409 and may_lose:
                         return "lost"
@@ -53,17 +53,18 @@ class SimulatedUser:
 
     async def answer(self):
         """Answer each approval request twice at once, with one approval and one rejection."""
-        asked = None
+        action_id = None
         for at in count():
             while at == len(self.received):
                 await asyncio.sleep(0.2)
-            said = self.received[at]["payload"]
-            asks = said.get("decision") == "ask"
-            asked = said["action_id"] if asks else asked
-            if asked and (asks or said.get("ruling")):  # no answer counts while its hooks run
+            payload = self.received[at]["payload"]
+            asks = payload.get("decision") == "ask"
+            action_id = payload["action_id"] if asks else action_id
+            # An approval does not count while the action's hooks are running.
+            if action_id and (asks or payload.get("ruling")):
                 answers = self.random.sample([True, False], 2)
-                posts = (self.post("approval", action_id=asked, approved=a) for a in answers)
-                asked = None if any(await asyncio.gather(*posts)) else asked
+                posts = (self.post("approval", action_id=action_id, approved=a) for a in answers)
+                action_id = None if any(await asyncio.gather(*posts)) else action_id
 
     async def interfere(self, command):
         """Let two people take over while a third pauses. The winner runs `command`."""

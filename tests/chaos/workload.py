@@ -53,15 +53,19 @@ class Workload:
 
     def __init__(self, ledger, seconds, varied):
         """Each command takes about `seconds`."""
-        self.calm = False
+        self.finishing = False
         self._ledger, self._seconds, self._varied = ledger.path, seconds, varied
         self._steps = count()
 
     @property
     def scripts(self):
-        ending = [FINISH] * 5  # the check may be lost with its sandbox
-        errand = [lambda _: sh(self._noted(new_id())), *ending]
-        return {TASK: [self._step] * 10_000, SCHEDULE["task"]: ending, "An errand.": errand}
+        ending = [FINISH] * 5  # The agent may have to finish again if the check's sandbox is lost.
+        subagent_script = [lambda _: sh(self._ledger_command(new_id())), *ending]
+        return {
+            TASK: [self._step] * 10_000,
+            SCHEDULE["task"]: ending,
+            "An errand.": subagent_script,
+        }
 
     def prepare_workspace(self, workspace):
         """Prepare a workspace. A varied workload gets hooks, instructions and an MCP server."""
@@ -78,23 +82,25 @@ class Workload:
 
     def command(self):
         """Return a new command that records its name in the ledger and in the workspace."""
-        return f"{self._noted(name := new_id())}; echo {name} >> names; echo result {name}"
+        return f"{self._ledger_command(name := new_id())}; echo {name} >> names; echo result {name}"
 
-    def _noted(self, name):
+    def _ledger_command(self, name):
         begin, end = (f"echo {word} {name} >> {self._ledger}" for word in ("begin", "end"))
         return f"{begin}; sleep {self._seconds}; {end}"
 
     def _step(self, request):
         n, offered = next(self._steps), {tool["function"]["name"] for tool in request["tools"]}
-        if self.calm:
+        if self.finishing:
             return FINISH
         match n % 31 if self._varied else None:
             case 4 | 19:
                 return call("delegate", tasks=[{"task": "An errand."}])
             case 7 | 13 | 22 | 28 if "mcp__odd__sh" in offered:
-                return call("mcp__odd__sh", text=self._noted(new_id()))
+                return call("mcp__odd__sh", text=self._ledger_command(new_id()))
             case 10:
-                return call("python", code=f"import os; os.system({self._noted(new_id())!r})")
+                return call(
+                    "python", code=f"import os; os.system({self._ledger_command(new_id())!r})"
+                )
             case 1 | 16 | 25:
                 # The long output forces condensation.
                 return sh(f"echo $TOKEN; seq {n} {n + 2000}")
