@@ -1,6 +1,7 @@
-"""The contract of `ConversationApi`, which the NATS and the HTTP implementation both keep.
+"""The contract of `ConversationApi`, which the NATS and HTTP implementations must both pass.
 
-The tests share one bus, one gateway and one persister. No agent runs, so only they write events.
+The tests share one bus, one gateway and one persister. No agent runs, so all events come from the
+tests.
 """
 
 from contextlib import aclosing

@@ -1,4 +1,4 @@
-"""The embedded server, and finding its programs."""
+"""Tests of the embedded nats-server, and of how external programs are located."""
 
 import asyncio
 import os

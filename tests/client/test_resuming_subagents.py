@@ -1,4 +1,4 @@
-"""Resuming through the SDK where sub-agents are involved."""
+"""Tests of resuming conversations with sub-agents through the SDK."""
 
 import pytest
 
@@ -27,7 +27,7 @@ async def test_running_a_sub_agent_whose_client_has_exited_resumes_its_root(
     risky = sh("touch made", security_risk="HIGH")
     with ScriptedModel({"task": [delegate("ann"), FINISH], "ann": [risky, FINISH]}) as model:
         agent = Agent(model.name, base_url=model.url)
-        async with open_bus(load()) as bus:  # so that one server serves both programs
+        async with open_bus(load()) as bus:  # Both clients share this server.
             async with AsyncConversation(agent, workspace) as root:
                 await root.send_message("task")
                 waiting = await root.run()

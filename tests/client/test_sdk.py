@@ -1,4 +1,4 @@
-"""The same calls, against an embedded stack and against a gateway."""
+"""Tests of the SDK, against both an embedded stack and a gateway."""
 
 import asyncio
 from contextlib import AsyncExitStack
