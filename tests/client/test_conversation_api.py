@@ -22,7 +22,7 @@ from tests.support.gateway import run_gateway
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-OUT_OF_TURN = Approval(action_id="nothing", approved=True)
+VOID_APPROVAL = Approval(action_id="nothing", approved=True)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -68,13 +68,13 @@ async def test_an_id_is_found_by_its_prefix(api):
 
 async def test_a_void_event_is_refused_by_submit_but_not_by_post(api):
     id = await create(api)
-    await api.post(id, OUT_OF_TURN)
+    await api.post(id, VOID_APPROVAL)
     with pytest.raises(Refused, match="did not count"):
-        await api.submit(id, OUT_OF_TURN)
+        await api.submit(id, VOID_APPROVAL)
     assert [bool(event.void) for event in await events_of(api, id)] == [False, True, True]
 
 
-async def test_a_repeated_key_counts_once(api):
+async def test_a_repeated_idempotency_key_counts_once(api):
     id = await create(api)
     await api.post(id, UserMessage(text="hello"), "once")
     await api.submit(id, UserMessage(text="hello"), "once")

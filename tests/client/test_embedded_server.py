@@ -30,7 +30,7 @@ async def test_users_share_one_server_and_the_last_one_stops_it(home):
     assert processes_under(home) == []
 
 
-async def test_the_server_is_on_loopback_behind_a_private_credential(bus, home):
+async def test_the_server_listens_on_loopback_and_requires_a_private_credential(bus, home):
     [server] = named(home, "nats-server")
     assert {link.laddr.ip for link in server.net_connections()} == {"127.0.0.1"}
     url = (home / "nats" / "url").read_text().strip()
@@ -41,7 +41,9 @@ async def test_the_server_is_on_loopback_behind_a_private_credential(bus, home):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 
 
-async def test_a_whole_run_on_nats_server_2_9(workspace, monkeypatch):
+async def test_a_conversation_runs_on_nats_server_2_9_but_replication_is_refused(
+    workspace, monkeypatch
+):
     old = CACHE / "bookworm"
     if not (old / "nats-server").exists():
         programs.unpack("nats-server", old, "bookworm")

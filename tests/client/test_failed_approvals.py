@@ -22,7 +22,7 @@ TASK = UserMessage(text="task")
 
 
 @pytest.fixture
-async def losing(workspace, monkeypatch):
+async def lossy_backend(workspace, monkeypatch):
     """A backend that loses the first approval, and a conversation that will need one."""
     with ScriptedModel([sh("true"), FINISH]) as model:
         settings = load(model=model.name, base_url=model.url, confirm="always")
@@ -50,27 +50,29 @@ class Editor:
         return RequestPermissionResponse(outcome=outcome)
 
 
-async def test_an_editors_prompt_fails_and_the_next_is_answered(losing):
-    session = AcpSession(*losing, Editor(), {})
+async def test_an_acp_prompt_fails_and_the_next_one_succeeds(lossy_backend):
+    session = AcpSession(*lossy_backend, Editor(), {})
     async with asyncio.timeout(WAIT_SECONDS):
         with pytest.raises(Unavailable, match="away"):
             await session.prompt(TASK)
         assert await session.prompt(TASK) == "end_turn"
 
 
-async def test_a_run_reports_the_failure_and_asks_again_when_it_continues(losing, monkeypatch):
+async def test_a_foreground_run_reports_the_failure_and_asks_again_when_resumed(
+    lossy_backend, monkeypatch
+):
     async def yes(_, action):
         return Approval(action_id=action.id, approved=True)
 
     monkeypatch.setattr(keyboard, "has_terminal", lambda: True)
     monkeypatch.setattr(foreground_session, "ask_about", yes)
-    backend, id = losing
+    backend, id = lossy_backend
     await backend.conversations.post(id, TASK)
-    attendant = foreground_session.ForegroundSession(
+    foreground = foreground_session.ForegroundSession(
         backend, state := State(id), ConversationView(state, json=False)
     )
     async with asyncio.timeout(WAIT_SECONDS):
         with pytest.raises(HandrailError, match=f"away. To carry on: .*resume {id}"):
-            await attendant.attend()
-        await attendant.attend()
+            await foreground.attend()
+        await foreground.attend()
     assert state.status == "finished"

@@ -10,11 +10,11 @@ from handrail._settings import load
 from handrail_agent.models.endpoint import resolve
 from tests.support.log_builder import LogBuilder
 
-THEN, NOW = "http://then.test", "http://now.test"
+ORIGINAL_URL, NEW_URL = "http://then.test", "http://now.test"
 
 
 def begun(pool, failed=False, **settings):
-    builder = LogBuilder.begun(pool=pool, model="openai/then", base_url=THEN, **settings)
+    builder = LogBuilder.begun(pool=pool, model="openai/then", base_url=ORIGINAL_URL, **settings)
     if failed:
         builder.add("agent.error", work="think:1", code="model_key", message="no")
     return builder
@@ -34,28 +34,30 @@ def resumed(builder, flags=None, **configured):
 @pytest.mark.parametrize(
     ("failed", "flags", "configured", "expected"),
     [
-        (False, {}, {}, ("openai/then", THEN, True)),
-        (True, {}, {"model": "openai/then"}, ("openai/then", THEN, False)),
-        (False, {}, {"model": "openai/now"}, ("openai/then", THEN, False)),
-        (False, {}, {"base_url": NOW}, ("openai/then", THEN, False)),
-        (True, {}, {"base_url": NOW}, ("openai/then", NOW, True)),
+        (False, {}, {}, ("openai/then", ORIGINAL_URL, True)),
+        (True, {}, {"model": "openai/then"}, ("openai/then", ORIGINAL_URL, False)),
+        (False, {}, {"model": "openai/now"}, ("openai/then", ORIGINAL_URL, False)),
+        (False, {}, {"base_url": NEW_URL}, ("openai/then", ORIGINAL_URL, False)),
+        (True, {}, {"base_url": NEW_URL}, ("openai/then", NEW_URL, True)),
         (True, {}, {"model": "openai/now"}, ("openai/now", None, True)),
-        (False, {"model": "openai/now"}, {}, ("openai/now", THEN, False)),
+        (False, {"model": "openai/now"}, {}, ("openai/now", ORIGINAL_URL, False)),
         (False, {"model": "anthropic/now"}, {}, ("anthropic/now", None, True)),
     ],
 )
-def test_resuming_ones_own_run(failed, flags, configured, expected):
+def test_resuming_a_private_conversation_chooses_the_right_endpoint_and_key(
+    failed, flags, configured, expected
+):
     assert resumed(begun("private", failed), flags, **configured) == expected
 
 
 def test_a_conversation_from_a_gateway_stays_untrusted_after_any_number_of_resumes():
     builder = begun("default", sandbox="local")
-    assert [resumed(builder), resumed(builder)] == [("openai/then", THEN, False)] * 2
+    assert [resumed(builder), resumed(builder)] == [("openai/then", ORIGINAL_URL, False)] * 2
     settings, roots = resume_settings.worker_settings(builder.state, load())
     assert (settings.sandbox, roots) == ("bwrap", [Path.cwd()])
 
 
 def test_an_endpoint_that_somebody_changed_later_gets_no_key():
     builder = begun("private")
-    builder.add("user.settings", base_url=NOW)
-    assert resumed(builder) == ("openai/then", NOW, False)
+    builder.add("user.settings", base_url=NEW_URL)
+    assert resumed(builder) == ("openai/then", NEW_URL, False)

@@ -70,7 +70,7 @@ async def test_two_tasks_share_a_shell_in_a_program_without_an_event_loop(agent,
     assert tool_results(agent.model)[-1] == "1\n[exit code 0]"
 
 
-async def test_approve_and_reject(agent, workspace, url):
+async def test_pending_actions_can_be_approved_and_rejected(agent, workspace, url):
     script = agent([sh("touch yes"), sh("touch no")], FINISH)
     async with AsyncConversation(script, workspace, confirm="always", url=url) as conversation:
         await conversation.send_message("go")
@@ -123,7 +123,7 @@ async def test_a_conversation_is_opened_again_by_its_id(agent, workspace, url):
             pass
 
 
-async def test_a_stream_from_a_gateway_survives_cut_links(agent, workspace, exits):
+async def test_a_stream_from_a_gateway_survives_dropped_connections(agent, workspace, exits):
     proxy = await exits.enter_async_context(TcpProxy(urlsplit(await start_gateway(exits)).port))
     script, streamed = agent(*[sh("sleep .05")] * 15, FINISH), []
     async with AsyncConversation(

@@ -42,7 +42,7 @@ def test_precedence_is_flag_then_environment_then_file_then_default(config, monk
     ],
     ids=range(7),
 )
-def test_a_config_file_is_read_however_it_is_saved(config, saved):
+def test_a_config_file_is_read_in_any_common_encoding_or_style(config, saved):
     config.write_bytes(saved)
     assert (load().model, load().confirm, load().max_steps) == ("file/m", "always", 7)
 
@@ -74,7 +74,7 @@ def test_an_error_names_where_the_value_came_from(monkeypatch):
         load(base_url="http://localhost:8080", max_steps=0)
 
 
-def test_a_key_that_was_set_beside_an_endpoint_stays_with_it(monkeypatch):
+def test_a_key_configured_with_an_endpoint_is_used_only_for_that_endpoint(monkeypatch):
     monkeypatch.setenv("HANDRAIL_MODEL_API_KEY", "key")
     assert not load(base_url="http://b.test").model_api_key
     monkeypatch.setenv("HANDRAIL_BASE_URL", "http://a.test")
@@ -82,7 +82,7 @@ def test_a_key_that_was_set_beside_an_endpoint_stays_with_it(monkeypatch):
     assert not load(base_url="http://b.test").model_api_key
 
 
-def test_a_key_that_was_set_beside_a_model_stays_with_its_provider(config):
+def test_a_key_configured_with_a_model_is_used_only_for_its_provider(config):
     config.write_text('model = "anthropic/a"\nmodel_api_key = "key"')
     assert load(model="anthropic/b").model_api_key
     assert not load(model="openai/a", base_url="http://b.test").model_api_key

@@ -21,7 +21,9 @@ from handrail_schemas.errors import Invalid
         ("a,b", "*", None, "/w/a"),
     ],
 )
-def test_several_tenants_narrow_the_defaults(tenants, listed, allowed, root):
+def test_with_several_tenants_the_default_endpoints_and_folders_are_restricted(
+    tenants, listed, allowed, root
+):
     settings = load(tenants=tenants, model_endpoints=listed, workspace_root="/w").for_tenant("a")
     assert settings.allowed_endpoints() == allowed
     assert settings.roots_for_serve() == settings.roots_for_up() == [Path(root)]
@@ -32,8 +34,8 @@ def test_several_tenants_narrow_the_defaults(tenants, listed, allowed, root):
 )
 def test_a_runtime_does_not_start_on_folders_that_tenants_would_share(roots, cause):
     settings = load(tenants="a,b", workspace_root=roots)
-    posts = [
+    contexts = [
         ServiceContext(None, s, roots=s.roots_for_serve()) for s in map(settings.for_tenant, "ab")
     ]
     with pytest.raises(Invalid, match=cause):
-        service_instances("runtime", posts, settings)
+        service_instances("runtime", contexts, settings)
