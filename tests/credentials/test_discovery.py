@@ -1,4 +1,4 @@
-"""Which values count as credentials. Every value here is made up."""
+"""Tests of which values are detected as credentials. Every value here is made up."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A secret in the output of xxd, od and hexdump, and masks that are turned back into values."""
+"""Tests of masking secrets in the output of xxd, od and hexdump, and of unmasking."""
 
 import random
 import re
@@ -22,7 +22,7 @@ OTHERS = ["xxd", "xxd -u -g1 -c8", "xxd -e", "xxd -b", "xxd -i", "hexdump", "hex
 
 
 def dump(command, data):
-    """The formats of xxd and hexdump are written out here too, as a machine may lack them."""
+    """Run a dump command. If the machine lacks xxd or hexdump, produce its format in Python."""
     if shutil.which(command.split()[0]):
         return subprocess.check_output(command.split(), input=data)
     size = {"xxd -u -g1 -c8": 8, "xxd -b": 6, "xxd -i": 12}.get(command, 16)

@@ -28,7 +28,7 @@ from tests.support.waiting import eventually
 OTHERS = "remote header committed mcp given saved deleted fresh uploaded plugin proxy"
 VALUES = PLANTED | {kind: fake_secret(kind) for kind in OTHERS.split()}
 CONTROL = fake_secret("control")
-"""It is no credential, so each search must find it. Otherwise that search could not fail."""
+"""This is not a credential, so each search must find it. That proves that the search works."""
 SERVER = """
 import json, os, sys
 for line in sys.stdin:
@@ -86,7 +86,7 @@ def plant(workspace):
 
 
 async def every_route(clients, samples):
-    """Each GET route of the OpenAPI document, with each combination of the sample parameters."""
+    """Request each GET route of the OpenAPI document with each combination of the samples."""
     answers = {}
     _, document = await request_api(clients[0], "GET", "/openapi.json")
     for path, methods in document["paths"].items():
@@ -110,7 +110,7 @@ async def all_on_the_bus(log):
 
 
 async def from_a_backup(log, home):
-    """A backup is compressed by nats-server, so it is searched by restoring it."""
+    """Restore a backup and return its contents, which are compressed in the backup file."""
     await back_up(log.connection, backup := io.BytesIO())
     backup.seek(0)
     about = restore.check(backup)
@@ -205,7 +205,7 @@ async def test_no_planted_credential_leaks_anywhere(log, workspace, home, tmp_pa
     for name in ("file", "archive", "diff", "events"):
         assert search(*routes[f"/api/v1/conversations/{{id}}/{name}"]) == {"control"}
 
-    # The agent did try, and programs got the real values.
+    # The agent did print the credentials, and programs got the real values.
     results = tool_results_for(model, "Show all. <secret:GIVEN> <secret:saved>")
     assert all("PAY_KEY=<secret:PAY_KEY>" in result for result in results[:3])
     assert "PORT=3000\nDEBUG=true" in results[2]

@@ -1,4 +1,4 @@
-"""No URL's login reaches an event, a log line or an error."""
+"""Credentials in a URL never reach an event, a log line or an error."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Saved secrets in conversations that were not given them, and secrets that a person types."""
+"""Tests of masking saved secrets in every conversation, and secrets that a user types."""
 
 from urllib.parse import quote
 

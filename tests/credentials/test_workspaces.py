@@ -1,4 +1,4 @@
-"""Credentials among the real services and sandboxes. Every value here is made up."""
+"""Tests of credential masking with real services and sandboxes. Every value here is made up."""
 
 import io
 import json
