@@ -17,7 +17,7 @@ from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 from tests.support.credentials import FILES, PLANTED, SecretScanner, fake_secret, pem
 from tests.support.folders import write
 
-VALUE, NEXT = fake_secret("value"), fake_secret("next")
+VALUE, OTHER_VALUE = fake_secret("value"), fake_secret("next")
 
 
 def masker_of(path, text):
@@ -114,14 +114,14 @@ def test_an_ordinary_setting_or_a_placeholder_is_not_a_credential(line):
         "DB_PASSWORD\t%s",
     ],
 )
-def test_a_plain_word_is_masked_after_its_name_however_that_is_printed(printed):
+def test_a_dictionary_word_is_masked_after_its_name_in_any_output_format(printed):
     masker = masker_of(".env", "DB_PASSWORD=sunshine")
     assert masker.text(printed % "sunshine") == printed % "<secret:DB_PASSWORD>"
     assert masker.text("Today there is sunshine.") == "Today there is sunshine."
 
 
 def test_a_key_in_base64_that_looks_like_a_path_is_a_credential():
-    assert credentials_in(".env", f"SIGNING=/{VALUE}/abc/{NEXT}".encode())
+    assert credentials_in(".env", f"SIGNING=/{VALUE}/abc/{OTHER_VALUE}".encode())
 
 
 @pytest.mark.parametrize(
@@ -176,8 +176,8 @@ def test_a_chosen_password_in_a_compose_file_is_masked(line, value):
         *("URL: postgres://shop:shop@db/shop", 'token = "next_token.cli:main"'),
     ],
 )
-def test_a_projects_configuration_keeps_its_defaults_and_references(line):
-    """A false alarm would keep a file that the project needs out of uploads and diffs."""
+def test_defaults_and_references_in_a_projects_configuration_are_not_credentials(line):
+    """A false positive would keep a file that the project needs out of uploads and diffs."""
     assert credentials_in("docker-compose.yml", line.encode()) == []
 
 
@@ -211,7 +211,7 @@ def test_a_short_or_common_password_is_masked_only_in_context(path, text, word):
 
 
 def test_source_code_that_handles_keys_or_ends_with_a_secrets_prefix_is_not_masked():
-    masker = masker_of(".env", f'KEY="{pem(VALUE)}"\nAPI_TOKEN=development-{NEXT}')
+    masker = masker_of(".env", f'KEY="{pem(VALUE)}"\nAPI_TOKEN=development-{OTHER_VALUE}')
     for text in ('if line == "-----BEGIN PRIVATE KEY-----":', "mode: development\n"):
         assert masker.text(text) == text
 
@@ -248,27 +248,29 @@ def values_of(index):
     return [each.value for each in index.values]
 
 
-def test_files_that_appear_change_move_or_go_are_followed(index, workspace, tmp_path):
+def test_the_index_follows_files_that_are_created_changed_moved_or_deleted(
+    index, workspace, tmp_path
+):
     assert values_of(index) == []
     write(workspace, {"new/deep/.env": f"TOKEN={VALUE}"})
     assert values_of(index) == [VALUE]
     (workspace / "new").rename(workspace / "moved")
-    write(workspace, {"moved/deep/draft": f"TOKEN={NEXT}"})
+    write(workspace, {"moved/deep/draft": f"TOKEN={OTHER_VALUE}"})
     assert values_of(index) == [VALUE]
     (workspace / "moved/deep/draft").replace(workspace / "moved/deep/.env")
-    assert values_of(index) == [VALUE, NEXT]
+    assert values_of(index) == [VALUE, OTHER_VALUE]
     (workspace / "moved/deep/.env").unlink()
-    assert values_of(index) == [VALUE, NEXT]
+    assert values_of(index) == [VALUE, OTHER_VALUE]
 
 
-def test_a_value_that_was_copied_from_the_template_is_public(index, workspace):
+def test_a_value_that_was_copied_from_the_template_is_not_a_credential(index, workspace):
     template = "DB=postgres://shop:shop2024@db\nADMIN_PASSWORD=shop-admin-1\nTOKEN="
     write(workspace, {".env.example": template, ".env.local": template + VALUE})
     assert values_of(index) == [VALUE]
 
 
 def test_a_link_is_followed_only_within_the_workspace(index, workspace, tmp_path):
-    write(tmp_path, {"outside": f"TOKEN={NEXT}", "work space/shared/values": ""})
+    write(tmp_path, {"outside": f"TOKEN={OTHER_VALUE}", "work space/shared/values": ""})
     (workspace / ".env").symlink_to("shared/values")
     (workspace / ".env.local").symlink_to(tmp_path / "outside")
     os.mkfifo(workspace / ".env.pipe")
@@ -277,7 +279,7 @@ def test_a_link_is_followed_only_within_the_workspace(index, workspace, tmp_path
     assert values_of(index) == [VALUE]
 
 
-def test_an_ordinary_change_reads_and_lists_nothing(index, workspace, monkeypatch):
+def test_a_change_to_an_ordinary_file_causes_no_rescan(index, workspace, monkeypatch):
     write(workspace, {".env": f"TOKEN={VALUE}", "src/a.py": ""})
     index.refresh()
     for name in ("read_if_there", "open_folder"):
@@ -294,14 +296,18 @@ def test_without_a_watcher_each_refresh_scans_the_folder(workspace):
     assert values_of(index) == [VALUE]
 
 
-def test_packages_are_skipped_and_a_limit_is_named(index, workspace, monkeypatch):
+def test_package_folders_are_skipped_and_the_folder_limit_gives_a_warning(
+    index, workspace, monkeypatch
+):
     monkeypatch.setattr(limits, "CREDENTIAL_FOLDERS", 3)
-    skipped = dict.fromkeys(["node_modules/x/.env", "data/.env", "a/b/c/.env"], f"TOKEN={NEXT}")
+    skipped = dict.fromkeys(
+        ["node_modules/x/.env", "data/.env", "a/b/c/.env"], f"TOKEN={OTHER_VALUE}"
+    )
     write(workspace, skipped | {"z/.env": f"TOKEN={VALUE}"})
     assert values_of(index) == [VALUE]
     assert "over 3 folders" in next(iter(index.warnings))
     index.include(["a/b/c/.env"])
-    assert values_of(index) == [VALUE, NEXT]
+    assert values_of(index) == [VALUE, OTHER_VALUE]
 
 
 @pytest.mark.parametrize(

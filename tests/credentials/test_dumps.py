@@ -15,7 +15,7 @@ from handrail_workspace.masking.masker import (
 )
 from tests.support.credentials import fake_secret, pem
 
-VALUE, NEXT = fake_secret("value", 41), fake_secret("next")
+VALUE, OTHER_VALUE = fake_secret("value", 41), fake_secret("next")
 MASKER = SecretMasker([("T", VALUE)])
 OD = ["", "-c", "-a", "-b", "-x", "-d", "-tu1", "-tx4", "-Ax -tx1z", "-tx1 -c", "-An", "-An -x"]
 OTHERS = ["xxd", "xxd -u -g1 -c8", "xxd -e", "xxd -b", "xxd -i", "hexdump", "hexdump -C"]
@@ -49,20 +49,20 @@ def dump(command, data):
 
 @pytest.mark.parametrize("command", [*(f"od -v {flags}" for flags in OD), *OTHERS])
 def test_a_dump_shows_nothing_that_depends_on_the_value(command):
-    chance = random.Random(1)
+    rng = random.Random(1)
     for before in (0, 5, 15, 30):
         around = b"#" * before + b"%s\n" + b"the rest of the file, which is not masked\n" * 2
         shown = dump(command, around % VALUE.encode()).replace(b"\n", b"\r\n")
         other = dump(command, around % VALUE[::-1].encode()).replace(b"\n", b"\r\n")
-        cuts = sorted(chance.sample(range(len(shown)), 40))
+        cuts = sorted(rng.sample(range(len(shown)), 40))
         stream = StreamMasker(MASKER)
         pieces = [shown[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         streamed = b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
-        telling = set(shown.splitlines()) - set(other.splitlines())
+        revealing_lines = set(shown.splitlines()) - set(other.splitlines())
         for masked in (MASKER.mask(shown), streamed):
             assert b"<secret:T>" in masked
             left = {line.strip() for line in masked.splitlines()}
-            assert left.isdisjoint(line.strip() for line in telling)
+            assert left.isdisjoint(line.strip() for line in revealing_lines)
             assert masked.splitlines()[-2:] == shown.splitlines()[-2:]
         assert MASKER.mask(other) == other
 
@@ -72,10 +72,10 @@ def test_a_dump_that_is_cut_short_is_masked():
     assert MASKER.mask(first_row + b"\n") == b"00000000: <secret:T>\n"
 
 
-def test_a_mask_is_undone_only_from_the_text_that_it_was_made_of():
+def test_a_mask_is_resolved_only_from_the_original_text():
     body = "\n".join(pem(fake_secret("key", 150)).splitlines()[1:-1])
-    found = [MaskedValue("T", value, discovered=True) for value in (VALUE, NEXT, body)]
-    masker, original = SecretMasker(found), f"#T={NEXT}\nT={VALUE}\nK={body}\n\nlast\n"
+    found = [MaskedValue("T", value, discovered=True) for value in (VALUE, OTHER_VALUE, body)]
+    masker, original = SecretMasker(found), f"#T={OTHER_VALUE}\nT={VALUE}\nK={body}\n\nlast\n"
     shown = masker.text(original)
     assert shown == "#T=<secret:T_2>\nT=<secret:T>\nK=<secret:T_3>\n\n\n\nlast\n"
     assert masker.unmask(shown + "NEW=<secret:X>", original) == original + "NEW=<secret:X>"

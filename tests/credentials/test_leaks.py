@@ -139,8 +139,11 @@ async def test_no_planted_credential_leaks_anywhere(log, workspace, home, tmp_pa
             async for item in items:
                 frames.extend([] if hasattr(item, "seq") else [item.model_dump_json()])
 
-    async with run_gateway("persister", **flags) as here, run_services(log, **flags):
-        admin, observer = here.client("key"), here.client((await here.key(role="observe")).key)
+    async with run_gateway("persister", **flags) as gateway, run_services(log, **flags):
+        admin, observer = (
+            gateway.client("key"),
+            gateway.client((await gateway.key(role="observe")).key),
+        )
         for name in ("saved", "deleted"):
             await request_api(admin, "PUT", f"secrets/{name}", json={"value": VALUES[name]})
         await request_api(admin, "DELETE", "secrets/deleted")
@@ -176,9 +179,9 @@ async def test_no_planted_credential_leaks_anywhere(log, workspace, home, tmp_pa
             ] == "finished"
 
         await eventually(is_stored)
-        family = [id, *state.children]
+        conversation_ids = [id, *state.children]
         samples = {
-            "id": family,
+            "id": conversation_ids,
             "path": [".env", "notes.txt", "copy.txt", "left-behind.txt", ".git/config"],
             "digest": list(await log.blobs.labels()),
             "step": ["1", str(len(SCRIPT))],

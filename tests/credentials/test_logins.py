@@ -20,7 +20,7 @@ from tests.support.credentials import SecretScanner, b64, fake_secret
 from tests.support.services import run_services, start_conversation
 
 PASSWORD = fake_secret("proxy")
-found = SecretScanner({"password": PASSWORD})
+leaks_in = SecretScanner({"password": PASSWORD})
 
 
 @pytest.mark.parametrize(
@@ -35,8 +35,8 @@ found = SecretScanner({"password": PASSWORD})
     ],
 )
 def test_url_credentials_are_removed_from_an_error(text):
-    assert found(text)
-    assert not found(Unavailable(text))
+    assert leaks_in(text)
+    assert not leaks_in(Unavailable(text))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_url_credentials_are_removed_from_our_logs_and_from_library_logs(
     monkeypatch.setattr(logging.getLogger(), "handlers", [])
     logs.to_stderr()
     logging.getLogger("library").warning("theirs %s", url)
-    said = caplog.text + capsys.readouterr().err
-    assert (said.count("http://***@proxy"), found(said)) == (4, set())
+    logged = caplog.text + capsys.readouterr().err
+    assert (logged.count("http://***@proxy"), leaks_in(logged)) == (4, set())
 
 
 @pytest.mark.parametrize("scheme", ["http://", ""])
@@ -70,11 +70,11 @@ def test_url_credentials_are_removed_from_our_logs_and_from_library_logs(
 async def test_a_refusing_proxys_password_does_not_leak(
     log, workspace, home, monkeypatch, caplog, driver, scheme
 ):
-    heard, seen = [], []
+    proxy_requests, seen = [], []
     monkeypatch.setattr(limits, "MODEL_ATTEMPTS", 2)
 
     async def refuse(reader, writer):
-        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        proxy_requests.append(await reader.readuntil(b"\r\n\r\n"))
         writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
         writer.close()
 
@@ -97,7 +97,7 @@ async def test_a_refusing_proxys_password_does_not_leak(
         services = "agent", "runtime", "persister"
         async with background(watch(id)), run_services(log, *services):
             state = await wait_until_idle(log, id)
-    assert found(*heard) == {"password"}
+    assert leaks_in(*proxy_requests) == {"password"}
     assert state.status == "error"
     database = [path.read_bytes() for path in home.glob("handrail.db*")]
-    assert not found(await read_events(log, id), seen, caplog.text, *database)
+    assert not leaks_in(await read_events(log, id), seen, caplog.text, *database)

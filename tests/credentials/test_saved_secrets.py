@@ -33,9 +33,9 @@ from tests.support.services import (
 )
 from tests.support.waiting import eventually
 
-VALUE, NEXT = fake_secret("value"), fake_secret("next")
+VALUE, OTHER_VALUE = fake_secret("value"), fake_secret("next")
 PASSWORD = "p@ss/w0rd é#1"
-found = SecretScanner({"value": VALUE, "next": NEXT})
+leaks_in = SecretScanner({"value": VALUE, "next": OTHER_VALUE})
 
 
 def key():
@@ -50,11 +50,11 @@ def saved(log):
 async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, workspace, saved):
     await saved.save("TOKEN", VALUE, "admin")
     write(workspace, {"conf": f"{VALUE}\n", f"log-{VALUE}": "", "plain": "text\n"})
-    await saved.save("TOKEN", NEXT, "admin")
+    await saved.save("TOKEN", OTHER_VALUE, "admin")
     await saved.forget("TOKEN")
     script = [sh("cat conf; ls; echo >>conf; echo >>plain; cp plain copy-$(cat conf)"), FINISH]
     async with (
-        run_gateway() as here,
+        run_gateway() as gateway,
         run_services(log),
         scripted_conversation(log, workspace, script) as (id, model),
     ):
@@ -62,15 +62,15 @@ async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, wor
         assert "<secret:TOKEN>\n" in tool_results(model)[0]
         assert "log-<secret:TOKEN>" in tool_results(model)[0]
         for role in ("observe", "operate"):
-            http = here.client((await here.key(role=role)).key)
+            http = gateway.client((await gateway.key(role=role)).key)
             routes = ["files", "file?path=conf", "archive", "changes", "diff", "events"]
             answers = [
                 await request_api(http, "GET", f"conversations/{id}/{each}") for each in routes
             ]
             assert [entry["name"] for entry in answers[0][1]["entries"]] == ["conf", "plain"]
-            assert not found(*(body for _, body in answers))
+            assert not leaks_in(*(body for _, body in answers))
         assert answers[1] == (200, b"<secret:TOKEN>\n\n")
-    assert not found(model.requests)
+    assert not leaks_in(model.requests)
 
 
 async def test_a_secret_that_is_saved_in_mid_run_is_masked_in_the_next_action(
@@ -111,40 +111,40 @@ async def test_a_runtime_that_may_not_read_saved_secrets_says_so(tmp_path):
 async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(workspace):
     with ScriptedModel(["Hello."]) as model:
         agent, secrets = Agent(model.name, base_url=model.url), {"TOKEN": f"postgres:{VALUE}"}
-        async with AsyncConversation(agent, workspace, secrets=secrets) as talk:
-            await talk.send_message(f"Use postgres:{VALUE} with postgres")
-            await talk.run()
-            await talk.take_over()
+        async with AsyncConversation(agent, workspace, secrets=secrets) as conversation:
+            await conversation.send_message(f"Use postgres:{VALUE} with postgres")
+            await conversation.run()
+            await conversation.take_over()
             with pytest.raises(Invalid, match="holds the value of a secret") as refusal:
-                await talk.act("terminal", command=f"echo postgres:{VALUE}")
-            await talk.act("terminal", command="echo $TOKEN >used postgres")
-            events = await talk.events()
+                await conversation.act("terminal", command=f"echo postgres:{VALUE}")
+            await conversation.act("terminal", command="echo $TOKEN >used postgres")
+            events = await conversation.events()
     assert payloads(events, "message")[0]["text"] == "Use <secret:TOKEN> with postgres"
     assert (workspace / "used").read_text() == f"postgres:{VALUE} postgres\n"
-    assert not found(events, model.requests, refusal.value)
+    assert not leaks_in(events, model.requests, refusal.value)
 
 
 async def test_a_secret_that_is_given_late_is_masked_in_the_next_message(workspace):
     with ScriptedModel(["Hello."]) as model:
         agent = Agent(model.name, base_url=model.url)
-        async with AsyncConversation(agent, workspace, secrets={"FIRST": VALUE}) as talk:
-            await talk.send_message("Hello.")
-            await talk.run()
-            await talk.set_secret("LATE", NEXT)
-            await talk.send_message(f"{VALUE} and {NEXT}")
-            events = await talk.events()
+        async with AsyncConversation(agent, workspace, secrets={"FIRST": VALUE}) as conversation:
+            await conversation.send_message("Hello.")
+            await conversation.run()
+            await conversation.set_secret("LATE", OTHER_VALUE)
+            await conversation.send_message(f"{VALUE} and {OTHER_VALUE}")
+            events = await conversation.events()
     assert payloads(events, "message")[-1]["text"] == "<secret:FIRST> and <secret:LATE>"
 
 
-@pytest.mark.parametrize("value", [VALUE, NEXT], ids=["given", "saved"])
+@pytest.mark.parametrize("value", [VALUE, OTHER_VALUE], ids=["given", "saved"])
 async def test_a_check_that_holds_a_secret_is_refused(log, workspace, saved, value):
-    await saved.save("SAVED", NEXT, "admin")
+    await saved.save("SAVED", OTHER_VALUE, "admin")
     secrets, check = {"TOKEN": VALUE}, f"test -n {value}"
     with pytest.raises(Invalid, match="The check holds the value of a secret"):
         async with AsyncConversation(Agent("openai/x", check=check), workspace, secrets=secrets):
             pass
-    async with run_gateway("runtime") as here:
-        http, by_name = here.client("key"), {"check": 'test -n "$TOKEN"', "secrets": secrets}
+    async with run_gateway("runtime") as gateway:
+        http, by_name = gateway.client("key"), {"check": 'test -n "$TOKEN"', "secrets": secrets}
         status, made = await request_api(http, "POST", "conversations", json=by_name)
         assert status == 201
         path = f"conversations/{made['id']}"
@@ -152,20 +152,20 @@ async def test_a_check_that_holds_a_secret_is_refused(log, workspace, saved, val
             "conversations": {"check": check, "secrets": secrets},
             f"{path}/events": {"kind": "settings", "payload": {"check": check}},
         }
-        if value == NEXT:  # a fork has none of the secrets that its parent was given
+        if value == OTHER_VALUE:  # A fork has none of the secrets that its parent was given.
             requests[f"{path}/forks"] = {"settings": {"check": check}}
         for route, body in requests.items():
             status, answer = await request_api(http, "POST", route, json=body)
             assert (status, "holds the value of a secret" in answer["detail"]) == (422, True)
-    assert not found([event async for event in log.read(None)])
+    assert not leaks_in([event async for event in log.read(None)])
 
 
 async def test_a_gateway_refuses_text_that_it_cannot_check_for_the_conversations_secrets(
     log, workspace
 ):
     message = {"kind": "message", "payload": {"text": f"{'word ' * 19_999}{VALUE}"}}
-    async with run_gateway() as here:
-        http = here.client("key")
+    async with run_gateway() as gateway:
+        http = gateway.client("key")
         async with run_services(log, "runtime"):
             _, made = await request_api(
                 http, "POST", "conversations", json={"secrets": {"TOKEN": VALUE}}
@@ -174,15 +174,15 @@ async def test_a_gateway_refuses_text_that_it_cannot_check_for_the_conversations
             status, event = await request_api(http, "POST", route, json=message)
             assert (status, event["payload"]["text"][-19:]) == (201, "word <secret:TOKEN>")
         assert (await request_api(http, "POST", route, json=message))[0] == 503
-    assert not found(await read_events(log, made["id"]))
+    assert not leaks_in(await read_events(log, made["id"]))
 
 
 async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_text(log, saved):
     def message(text):
         return {"kind": "message", "payload": {"text": text}}
 
-    async with run_gateway() as here:
-        http = here.client("key")
+    async with run_gateway() as gateway:
+        http = gateway.client("key")
         async with run_services(log, "runtime"):
             for value in (VALUE, PASSWORD):
                 await request_api(http, "PUT", "secrets/TOKEN", json={"value": value})
@@ -203,10 +203,11 @@ async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_te
         )
         assert (status, "holds the value of a secret" in answer["detail"]) == (422, True)
 
-        await saved.save("OTHER", NEXT, "admin")  # no runtime has told the gateway of this one
-        status, answer = await request_api(http, "POST", route, json=message(NEXT))
+        # No runtime has told the gateway about this secret.
+        await saved.save("OTHER", OTHER_VALUE, "admin")
+        status, answer = await request_api(http, "POST", route, json=message(OTHER_VALUE))
         assert (status, "cannot be checked" in answer["detail"]) == (503, True)
-    assert not found(await read_events(log, made["id"]))
+    assert not leaks_in(await read_events(log, made["id"]))
 
 
 @pytest.mark.parametrize("through", ["gateway", "bus"])
@@ -214,32 +215,38 @@ async def test_a_remote_clients_upload_leaves_out_saved_secrets(
     bus, log, workspace, tmp_path, saved, through, monkeypatch
 ):
     monkeypatch.setattr(mask_queries, "PAGE_FINGERPRINTS", 1)
-    repository(workspace, {"removed.txt": NEXT, "app.py": "print(1 + 2 + 3)"})
-    git(workspace, "rm", "-q", "removed.txt"), git(workspace, "commit", "-qm", f"Drop {NEXT}")
+    repository(workspace, {"removed.txt": OTHER_VALUE, "app.py": "print(1 + 2 + 3)"})
+    (
+        git(workspace, "rm", "-q", "removed.txt"),
+        git(workspace, "commit", "-qm", f"Drop {OTHER_VALUE}"),
+    )
     git(workspace, "gc", "-q")
     write(workspace, {"conf": f"key={VALUE}", "wide": VALUE.encode("utf-16"), f"log-{VALUE}": ""})
     write(tmp_path / "kit", {"commands/go.md": "Go.", "notes.md": VALUE})
-    said = []
-    async with run_gateway("runtime") as here:
+    notices = []
+    async with run_gateway("runtime") as gateway:
         where = (
-            {"url": here.url, "api_key": "key"}
+            {"url": gateway.url, "api_key": "key"}
             if through == "gateway"
             else {"nats_url": bus.server.url()}
         )
         settings = load(home=tmp_path / "laptop", plugins=[str(tmp_path / "kit")], **where)
-        await saved.save("TOKEN", NEXT, "admin")
+        await saved.save("TOKEN", OTHER_VALUE, "admin")
         await saved.save("TOKEN", VALUE, "admin")
         async with open_backend(settings) as backend:
             created = prepare_conversation(settings, workspace, unattended=True, upload=True)
-            await upload_and_create(backend, created, True, {}, said.append)
-        assert not found(await request_api(here.client("key"), "GET", "secret-fingerprints"))
-    assert said[0].endswith("credentials: notes.md.")
-    assert all(f"{name} (holds the secret TOKEN)" in said[-1] for name in ("conf", "wide"))
+            await upload_and_create(backend, created, True, {}, notices.append)
+        assert not leaks_in(await request_api(gateway.client("key"), "GET", "secret-fingerprints"))
+    assert notices[0].endswith("credentials: notes.md.")
+    assert all(f"{name} (holds the secret TOKEN)" in notices[-1] for name in ("conf", "wide"))
     blobs = [await log.blobs.get(name) for name in await log.blobs.labels()]
-    assert (found(*blobs), SecretScanner({"app": "print(1 + 2 + 3)"})(*blobs)) == (set(), {"app"})
+    assert (leaks_in(*blobs), SecretScanner({"app": "print(1 + 2 + 3)"})(*blobs)) == (
+        set(),
+        {"app"},
+    )
 
 
-def test_a_fingerprint_finds_a_value_across_pieces_and_nothing_else():
+def test_a_fingerprint_matches_only_its_value_even_across_chunks():
     key_file = pem(fake_secret("key", 150))
     masker = FingerprintMasker((), fingerprints_of([("A", PASSWORD), ("B", key_file)], b"key"))
     data = f"user = me\npassword = {PASSWORD}\n".encode()
@@ -256,12 +263,12 @@ def test_a_fingerprint_finds_a_value_across_pieces_and_nothing_else():
 async def test_a_masked_file_that_is_uploaded_again_keeps_its_value(log, workspace):
     write(workspace, {".env": f"TOKEN={VALUE}\n"})
     id = (await run_conversation(log, workspace, FINISH)).state.id
-    async with run_gateway() as here, run_services(log):
-        http, route = here.client("key"), f"conversations/{id}/file?path="
+    async with run_gateway() as gateway, run_services(log):
+        http, route = gateway.client("key"), f"conversations/{id}/file?path="
         _, shown = await request_api(http, "GET", f"{route}.env")
         assert shown == b"TOKEN=<secret:TOKEN>\n"
-        edited = shown + f"OTHER_TOKEN={NEXT}\n".encode()
+        edited = shown + f"OTHER_TOKEN={OTHER_VALUE}\n".encode()
         assert (await request_api(http, "PUT", f"{route}.env", data=edited))[0] == 201
         assert (await request_api(http, "PUT", f"{route}other", data=shown))[0] == 409
-    assert (workspace / ".env").read_text() == f"TOKEN={VALUE}\nOTHER_TOKEN={NEXT}\n"
-    assert not found(*[await log.blobs.get(name) for name in await log.blobs.labels()])
+    assert (workspace / ".env").read_text() == f"TOKEN={VALUE}\nOTHER_TOKEN={OTHER_VALUE}\n"
+    assert not leaks_in(*[await log.blobs.get(name) for name in await log.blobs.labels()])
