@@ -1,4 +1,4 @@
-"""docker-compose.yml, driven through testcontainers on a private engine."""
+"""Runs docker-compose.yml through testcontainers, on a private Docker engine."""
 
 import asyncio
 import json

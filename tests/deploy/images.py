@@ -1,7 +1,7 @@
 """Stand-ins for the official base images, made from Debian's packages.
 
-The one for Python carries a folder of packages and one of wheels, and points apt and pip at them.
-So the real Dockerfile builds unchanged where there is no network.
+The Python image holds a folder of Debian packages and one of wheels, and points apt and pip at
+them. This lets the real Dockerfile build unchanged without a network.
 """
 
 import hashlib
@@ -60,7 +60,8 @@ def _make_root(folder):
 
 def _index_entry(deb):
     fields = subprocess.run(["dpkg-deb", "-f", deb], capture_output=True, text=True, check=True)
-    deb = deb.rename(deb.with_name(deb.name.replace("%", "_")))  # apt would read it as an escape
+    # apt would read a percent sign as an escape.
+    deb = deb.rename(deb.with_name(deb.name.replace("%", "_")))
     digest, size = hashlib.sha256(deb.read_bytes()).hexdigest(), os.path.getsize(deb)
     return f"{fields.stdout}Filename: ./{deb.name}\nSize: {size}\nSHA256: {digest}\n"
 

@@ -15,7 +15,7 @@ PIPE = "/opt/ledger/pipe"
 
 
 class RoundLedger:
-    """Counts the commands' reports. Setting `calm` makes the conversations finish."""
+    """Counts the commands' reports. Setting `finishing` makes the conversations finish."""
 
     def __init__(self, folder):
         self.folder, self.round, self.calm, self._text = folder, 0, False, ""

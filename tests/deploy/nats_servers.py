@@ -96,5 +96,5 @@ class NatsServers:
         self.exits.push_async_callback(node.end)
         self.nodes.append(node)
         await eventually(lambda: node.said("Server is ready"))
-        # Two nodes that dial each other at one moment can stay half connected.
+        # Two nodes that connect to each other at the same moment can stay half connected.
         await eventually(lambda: len(self.nodes) != 2 or node.said("metadata leader"))

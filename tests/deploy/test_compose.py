@@ -1,7 +1,8 @@
-"""The real docker-compose.yml on a real engine, with stand-ins for the base images.
+"""Tests the real docker-compose.yml on a real engine, with stand-ins for the base images.
 
-Each fault comes while every conversation is in the middle of a command in a sandbox. It is mended
-only after each has gone on to its next command, so what is left must have done the work.
+Each fault is injected while every conversation is running a command in a sandbox. It is repaired
+only after each conversation has started its next command, which proves that the remaining
+containers did the work.
 """
 
 import asyncio
@@ -78,7 +79,7 @@ def ledger(tmp_path, monkeypatch):
 
 @pytest.fixture
 async def model(stack, ledger, monkeypatch):
-    """A model on the engine's side of its bridge, where one on the Docker host would be."""
+    """A scripted model that containers reach through the bridge, as if it ran on the host."""
     [bridge] = json.loads(await stack.docker("network", "inspect", "bridge"))
     host = bridge["IPAM"]["Config"][0]["Subnet"].replace(".0/16", ".1")
     with ScriptedModel([ledger.step] * 1000, api_key="the model's key") as model:
@@ -105,7 +106,7 @@ async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
         http = await exits.enter_async_context(client(key))
         await check_bodies(http, url)
         users = [SimulatedUser(http, [url], Random(0)) for _ in TASKS]
-        (workspace / "seed").write_text("result")  # so no result is true without the upload
+        (workspace / "seed").write_text("result")  # A correct result needs this uploaded file.
         for task, user in zip(TASKS, users, strict=True):
             async with AsyncConversation(workspace=workspace, url=url, api_key=key) as uploaded:
                 user.id = uploaded.id
@@ -172,13 +173,14 @@ async def pull_plugs(stack, ledger, users):
         ledger.next_round()
         await ledger.all_waiting(TASKS)
 
-    # Each replica in turn, so that the one which has the work is among them.
+    # Kill each replica in turn, so that the one with the work is among them.
     victims = [name for service in SERVICES for name in stack.containers(service)]
     victims += [name for n in "123" for name in stack.containers(f"nats-{n}")]
     for victim in [*victims, *stack.containers("postgres")]:
         await stack.docker("kill", victim)
         killed = time.monotonic()
-        if "gateway" in victim:  # at once, and with no second try of the client's
+        # The other gateway must answer at once, without a retry by the client.
+        if "gateway" in victim:
             for _ in range(4):
                 async with users[0].http.post(users[0]._url(), json={}) as answer:
                     assert answer.status == 201
@@ -198,7 +200,7 @@ async def pull_plugs(stack, ledger, users):
         await stack.scale(2)
 
     agents = stack.containers("agent")
-    for victim in agents:  # unlike `docker kill`, this is no order to stay down
+    for victim in agents:  # Unlike after `docker kill`, Docker restarts a container that crashes.
         stack.engine.crash((await stack.inspect(victim))["State"]["Pid"])
     await going_on()
     for victim in agents:

@@ -1,4 +1,4 @@
-"""What docker-compose.yml and the image's scripts say. No engine is needed."""
+"""Static checks of docker-compose.yml and the image's scripts. They need no Docker engine."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""With infra/'s permissions, no user can do another's job."""
+"""With the NATS permissions in infra/, no user can do another user's job."""
 
 import pytest
 

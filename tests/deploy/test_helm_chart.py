@@ -16,7 +16,7 @@ from handrail_schemas.limits import DRAIN_SECONDS
 from tests.deploy.nats_servers import PASSWORDS
 from tests.support import ROOT, packages
 
-pytestmark = pytest.mark.slow  # Debian has no helm, so fetching it takes micromamba
+pytestmark = pytest.mark.slow  # Debian has no helm package, so helm is fetched with micromamba.
 
 CHART = ROOT / "infra/helm/handrail"
 

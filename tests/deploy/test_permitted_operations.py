@@ -1,4 +1,4 @@
-"""With infra/'s permissions, each user can do its own job, and is never refused on the way."""
+"""With the NATS permissions in infra/, each user can do its own job without any violation."""
 
 import asyncio
 import io
@@ -53,7 +53,7 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         model = exits.enter_context(ScriptedModel(SCRIPT))
         listener = exits.enter_context(listen("127.0.0.1", 0))
         flags = {"model": model.name, "base_url": model.url, "confirm": "always", "api_key": "k"}
-        flags["context_window"] = 10**6  # for LONG
+        flags["context_window"] = 10**6  # The window must fit the message LONG.
         for name in SERVICES:
             log = await servers.log(name)
             await exits.enter_async_context(
@@ -126,7 +126,7 @@ async def test_the_persister_may_record_a_loss_and_the_workers_may_see_it(server
 
 
 async def stop_a_run(http, definition):
-    """The run waits for an approval, and the deletion of its automation interrupts it."""
+    """Start a run that waits for an approval, and interrupt it by deleting its automation."""
     asking = definition | {"conversation": {"confirm": "always", "unattended": False}}
     assert (await request_api(http, "PUT", "automations/asks", json=asking))[0] == 200
     await request_api(http, "POST", "automations/asks/runs", json={})
@@ -231,7 +231,7 @@ async def audited(servers, count, capsys):
 async def test_workers_of_another_tenant_share_work_and_read_a_long_log(servers):
     gateway, fake_agent = await servers.log("gateway", "other"), FakeAgent()
     await append_event(gateway, "long", "user.created", workspace="/w")
-    for _ in range(40):  # past the window of flow control
+    for _ in range(40):  # Write more than the flow control window holds.
         await append_event(gateway, "long", "user.pause", padding="x" * (MIB // 4))
     assert len(await read_events(gateway, "long")) == 41
 

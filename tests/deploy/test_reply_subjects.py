@@ -25,7 +25,7 @@ PURGE = "$JS.API.STREAM.PURGE.HANDRAIL"
 BODY = json.dumps(
     {"schema_version": 1, "idempotency_key": "k", "payload": {"action_id": "a", "approved": True}}
 ).encode()
-# They all pass through the server's queues before the test looks at what came of the route.
+# These round trips pass through the server's queues before the test checks the route's effect.
 ROUND_TRIPS = 20
 
 
