@@ -22,10 +22,10 @@ class ComposeStack:
         # The developer's own .env is not read, because it may hold a real model's key.
         self.compose = DockerCompose(ROOT, FILES, build=True, env_file="/dev/null")
 
-    async def run(self, *arguments, **how):
+    async def run(self, *arguments, **options):
         """Run a `docker compose` command that must succeed, and return its stdout."""
         command = [*self.compose.docker_compose_command(), *arguments]
-        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **how)
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **options)
         assert done.returncode == 0, done.stderr.decode()[-4000:]
         return done.stdout
 
@@ -44,18 +44,19 @@ class ComposeStack:
     async def inspect(self, container):
         return json.loads(await self.docker("inspect", container))[0]
 
-    async def healthy(self, container):
+    async def wait_until_healthy(self, container):
         """Wait until the container is running and healthy."""
 
-        async def so():
+        async def is_healthy():
             state = (await self.inspect(container))["State"]
-            await asyncio.sleep(0.5)  # each look starts a program
-            well = "pruner" in container or state["Health"]["Status"] == "healthy"  # it has no port
-            return state["Status"] == "running" and well
+            await asyncio.sleep(0.5)  # Each poll starts a docker process.
+            # The pruner has no port for a health check.
+            passes_check = "pruner" in container or state["Health"]["Status"] == "healthy"
+            return state["Status"] == "running" and passes_check
 
-        await eventually(so)
+        await eventually(is_healthy)
 
-    async def entry(self):
+    async def url_and_key(self):
         """Return the gateways' URL and API key, found as the manual describes."""
         host, port = self.compose.get_service_host_and_port("proxy", 8400)
         key, _, _ = self.compose.exec_in_container(

@@ -26,20 +26,22 @@ REQUIREMENTS = (ROOT / "requirements.txt", ROOT / "requirements-postgres.txt")
 
 def load(engine):
     """Build the stand-in images, and return the variables that make docker-compose.yml use them."""
-    root = packages.cached(_named("root", INSTALLED, *OFFERED), _make_root)
-    wheels = packages.cached(_named("wheels", *map(Path.read_text, REQUIREMENTS)), _fetch_wheels)
+    root = packages.cached(_cache_name("root", INSTALLED, *OFFERED), _make_root)
+    wheels = packages.cached(
+        _cache_name("wheels", *map(Path.read_text, REQUIREMENTS)), _fetch_wheels
+    )
     engine.docker("import", root / "root.tar", "stand-in/root")
     context = shutil.copytree(RECIPES, engine.folder / "stand-ins")
     shutil.copytree(root / "debs", context / "debs")
     shutil.copytree(wheels, context / "wheels")
-    server = packages.cached(_named("nats", NATS_SUITE), _fetch_server)
+    server = packages.cached(_cache_name("nats", NATS_SUITE), _fetch_server)
     shutil.copy(server / "nats-server", context)
     for name in NAMES:
         engine.docker("build", "--target", name, "--tag", f"stand-in/{name}", context)
     return {f"{name.upper()}_IMAGE": f"stand-in/{name}" for name in NAMES}
 
 
-def _named(what, *contents):
+def _cache_name(what, *contents):
     return f"stand-in-{what}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:12]}"
 
 
@@ -54,8 +56,10 @@ def _make_root(folder):
     subprocess.run([*command, "bookworm", folder / "root.tar", mirror], check=True)
 
     debs.mkdir()
-    lacking = packages.download(debs, OFFERED, f"-o=Dir::State::status={status}", suite="bookworm")
-    (debs / "Packages").write_text("\n".join(map(_index_entry, lacking)))
+    downloaded = packages.download(
+        debs, OFFERED, f"-o=Dir::State::status={status}", suite="bookworm"
+    )
+    (debs / "Packages").write_text("\n".join(map(_index_entry, downloaded)))
 
 
 def _index_entry(deb):

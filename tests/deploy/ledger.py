@@ -18,7 +18,7 @@ class RoundLedger:
     """Counts the commands' reports. Setting `finishing` makes the conversations finish."""
 
     def __init__(self, folder):
-        self.folder, self.round, self.calm, self._text = folder, 0, False, ""
+        self.folder, self.round, self.finishing, self._text = folder, 0, False, ""
         folder.mkdir()
         os.mkfifo(folder / "pipe")
         folder.chmod(0o755), (folder / "pipe").chmod(0o666)
@@ -46,7 +46,7 @@ class RoundLedger:
             f"until [ -e /opt/ledger/{self.round} ]; do sleep .2; done; "
             f"echo end {name} > {PIPE}; echo $(cat seed) {name}"
         )
-        return FINISH if self.calm else sh(command, timeout=900)
+        return FINISH if self.finishing else sh(command, timeout=900)
 
     async def all_waiting(self, tasks):
         """Wait until every task has begun a command in this round."""

@@ -72,17 +72,21 @@ class NatsServers:
         """Yield a plain nats-py client, and a list of the errors that the server sends it."""
         errors = []
 
-        async def note(error):
+        async def record_error(error):
             errors.append(str(error))
 
-        how = {"inbox_prefix": f"_INBOX.{user}", "error_cb": note, "allow_reconnect": False}
-        async with await nats.connect(self.url(user), **how) as client:
+        options = {
+            "inbox_prefix": f"_INBOX.{user}",
+            "error_cb": record_error,
+            "allow_reconnect": False,
+        }
+        async with await nats.connect(self.url(user), **options) as client:
             yield client, errors
 
     def violations(self):
         """Return the permission violations that the servers have logged."""
-        said = "".join((node.folder / "output").read_text() for node in self.nodes)
-        return re.findall(".*Violation.*", said, re.I)
+        output = "".join((node.folder / "output").read_text() for node in self.nodes)
+        return re.findall(".*Violation.*", output, re.I)
 
     def _port(self):
         return self.exits.enter_context(reserved_port())

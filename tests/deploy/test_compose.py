@@ -96,15 +96,15 @@ async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
     stack, ledger, workspace
 ):
     await asyncio.to_thread(stack.compose.start)
-    url, key = await stack.entry()
+    url, key = await stack.url_and_key()
     await stack.scale(2)
-    assert await stack.entry() == (url, key)
+    assert await stack.url_and_key() == (url, key)
     assert url == "http://127.0.0.1:8400"
     await check_containers(stack)
 
     async with AsyncExitStack() as exits:
         http = await exits.enter_async_context(client(key))
-        await check_bodies(http, url)
+        await check_body_size_limit(http, url)
         users = [SimulatedUser(http, [url], Random(0)) for _ in TASKS]
         (workspace / "seed").write_text("result")  # A correct result needs this uploaded file.
         for task, user in zip(TASKS, users, strict=True):
@@ -113,9 +113,9 @@ async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
             await exits.enter_async_context(background(user.listen()))
             await user.say(task)
         await ledger.all_waiting(TASKS)
-        await pull_plugs(stack, ledger, users)
+        await kill_each_container(stack, ledger, users)
         backup = await stack.run("run", "--rm", "-T", "admin", "backup", "-")
-        ledger.calm = True
+        ledger.finishing = True
         ledger.next_round()
         for user in users:
             events = await finished(user)
@@ -132,13 +132,13 @@ async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
     keys = await stack.run(*tar, "-cC", originals, *names)
     await stack.run("down", "--volumes")
     await stack.run(*tar, "-xC", originals, input=keys)
-    said = await stack.run("run", "--rm", "-T", "admin", "restore", "-", input=backup)
-    assert all(user.id in said.decode() for user in users)
+    output = await stack.run("run", "--rm", "-T", "admin", "restore", "-", input=backup)
+    assert all(user.id in output.decode() for user in users)
     await stack.scale(1)
     runtime = stack.containers("runtime")[0]
     assert (await stack.docker("exec", runtime, "cat", f"/run/secrets/{names[0]}")).encode() in keys
-    ledger.calm, before = False, ledger.lines
-    url, key = await stack.entry()
+    ledger.finishing, before = False, ledger.lines
+    url, key = await stack.url_and_key()
     async with client(key) as http:
         for user in users:
             user.http = http
@@ -147,7 +147,7 @@ async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
         for user in users:
             await user.call("POST", f"/{user.id}/events", json={"kind": "resume"})
         await ledger.all_waiting(TASKS)
-        ledger.calm = True
+        ledger.finishing = True
         ledger.next_round()
         for user in users:
             await check_files(url, key, user, await finished(user), workspace.parent)
@@ -168,8 +168,8 @@ async def check_deleting(url, key, user, file):
         assert (await archive.verify(await archive.import_(file))).fault is None
 
 
-async def pull_plugs(stack, ledger, users):
-    async def going_on():
+async def kill_each_container(stack, ledger, users):
+    async def wait_for_next_commands():
         ledger.next_round()
         await ledger.all_waiting(TASKS)
 
@@ -184,27 +184,27 @@ async def pull_plugs(stack, ledger, users):
             for _ in range(4):
                 async with users[0].http.post(users[0]._url(), json={}) as answer:
                     assert answer.status == 201
-        await going_on()
+        await wait_for_next_commands()
         print(f"Without {victim}, all went on after {time.monotonic() - killed:.0f} s.")
         if "postgres" not in victim:
             assert await listed(users[0], "running") == {user.id for user in users}
         await stack.docker("start", victim)
-        await stack.healthy(victim)
+        await stack.wait_until_healthy(victim)
 
     for victim in stack.containers("runtime"):
         mounts = (await stack.inspect(victim))["Mounts"]
         [disk] = [each["Source"] for each in mounts if each["Destination"] == "/var/lib/handrail"]
         await stack.docker("rm", "--force", "--volumes", victim)
         assert not os.path.exists(disk)
-        await going_on()
+        await wait_for_next_commands()
         await stack.scale(2)
 
     agents = stack.containers("agent")
     for victim in agents:  # Unlike after `docker kill`, Docker restarts a container that crashes.
         stack.engine.crash((await stack.inspect(victim))["State"]["Pid"])
-    await going_on()
+    await wait_for_next_commands()
     for victim in agents:
-        await stack.healthy(victim)
+        await stack.wait_until_healthy(victim)
 
 
 async def check_containers(stack):
@@ -212,20 +212,20 @@ async def check_containers(stack):
     everything = stack.containers()
     assert len(everything) == 2 * len(SERVICES) + 6
     for container in everything:
-        await stack.healthy(container)
+        await stack.wait_until_healthy(container)
         status = await stack.docker("exec", container, "cat", "/proc/1/status")
         assert "0" not in re.search(r"Uid:(.*)", status)[1].split()
         assert int(re.search(r"CapBnd:(.*)", status)[1], 16) == 0
     values = set()
     for service, wanted in SECRETS.items():
-        look = ["exec", stack.containers(service)[0], "sh", "-c"]
-        assert set((await stack.docker(*look, "ls -A /run/secrets")).split()) == wanted
-        values |= set((await stack.docker(*look, "cat /run/secrets/*")).split())
+        exec_shell = ["exec", stack.containers(service)[0], "sh", "-c"]
+        assert set((await stack.docker(*exec_shell, "ls -A /run/secrets")).split()) == wanted
+        values |= set((await stack.docker(*exec_shell, "cat /run/secrets/*")).split())
     shown = await stack.docker("inspect", *everything) + (await stack.run("logs")).decode()
     assert not any(value in shown for value in values)
 
 
-async def check_bodies(http, url):
+async def check_body_size_limit(http, url):
     for size, status in ((EVENT_BYTES, 201), (EVENT_BYTES + 1, 413)):
         body, kind = b"{}".ljust(size), {"Content-Type": "application/json"}
         async with http.post(f"{url}/api/v1/conversations", data=body, headers=kind) as answer:
@@ -255,8 +255,8 @@ async def listed(user, status):
 
 
 async def finished(user):
-    async def so():
+    async def is_finished():
         return (await user.call("GET", f"/{user.id}"))["status"] == "finished"
 
-    await eventually(so)
+    await eventually(is_finished)
     return (await user.call("GET", f"/{user.id}/events"))["events"]

@@ -25,11 +25,11 @@ MAKE_SECRETS = [sys.executable, ROOT / "infra/image/make-secrets"]
 
 def services(*options, **variables):
     command = [packages.compose(), "--env-file", os.devnull, *options, "config", "--format=json"]
-    said = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, check=True)
-    return json.loads(said.stdout)["services"]
+    output = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, check=True)
+    return json.loads(output.stdout)["services"]
 
 
-def test_nothing_is_open_to_the_network_or_reaches_the_engine():
+def test_no_container_is_exposed_to_the_network_or_can_reach_the_docker_engine():
     everything = services("--profile=*")
     ports = [port for each in everything.values() for port in each.get("ports", ())]
     assert [(port["host_ip"], port["published"]) for port in ports] == [
@@ -43,7 +43,7 @@ def test_nothing_is_open_to_the_network_or_reaches_the_engine():
     assert set(everything) - set(services()) == {"admin", "jaeger"}
 
 
-def test_a_service_has_time_to_drain_and_only_real_settings():
+def test_each_service_has_time_to_drain_and_sets_only_known_settings():
     everything = services(SERVICE_REPLICAS="3", HANDRAIL_MODEL_API_KEY="the model's key")
     for service in map(everything.get, SERVICES):
         assert int(service["stop_grace_period"].removesuffix("s")) > DRAIN_SECONDS
@@ -53,17 +53,19 @@ def test_a_service_has_time_to_drain_and_only_real_settings():
     assert [name for name in everything if "the model's key" in str(everything[name])] == ["agent"]
 
 
-def test_each_container_mounts_only_its_own_share_of_the_secrets():
-    def share(service):
+def test_each_container_mounts_only_its_own_secrets():
+    def secret_volumes(service):
         return [m["source"] for m in service.get("volumes", ()) if m["target"] == "/run/secrets"]
 
     everything = services("--profile=*")
     holders = {name: name for name in SERVICES} | dict.fromkeys(
         ["admin", "prepare", "pruner"], "operator"
     )
-    dealt = {m["source"]: m["target"] for m in everything["secrets"]["volumes"]}
+    target_by_volume = {m["source"]: m["target"] for m in everything["secrets"]["volumes"]}
     for name, holder in holders.items():
-        assert [dealt[volume] for volume in share(everything[name])] == [f"/secrets/{holder}"]
+        assert [target_by_volume[volume] for volume in secret_volumes(everything[name])] == [
+            f"/secrets/{holder}"
+        ]
     for name in SERVICES:
         condition = everything[name]["depends_on"]["prepare"]["condition"]
         assert condition == "service_completed_successfully"
@@ -79,8 +81,8 @@ def test_a_containers_secrets_include_no_other_users_password(tmp_path):
         text = "".join(file.read_text() for file in (tmp_path / holder).iterdir())
         assert [user for user, password in passwords.items() if password in text] == [holder]
         assert f"nats://{holder}:{passwords[holder]}@nats-1" in text
-    knowing = {file.parent.name for file in tmp_path.glob("*/HANDRAIL_SECRETS_KEY")}
-    assert knowing == {"originals", "runtime"}
+    folders_with_key = {file.parent.name for file in tmp_path.glob("*/HANDRAIL_SECRETS_KEY")}
+    assert folders_with_key == {"originals", "runtime"}
 
 
 def test_the_policy_reaches_the_services_that_apply_it_and_its_examples_are_valid():
@@ -108,9 +110,9 @@ def test_each_node_has_a_storage_limit_that_ignores_the_free_space(tmp_path, var
     (tmp_path / "conf").write_text(conf)
     how = {"cwd": tmp_path, "env": {"NATS_MAX_FILE_STORE": given}, "stderr": subprocess.PIPE}
     with subprocess.Popen([shutil.which("nats-server"), "-c", "conf"], text=True, **how) as server:
-        said = next((line for line in server.stderr if "Max Storage" in line), "")
+        output = next((line for line in server.stderr if "Max Storage" in line), "")
         server.terminate()
-    assert said.rstrip().endswith(limit)
+    assert output.rstrip().endswith(limit)
 
 
 def test_a_variable_replaces_each_image():
@@ -120,13 +122,13 @@ def test_a_variable_replaces_each_image():
     assert everything["secrets"]["build"]["args"]["PYTHON_IMAGE"] == "mine"
 
 
-def test_the_image_has_the_driver_that_the_tests_have():
+def test_the_image_pins_the_same_postgres_driver_as_the_tests():
     pins = (ROOT / "requirements-postgres.txt").read_text()
     assert re.findall(r"^([\w-]+)==", pins, re.M) == ["psycopg", "psycopg-binary"]
     assert set(pins.splitlines()) <= set((ROOT / "requirements-dev.txt").read_text().splitlines())
 
 
-def test_secrets_are_new_each_time_and_the_verdict_keys_are_a_pair():
+def test_generated_secrets_are_unique_and_the_verdict_keys_are_a_pair():
     def made():
         lines = subprocess.check_output(MAKE_SECRETS, text=True).splitlines()
         return dict(line.split("=", 1) for line in lines)
@@ -138,7 +140,7 @@ def test_secrets_are_new_each_time_and_the_verdict_keys_are_a_pair():
     assert keys.verdict_public_key(load()) == b64decode(first["HANDRAIL_VERDICT_PUBLIC_KEY"])
 
 
-def test_the_chart_and_the_compose_file_authorize_alike():
+def test_the_helm_chart_and_compose_use_the_same_nats_permissions():
     chart, compose = ROOT / "infra/helm/handrail", ROOT / "infra/nats"
     assert (chart / "authorization.conf").read_text() == (
         compose / "authorization.conf"

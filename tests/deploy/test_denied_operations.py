@@ -12,10 +12,10 @@ from tests.support.waiting import eventually
 
 USERS = {"gateway", "operator"}
 WRITERS = {*WORKERS, *USERS, "automation"}
-SPEAKERS = {"user": USERS, "parent": {"runtime"}, "evaluator": {"operator"}}
+USERS_BY_ACTOR = {"user": USERS, "parent": {"runtime"}, "evaluator": {"operator"}}
 
 PUBLISHERS = {
-    **{f"handrail.default.c.{a}.{kind}": SPEAKERS.get(a, {a}) for a, kind in KINDS},
+    **{f"handrail.default.c.{a}.{kind}": USERS_BY_ACTOR.get(a, {a}) for a, kind in KINDS},
     **{
         f"handrail.default.c.user.{kind}": USERS | {"automation"}
         for kind in ("created", "secret", "message", "interrupt")
@@ -76,7 +76,7 @@ SUBSCRIBERS = {
 }
 
 
-async def test_each_user_is_refused_the_jobs_of_the_others(servers):
+async def test_each_user_is_refused_the_subjects_of_the_others(servers):
     for user in PASSWORDS:
         async with servers.plain(user) as (client, errors):
             wanted = []

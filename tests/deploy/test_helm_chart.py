@@ -34,11 +34,11 @@ def render(**values):
 
 
 def pods(objects):
-    specs = {name: each.get("spec", {}) for (_, name), each in objects.items() if _runs(each)}
+    specs = {name: each.get("spec", {}) for (_, name), each in objects.items() if _has_pods(each)}
     return {name: spec["template"]["spec"] for name, spec in specs.items()}
 
 
-def _runs(each):
+def _has_pods(each):
     return each["kind"] in ("Deployment", "StatefulSet")
 
 
@@ -74,7 +74,7 @@ def test_every_pod_is_confined_and_probed():
     assert found["runtime"]["hostUsers"] is False
 
 
-def test_a_service_is_probed_where_it_answers_and_has_time_to_drain():
+def test_each_service_has_probes_on_its_health_port_and_time_to_drain():
     for name, pod in pods(render(model={"name": "m", "baseUrl": "http://m"})).items():
         if name in SERVICES:
             [container], env = pod["containers"], variables(pod)
@@ -112,7 +112,7 @@ def test_each_pod_has_only_its_own_secrets():
 
 def test_every_selector_finds_pods():
     objects = render()
-    labels = [e["spec"]["template"]["metadata"]["labels"] for e in objects.values() if _runs(e)]
+    labels = [e["spec"]["template"]["metadata"]["labels"] for e in objects.values() if _has_pods(e)]
     for (kind, name), each in objects.items():
         spec = each.get("spec", {})
         if selector := spec.get("selector") or spec.get("podSelector"):
@@ -124,7 +124,7 @@ def test_every_selector_finds_pods():
 
 
 @pytest.mark.parametrize("nodes", [1, 3, 5])
-def test_nats_server_accepts_its_configuration(tmp_path, nodes):
+def test_nats_server_accepts_the_rendered_configuration(tmp_path, nodes):
     objects = render(nats={"replicas": nodes})
     for name, text in objects["ConfigMap", "nats"]["data"].items():
         (tmp_path / name).write_text(text)
@@ -153,7 +153,7 @@ def test_the_storage_limit_follows_the_volume(nats, limit):
     assert f"max_file_store: {limit}\n" in conf
 
 
-def test_values_take_effect():
+def test_chart_values_reach_the_rendered_objects():
     runtime = {"replicas": 7, "disk": "1Ti", "env": {"A": "own"}, "nodeSelector": {"big": "yes"}}
     objects = render(
         services={"runtime": runtime, "agent": {"replicas": 1}},

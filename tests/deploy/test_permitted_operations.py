@@ -32,7 +32,7 @@ from handrail_schemas.api.keys import NewKey
 from handrail_schemas.events.payloads import WORKERS, Approval
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
-from tests.bus.fake_agent import FakeAgent, begin
+from tests.bus.fake_agent import FakeAgent, create_with_task
 from tests.deploy.nats_servers import NatsServers
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.docs import examples
@@ -46,7 +46,9 @@ LONG = "long enough to be a blob " * 40_000
 SCRIPT = [sh('cat seed; echo "$TOKEN" | wc -c; echo new > made'), FINISH]
 
 
-async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tmp_path, capsys):
+async def test_a_conversation_its_backup_and_its_restore_cause_no_permission_violation(
+    servers, nodes, workspace, tmp_path, capsys
+):
     (workspace / "seed").write_text("uploaded\n")
     operator = await servers.log("operator")
     async with AsyncExitStack() as exits:
@@ -74,7 +76,7 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         await remote.send_message(LONG)
 
         conversations = Conversations(operator)
-        while (state := await at_rest_or_asking(operator, remote.id)).status != "finished":
+        while (state := await wait_until_ended_or_asking(operator, remote.id)).status != "finished":
             assert state.status == "waiting_for_confirmation"
             asked = payloads(await read_events(operator, remote.id), "verdict")[-1]["action_id"]
             await conversations.submit(remote.id, Approval(action_id=asked, approved=True))
@@ -164,7 +166,7 @@ async def use_the_automations(url, key):
         assert (await request_api(http, "POST", "/v1/responses", json=chat))[0] == 200
 
 
-async def at_rest_or_asking(log, conversation):
+async def wait_until_ended_or_asking(log, conversation):
     stops = ("finished", "error", "waiting_for_confirmation")
     return await wait_for_state(log, conversation, lambda state: state.status in stops)
 
@@ -199,10 +201,10 @@ async def use_the_gateways_keys(url, key):
     headers = {"Authorization": f"Bearer {key.key}"}
     async with aiohttp.ClientSession(f"{url}/api/v1/", headers=headers) as http:
 
-        async def all_heard():
+        async def all_replicas_reported():
             return len((await request_api(http, "GET", "cluster"))[1]["replicas"]) == 5
 
-        await eventually(all_heard)
+        await eventually(all_replicas_reported)
         for method, path, body, status in (
             ("GET", "conversations", None, 200),
             ("POST", "keys", {"name": "n", "role": "observe"}, 201),
@@ -238,7 +240,7 @@ async def test_workers_of_another_tenant_share_work_and_read_a_long_log(servers)
     one, two = [await servers.log("agent", "other") for _ in range(2)]
     async with fake_agent.serve(one, capacity=1), fake_agent.serve(two, capacity=1):
         for name in "abc":
-            await begin(gateway, name)
+            await create_with_task(gateway, name)
         for name in "abc":
             assert (await wait_until_idle(gateway, name)).status == "finished"
     async with counting_crashes(one.connection, "default.agent.a", "think:1"):
@@ -248,7 +250,9 @@ async def test_workers_of_another_tenant_share_work_and_read_a_long_log(servers)
     assert servers.violations() == []
 
 
-async def test_a_service_waits_for_its_streams_which_outlive_a_lone_server(tmp_path, caplog):
+async def test_a_service_waits_for_its_streams_and_reconnects_after_a_server_restart(
+    tmp_path, caplog
+):
     async with NatsServers(tmp_path) as servers:
         starting = asyncio.create_task(servers.log("agent"))
         await eventually(lambda: "run prepare-bus" in caplog.text)
@@ -266,7 +270,7 @@ async def test_a_service_waits_for_its_streams_which_outlive_a_lone_server(tmp_p
 
 
 @pytest.mark.parametrize("watcher", ["gateway", "operator"])
-async def test_frames_reach_their_watchers(servers, watcher):
+async def test_live_frames_reach_the_gateway_and_the_operator(servers, watcher):
     subject, seen = subjects.live("default", "c"), set()
     senders = {name: (await servers.log(name)).connection for name in ("agent", "runtime")}
 

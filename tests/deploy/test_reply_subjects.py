@@ -17,8 +17,8 @@ from tests.deploy.nats_servers import AUTHORIZATION, NatsServers
 from tests.support.bus import append_event
 from tests.support.waiting import eventually
 
-OWN = "handrail.default.c.agent.message"
-REAL = "handrail.default.c.user.resume"
+AGENT_SUBJECT = "handrail.default.c.agent.message"
+USER_SUBJECT = "handrail.default.c.user.resume"
 APPROVAL = "handrail.default.c.user.approval"
 KEY = "$KV.handrail_keys.k"
 PURGE = "$JS.API.STREAM.PURGE.HANDRAIL"
@@ -29,11 +29,11 @@ BODY = json.dumps(
 ROUND_TRIPS = 20
 
 
-def pulled(source, reply, by_receipt=False):
+def pulled(source, reply, by_ack_subject=False):
     async def route(agent):
         await agent.jetstream().add_consumer("HANDRAIL", name="x", filter_subject=source)
         subject, data = "$JS.API.CONSUMER.MSG.NEXT.HANDRAIL.x", b"1"
-        if by_receipt:
+        if by_ack_subject:
             subject, data = "$JS.ACK.HANDRAIL.x.1.0.0.0.0", b"+NXT"
         await agent.publish(subject, data, reply)
 
@@ -43,7 +43,7 @@ def pulled(source, reply, by_receipt=False):
 def pushed(to):
     async def route(agent):
         with suppress(BadRequestError):
-            config = {"name": "x", "filter_subject": OWN, "deliver_subject": to}
+            config = {"name": "x", "filter_subject": AGENT_SUBJECT, "deliver_subject": to}
             await agent.jetstream().add_consumer("HANDRAIL", **config)
 
     return route
@@ -54,16 +54,16 @@ def answered(subject, reply):
 
 
 ROUTES = {
-    "an event, pulled onto an approval": pulled(OWN, APPROVAL),
-    "an event, pulled by a receipt": pulled(OWN, APPROVAL, by_receipt=True),
-    "an event, pulled into the keys": pulled(OWN, KEY),
-    "a user's event, pulled onto the agent's subject": pulled(REAL, OWN),
+    "an event, pulled onto an approval": pulled(AGENT_SUBJECT, APPROVAL),
+    "an event, pulled by a receipt": pulled(AGENT_SUBJECT, APPROVAL, by_ack_subject=True),
+    "an event, pulled into the keys": pulled(AGENT_SUBJECT, KEY),
+    "a user's event, pulled onto the agent's subject": pulled(USER_SUBJECT, AGENT_SUBJECT),
     "the API's answer, as an approval": answered("$JS.API.STREAM.INFO.HANDRAIL", APPROVAL),
     "a lease's receipt, as a key": answered("$KV.handrail_leases_default.p.agent.c", KEY),
     "a blob's receipt, as a purge": answered("$O.handrail_blobs_default.C.x", PURGE),
 }
 STOPPED_BY_THE_SERVER = {
-    "an event, pulled to the API": pulled(OWN, PURGE),
+    "an event, pulled to the API": pulled(AGENT_SUBJECT, PURGE),
     "an event, pushed onto an approval": pushed(APPROVAL),
     "an event, pushed into the keys": pushed(KEY),
     "an event, pushed to the API": pushed(PURGE),
@@ -79,14 +79,15 @@ async def contents(operator):
     return sorted(names), [info["state"].get("subjects") for info in infos]
 
 
-async def take(servers, route):
-    """Return a function that says whether the streams have changed since this call."""
+async def try_route(servers, route):
+    """Try the route, and return a function that says whether it has changed the streams."""
     operator = await servers.log("operator")
     await append_event(operator, "c", "user.resume")
     async with servers.plain("agent") as (agent, errors):
         jetstream = agent.jetstream()
-        await jetstream.publish(OWN, BODY)
-        await jetstream.publish("$O.handrail_blobs_default.C.x")  # a purge up to 1 would be none
+        await jetstream.publish(AGENT_SUBJECT, BODY)
+        # A purge up to sequence number 1 would remove nothing.
+        await jetstream.publish("$O.handrail_blobs_default.C.x")
         before = await contents(operator.connection)
         await route(agent)
         for _ in range(ROUND_TRIPS):
@@ -102,7 +103,7 @@ async def take(servers, route):
 
 @pytest.mark.parametrize("name", ROUTES | STOPPED_BY_THE_SERVER)
 async def test_a_reply_or_deliver_subject_cannot_bypass_permissions(servers, name):
-    changed = await take(servers, (ROUTES | STOPPED_BY_THE_SERVER)[name])
+    changed = await try_route(servers, (ROUTES | STOPPED_BY_THE_SERVER)[name])
     assert not await changed()
 
 
@@ -114,4 +115,4 @@ async def test_the_same_bypass_works_when_users_share_one_account(tmp_path, name
     flat = f"{denied}\nauthorization {{ users: [\n{users}\n] }}\n"
     async with NatsServers(tmp_path, authorization=flat) as servers:
         await servers.prepare()
-        await eventually(await take(servers, ROUTES[name]))
+        await eventually(await try_route(servers, ROUTES[name]))
