@@ -1,4 +1,4 @@
-"""The reference tables name what the code has, and nothing else."""
+"""The reference pages match the code, and the links in the docs work."""
 
 import re
 
