@@ -1,4 +1,4 @@
-"""The official package's client drives `handrail acp`. The model is scripted."""
+"""Tests `handrail acp` with the official ACP package's client and a scripted model."""
 
 import asyncio
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""Verify, export, import and delete, from the command line."""
+"""Tests of the commands verify, export, import and delete."""
 
 import asyncio
 import json

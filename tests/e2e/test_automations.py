@@ -1,4 +1,4 @@
-"""Automations from the command line, with replicas that are processes."""
+"""Tests of automations from the command line, with replicas in separate processes."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -58,9 +58,8 @@ async def test_each_tick_starts_one_run_though_replicas_are_killed_around_it(cli
     runs = RecordStore(log.connection, EXPIRING_BUCKET, "run")
     for _ in range(3):
         seen = max([0, *[record.revision async for record in runs.since(0)]])
-        await eventually(
-            lambda seen=seen: anext(runs.since(seen), None)
-        )  # a tick, or its next step
+        # Wait for a new tick, or for an existing run to change.
+        await eventually(lambda seen=seen: anext(runs.since(seen), None))
         await asyncio.sleep(random.choice([0, 0.01, 0.05]))
         for replica in replicas:
             replica.kill()

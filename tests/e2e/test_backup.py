@@ -170,7 +170,8 @@ async def test_a_backup_streams_through_a_pipe_in_bounded_memory(cli, log, tmp_p
 
 async def peak_memory(process):
     peaks, status = [], Path(f"/proc/{process.pid}/status")
-    while found := re.search(r"VmHWM:\s*(\d+)", status.read_text()):  # until it has ended
+    # The loop ends when the process exits.
+    while found := re.search(r"VmHWM:\s*(\d+)", status.read_text()):
         peaks.append(int(found[1]) * 1024)
         await asyncio.sleep(0.02)
     return peaks[-1]
@@ -216,7 +217,7 @@ async def test_a_restore_onto_a_bus_with_workers_is_refused(cli, home, file, tmp
 async def test_nothing_starts_on_a_half_restored_bus(cli, home, file, tmp_path):
     events = await fill(home)
     async with embedded(home) as log:
-        for _ in range(8):  # so that there is a half way
+        for _ in range(8):  # These blobs make the restore slow enough to kill half-way.
             await log.blobs.put(os.urandom(8 * MIB))
     await run(cli, "backup", file)
     cli.env["HANDRAIL_HOME"] = str(tmp_path / "new")

@@ -1,4 +1,4 @@
-"""The browser through the bus. The model is scripted."""
+"""Tests of the browser tool through the bus, with a scripted model."""
 
 import asyncio
 import sys
@@ -90,13 +90,14 @@ async def test_the_agent_starts_a_server_and_fills_in_its_form(cli, log, workspa
     [blob] = seen["artifact_refs"]
     picture = Image.open(BytesIO(await log.blobs.get(blob)))
     assert (picture.size, picture.getpixel((640, 600))[:3]) == ((1280, 720), (0xCC, 0xFF, 0xCC))
-    assert picture.convert("L").crop((0, 0, 200, 80)).getextrema()[0] < 50  # the heading's ink
+    # The heading is drawn in dark pixels.
+    assert picture.convert("L").crop((0, 0, 200, 80)).getextrema()[0] < 50
     assert str(model.requests[-1]).count("data:image/png;base64,") == 2
 
 
 @pytest.fixture
 async def outside():
-    """A site outside the sandbox. It avoids 127.0.0.1, which would be the sandbox's own."""
+    """A site outside the sandbox. It is not on 127.0.0.1, which is the sandbox's own address."""
     posts = []
 
     async def serve(request):
@@ -139,7 +140,7 @@ async def test_external_sites_are_reached_only_as_the_policy_allows(
     assert ("this needs approval (the browser acts on" in named) == (confirm == "risky")
     assert "it is not an allowed host" in plain
     assert "the sandbox's network policy refused the host" in secure
-    # Chromium asked for nothing of its own: no update, and nothing about the form.
+    # Chromium made no requests of its own, such as for updates or about the form.
     hosts = {each["host"] for each in payloads(await read_events(log, id), "connection")}
     assert hosts == {"127.0.0.2", "127.0.0.3"}
 

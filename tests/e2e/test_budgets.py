@@ -1,4 +1,4 @@
-"""Budgets, a check, images and a change of model, from the command line."""
+"""Tests of budgets, the check, images and switching models from the command line."""
 
 from handrail.testing import ScriptedModel, call
 from tests.support.images import PNG

@@ -1,4 +1,4 @@
-"""The commands, without a terminal."""
+"""Tests of the commands when they run without a terminal."""
 
 import json
 import signal
@@ -22,7 +22,7 @@ def test_json_is_one_event_a_line_and_show_gives_the_same(cli):
     kinds = [event["kind"] for event in events]
     kinds.remove("policy")
     kinds.remove("guidance")
-    kinds.remove("checkpoint")  # of the start. Nothing changed, so there is no other.
+    kinds.remove("checkpoint")  # Only the start has a checkpoint, because no file changed.
     assert kinds == ["created", "message", "briefing", *step, *step]
     assert (events[0]["payload"]["unattended"], events[1]["payload"]["text"]) == (True, "Say é.\n")
     assert cli.events("show", events[0]["conversation_id"][:5]) == events
@@ -61,7 +61,7 @@ def test_two_runs_at_once_keep_to_their_own_settings(cli, workspace, tmp_path):
             pair = {"HANDRAIL_BASE_URL": model.url, "HANDRAIL_MODEL_API_KEY": f"key-{name}"}
             runs[name] = cli.start("run", "go", *flags, **pair)
         wait_until(lambda: all((workspace / name / "begun").exists() for name in runs))
-        for name, run in runs.items():  # the first to end takes nothing away from the other
+        for name, run in runs.items():  # The first run's exit must not disturb the second.
             (workspace / name / "go").touch()
             cli.finish(run)
             assert (workspace / name / "name").read_text() == f"{name}\n"

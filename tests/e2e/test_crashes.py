@@ -1,4 +1,4 @@
-"""Real processes, killed and frozen in mid-run."""
+"""Tests in which real processes are killed or frozen during a run."""
 
 import asyncio
 import json
@@ -172,7 +172,7 @@ async def test_abandoned_sandboxes_of_a_killed_runtime_end_at_the_idle_limit(cli
     async with run_services(log, "agent", "security"), AsyncExitStack() as exits:
         for n in range(10):
             script = [sh(f"touch {n}; sleep 600 &"), FINISH, sh("echo back"), FINISH]
-            confirm = "always" if n < 5 else "never"  # and nobody ever answers
+            confirm = "always" if n < 5 else "never"  # Nobody answers the requests for approval.
             id, model = await exits.enter_async_context(
                 scripted_conversation(log, workspace, script, confirm=confirm)
             )

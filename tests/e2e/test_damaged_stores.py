@@ -1,4 +1,4 @@
-"""The commands, on a log that has lost its end and on a database that is deleted under `up`."""
+"""Tests of the commands after the log is truncated or the database is deleted while in use."""
 
 import json
 import urllib.request

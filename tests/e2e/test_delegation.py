@@ -1,4 +1,4 @@
-"""Sub-agents as a user sees them, and while their workers are killed."""
+"""Tests of sub-agents from the command line, and while their workers are killed."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""`--image`, as a user and as an operator meet it. The engine and the registry are the test's."""
+"""Tests of `--image` for users and operators, with a private Docker engine and registry."""
 
 import json
 import os
@@ -63,7 +63,7 @@ def test_docker_replaces_bubblewrap_and_the_doctor_checks_it(engine, cli, tmp_pa
 
 
 def test_an_ordinary_user_is_not_root_inside_and_owns_the_files(engine, cli, workspace, home):
-    """Handrail keeps one right, to read this test's interpreter and folders, which are root's."""
+    """Handrail keeps one capability, so that it can read root's interpreter and test folders."""
     user, reading = 54321, "+dac_read_search"
     home.mkdir()
     for path in (home, workspace):
@@ -79,7 +79,7 @@ def test_an_ordinary_user_is_not_root_inside_and_owns_the_files(engine, cli, wor
         sh("touch /usr/x || grep CapEff /proc/self/status"),
         FINISH,
     )
-    for folder in workspace.parents:  # `access` heeds no such right
+    for folder in workspace.parents:  # The `access` system call ignores that capability.
         if folder.parent.is_relative_to(tempfile.gettempdir()):
             folder.chmod(folder.stat().st_mode | 0o001)
     cli("run", "go", "--image", engine.image("debian"), "--confirm", "never")

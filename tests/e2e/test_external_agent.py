@@ -1,4 +1,4 @@
-"""Claude Code, through its ACP adapter from the npm registry. Its model is scripted."""
+"""Runs Claude Code through its ACP adapter from the npm registry, with a scripted model."""
 
 import os
 
@@ -15,14 +15,14 @@ KEY = "made-up-model-key"
 
 
 class Provider(FakeAnthropicMessages):
-    """A fake Anthropic API that requires the key and accepts the parameters of betas."""
+    """A fake Anthropic API that requires the key and accepts beta parameters."""
 
     def check(self, body):
         pass
 
     def answer(self, path, headers, body):
         assert headers.get_all("x-api-key") == [KEY]
-        if not body.get("tools"):  # it also asks a small model about each command
+        if not body.get("tools"):  # Claude Code also asks a small model about each command.
             headers["X-Handrail-Purpose"] = "title"
         return super().answer(path.partition("?")[0], headers, body)
 

@@ -1,4 +1,4 @@
-"""A checkpoint that does not fit the data folder's disk."""
+"""Tests of checkpoints and uploads that do not fit on the data folder's disk."""
 
 import random
 import re
@@ -11,7 +11,7 @@ from tests.support.services import FINISH, sh
 
 
 def on_a_small_disk(cli, disk, steps):
-    """The disk, of 100 MB, exists only in the command's own mount namespace."""
+    """Run the steps with a 100 MB disk that exists only in the command's mount namespace."""
     disk.mkdir()
     small = ["--dev-bind", "/", "/", "--size", str(100 * 10**6), "--tmpfs", str(disk)]
     cli.command = [shutil.which("bwrap"), *small, "sh", "-c", steps]

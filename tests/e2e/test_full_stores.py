@@ -1,4 +1,4 @@
-"""A full disk and a full bus are named, and deleting and pruning still work."""
+"""A full disk or a full bus is reported, and deleting and pruning still work."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""Takeover, replay, fork and rewind, from the command line."""
+"""Tests of takeover, replay, fork and rewind from the command line."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Installed outside the checkout, and run by a user who is not root, with nothing set up."""
+"""Installs Handrail outside the checkout, and runs it as a new user who is not root."""
 
 import os
 import shlex
@@ -27,7 +27,7 @@ def run(*command, cwd=None):
 
 @pytest.fixture
 def place():
-    """A folder outside pytest's temporary folder, which only its owner may enter."""
+    """A temporary folder that other users can enter, unlike pytest's own."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)

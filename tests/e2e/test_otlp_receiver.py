@@ -1,4 +1,4 @@
-"""The services export to otel-tui, which shows what the OpenTelemetry Collector's receiver got."""
+"""The services export traces to otel-tui, which uses the OpenTelemetry Collector's receiver."""
 
 import asyncio
 import os
@@ -40,11 +40,11 @@ def viewer():
 
 
 def rows(viewer):
-    """Read otel-tui's rows: one per service and trace. It names both only for the selected row."""
+    """Return otel-tui's (service, trace) rows. It shows both in full only for the selected row."""
     seen = set()
     for n, key in enumerate([HOME, *[DOWN] * 15]):
         viewer.send(key)
-        viewer.setwinsize(31 + n % 2, 200)  # so that it draws the whole screen again
+        viewer.setwinsize(31 + n % 2, 200)  # Resizing makes otel-tui redraw the whole screen.
         viewer.expect("Search")
         seen |= set(re.findall(r"handrail-(\w+) ?\((\w{32})\)", ESCAPES.sub("", viewer.before)))
     return seen

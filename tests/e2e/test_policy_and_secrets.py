@@ -1,4 +1,4 @@
-"""The policy, approvals and secrets, as a user meets them."""
+"""Tests of the policy, approvals and secrets from the command line."""
 
 import json
 
@@ -30,7 +30,7 @@ def test_after_answering_always_the_user_is_not_asked_again(cli, workspace):
 def test_a_secret_is_given_and_rotated_and_the_mode_is_changed(cli, workspace):
     use = sh('echo "$TOKEN" | tee used')
     model = cli.script(use, "Planned.", use, FINISH)
-    cli.env["HANDRAIL_CONFIRM"] = "never"  # to print a token is HIGH
+    cli.env["HANDRAIL_CONFIRM"] = "never"  # Printing a token is graded HIGH.
     assert "has none" in cli("run", "go", "--secret", "TOKEN", status=1).stderr
     run = cli("run", "go", "--secret", "TOKEN", "--mode", "plan", TOKEN="first-made-up\n")
     assert ("<secret:TOKEN>" in run.stdout, (workspace / "used").exists()) == (True, False)

@@ -1,4 +1,4 @@
-"""A user whose folder the runtimes cannot see."""
+"""Tests for a user whose folder the runtimes cannot access."""
 
 import shutil
 import subprocess
@@ -86,7 +86,7 @@ def test_a_runtime_is_killed_and_its_disk_deleted_and_another_finishes(
     model = cli.script(
         sh(f"echo 2 >> a; {COMMIT} Second; mkdir empty; echo x > untracked"),
         sh(f"echo half >> a; {BLOCKING_COMMAND}"),
-        look,  # which is cancelled if the model was quicker than the restore
+        look,  # This step is cancelled if the model replies before the restore.
         lambda request: FINISH if "Second" in str(request["messages"][-1]) else look,
         FINISH,
     )

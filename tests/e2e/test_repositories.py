@@ -1,4 +1,4 @@
-"""Repositories, hooks and plugins, as a user meets them."""
+"""Tests of repositories, hooks and plugins from the command line and the SDK."""
 
 import json
 

@@ -77,7 +77,7 @@ def test_time_in_which_everything_is_frozen_does_not_count(
         for process in everything:
             with suppress(psutil.NoSuchProcess):
                 signal(process)
-        time.sleep(pause)  # the passing of time is what is tested
+        time.sleep(pause)  # The test is about elapsed time, so it has to sleep.
     (workspace / "go").touch()
     cli.finish(run)
     assert "Killed" not in tool_results_for(model, who)[0]

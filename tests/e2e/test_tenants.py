@@ -72,7 +72,7 @@ def test_a_tenant_cannot_point_the_agent_at_an_endpoint_of_its_own(cli, folders)
 
 
 def test_a_folder_that_becomes_a_link_does_not_lead_to_another_tenant(cli, folders):
-    """A tenant's other conversation, in the folder above, could make that link."""
+    """Another conversation of the tenant, working in the parent folder, could make this link."""
     model = cli.script(sh(BLOCKING_COMMAND), sh("cat own"), FINISH)
     (project := folders["red"] / "project").mkdir()
     red = as_tenant(cli, cli.serve("up", "--port", 0).url, "red")
@@ -80,7 +80,8 @@ def test_a_folder_that_becomes_a_link_does_not_lead_to_another_tenant(cli, folde
     wait_until((project / "begun").exists)
     moved = project.rename(project.with_name("moved"))
     project.symlink_to("../blue")
-    cli("set", cli.events("list", **red)[0]["id"], "--mode", "plan", **red)  # a new sandbox
+    # Changing the mode starts a new sandbox.
+    cli("set", cli.events("list", **red)[0]["id"], "--mode", "plan", **red)
     (moved / "go").touch()
     _, said = run.communicate(timeout=60)
     assert "blue-only" not in str(tool_results(model))

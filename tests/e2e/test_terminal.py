@@ -1,4 +1,4 @@
-"""The commands on a real terminal."""
+"""Tests of the commands on a pseudo-terminal."""
 
 import re
 
@@ -33,7 +33,7 @@ def test_live_output_and_a_coloured_diff(cli, workspace):
 def test_approval_prompts(cli, workspace):
     model = cli.script([sh(f"touch {name}") for name in "abcd"], FINISH)
     child = cli.terminal("run", "go", "--confirm", "always")
-    child.sendline("y")  # typed ahead, so it answers nothing
+    child.sendline("y")  # This is typed before the prompt, so it is not an answer.
     for answer in ("n", "yes, but", "Y", "use make instead"):
         child.expect(QUESTION)
         child.sendline(answer)

@@ -17,7 +17,7 @@ QUESTION = "or what to do instead:"
 
 
 def steps():
-    """Each command with its output, which follows it in the same block or in a `text` block."""
+    """Return each command with its output, which follows it in its block or in a `text` block."""
     found = []
     for info, text in BLOCKS:
         if info == "console":
@@ -29,7 +29,7 @@ def steps():
 
 
 def matches(expected, printed):
-    """Whether the output is as shown, where `...` is any text and white space does not count."""
+    """Return whether the output matches. `...` matches any text, and white space is ignored."""
     pattern = ".*".join(re.escape("".join(part.split())) for part in expected.split("..."))
     return re.fullmatch(pattern, "".join(printed.split())) is not None
 

@@ -1,4 +1,4 @@
-"""What is typed before a prompt is shown: at an approval, and in a takeover."""
+"""Tests of input that is typed before its prompt appears, at an approval and in a takeover."""
 
 import pexpect
 
@@ -16,7 +16,7 @@ def test_an_answer_that_is_given_twice_answers_one_question(cli, workspace):
     run.send("y\nI am read")
     run.expect("touch second")
     run.expect("needs approval")
-    run.send("y\n")  # This is the end of a word, or a second press.
+    run.send("y\n")  # This could be the end of a word, or a repeated key press.
     run.expect("typed before the question: I am ready")
     run.expect(QUESTION)
     run.sendline("n")

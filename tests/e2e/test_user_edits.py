@@ -1,4 +1,4 @@
-"""Rewind's preview and its questions, and a killed `diff --apply`, from the command line."""
+"""Tests of rewind's preview and questions, and of a `diff --apply` that is killed."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ def make(root, step, slot, real=operations.make):
 operations.make = make
 runpy.run_module("handrail", run_name="__main__")
 """
-"""`handrail`, with a `kill -9` at a fixed place. One from outside could come too late."""
+"""Runs `handrail`, which kills itself at a fixed point. An outside signal could come too late."""
 
 
 def test_rewind_previews_reports_a_conflict_and_asks_about_the_rest(cli, workspace):
