@@ -53,7 +53,7 @@ async def connected(cli, editor):
         assert await process.wait() == 0
 
 
-async def test_an_editor_prompts_answers_cancels_and_comes_back(cli, workspace):
+async def test_an_editor_can_prompt_approve_cancel_and_reload_a_session(cli, workspace):
     plan = call("task_tracker", command="plan", task_list=[{"title": "Push", "status": "todo"}])
     edit = call("file_editor", command="create", path="notes", file_text="one\n")
     pushes = [sh("git push || touch pushed"), sh("git push -f || touch forced")]

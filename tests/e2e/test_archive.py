@@ -44,12 +44,12 @@ def test_archive_commands_work_through_a_gateway(cli, tmp_path):
         "HANDRAIL_HOME": str(tmp_path / "c"),
     }
     with (kept := tmp_path / "heads.jsonl").open("w") as file:
-        keeper = subprocess.Popen([*cli.command, "heads"], stdout=file, env=cli.env)
+        heads_process = subprocess.Popen([*cli.command, "heads"], stdout=file, env=cli.env)
     try:
         wait_until(lambda: cli("run", "Go.") and cli("cost") and kept.read_text().endswith("\n"))
     finally:
-        keeper.terminate()
-        keeper.wait()
+        heads_process.terminate()
+        heads_process.wait()
     id = json.loads(kept.read_text().splitlines()[-1])["conversation"]
     assert "kept head" in cli("verify", id, "--heads", kept).stdout
     cli("export", id, export := tmp_path / "it.zip")

@@ -14,7 +14,7 @@ from tests.support.services import FINISH, payloads
 from tests.support.waiting import eventually, wait_until
 
 
-def test_the_docs_examples_over_the_bus_and_through_a_gateway(cli, tmp_path):
+def test_the_documented_automations_work_over_the_bus_and_through_a_gateway(cli, tmp_path):
     cli.script(FINISH)
     assert "No automation is running" in cli("automations", "list", status=1).stderr
     cli.env |= {
@@ -42,19 +42,19 @@ def test_the_docs_examples_over_the_bus_and_through_a_gateway(cli, tmp_path):
     cli("subscriptions", "delete", "audit")
 
 
-async def test_each_tick_starts_one_run_though_replicas_are_killed_around_it(cli, log):
+async def test_each_tick_starts_one_run_even_if_replicas_are_killed(cli, log):
     cli.script(FINISH)
     for service in ("agent", "security", "runtime"):
         cli.serve("serve", service)
     replicas, random = [cli.serve("serve", "automation") for _ in range(2)], Random(0)
-    ticking = {"task": "At {{ time }}", "schedule": {"cron": "*/2 * * * * *"}, "concurrency": 20}
+    definition = {"task": "At {{ time }}", "schedule": {"cron": "*/2 * * * * *"}, "concurrency": 20}
 
-    async def order(do, **body):
+    async def request_automation(do, **body):
         return await automation_client.order(
             log.connection, AutomationRequest(do=do, name="it", body=body)
         )
 
-    await order("put", **ticking)
+    await request_automation("put", **definition)
     runs = RecordStore(log.connection, EXPIRING_BUCKET, "run")
     for _ in range(3):
         seen = max([0, *[record.revision async for record in runs.since(0)]])
@@ -69,15 +69,15 @@ async def test_each_tick_starts_one_run_though_replicas_are_killed_around_it(cli
     now = datetime.now(UTC)
 
     async def caught_up():
-        return datetime.fromisoformat((await order("runs"))[0]["at"]) > now
+        return datetime.fromisoformat((await request_automation("runs"))[0]["at"]) > now
 
     async def finished():
-        return {run["status"] for run in await order("runs")} == {"finished"}
+        return {run["status"] for run in await request_automation("runs")} == {"finished"}
 
     await eventually(caught_up)
-    await order("put", **ticking, enabled=False)
+    await request_automation("put", **definition, enabled=False)
     await eventually(finished)
-    done = (await order("runs"))[::-1]
+    done = (await request_automation("runs"))[::-1]
     times = [datetime.fromisoformat(run["at"]) for run in done]
     assert {later - earlier for earlier, later in pairwise(times)} == {timedelta(seconds=2)}
     assert sorted(await log.conversations()) == sorted(run["conversation"] for run in done)

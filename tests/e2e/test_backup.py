@@ -32,7 +32,7 @@ async def embedded(home, tenant="default"):
         yield bus.log
 
 
-async def fill(home, tenant="default"):
+async def create_conversation_with_blob(home, tenant="default"):
     """Create a stopped conversation in which one event has a blob."""
     async with embedded(home, tenant) as log:
         await append_event(log, "c", "user.created", workspace="/w")
@@ -98,25 +98,27 @@ async def test_services_do_not_start_work_that_was_due_in_a_restored_backup(
         await append_event(log, "new", "user.created", **settings)
         await append_event(log, "new", "user.message", text="after the restore")
         async with run_services(log, "agent", model=model.name, base_url=model.url):
-            await eventually(lambda: settled(log))
+            await eventually(lambda: agent_has_no_pending_wakeups(log))
     assert [request["messages"][-1]["content"] for request in model.requests] == [
         "after the restore"
     ]
 
 
-async def settled(log):
+async def agent_has_no_pending_wakeups(log):
     info = await management.api(log.connection, "CONSUMER.INFO.HANDRAIL.agent:other:default")
     return info["num_pending"] == info["num_ack_pending"] == 0
 
 
 @pytest.mark.slow
 async def test_a_backup_moves_from_one_node_to_a_cluster_and_back(cli, home, file, tmp_path):
-    logs = {tenant: await fill(home, tenant) for tenant in ("default", "other")}
+    logs = {
+        tenant: await create_conversation_with_blob(home, tenant) for tenant in ("default", "other")
+    }
     await run(cli, "backup", file)
     async with NatsCluster(tmp_path / "cluster") as nodes:
         await run(cli, "restore", file, **nodes.env)
         await (await nodes.leader()).end()
-        await eventually(lambda: led_again(nodes))
+        await eventually(lambda: streams_have_leaders(nodes))
         await run(cli, "backup", file, **nodes.env)
     await run(cli, "restore", file, HANDRAIL_HOME=str(tmp_path / "new"))
     for tenant, events in logs.items():
@@ -125,7 +127,7 @@ async def test_a_backup_moves_from_one_node_to_a_cluster_and_back(cli, home, fil
             assert events[1]["payload"]["text"] == f"{tenant} {LONG}"
 
 
-async def led_again(nodes):
+async def streams_have_leaders(nodes):
     """Return whether each stream has a live leader again."""
     living = {node.name for node in nodes.nodes if node.process.poll() is None}
     with suppress(HandrailError):
@@ -178,7 +180,7 @@ async def peak_memory(process):
 
 
 async def test_a_valid_backup_can_be_restored_after_an_invalid_one(cli, home, file, tmp_path):
-    events = await fill(home)
+    events = await create_conversation_with_blob(home)
     await run(cli, "backup", file)
     whole, cli.env["HANDRAIL_HOME"] = file.read_bytes(), str(tmp_path / "new")
     with file.open("rb") as good, (tmp_path / "unsound").open("wb") as unsound:
@@ -204,7 +206,7 @@ async def test_a_valid_backup_can_be_restored_after_an_invalid_one(cli, home, fi
 
 
 async def test_a_restore_onto_a_bus_with_workers_is_refused(cli, home, file, tmp_path):
-    await fill(home)
+    await create_conversation_with_blob(home)
     await run(cli, "backup", file)
     cli.env["HANDRAIL_HOME"] = str(tmp_path / "new")
     async with embedded(tmp_path / "new", "other") as log:
@@ -215,7 +217,7 @@ async def test_a_restore_onto_a_bus_with_workers_is_refused(cli, home, file, tmp
 
 
 async def test_nothing_starts_on_a_half_restored_bus(cli, home, file, tmp_path):
-    events = await fill(home)
+    events = await create_conversation_with_blob(home)
     async with embedded(home) as log:
         for _ in range(8):  # These blobs make the restore slow enough to kill half-way.
             await log.blobs.put(os.urandom(8 * MIB))
@@ -236,7 +238,7 @@ async def test_nothing_starts_on_a_half_restored_bus(cli, home, file, tmp_path):
 
 
 @pytest.mark.slow
-async def test_a_restore_that_was_killed_in_mid_transfer_to_a_cluster(cli, log, file, tmp_path):
+async def test_a_restore_to_a_cluster_can_be_repeated_after_it_was_killed(cli, log, file, tmp_path):
     names = [await log.blobs.put(os.urandom(8 * MIB)) for _ in range(4)]
     await run(cli, "backup", file)
     async with NatsCluster(tmp_path / "cluster") as nodes:
@@ -259,7 +261,7 @@ def test_a_failed_backup_leaves_the_earlier_one_and_nothing_else(cli, tmp_path):
 
 
 async def test_a_good_backup_is_never_replaced_by_one_of_the_wrong_bus(cli, home, file, tmp_path):
-    await fill(home)
+    await create_conversation_with_blob(home)
     await run(cli, "backup", file)
     good = file.read_bytes()
     for wrong, cause in [

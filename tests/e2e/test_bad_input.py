@@ -49,7 +49,7 @@ def test_bad_input_is_refused_before_anything_starts(cli, workspace, closed_port
 
 
 @pytest.mark.parametrize("driver", ["direct", "litellm"])
-def test_a_wrong_key_then_resume(cli, driver):
+def test_a_run_with_a_wrong_key_resumes_with_the_right_one(cli, driver):
     cli.script(FINISH, api_key="right")
     cli.env["HANDRAIL_MODEL_DRIVER"] = driver
     line = complaint(cli("run", "go", status=1, HANDRAIL_MODEL_API_KEY="wrong"))
@@ -57,14 +57,14 @@ def test_a_wrong_key_then_resume(cli, driver):
     assert "Finished" in cli("resume", id, HANDRAIL_MODEL_API_KEY="right").stdout
 
 
-def test_an_unreachable_endpoint_then_resume_with_the_right_one(cli, closed_port):
+def test_a_run_with_an_unreachable_endpoint_resumes_with_the_right_one(cli, closed_port):
     cli.script(FINISH)
     line = complaint(cli("run", "go", "--base-url", f"http://127.0.0.1:{closed_port}/v1", status=1))
     id = re.search(r"Cannot reach the model.*refused. Check the base URL.*resume (\w+)$", line)[1]
     assert "Finished" in cli("resume", id).stdout
 
 
-def test_a_workspace_that_went_missing_then_resume(cli, workspace):
+def test_a_run_resumes_after_its_missing_workspace_is_recreated(cli, workspace):
     cli.script("Hello.", sh("touch made"), FINISH)
     (workspace / "project").mkdir()
     id = cli("run", "hi", "--workspace", "project").stdout.split()[0]
@@ -75,7 +75,7 @@ def test_a_workspace_that_went_missing_then_resume(cli, workspace):
     assert (workspace / "project/made").exists()
 
 
-def test_a_port_in_use(cli):
+def test_a_port_in_use_is_reported(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         line = complaint(cli("up", "--port", taken.getsockname()[1], status=1))
     assert "is in use. Choose another with --port" in line
@@ -89,8 +89,8 @@ def test_without_bubblewrap_the_agent_does_not_run_unconfined(cli, workspace, tm
     assert not (workspace / "marker").exists()
 
 
-def test_a_full_disk_then_resume(cli, workspace, tmp_path):
-    """The data folder is a small file system in a mount namespace of the test's own."""
+def test_a_run_that_fills_the_disk_resumes_after_space_is_freed(cli, workspace, tmp_path):
+    """The data folder is on a small file system, in the test's own mount namespace."""
     (disk := tmp_path / "disk").mkdir()
     fill = f"echo x >> count; cat /dev/zero > {disk}/filler"
     cli.script(sh(fill), sh("until [ -e go ]; do echo wait; sleep .05; done"), FINISH)

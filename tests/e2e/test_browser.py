@@ -52,15 +52,15 @@ def browse(*actions):
     return call("browser", code="\n".join(actions))
 
 
-def shown(request):
+def first_page(request):
     """Return the first page that the model was shown."""
     results = [str(each["content"]) for each in request["messages"] if each["role"] == "tool"]
     return parse_page(next(each for each in results if each.startswith("Tab 0")))
 
 
-def join(*first):
+def submit_form(*first):
     def step(request):
-        page = shown(request)
+        page = first_page(request)
         return browse(
             *first,
             f"fill({page.one('textbox', 'Name')}, 'Ada')",
@@ -122,8 +122,8 @@ async def test_external_sites_are_reached_only_as_the_policy_allows(
     other = host.replace(".2:", ".3:")
     script = [
         browse(f"goto('http://{host}')"),
-        join(),
-        join("on_site('127.0.0.2')"),
+        submit_form(),
+        submit_form("on_site('127.0.0.2')"),
         browse(f"goto('http://{other}')"),
         browse(f"goto('https://{other}')"),
         FINISH,
@@ -145,18 +145,18 @@ async def test_external_sites_are_reached_only_as_the_policy_allows(
     assert hosts == {"127.0.0.2", "127.0.0.3"}
 
 
-async def test_no_way_of_acting_reaches_an_outside_site_unnamed(log, workspace, outside):
+async def test_acting_on_an_external_site_always_requires_on_site(log, workspace, outside):
     host, posts = outside
     (workspace / "a.html").write_text(f"<iframe src=http://{host} width=900></iframe>")
     serve = f"{sys.executable} -um http.server -b 127.0.0.1 >log 2>&1 &"
-    blind = [browse("mouse_click(50, 30)"), browse(*["keyboard_press('Tab')"] * 3)]
+    input_actions = [browse("mouse_click(50, 30)"), browse(*["keyboard_press('Tab')"] * 3)]
     script = [
         sh(f"{serve} until grep -qs Serving log; do sleep .05; done"),
         browse("goto('localhost:8000/a.html')"),
-        join(),
-        *blind,
+        submit_form(),
+        *input_actions,
         browse(f"goto('file://{workspace}/a.html')", "mouse_click(50, 30)"),
-        blind[1],
+        input_actions[1],
         browse(f"goto('http://{host}')", "reload()"),
         browse(f"goto('http://{host}/popup')", "mouse_click(20, 15)"),
         FINISH,

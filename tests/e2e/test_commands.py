@@ -13,7 +13,7 @@ from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import wait_until
 
 
-def test_json_is_one_event_a_line_and_show_gives_the_same(cli):
+def test_json_output_is_one_event_per_line_and_matches_show(cli):
     cli.script(sh("echo é"), FINISH)
     events = cli.events("run", "-", input="Say é.\r\n")
     validator = jsonschema.Draft202012Validator(event_schema())
@@ -28,7 +28,7 @@ def test_json_is_one_event_a_line_and_show_gives_the_same(cli):
     assert cli.events("show", events[0]["conversation_id"][:5]) == events
 
 
-def test_list_search_and_a_follow_up_with_send(cli):
+def test_conversations_can_be_listed_searched_and_sent_a_follow_up(cli):
     assert "no conversations yet" in cli("list").stdout
     cli.script("First answer.", "Second answer.")
     cli("run", "Mend the kettle"), cli("run", "Paint the shed")
@@ -40,13 +40,13 @@ def test_list_search_and_a_follow_up_with_send(cli):
     assert "Second answer." in cli("send", kettle["id"], "And the lid").stdout
 
 
-def test_piped_lines_are_a_chat(cli):
+def test_each_piped_line_is_sent_as_a_message(cli):
     model = cli.script("One.", "Two.")
     cli("run", input="first\n\nsecond\n")
     assert [m["content"] for m in model.requests[-1]["messages"][1:]] == ["first", "One.", "second"]
 
 
-def test_two_runs_at_once_keep_to_their_own_settings(cli, workspace, tmp_path):
+def test_two_concurrent_runs_use_their_own_settings(cli, workspace, tmp_path):
     def script(name):
         return [sh(f"{BLOCKING_COMMAND}; echo {name} > name"), FINISH]
 
@@ -86,7 +86,7 @@ def test_stopping_a_run_ends_its_command_and_it_can_be_resumed(cli, workspace, t
     assert tool_results(model)[0].startswith("partial\n")
 
 
-def test_pause_watch_and_resume_from_other_terminals(cli, workspace):
+def test_a_run_can_be_paused_watched_and_resumed_from_other_terminals(cli, workspace):
     model = cli.script(sh(f"n=1; {BLOCKING_COMMAND}"), sh("echo $n"), FINISH)
     run = cli.start("run", "go")
     id = run.stdout.readline().split()[0]
@@ -115,7 +115,7 @@ def test_with_an_external_bus_run_is_only_a_client(cli, workspace, home, tmp_pat
     assert "all services" in cli("doctor").stdout
 
 
-def test_doctor(cli):
+def test_doctor_reports_each_check(cli):
     assert "FAIL   model   No model is configured" in cli("doctor", status=1).stdout
     cli.script("ready")
     assert [line.split()[:2] for line in cli("doctor").stdout.splitlines()] == [
@@ -142,6 +142,6 @@ def test_a_closed_pipe_ends_a_run_quietly(cli, workspace, tmp_path):
     assert processes_under(tmp_path) == []
 
 
-def test_a_locale_without_utf_8_loses_nothing_in_a_pipe(cli):
+def test_piped_output_keeps_non_ascii_text_in_an_ascii_locale(cli):
     cli.script("Grüße")
     assert "Grüße" in cli("run", "Greet.", PYTHONIOENCODING="ascii").stdout

@@ -38,7 +38,9 @@ def conversation_of(process):
 
 
 @pytest.mark.parametrize("victims", ["the whole stack", "only the command"])
-def test_kill_9_in_mid_action_then_resume(cli, workspace, tmp_path, victims):
+def test_a_run_killed_during_an_action_resumes_without_repeating_it(
+    cli, workspace, tmp_path, victims
+):
     model = cli.script(*SCRIPT)
     run = cli.start("run", "count", "--json")
     id = conversation_of(run)
@@ -57,7 +59,7 @@ def test_kill_9_in_mid_action_then_resume(cli, workspace, tmp_path, victims):
     assert processes_under(tmp_path) == []
 
 
-def test_kill_9_during_a_model_call_then_resume(cli, workspace, tmp_path):
+def test_a_run_killed_during_a_model_call_resumes(cli, workspace, tmp_path):
     asked, killed = threading.Event(), threading.Event()
 
     def slow(request):
@@ -106,7 +108,7 @@ async def test_every_service_is_killed_and_the_run_continues_by_itself(cli, log,
     )
 
 
-async def test_a_suspended_runtime_that_resumes_changes_nothing(cli, log, workspace):
+async def test_a_frozen_runtime_that_wakes_up_does_not_disturb_its_replacement(cli, log, workspace):
     cli.env["HANDRAIL_WORKSPACE_ROOT"] = str(workspace)
     for name in ("security", "agent", "runtime"):
         frozen = await asyncio.to_thread(cli.serve, "serve", name)

@@ -41,7 +41,7 @@ class BlockingModel:
 
 
 @pytest.mark.parametrize("victims", [["agent"] * 2, ["agent", "runtime"]], ids="+".join)
-async def test_three_children_finish_while_workers_are_killed(cli, log, workspace, victims):
+async def test_three_sub_agents_finish_while_workers_are_killed(cli, log, workspace, victims):
     async def start():
         return await asyncio.gather(*(asyncio.to_thread(cli.serve, "serve", v) for v in victims))
 
@@ -75,7 +75,7 @@ async def test_three_children_finish_while_workers_are_killed(cli, log, workspac
         assert (await Conversations(log).load(child)).steps == 3
 
 
-def test_a_run_shows_its_children_and_lists_keep_them_apart(cli):
+def test_a_run_shows_its_sub_agents_and_list_shows_them_only_under_their_parent(cli):
     script = {"Split": [delegate("ann", "bob"), FINISH], "": [sh("true"), "Nothing to do."]}
     with ScriptedModel(script) as model:
         shown = cli("run", "Split it.", "--model", model.name, "--base-url", model.url).stdout

@@ -88,7 +88,7 @@ def test_an_ordinary_user_is_not_root_inside_and_owns_the_files(engine, cli, wor
     assert {path.stat().st_uid for path in workspace.rglob("*")} == {user}
 
 
-def test_the_sdk_takes_an_image_and_a_served_runtime_only_those_allowed(engine, cli, workspace):
+def test_the_sdk_can_choose_only_an_image_that_the_server_allows(engine, cli, workspace):
     with ScriptedModel([sh("busybox | head -1"), FINISH]) as model:
         server = cli.serve("up", "--port", 0, HANDRAIL_ALLOW_IMAGES="busy*", HANDRAIL_API_KEY="k")
         agent = Agent(model=model.name, base_url=model.url)
@@ -98,13 +98,17 @@ def test_the_sdk_takes_an_image_and_a_served_runtime_only_those_allowed(engine, 
             Conversation(agent, workspace, image="debian", **gateway),
         ):
             pass
-        with Conversation(agent, workspace, image=engine.image("busybox"), **gateway) as talk:
-            talk.send_message("go")
-            talk.run()
+        with Conversation(
+            agent, workspace, image=engine.image("busybox"), **gateway
+        ) as conversation:
+            conversation.send_message("go")
+            conversation.run()
     assert tool_results(model)[0].startswith("BusyBox")
 
 
-def test_an_mcp_server_runs_on_what_the_image_has(engine, cli, workspace):
+def test_an_mcp_server_runs_inside_the_image_and_a_missing_program_is_reported(
+    engine, cli, workspace
+):
     shutil.copy(ROOT / "tests/mcp/odd_server.py", workspace)
     servers = {"odd": {"command": "python3", "args": ["odd_server.py"]}, "js": {"command": "npx"}}
     (workspace / ".mcp.json").write_text(json.dumps(servers))

@@ -75,7 +75,7 @@ async def test_an_observer_resumes_where_it_left_off():
         Observer("mine", ["verdict"])
 
 
-async def test_the_examples_and_an_observer_that_never_reads(cli, log, workspace):
+async def test_the_example_observers_work_beside_an_observer_that_has_stalled(cli, log, workspace):
     cli.command = [sys.executable]
     names = ("audit_log", "cost_meter", "approval_bot")
     audit, meter, _ = (cli.start(ROOT / f"examples/{name}.py") for name in names)
@@ -94,7 +94,7 @@ async def test_the_examples_and_an_observer_that_never_reads(cli, log, workspace
     assert int(last.split()[-1]) == state.cost.tokens
 
 
-def test_search_and_cost(cli):
+def test_search_finds_command_output_and_cost_reports_the_totals(cli):
     cli.script(sh("echo Grüße aus $((6*7))_Köln"), FINISH)
     cli("run", "Greet.")
     found = cli.events("search", "KÖLN", "42")

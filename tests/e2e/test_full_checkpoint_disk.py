@@ -44,7 +44,9 @@ def test_a_checkpoint_that_does_not_fit_fails_and_cleans_up_and_the_run_continue
 
 @pytest.mark.slow
 @pytest.mark.parametrize("megabytes", [60, 25])
-def test_an_upload_that_does_not_fit_leaves_room_to_go_on(cli, workspace, tmp_path, megabytes):
+def test_an_upload_that_does_not_fit_leaves_space_for_the_next_run(
+    cli, workspace, tmp_path, megabytes
+):
     """A copy needs the space several times: in two stores, on the bus, and as files."""
     (workspace / "large").write_bytes(random.Random(1).randbytes(megabytes * 10**6))
     cli.script(sh("echo 1 > a"), FINISH)

@@ -16,7 +16,7 @@ from handrail_core.conversations import Conversations
 from handrail_core.retention import pruner
 from handrail_schemas.errors import Refused
 from handrail_schemas.events.payloads import Delete, UserMessage
-from tests.bus.fake_agent import FakeAgent, begin
+from tests.bus.fake_agent import FakeAgent, create_with_task
 from tests.support.bus import append_event
 from tests.support.services import FINISH, sh
 
@@ -46,14 +46,14 @@ def test_on_a_full_disk_a_conversation_can_be_found_deleted_and_pruned(cli, work
 
 
 async def test_a_run_whose_workers_have_stopped_can_be_deleted(log):
-    await begin(log)
+    await create_with_task(log)
     assert await Conversations(log).delete("c", Delete(by="ann")) == ["c"]
 
 
 async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
     monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
     async with open_bus(load()) as bus, FakeAgent(held=True).serve(log := bus.log):
-        await begin(log)
+        await create_with_task(log)
         with pytest.raises(Refused, match="Interrupt it first"):
             await Conversations(log).delete("c", Delete(by="ann"))
         for size in (50_000, 1000):

@@ -20,15 +20,15 @@ def port():
         yield port
 
 
-async def becomes(port, alive, ready):
+async def wait_for_probes(port, alive, ready):
     async def status(path):
         async with aiohttp.request("GET", f"http://127.0.0.1:{port}/{path}") as answer:
             return answer.status
 
-    async def so():
+    async def probes_match():
         return (await status("alive"), await status("ready")) == (alive, ready)
 
-    await eventually(so)
+    await eventually(probes_match)
 
 
 async def test_a_worker_without_its_bus_is_alive_but_not_ready(cli, bus, port):
@@ -36,12 +36,12 @@ async def test_a_worker_without_its_bus_is_alive_but_not_ready(cli, bus, port):
     async with TcpProxy(real := urlsplit(url).port) as proxy:
         cli.env["HANDRAIL_NATS_URL"] = url.replace(f":{real}", f":{proxy.port}")
         await asyncio.to_thread(cli.serve, "serve", "security", HANDRAIL_HEALTH_PORT=str(port))
-        await becomes(port, alive=200, ready=200)
+        await wait_for_probes(port, alive=200, ready=200)
         proxy.refusing = True
         proxy.cut()
-        await becomes(port, alive=200, ready=503)
+        await wait_for_probes(port, alive=200, ready=503)
         proxy.refusing = False
-        await becomes(port, alive=200, ready=200)
+        await wait_for_probes(port, alive=200, ready=200)
 
 
 async def test_a_draining_process_is_alive_but_not_ready(cli, log, workspace, port):
@@ -50,20 +50,20 @@ async def test_a_draining_process_is_alive_but_not_ready(cli, log, workspace, po
     ):
         up = await asyncio.to_thread(cli.serve, "up", "--port", 0, HANDRAIL_HEALTH_PORT=str(port))
         await eventually((workspace / "begun").exists)
-        await becomes(port, alive=200, ready=200)
+        await wait_for_probes(port, alive=200, ready=200)
         up.send_signal(signal.SIGTERM)
-        await becomes(port, alive=200, ready=503)
+        await wait_for_probes(port, alive=200, ready=503)
         (workspace / "go").touch()
         await asyncio.to_thread(cli.finish, up)
 
 
-def test_a_worker_answers_without_the_gateways_framework(cli, port, tmp_path):
+def test_a_worker_answers_probes_without_importing_fastapi(cli, port, tmp_path):
     (tmp_path / "fastapi.py").write_text("raise SystemExit('FastAPI was imported')")
     cli.serve("serve", "security", HANDRAIL_HEALTH_PORT=str(port), PYTHONPATH=str(tmp_path))
-    asyncio.run(becomes(port, alive=200, ready=200))
+    asyncio.run(wait_for_probes(port, alive=200, ready=200))
 
 
-def test_a_port_that_is_taken(cli):
+def test_a_health_port_in_use_is_reported(cli):
     with socket.create_server(("127.0.0.1", 0)) as rival:
         taken = str(rival.getsockname()[1])
         failed = cli("serve", "security", status=1, HANDRAIL_HEALTH_PORT=taken)

@@ -11,30 +11,30 @@ from tests.support.services import BLOCKING_COMMAND, FINISH, large_output_call, 
 from tests.support.waiting import wait_until
 
 
-def test_a_takeover_at_a_terminal_while_another_runs(cli, workspace):
+def test_a_user_takes_over_a_running_conversation_from_another_terminal(cli, workspace):
     model = cli.script(sh(BLOCKING_COMMAND), sh("cat mine"), FINISH)
     run = cli.start("run", "Go.", "--json")
     id = json.loads(run.stdout.readline())["conversation_id"]
     wait_until((workspace / "begun").exists)
-    desk = cli.terminal("takeover", id, "--interrupt", "--as", "ann")
+    terminal = cli.terminal("takeover", id, "--interrupt", "--as", "ann")
     for awaited, typed in [
         (":tool NAME", "read -p 'name? ' n; echo \"hi $n\" | tee mine"),
         ("input>", "there"),
         ("hi there", "touch slept; sleep 600"),
     ]:
-        desk.expect(awaited)
-        desk.sendline(typed)
+        terminal.expect(awaited)
+        terminal.sendline(typed)
     wait_until((workspace / "slept").exists)
-    desk.sendintr()
-    desk.expect("nterrupted")
-    desk.sendline(":release Look at mine.")
-    desk.expect(pexpect.EOF)
+    terminal.sendintr()
+    terminal.expect("nterrupted")
+    terminal.sendline(":release Look at mine.")
+    terminal.expect(pexpect.EOF)
     cli.finish(run)
     assert model.requests[-1]["messages"][-1]["content"].startswith("hi there")
     assert "ann took over" in cli("show", id).stdout
 
 
-def test_a_takeover_of_a_run_that_has_ended(cli, workspace):
+def test_a_finished_conversation_can_be_taken_over(cli, workspace):
     cli.script(FINISH, FINISH)
     cli("run", "Go.")
     id = cli.latest()["id"]
@@ -45,7 +45,7 @@ def test_a_takeover_of_a_run_that_has_ended(cli, workspace):
     assert (workspace / "a").exists()
 
 
-def test_replay_needs_only_the_stream(cli, home):
+def test_replay_needs_only_the_event_log(cli, home):
     script = [
         *(Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(36)),
         FINISH,
@@ -71,7 +71,7 @@ def test_replay_needs_only_the_stream(cli, home):
     assert "Musing 2." not in cli("replay", id, "--to", "step:2").stdout
 
 
-def test_fork_rewind_diff_and_execute(cli, workspace):
+def test_diff_replay_fork_and_rewind_work_on_earlier_steps(cli, workspace):
     cli.script(sh("echo 1 >> a"), sh("echo 2 >> a; date +%N"), FINISH)
     cli("run", "Go.")
     id = cli.latest()["id"]
@@ -85,12 +85,12 @@ def test_fork_rewind_diff_and_execute(cli, workspace):
     assert "--keep-files" in cli("rewind", id, "--at", "step:1", "--keep-files").stdout
 
 
-def test_a_takeover_outlives_the_program_that_ran_it(cli, workspace):
+def test_a_takeover_continues_after_the_program_that_started_the_conversation_exits(cli, workspace):
     model = cli.script(FINISH)
     with Conversation(Agent(model.name, base_url=model.url), workspace) as host:
-        desk = cli.terminal("takeover", host.id)
-        desk.expect(":tool NAME")
-    desk.sendline("echo $((6*7))th")
-    desk.expect("42th")
-    desk.sendline(":leave")
-    desk.expect(pexpect.EOF)
+        terminal = cli.terminal("takeover", host.id)
+        terminal.expect(":tool NAME")
+    terminal.sendline("echo $((6*7))th")
+    terminal.expect("42th")
+    terminal.sendline(":leave")
+    terminal.expect(pexpect.EOF)

@@ -89,7 +89,7 @@ def run_the_readmes_command(cli):
 @pytest.mark.timeout(900)
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_pip_install_then_demo_and_a_real_bug(cli, place, source):
+def test_a_pip_installation_runs_the_demo_and_fixes_a_real_bug(cli, place, source):
     repository = snapshot(place / "repository")
     if source == "wheel":
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", place, cwd=repository)
@@ -131,7 +131,7 @@ def test_pip_install_then_demo_and_a_real_bug(cli, place, source):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_readmes_command_on_a_fresh_clone(cli, place):
+def test_the_demo_runs_from_a_fresh_clone(cli, place):
     cli.command = [str(snapshot(place / "clone") / "scripts/handrail")]
     cli.env["TMPDIR"] = str(place)
     process = cli.start("demo")

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("driver", ["direct", "litellm"])
-def test_run_fixes_it_in_bwrap(cli, workspace, tmp_path, driver):
+def test_run_fixes_the_bug_in_bubblewrap(cli, workspace, tmp_path, driver):
     marshmallow.unpack(workspace)
     assert marshmallow.answer(workspace) == "344"
     cli.script(*marshmallow.SCRIPT, api_key="made-up-key")

@@ -30,7 +30,9 @@ def remote(cli, tmp_path):
     return start
 
 
-def test_upload_diff_and_apply_through_a_gateway(cli, remote, workspace, tmp_path):
+def test_a_workspace_is_uploaded_and_its_changes_applied_through_a_gateway(
+    cli, remote, workspace, tmp_path
+):
     repository(workspace, {"a": "1\n", ".gitignore": "notes"})
     write(workspace, {"notes": "private"})
     remote(sh("cat notes; pwd; git log --oneline; echo 2 >> a"), FINISH, sh("echo 3 >> a"), FINISH)
@@ -54,7 +56,7 @@ def test_upload_diff_and_apply_through_a_gateway(cli, remote, workspace, tmp_pat
     assert not (tmp_path / "client/nats").exists()
 
 
-def test_the_sdk_uploads_and_takes_the_changes(remote, workspace):
+def test_the_sdk_uploads_a_workspace_and_applies_its_changes(remote, workspace):
     write(workspace, {"a": "1\n"})
     url = remote(sh("mv a b"), FINISH)
     with Conversation(workspace=workspace, url=url, api_key="key") as conversation:
@@ -65,7 +67,7 @@ def test_the_sdk_uploads_and_takes_the_changes(remote, workspace):
     assert list(contents(workspace)) == ["b"]
 
 
-def test_on_a_laptop_diff_shows_what_was_done_in_place_or_to_a_copy(cli, workspace):
+def test_diff_shows_local_changes_made_in_place_or_in_a_copy(cli, workspace):
     cli.script(sh("echo x >> a"), FINISH)
     for flags in (["--in-place"], ["--upload"]):
         cli("run", "go", *flags)

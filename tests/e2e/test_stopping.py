@@ -54,7 +54,7 @@ def test_exiting_at_a_sub_agents_approval_keeps_the_sub_agent(cli, workspace, ke
         pytest.param(60, 40, 30, "task", marks=pytest.mark.slow),
     ],
 )
-def test_time_in_which_everything_is_frozen_does_not_count(
+def test_time_while_all_processes_are_frozen_counts_towards_no_budget_or_timeout(
     cli, workspace, tmp_path, gap, budget, timeout, who
 ):
     (workspace / "odd_server.py").write_text(ODD_SERVER.read_text())

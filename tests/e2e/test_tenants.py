@@ -88,7 +88,7 @@ def test_a_folder_that_becomes_a_link_does_not_lead_to_another_tenant(cli, folde
     assert "outside the folders" in said
 
 
-def test_keys_on_the_bus_and_through_the_gateway(cli, folders):
+def test_keys_are_managed_over_the_bus_and_through_the_gateway(cli, folders):
     url = cli.serve("up", "--port", 0).url
     admin = as_tenant(cli, url, "red", "admin")
     [made] = cli.events("keys", "create", "a viewer", "--role", "observe", "--days", 30, **admin)

@@ -17,7 +17,7 @@ def ended(child):
     return child.exitstatus
 
 
-def test_live_output_and_a_coloured_diff(cli, workspace):
+def test_a_terminal_shows_live_output_and_a_coloured_diff(cli, workspace):
     (workspace / "f").write_text("old\n")
     edit = call("file_editor", command="str_replace", path="f", old_str="old", new_str="new")
     cli.script(Reply("Working.", [sh(f"echo $((6 * 7))-live; {BLOCKING_COMMAND}"), edit]), FINISH)
@@ -30,7 +30,7 @@ def test_live_output_and_a_coloured_diff(cli, workspace):
     assert ended(child) == 0
 
 
-def test_approval_prompts(cli, workspace):
+def test_approval_prompts_accept_yes_no_and_other_instructions(cli, workspace):
     model = cli.script([sh(f"touch {name}") for name in "abcd"], FINISH)
     child = cli.terminal("run", "go", "--confirm", "always")
     child.sendline("y")  # This is typed before the prompt, so it is not an answer.
@@ -61,7 +61,7 @@ def test_a_pending_approval_waits_for_the_next_client(cli, workspace):
     assert [path.name for path in workspace.iterdir()] == ["b"]
 
 
-def test_a_chat_in_which_ctrl_c_returns_to_the_prompt(cli, workspace):
+def test_ctrl_c_in_a_chat_returns_to_the_prompt(cli, workspace):
     model = cli.script(
         "Hello to you.", sh(f"n=1; {BLOCKING_COMMAND}"), sh("echo $n"), "That was all."
     )

@@ -34,7 +34,7 @@ def matches(expected, printed):
     return re.fullmatch(pattern, "".join(printed.split())) is not None
 
 
-def test_the_tutorial(cli, tmp_path):
+def test_the_tutorials_commands_print_what_the_page_shows(cli, tmp_path):
     (programs := tmp_path / "programs").mkdir()
     for name, command in {"handrail": cli.command, "python": [sys.executable]}.items():
         (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
