@@ -1,4 +1,4 @@
-"""`handrail eval` as a user runs it, on shell tasks, with a scripted model."""
+"""Tests of `handrail eval` from the command line, with shell tasks and a scripted model."""
 
 import json
 import signal
@@ -84,7 +84,7 @@ def test_each_outcome_is_distinguished_and_the_agent_cannot_reach_the_scoring(
         **{"no-check": DO},
     )
     (ignore := home.with_name("config") / "git/ignore").parent.mkdir(parents=True)
-    ignore.write_text("seed\ndone\n")  # the user's own list has no say
+    ignore.write_text("seed\ndone\n")  # The user's global ignore file must not affect the result.
     cli.env["XDG_CONFIG_HOME"] = str(ignore.parents[1])
     report = evaluate("shell", folder, "--max-steps", 2, "--confirm", "never", status=1)
 
@@ -134,7 +134,7 @@ def test_an_evaluation_that_was_killed_resumes_without_repeating_trials(cli, tas
     last.go.set()
     records = sorted((home / "evaluations/killed/trials").iterdir(), key=lambda p: p.read_text())
     assert [json.loads(each.read_text())["outcome"] for each in records[:2]] == ["passed"] * 2
-    records[1].unlink()  # as if the end had come between the score and its record
+    records[1].unlink()  # Simulate a crash between the score and its record.
 
     report = evaluate(*command)
     assert report["outcome_of"] == dict.fromkeys("abcd", "passed")

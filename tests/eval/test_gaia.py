@@ -1,4 +1,4 @@
-"""The questions here are our own stand-ins, in GAIA's format."""
+"""Tests of the GAIA benchmark, with made-up questions in its format."""
 
 import json
 

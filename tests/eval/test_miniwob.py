@@ -1,4 +1,4 @@
-"""The published pages, played by scripted policies through the whole agent loop."""
+"""Scripted policies play the published MiniWoB pages through the whole agent loop."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def browse(code):
 
 
 def playing(kind, *policies, first=()):
-    """Each policy in turn, from START."""
+    """Return a script that plays the page with each policy in turn, beginning at START."""
 
     def moves():
         for step in first:  # noqa: UP028 - a list takes no `send`

@@ -13,7 +13,7 @@ SMALL = "inflection-passerby"
 
 
 def true_fix(smoke, bug):
-    """The calls that make the package's modules those of the next release."""
+    """Yield the tool calls that replace the package's modules with those of the next release."""
     before, after = (smoke.release(bug, pin) for pin in (bug.before, bug.after))
     code = after / bug.code
     for path in filter(lambda each: each.is_file(), [code, *code.rglob("*.py")]):

@@ -1,4 +1,4 @@
-"""The instances and the image here are our own stand-ins. The grader is the official one."""
+"""Tests of SWE-bench with made-up instances, a made-up image and the official grader."""
 
 import json
 import os

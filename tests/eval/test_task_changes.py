@@ -1,4 +1,4 @@
-"""A task that has changed is noticed, and a patch is handed in byte for byte."""
+"""A change to a task is detected, and a patch is submitted byte for byte."""
 
 import json
 import os
