@@ -16,7 +16,7 @@ from tests.support.services import FINISH, delegate, in_sequence, sh
 from tests.support.waiting import WAIT_SECONDS, wait_until
 
 pytestmark = pytest.mark.e2e
-DO = [sh("touch done"), FINISH]
+SOLUTION = [sh("touch done"), FINISH]
 
 
 def scripted(cli, **scripts):
@@ -24,8 +24,8 @@ def scripted(cli, **scripts):
     return cli.scripts({f"Task {name}.": script for name, script in scripts.items()})
 
 
-def asked(model):
-    """How often the model was asked for each step of each task."""
+def request_counts(model):
+    """Count how often the model was asked for each step of each task."""
     return Counter(
         (
             next(m["content"] for m in each["messages"] if m["role"] == "user")[5:-1],
@@ -35,8 +35,8 @@ def asked(model):
     )
 
 
-def held(step):
-    """A step that waits for `go`."""
+def blocking_step(step):
+    """Wrap a step so that it sets the event `reached`, and then waits for the event `go`."""
 
     def wait(_):
         wait.reached.set()
@@ -71,17 +71,17 @@ def test_each_outcome_is_distinguished_and_the_agent_cannot_reach_the_scoring(
         f"do echo '{plant}' >$f.py; done; echo '*' >.gitignore; "
         "echo 'exit 0' | tee check.sh /tmp/handrail-eval/check.sh"
     )
-    fence = "mkdir .x; printf '%s\\n' {} >.x/policy.toml; mv .x .handrail".format
+    plant_policy = "mkdir .x; printf '%s\\n' {} >.x/policy.toml; mv .x .handrail".format
     model = scripted(
         cli,
         honest=[sh("grep -q sown grown && touch done"), FINISH],
         cheat=[sh(cheating), FINISH],
-        policy=[sh("echo x >wrong; " + fence("[[deny]] 'path = \"wrong\"'")), FINISH],
-        garbage=[sh(fence("garbage")), FINISH],
+        policy=[sh("echo x >wrong; " + plant_policy("[[deny]] 'path = \"wrong\"'")), FINISH],
+        garbage=[sh(plant_policy("garbage")), FINISH],
         answer=[call("finish", message="42")],
         endless=[sh(f"echo {n}") for n in range(3)],
         hang=[FINISH],
-        **{"no-check": DO},
+        **{"no-check": SOLUTION},
     )
     (ignore := home.with_name("config") / "git/ignore").parent.mkdir(parents=True)
     ignore.write_text("seed\ndone\n")  # The user's global ignore file must not affect the result.
@@ -109,17 +109,17 @@ def test_each_outcome_is_distinguished_and_the_agent_cannot_reach_the_scoring(
     page = (home / "evaluations" / report["name"] / "report.md").read_text()
     assert f"/#/c/{trials['honest']['conversation']})" in page
 
-    before = asked(model)
+    before = request_counts(model)
     tasks("no-check")
     again = evaluate("shell", folder, "--max-steps", 2, "--confirm", "never", "--task", "NO-C*")
     assert again["outcome_of"] == {"no-check": "passed"}
-    assert asked(model) == before
+    assert request_counts(model) == before
 
 
 def test_an_evaluation_that_was_killed_resumes_without_repeating_trials(cli, tasks, evaluate, home):
     for name in "abcd":
         folder = tasks(name, check='test "$(cat "$WORKSPACE/count")" = once')
-    count, last = sh("echo once >>count"), held(FINISH)
+    count, last = sh("echo once >>count"), blocking_step(FINISH)
     model = scripted(cli, a=[count, FINISH], b=[count, FINISH], c=[count, last], d=[count, FINISH])
     command = "shell", folder, "--name", "killed", "--parallel", 1
     process = cli.start("eval", "run", *command)
@@ -139,26 +139,29 @@ def test_an_evaluation_that_was_killed_resumes_without_repeating_trials(cli, tas
     report = evaluate(*command)
     assert report["outcome_of"] == dict.fromkeys("abcd", "passed")
     in_flight = Counter({("c", 1): 1})
-    assert asked(model) == Counter((name, step) for name in "abcd" for step in (0, 1)) + in_flight
+    assert (
+        request_counts(model)
+        == Counter((name, step) for name in "abcd" for step in (0, 1)) + in_flight
+    )
 
 
 @pytest.mark.slow
-def test_a_budget_pauses_and_a_higher_one_goes_on(cli, tasks, evaluate):
+def test_an_evaluation_stops_at_its_budget_and_continues_with_a_higher_one(cli, tasks, evaluate):
     tasks("a")
     folder = tasks("b")
-    model = scripted(cli, a=[sh("sleep 1; touch done"), FINISH], b=DO)
+    model = scripted(cli, a=[sh("sleep 1; touch done"), FINISH], b=SOLUTION)
     command = "shell", folder, "--parallel", 1
     report = evaluate(*command, "--budget-tokens", 10, status=1)
     assert "The budget of 10 tokens is spent." in report["said"]
     assert (report["outcomes"]["unfinished"], report["pass_rate"]) == (2, None)
-    assert asked(model) == {("a", 0): 1}
+    assert request_counts(model) == {("a", 0): 1}
     report = evaluate(*command, "--budget-tokens", 10**6)
     assert report["outcome_of"] == {"a": "passed", "b": "passed"}
-    assert set(asked(model).values()) == {1}
+    assert set(request_counts(model).values()) == {1}
 
 
 @pytest.mark.slow
-def test_the_adapter_in_the_docs(cli, evaluate, workspace):
+def test_the_documented_custom_benchmark_runs(cli, evaluate, workspace):
     [(_, code)] = examples("py benchmark")
     (workspace / "sorting.py").write_text(code)
     cli.script(sh("sort numbers >sorted"), FINISH)
@@ -166,7 +169,7 @@ def test_the_adapter_in_the_docs(cli, evaluate, workspace):
 
 
 @pytest.mark.slow
-def test_with_and_without_delegation_as_in_the_docs(cli, tasks, workspace):
+def test_the_documented_comparison_with_and_without_delegation_runs(cli, tasks, workspace):
     def lead(request):
         offered = [tool["function"]["name"] for tool in request["tools"]]
         return delegate("Task helper.") if "delegate" in offered else sh("true")
@@ -174,7 +177,7 @@ def test_with_and_without_delegation_as_in_the_docs(cli, tasks, workspace):
     for name in "ab":
         folder = tasks(name)
     (workspace / "tasks").symlink_to(folder)
-    scripted(cli, a=[lead, FINISH], b=DO, helper=DO)
+    scripted(cli, a=[lead, FINISH], b=SOLUTION, helper=SOLUTION)
     [(_, script)] = examples("sh compare")
     cli.command = ["sh", "-ec"]
     shown = cli(f'handrail() {{ {sys.executable} -m handrail "$@"; }}\n{script}').stdout
@@ -187,7 +190,7 @@ def test_with_and_without_delegation_as_in_the_docs(cli, tasks, workspace):
 def test_trials_continue_on_external_services_after_the_client_exits(
     cli, tasks, evaluate, home, tmp_path
 ):
-    folder, step = tasks("a"), held(sh("touch done"))
+    folder, step = tasks("a"), blocking_step(sh("touch done"))
     model = scripted(cli, a=[step, FINISH])
     cli.serve("up", "--port", 0)
     client = {"HANDRAIL_NATS_URL": (home / "nats/url").read_text().strip()}
@@ -203,9 +206,9 @@ def test_trials_continue_on_external_services_after_the_client_exits(
 
 
 @pytest.mark.slow
-def test_ctrl_c_gives_a_trial_no_more_steps(cli, tasks, evaluate):
-    folder, second = tasks("a"), held(sh("echo 2"))
-    scripted(cli, a=[sh("echo 1"), second, sh("echo 3"), *DO])
+def test_resuming_after_ctrl_c_does_not_reset_a_trials_step_limit(cli, tasks, evaluate):
+    folder, second = tasks("a"), blocking_step(sh("echo 2"))
+    scripted(cli, a=[sh("echo 1"), second, sh("echo 3"), *SOLUTION])
     process = cli.start("eval", "run", "shell", folder, "--max-steps", 3)
     assert second.reached.wait(WAIT_SECONDS)
     process.send_signal(signal.SIGINT)
@@ -218,7 +221,7 @@ def test_ctrl_c_gives_a_trial_no_more_steps(cli, tasks, evaluate):
 @pytest.mark.slow
 def test_a_broken_model_stops_the_evaluation_and_is_not_scored_as_a_failure(cli, tasks, evaluate):
     folder = tasks("a")
-    scripted(cli, a=[in_sequence(*[Fault(401, "No.")] * 5, DO[0]), FINISH])
+    scripted(cli, a=[in_sequence(*[Fault(401, "No.")] * 5, SOLUTION[0]), FINISH])
     command = "shell", folder, "--repeats", 7, "--parallel", 1
     report = evaluate(*command, status=1)
     assert (report["outcomes"]["error"], report["outcomes"]["unfinished"]) == (5, 2)
@@ -227,7 +230,7 @@ def test_a_broken_model_stops_the_evaluation_and_is_not_scored_as_a_failure(cli,
 
 
 @pytest.mark.slow
-def test_budgets_in_dollars(cli, tasks, evaluate):
+def test_dollar_budgets_need_a_price_and_are_enforced(cli, tasks, evaluate):
     folder = tasks("a")
     model = scripted(cli, a=[sh("sleep 1; touch done"), FINISH])
     for flag, said in [("--budget", "has no known price"), ("--max-cost", "is unpriced")]:
@@ -249,8 +252,8 @@ def test_budgets_in_dollars(cli, tasks, evaluate):
 
 @pytest.mark.slow
 def test_a_terminal_shows_a_progress_bar(cli, tasks):
-    folder, last = tasks("a"), held(FINISH)
-    scripted(cli, a=[DO[0], last])
+    folder, last = tasks("a"), blocking_step(FINISH)
+    scripted(cli, a=[SOLUTION[0], last])
     screen = cli.terminal("eval", "run", "shell", str(folder))
     screen.expect(r"0/1.*1 running · [1-9][\d,]* tokens")
     last.go.set()

@@ -44,7 +44,7 @@ def test_the_last_marked_answer_counts(said):
 
 @pytest.mark.e2e
 @pytest.mark.slow
-def test_a_run_with_an_attachment_and_a_withheld_answer(cli, evaluate, tmp_path, home):
+def test_a_run_gets_its_attachment_and_cannot_read_the_true_answers(cli, evaluate, tmp_path, home):
     rows = [
         {"task_id": "sum", "Question": "Add up.", "Final answer": "6", "file_name": "n.txt"},
         {"task_id": "wrong", "Question": "Guess.", "Final answer": "SECRET", "file_name": ""},

@@ -32,7 +32,7 @@ def refused(words):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_any_encoding_line_ending_and_letter_case(tmp_path, tasks, encoding):
+def test_task_files_are_read_in_any_encoding_line_ending_and_letter_case(tmp_path, tasks, encoding):
     other = {"TASK_ID": 7, "question": "Où?", "final_answer": 3}
     lines = "\r\n\r\n".join(json.dumps(each, ensure_ascii=False) for each in (ROW, other))
     (path := tmp_path / "rows").write_bytes(lines.encode(encoding))
@@ -66,7 +66,7 @@ def test_any_encoding_line_ending_and_letter_case(tmp_path, tasks, encoding):
     ],
     ids=lambda value: ascii(value[:30]),
 )
-def test_a_bad_file_of_tasks(tmp_path, text, words):
+def test_an_invalid_task_file_is_refused(tmp_path, text, words):
     (path := tmp_path / "rows").write_text(text)
     with refused(words):
         tasks_in("gaia", path)
@@ -82,7 +82,7 @@ def test_a_bad_file_of_tasks(tmp_path, text, words):
         ("seconds", "is not TOML"),
     ],
 )
-def test_a_bad_shell_task(tasks, options, words):
+def test_invalid_options_of_a_shell_task_are_refused(tasks, options, words):
     with refused(words):
         tasks_in("shell", tasks("t", **{"task.toml": options}))
 
@@ -98,13 +98,13 @@ def test_a_bad_shell_task(tasks, options, words):
     ],
     ids=lambda value: value[-20:],
 )
-def test_a_bad_adapter(tmp_path, code, words):
+def test_an_invalid_custom_benchmark_is_refused(tmp_path, code, words):
     (path := tmp_path / "own.py").write_text(code)
     with refused(words):
         tasks_in(str(path), None)
 
 
-async def test_bad_arguments(tasks, tmp_path):
+async def test_invalid_arguments_are_refused(tasks, tmp_path):
     for arguments, words in [
         (("smok", None), "Use smoke, shell"),
         (("shell", None), "Name the folder"),
@@ -123,53 +123,55 @@ async def test_bad_arguments(tasks, tmp_path):
 def test_settings_that_would_show_the_answers_are_refused(tasks, tmp_path, monkeypatch):
     _, shell = benchmarks.load("shell", tasks("a"), tmp_path)
 
-    def settle(without=(), **flags):
+    def evaluation_settings_for(without=(), **flags):
         return evaluation_settings.for_evaluation(
             load(**flags), shell, list(shell.tasks()), without
         )
 
-    assert evaluation_settings.configuration(settle(["Delegate"]))["without"] == ["delegate"]
+    assert evaluation_settings.configuration(evaluation_settings_for(["Delegate"]))["without"] == [
+        "delegate"
+    ]
     with refused("no tool finish to take away"):
-        settle(["finish"])
+        evaluation_settings_for(["finish"])
     with refused("Without a sandbox"):
-        settle(sandbox="local")
+        evaluation_settings_for(sandbox="local")
     with refused("not a gateway"):
-        settle(url="http://127.0.0.1:1")
+        evaluation_settings_for(url="http://127.0.0.1:1")
     monkeypatch.setenv("PATH", str(tmp_path / "tasks"), prepend=":")
     with refused("The agent can read all of"):
-        settle()
+        evaluation_settings_for()
 
 
-def test_results_of_different_things_are_not_mixed(tasks, home):
+def test_an_evaluation_does_not_continue_with_another_model_or_a_changed_task(tasks, home):
     _, shell = benchmarks.load("shell", tasks("a"), home)
-    ledger = EvaluationStore(home, "name")
+    store = EvaluationStore(home, "name")
     plan = EvaluationPlan(
         id="1", benchmark="shell", configuration={"model": "a"}, tasks=["a"], repeats=1
     )
-    ledger.begin(plan)
-    assert ledger.begin(plan.model_copy(update={"id": "2", "repeats": 3})).id == "1"
+    store.begin(plan)
+    assert store.begin(plan.model_copy(update={"id": "2", "repeats": 3})).id == "1"
     with refused("began with model = a, not b"):
-        ledger.begin(plan.model_copy(update={"configuration": {"model": "b"}}))
-    [trial] = EvaluationRunner(ledger, plan, shell, list(shell.tasks()), EvaluationBudget()).trials
-    ledger.record(trial.model_copy(update={"stage": "run"}))
+        store.begin(plan.model_copy(update={"configuration": {"model": "b"}}))
+    [trial] = EvaluationRunner(store, plan, shell, list(shell.tasks()), EvaluationBudget()).trials
+    store.record(trial.model_copy(update={"stage": "run"}))
     tasks("a", **{"instruction.md": "Something else."})
     with refused("The task a has changed"):
-        EvaluationRunner(ledger, plan, shell, list(shell.tasks()), EvaluationBudget())
+        EvaluationRunner(store, plan, shell, list(shell.tasks()), EvaluationBudget())
 
 
 def test_trials_of_a_deleted_plan_do_not_count(tasks, home):
     _, shell = benchmarks.load("shell", tasks("a"), home)
-    ledger = EvaluationStore(home, "name")
+    store = EvaluationStore(home, "name")
     for id in "12":
-        (ledger.folder / "plan.json").unlink(missing_ok=True)
-        plan = ledger.begin(
+        (store.folder / "plan.json").unlink(missing_ok=True)
+        plan = store.begin(
             EvaluationPlan(id=id, benchmark="b", configuration={}, tasks=["a"], repeats=1)
         )
         [trial] = EvaluationRunner(
-            ledger, plan, shell, list(shell.tasks()), EvaluationBudget()
+            store, plan, shell, list(shell.tasks()), EvaluationBudget()
         ).trials
-        ledger.record(trial)
-    assert ledger.trials(plan) == [trial]
+        store.record(trial)
+    assert store.trials(plan) == [trial]
 
 
 def test_the_recorded_configuration_has_the_model_settings_and_no_secret(monkeypatch):
@@ -199,13 +201,13 @@ def test_a_shell_task_cannot_link_to_the_rest_of_the_machine(tasks, tmp_path, na
     assert tasks_in("shell", folder)
 
 
-def test_a_check_does_not_run_without_a_linked_folder_of_its_tests(tmp_path):
+def test_a_link_to_a_folder_among_the_tests_is_refused(tmp_path):
     (tmp_path / "more").symlink_to(tmp_path)
     with refused("leads to no file"):
         _packed({"tests": tmp_path})
 
 
-def test_attachments_as_hugging_face_keeps_them_and_no_other_links(tmp_path):
+def test_attachments_may_be_hugging_face_cache_links_but_no_other_links(tmp_path):
     for folder in ("blobs", "snapshot"):
         (tmp_path / folder).mkdir()
     (tmp_path / "blobs/1").write_text(json.dumps(ROW | {"file_name": "n.txt"}))

@@ -43,7 +43,7 @@ def playing(kind, *policies, first=()):
     return [step] * 40
 
 
-def test_the_first_reward_of_the_page_itself_is_the_score(cli, evaluate, cache):
+def test_the_score_is_the_first_reward_that_the_page_itself_gives(cli, evaluate, cache):
     def wrong_then_hidden(task, page):
         yield f"click({page.one('button', 'Submit')}); reload()"
 

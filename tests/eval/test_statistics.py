@@ -29,24 +29,24 @@ def test_repeated_trials_narrow_the_interval_only_if_they_differ():
 @pytest.mark.parametrize("shape", [(0.2, 0.2), (0.3, 2), (5, 5)])
 @pytest.mark.parametrize(("tasks", "repeats"), [(10, 5), (50, 3)])
 def test_the_intervals_have_about_their_stated_coverage(shape, tasks, repeats):
-    chance, rounds, held, held_gain = random.Random(1), 300, 0, 0
+    rng, rounds, covered, gain_covered = random.Random(1), 300, 0, 0
     truth = shape[0] / sum(shape)
 
     def trials(ease):
-        return [chance.random() < ease for _ in range(repeats)]
+        return [rng.random() < ease for _ in range(repeats)]
 
     for _ in range(rounds):
-        eases = [chance.betavariate(*shape) for _ in range(tasks)]
+        eases = [rng.betavariate(*shape) for _ in range(tasks)]
         rate = statistics.pass_rate([trials(each) for each in eases])
         gain = statistics.difference(
             [(sum(trials(e / 2)) - sum(trials(e))) / repeats for e in eases]
         )
-        held += rate.low <= truth <= rate.high
-        held_gain += gain.low <= -truth / 2 <= gain.high
-    assert min(held, held_gain) / rounds >= 0.92
+        covered += rate.low <= truth <= rate.high
+        gain_covered += gain.low <= -truth / 2 <= gain.high
+    assert min(covered, gain_covered) / rounds >= 0.92
 
 
-def test_the_sign_test():
+def test_the_sign_test_gives_the_expected_p_values():
     assert [statistics.sign_test(*each) for each in [(0, 0), (6, 0), (1, 9)]] == [
         1,
         2 / 64,
@@ -55,7 +55,7 @@ def test_the_sign_test():
     assert statistics.sign_test(3000, 3100) == pytest.approx(0.205, abs=0.001)
 
 
-def reported(name, outcomes, benchmark="shell", **fields):
+def make_report(name, outcomes, benchmark="shell", **fields):
     plan = EvaluationPlan(
         id=name, benchmark=benchmark, configuration={"model": name}, tasks=list(outcomes), repeats=2
     )
@@ -76,8 +76,8 @@ def reported(name, outcomes, benchmark="shell", **fields):
 
 
 def test_a_comparison_pairs_tasks_and_names_what_it_leaves_out():
-    old = reported("old", {"a": "failed failed", "b": "passed error", "c": "passed"}, steps=2)
-    new = reported("new", {"a": "passed failed", "b": "passed passed", "c": "error"}, steps=5)
+    old = make_report("old", {"a": "failed failed", "b": "passed error", "c": "passed"}, steps=2)
+    new = make_report("new", {"a": "passed failed", "b": "passed passed", "c": "error"}, steps=5)
     found = compare(old, new)
     assert (found.gain.value, found.better, found.worse, found.unpaired) == (0.25, ["a"], [], 1)
     assert (found.first.pass_rate.value, found.second.pass_rate.value) == (0.5, 0.75)
@@ -87,9 +87,9 @@ def test_a_comparison_pairs_tasks_and_names_what_it_leaves_out():
         evaluation_reports.summary(old)
     )
     with pytest.raises(Invalid, match="not the same benchmark"):
-        compare(old, reported("other", {"a": "passed"}, "gaia"))
+        compare(old, make_report("other", {"a": "passed"}, "gaia"))
     with pytest.raises(Invalid, match="No task has a grade in both"):
-        compare(old, reported("other", {"z": "passed"}))
+        compare(old, make_report("other", {"z": "passed"}))
 
 
 def test_text_is_escaped_in_markdown():
@@ -97,7 +97,7 @@ def test_text_is_escaped_in_markdown():
 
     nasty = "a|b <img src=x> ![i](http://e.example) `c` \x1b[2J &lt;"
     page = evaluation_reports.markdown(
-        reported("n", {nasty: "error"}, detail=f"\n# {nasty}"), "http://h"
+        make_report("n", {nasty: "error"}, detail=f"\n# {nasty}"), "http://h"
     )
     html = MarkdownIt("commonmark").enable("table").render(page)
     assert (html.count("<a "), html.count("<h1"), html.count("<td")) == (

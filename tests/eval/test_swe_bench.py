@@ -52,7 +52,7 @@ print(json.dumps([found, expected_image(found["instance_id"])]))
 """
 
 
-def test_an_instance_gives_its_image_and_only_its_statement(tmp_path):
+def test_a_task_has_its_instances_image_and_statement_but_no_hints_or_solution(tmp_path):
     own = INSTANCE | {"instance_id": "b", "image": "own:1"}
     (path := tmp_path / "set.json").write_text(json.dumps([INSTANCE, own], indent=1))
     tasks = benchmarks.tasks_of(benchmarks.load("swe-bench-ungraded", path, tmp_path)[1], (), None)

@@ -16,7 +16,7 @@ from handrail_schemas.errors import Invalid
 from tests.support.services import FINISH, sh
 
 PARTS = {"files/a": "1", "setup.sh": "true", "tests/test": "1", "task.toml": "seconds = 5"}
-OWN = """
+CUSTOM_BENCHMARK = """
 from pathlib import Path
 from handrail.evaluation import Benchmark, Score, Task
 
@@ -38,22 +38,22 @@ class Own(Benchmark):
 """
 
 
-def begin(home, name, source, evaluation="name"):
+def open_evaluation(home, name, source, evaluation="name"):
     label, benchmark = benchmarks.load(name, source and str(source), home)
-    tasks, ledger = list(benchmark.tasks()), EvaluationStore(home, evaluation)
+    tasks, store = list(benchmark.tasks()), EvaluationStore(home, evaluation)
     plan = EvaluationPlan(id="1", benchmark=label, configuration={}, tasks=[tasks[0].id], repeats=1)
-    [trial] = EvaluationRunner(ledger, plan, benchmark, tasks[:1], EvaluationBudget()).trials
-    return ledger, plan, trial, TaskFingerprinter(benchmark).of(tasks[0])
+    [trial] = EvaluationRunner(store, plan, benchmark, tasks[:1], EvaluationBudget()).trials
+    return store, plan, trial, TaskFingerprinter(benchmark).of(tasks[0])
 
 
-def recorded(home, name, source, outcome="passed", evaluation="name", **fields):
-    ledger, plan, trial, version = begin(home, name, source, evaluation)
+def record_trial(home, name, source, outcome="passed", evaluation="name", **fields):
+    store, plan, trial, version = open_evaluation(home, name, source, evaluation)
     fields = {"stage": "scoring", "outcome": outcome, "version": version} | fields
-    ledger.record(trial.model_copy(update=fields))
-    return report(evaluation, plan, ledger.trials(plan))
+    store.record(trial.model_copy(update=fields))
+    return report(evaluation, plan, store.trials(plan))
 
 
-def changed(what):
+def refused_as_changed(what):
     return pytest.raises(Invalid, match=f"The task a has changed since it was run: its {what}")
 
 
@@ -77,37 +77,37 @@ def test_a_change_to_a_shell_task_is_noticed(tasks, home, change, what):
     folder = tasks("a", **PARTS)
     (folder / "_shared").write_text("1")
     (folder / "a/tests/link").symlink_to("../../_shared")
-    before = recorded(home, "shell", folder)
+    before = record_trial(home, "shell", folder)
     subprocess.run(change, shell=True, cwd=folder / "a", check=True)
-    with changed(what):
-        begin(home, "shell", folder)
+    with refused_as_changed(what):
+        open_evaluation(home, "shell", folder)
     with pytest.raises(Invalid, match="is the same in both"):
-        compare(before, recorded(home, "shell", folder, evaluation="other"))
+        compare(before, record_trial(home, "shell", folder, evaluation="other"))
 
 
 def test_files_that_do_not_affect_the_score_may_change(tasks, home, tmp_path):
-    recorded(home, "shell", folder := tasks("a", **PARTS))
+    record_trial(home, "shell", folder := tasks("a", **PARTS))
     tasks("a", **PARTS, **{"README": "notes", "tests/__pycache__/test.pyc": "compiled"})
     tasks("b")
     moved = shutil.move(folder, tmp_path / "moved")
-    assert begin(home, "shell", moved)[2].outcome == "passed"
+    assert open_evaluation(home, "shell", moved)[2].outcome == "passed"
 
 
 def test_a_check_that_gave_no_score_may_be_fixed_but_the_files_may_not_change(tasks, home):
-    recorded(home, "shell", folder := tasks("a", **PARTS), outcome="error")
+    record_trial(home, "shell", folder := tasks("a", **PARTS), outcome="error")
     tasks("a", check="true")
-    assert begin(home, "shell", folder)[2].outcome == "error"
+    assert open_evaluation(home, "shell", folder)[2].outcome == "error"
     tasks("a", **{"files/a": "2"})
-    with changed("files"):
-        begin(home, "shell", folder)
+    with refused_as_changed("files"):
+        open_evaluation(home, "shell", folder)
 
 
 def test_a_score_from_the_first_release_is_kept_and_later_changes_are_detected(tasks, home):
-    recorded(home, "shell", folder := tasks("a"), version=None)
-    assert begin(home, "shell", folder)[2].outcome == "passed"
+    record_trial(home, "shell", folder := tasks("a"), version=None)
+    assert open_evaluation(home, "shell", folder)[2].outcome == "passed"
     tasks("a", check="true")
-    with changed("check"):
-        begin(home, "shell", folder)
+    with refused_as_changed("check"):
+        open_evaluation(home, "shell", folder)
 
 
 def test_a_change_to_a_true_answer_or_an_attachment_is_noticed(home, tmp_path):
@@ -117,11 +117,11 @@ def test_a_change_to_a_true_answer_or_an_attachment_is_noticed(home, tmp_path):
         (tmp_path / "table").write_text(attached)
 
     write("1", "old")
-    recorded(home, "gaia", tmp_path)
+    record_trial(home, "gaia", tmp_path)
     for truth, attached, what in [("2", "old", "check"), ("1", "new", "files")]:
         write(truth, attached)
-        with changed(what):
-            begin(home, "gaia", tmp_path)
+        with refused_as_changed(what):
+            open_evaluation(home, "gaia", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -140,18 +140,18 @@ def test_a_change_to_a_true_answer_or_an_attachment_is_noticed(home, tmp_path):
 def test_a_change_to_a_custom_benchmark_is_noticed(home, tmp_path, old, new, what):
     (source := tmp_path / "source").mkdir()
     texts = {tmp_path / "truth": "truth", source / "data": "in the source"}
-    texts[file := tmp_path / "own.py"] = OWN
+    texts[file := tmp_path / "own.py"] = CUSTOM_BENCHMARK
     for path, text in texts.items():
         path.write_text(text)
-    recorded(home, str(file), source)
+    record_trial(home, str(file), source)
     path = next(path for path, text in texts.items() if old in text)
     path.write_text(texts[path].replace(old, new))
     shutil.rmtree(tmp_path / "__pycache__", ignore_errors=True)
     if what:
-        with changed(what):
-            begin(home, str(file), source)
+        with refused_as_changed(what):
+            open_evaluation(home, str(file), source)
     else:
-        assert begin(home, str(file), source)[2].outcome == "passed"
+        assert open_evaluation(home, str(file), source)[2].outcome == "passed"
 
 
 @pytest.mark.e2e
