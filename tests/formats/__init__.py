@@ -1,4 +1,4 @@
-"""What a release stored and offered, which every later one must keep. Never change `1/`.
+"""Pins the formats and interfaces of a release, which later releases must keep. Never change `1/`.
 
 | In `1/` | Made by this module, under the release's Python |
 |---|---|

@@ -1,4 +1,4 @@
-"""Drives the Handrail of the running Python from outside, through its commands and its gateway."""
+"""Drives the running Python's Handrail from outside, through its commands and its gateway."""
 
 import json
 import re

@@ -19,7 +19,7 @@ from handrail_schemas.fold.summary import summarize
 LOGS = Path(__file__).parents[1] / "schemas"
 START = datetime(2026, 1, 1, 12, tzinfo=UTC)
 GAPS = (1, 0.25, 7, 90, 3, 4000)
-"""Seconds between events, in turn. Long and short ones both count towards working time."""
+"""The seconds between events, used in rotation. Long and short gaps both count as working time."""
 
 
 def fold_log(name):

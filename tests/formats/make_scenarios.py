@@ -28,7 +28,7 @@ from tests.support.waiting import wait_until
 
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "SessionEnd")
 SLOW_COMMAND = "sleep 3"
-"""Leaves time for a takeover and a release while it runs."""
+"""This command is slow enough for a takeover and a release to happen while it runs."""
 
 
 def project(name, **hooks):
@@ -163,7 +163,7 @@ def describe(gateway, id):
 
 
 async def keep_recent_records(home):
-    """Runs and waiting deliveries expire from their bucket, and the fixture must outlast that."""
+    """Turn off the expiry of runs and waiting deliveries, so that the fixture keeps them."""
     connection = await nats.connect((home / "nats" / "url").read_text().strip())
     jetstream = connection.jetstream()
     config = (await jetstream.stream_info("KV_handrail_recent")).config
@@ -198,7 +198,8 @@ def make_scenarios(home, target):
             handrail("export", ids[name], target / f"scenarios-{name}.zip")
     with served("serve", "gateway") as gateway:
         [hook] = [each for each in expected["automations"] if each["name"] == "hook"]
-        gateway.deliver(hook["path"], "kept")  # it waits, as no automation service runs
+        # The delivery stays in the inbox, as no automation service is running.
+        gateway.deliver(hook["path"], "kept")
         asyncio.run(keep_recent_records(home))
         handrail("backup", target / "scenarios.backup")
     pack(home, target / "scenarios.tar.xz")

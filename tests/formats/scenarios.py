@@ -55,7 +55,7 @@ def follow_up(request):
 
 
 def signed_delivery(id, **payload):
-    """The headers and body of a delivery that is signed as Standard Webhooks says."""
+    """Return the headers and body of a delivery with a Standard Webhooks signature."""
     body, now = json.dumps(payload).encode(), str(int(time.time()))
     signature = hmac.digest(SIGNING_KEY, f"{id}.{now}.".encode() + body, "sha256")
     headers = {

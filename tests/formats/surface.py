@@ -1,7 +1,7 @@
 """Lists what Handrail declares in public: events, routes, commands, settings and Python names.
 
 Each section is a set of sentences, so a release is compatible if its sets contain the earlier
-ones. `required` is the other way round: it names what a caller must give, which may only shrink.
+ones. `required` is the other way round: it lists what a caller must give, so it may only shrink.
 
     RELEASE/.venv/bin/python -m tests.formats.surface tests/formats/N/surface.json
 """

@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored opens whole, verifies, replays and continues."""
+"""The data that release 0.1.0 stored can be read in full, verified, replayed and continued."""
 
 import asyncio
 
@@ -30,7 +30,7 @@ NOTES = {
     "waiting": "first\nsecond\n",
     "failed": "first\nsecond\n",
 }
-"""The conversations that are continued, and what their file holds by then."""
+"""The conversations that are continued, each with the expected content of its file `notes`."""
 
 
 async def check_requests(conversation, steps):
@@ -39,7 +39,7 @@ async def check_requests(conversation, steps):
 
 
 async def follow_up(conversation):
-    """Sends a new message, approves what is asked, and gives the output of the agent's command."""
+    """Send a new message, approve every action, and return the output of the agent's command."""
     await conversation.send_message(scenarios.FOLLOW_UP)
     while (summary := await conversation.run()).pending:
         await conversation.approve(summary.pending[0].action_id)
@@ -110,7 +110,7 @@ async def test_conversations_continue_with_their_files_secrets_and_hooks(source,
                 await conversation.release()
             elif name == "failed":
                 await conversation.configure(max_steps=10)
-            elif name == "waiting" and source != "backup":  # a restore cancels what waits
+            elif name == "waiting" and source != "backup":  # A restore cancels pending actions.
                 await conversation.approve((await conversation.summary()).pending[0].action_id)
             output = await follow_up(conversation)
             await check_requests(conversation, (await conversation.summary()).steps)
@@ -144,11 +144,13 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
 
     async def all_ended():
         ended = await statuses("hook"), await statuses("held")
-        if source == "backup":  # a restore interrupts what ran, and starts nothing that waited
+        # A restore interrupts the active run, and starts no queued run or delivery.
+        if source == "backup":
             return ended == (["finished"] * 2, ["skipped", "failed"])
         return ended == (["finished"] * 3, ["finished"] * 2)
 
-    monkeypatch.setattr(store, "RECENT_SECONDS", 100 * 365 * 86_400)  # the fixture grows old
+    # Keep the fixture's runs visible however old they get.
+    monkeypatch.setattr(store, "RECENT_SECONDS", 100 * 365 * 86_400)
     await install("scenarios", source, home)
     held = IDS["run-of-held"]
     async with run_gateway() as gateway, working_on(gateway.logs["default"], [held], "automation"):
@@ -156,10 +158,11 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
         automations = [dict(each) for each in RELEASE["automations"]]
         for each in automations:
             del each["next_run"]
-            each["enabled"] &= source != "backup"  # a restore turns each off
+            each["enabled"] &= source != "backup"  # A restore disables every automation.
         assert_holds(await get(http, "automations"), automations)
         for name, runs in RELEASE["runs"].items():
-            if (name, source) != ("held", "backup"):  # those runs are moving on already
+            # After a restore, the runs of `held` are already changing.
+            if (name, source) != ("held", "backup"):
                 assert_holds((await get(http, f"automations/{name}/runs"))[-len(runs) :], runs)
 
         [hook] = [each for each in automations if each["name"] == "hook"]
@@ -173,7 +176,7 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
         async with through(gateway, held) as conversation:
             for action in (await conversation.summary()).pending:
                 await conversation.approve(action.action_id)
-        await eventually(all_ended)  # with the run that was queued, and the delivery that waited
+        await eventually(all_ended)  # This includes the queued run and the stored delivery.
 
 
 @pytest.mark.parametrize("name", ["team", "fork", "rewound", "hooks"])

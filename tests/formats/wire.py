@@ -1,6 +1,6 @@
 """Watches a run of `handrail up` from outside, and lists the names that it puts on the wire.
 
-Nothing here asks the code for a name, so a name that changes with a function's or a class's shows.
+The names are observed rather than imported, so a rename in the code cannot change one unnoticed.
 
     RELEASE/.venv/bin/python -m tests.formats.wire tests/formats/N/wire.json
 """
