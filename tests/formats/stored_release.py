@@ -42,12 +42,12 @@ async def get(http, path):
     return body
 
 
-def through(gateway, id):
+def open_conversation(gateway, id):
     return AsyncConversation(id=id, url=gateway.url, api_key="key")
 
 
 @asynccontextmanager
-async def working_on(log, ids, *more_services):
+async def run_workers_for(log, ids, *more_services):
     """Point the conversations at a running model, and then start the workers."""
     with ScriptedModel([scenarios.follow_up] * 20) as model:
         for id in ids:

@@ -123,8 +123,8 @@ def add_commands(surface, name, command):
     surface.required[name] = [each.opts[0] for each in options if each.required] + [
         f"argument {number}" for number, each in enumerate(arguments, 1) if each.required
     ]
-    for word, below in getattr(command, "commands", {}).items():
-        add_commands(surface, f"{name} {word}", below)
+    for word, subcommand in getattr(command, "commands", {}).items():
+        add_commands(surface, f"{name} {word}", subcommand)
 
 
 def add_settings(surface):

@@ -10,7 +10,14 @@ from handrail.testing import ScriptedModel
 from handrail_automation import store
 from tests.formats import scenarios
 from tests.formats.pins import FOLDER, assert_holds, pinned
-from tests.formats.stored_release import SOURCES, get, handrail, install, through, working_on
+from tests.formats.stored_release import (
+    SOURCES,
+    get,
+    handrail,
+    install,
+    open_conversation,
+    run_workers_for,
+)
 from tests.support.gateway import request_api, run_gateway
 from tests.support.services import payloads
 from tests.support.waiting import eventually
@@ -64,7 +71,7 @@ async def test_everything_reads_verifies_and_replays_as_in_the_release(source, h
                 "counted": [event["seq"] for event in events if not event["void"]],
                 "void": [event["seq"] for event in events if event["void"]],
             }
-            async with through(gateway, id) as conversation:
+            async with open_conversation(gateway, id) as conversation:
                 await check_requests(conversation, found["summary"]["steps"])
                 found["diff"] = await conversation.diff()
             assert_holds(found, (CONVERSATIONS | stopped)[name], name)
@@ -82,7 +89,7 @@ async def test_everything_reads_verifies_and_replays_as_in_the_release(source, h
         assert [each["name"] for each in await get(http, "secrets")] == ["SAVED"]
 
 
-async def test_the_commands_check_a_data_folder(home):
+async def test_the_replay_and_verify_commands_accept_a_stored_data_folder(home):
     await install("scenarios", "data folder", home)
     assert "5 requests rebuilt" in await handrail("replay", IDS["fork-of-fork"], "--check")
     await handrail("verify", IDS["team"], "--key", *RELEASE["signers"])
@@ -104,7 +111,7 @@ async def test_api_keys_keep_their_roles(home):
 @pytest.mark.parametrize("source", ["data folder", "backup"])
 async def test_conversations_continue_with_their_files_secrets_and_hooks(source, home):
     async def continue_(name):
-        async with through(gateway, IDS[name]) as conversation:
+        async with open_conversation(gateway, IDS[name]) as conversation:
             if name == "fork":
                 await conversation.take_over("ada")
                 await conversation.release()
@@ -119,12 +126,12 @@ async def test_conversations_continue_with_their_files_secrets_and_hooks(source,
     await install("scenarios", source, home)
     async with (
         run_gateway("persister") as gateway,
-        working_on(gateway.logs["default"], [IDS[name] for name in NOTES]) as model,
+        run_workers_for(gateway.logs["default"], [IDS[name] for name in NOTES]) as model,
     ):
         results = dict(zip(NOTES, await asyncio.gather(*map(continue_, NOTES)), strict=True))
         body = {"model": model.name, "base_url": model.url, "saved_secrets": ["SAVED"]}
         _, new = await request_api(gateway.client("key"), "POST", "conversations", json=body)
-        async with through(gateway, new["id"]) as conversation:
+        async with open_conversation(gateway, new["id"]) as conversation:
             assert "<secret:SAVED>" in await follow_up(conversation)
 
     notes = NOTES | ({"waiting": "first\n"} if source == "backup" else {})
@@ -153,7 +160,10 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
     monkeypatch.setattr(store, "RECENT_SECONDS", 100 * 365 * 86_400)
     await install("scenarios", source, home)
     held = IDS["run-of-held"]
-    async with run_gateway() as gateway, working_on(gateway.logs["default"], [held], "automation"):
+    async with (
+        run_gateway() as gateway,
+        run_workers_for(gateway.logs["default"], [held], "automation"),
+    ):
         http = gateway.client("key")
         automations = [dict(each) for each in RELEASE["automations"]]
         for each in automations:
@@ -173,7 +183,7 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
         headers, body = scenarios.signed_delivery("new", type="ping", number=3)
         async with aiohttp.request("POST", gateway.url + path, data=body, headers=headers) as sent:
             assert "run" in await sent.json()
-        async with through(gateway, held) as conversation:
+        async with open_conversation(gateway, held) as conversation:
             for action in (await conversation.summary()).pending:
                 await conversation.approve(action.action_id)
         await eventually(all_ended)  # This includes the queued run and the stored delivery.

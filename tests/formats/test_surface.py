@@ -32,7 +32,7 @@ def test_no_new_field_or_argument_is_required(today):
 
 
 @pytest.mark.e2e
-async def test_a_run_shows_every_subject_stream_service_span_and_metric(tmp_path):
+async def test_a_run_still_uses_every_pinned_subject_stream_service_span_and_metric(tmp_path):
     seen = await wire.observe(tmp_path)
     gone = {
         section: sorted(set(names) - set(seen.get(section, ())))

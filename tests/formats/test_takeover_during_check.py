@@ -9,7 +9,14 @@ import pytest
 
 from handrail import AsyncArchive
 from tests.formats.pins import assert_holds, pinned
-from tests.formats.stored_release import SOURCES, get, handrail, install, through, working_on
+from tests.formats.stored_release import (
+    SOURCES,
+    get,
+    handrail,
+    install,
+    open_conversation,
+    run_workers_for,
+)
 from tests.support.gateway import request_api, run_gateway
 
 pytestmark = pytest.mark.e2e
@@ -32,7 +39,7 @@ async def test_wedged_conversations_are_listed_verified_replayed_and_exported(
         assert {each["id"] for each in listed} == {*WEDGED, SOUND["id"]}
         assert_holds(await get(http, f"conversations/{SOUND['id']}"), SOUND)
         for id in WEDGED:
-            async with through(gateway, id) as conversation:
+            async with open_conversation(gateway, id) as conversation:
                 summary = await conversation.summary()
                 assert (summary.title, summary.holder, summary.error) == (
                     "Just finish.",
@@ -47,12 +54,12 @@ async def test_wedged_conversations_are_listed_verified_replayed_and_exported(
 
 async def test_wedged_conversations_run_to_their_end_and_can_be_deleted(home):
     async def run(id):
-        async with through(gateway, id) as conversation:
+        async with open_conversation(gateway, id) as conversation:
             summary = await conversation.run()
         assert (summary.status, summary.result) == ("finished", "Done.")
         assert (await request_api(gateway.client("key"), "DELETE", f"conversations/{id}"))[0] == 200
 
     await install("wedged", "data folder", home)
     await handrail("rebuild")
-    async with run_gateway() as gateway, working_on(gateway.logs["default"], WEDGED):
+    async with run_gateway() as gateway, run_workers_for(gateway.logs["default"], WEDGED):
         await asyncio.gather(*map(run, WEDGED))

@@ -10,7 +10,7 @@ from tests.formats import DATA, EXPORT
 pytestmark = pytest.mark.e2e
 
 
-async def check_whole(id):
+async def check_conversation(id):
     async with AsyncConversation(id=id) as conversation:
         assert (await conversation.summary()).title == "Add to the notes."
         assert [(await conversation.request(step)).matches for step in range(1, 5)] == [True] * 4
@@ -24,7 +24,7 @@ async def test_an_export_opens():
     async with AsyncArchive() as archive:
         found = await archive.verify(EXPORT)
         assert (found.fault, found.events > 30) == (None, True)
-        await check_whole(await archive.import_(EXPORT))
+        await check_conversation(await archive.import_(EXPORT))
 
 
 @pytest.mark.parametrize("with_database", [True, False])
@@ -39,4 +39,4 @@ async def test_a_data_folder_opens(home, with_database):
         assert (await archive.verify(id, keys=exported.keys * with_database)).fault is None
         assert {hit.conversation for hit in (await archive.search("third")).hits} == {id}
         assert (await archive.cost(id)).total.tokens > 0
-        await check_whole(id)
+        await check_conversation(id)

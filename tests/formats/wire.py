@@ -84,8 +84,8 @@ async def nats_server(folder):
             process.terminate()
 
 
-def ours(scopes):
-    """Libraries name their own spans and metrics, and may rename them."""
+def handrail_scopes(scopes):
+    """Keep only Handrail's scopes, as libraries may rename their own spans and metrics."""
     return [each for each in scopes if each.scope.name == "handrail"]
 
 
@@ -94,19 +94,21 @@ def telemetry_receiver(names):
         data = await request.read()
         if request.path == "/v1/traces":
             for source in ExportTraceServiceRequest.FromString(data).resource_spans:
-                for span in (span for scope in ours(source.scope_spans) for span in scope.spans):
+                for span in (
+                    span for scope in handrail_scopes(source.scope_spans) for span in scope.spans
+                ):
                     names["spans"].add(span.name)
                     names["span attributes"].update(each.key for each in span.attributes)
         else:
             for source in ExportMetricsServiceRequest.FromString(data).resource_metrics:
-                for scope in ours(source.scope_metrics):
+                for scope in handrail_scopes(source.scope_metrics):
                     names["metrics"].update(metric.name for metric in scope.metrics)
         return web.Response()
 
     return server(receive)
 
 
-async def add_what_the_server_holds(names, monitor):
+async def add_names_from_the_server(names, monitor):
     async with aiohttp.ClientSession(monitor) as http:
         subscriptions = await (await http.get("/subsz?subs=true&limit=10000")).json()
         jetstream = await (await http.get("/jsz?consumers=true&config=true")).json()
@@ -125,7 +127,7 @@ async def add_what_the_server_holds(names, monitor):
 async def observe(folder):
     names = defaultdict(set)
 
-    async def hear(message):
+    async def record_subject(message):
         if message.subject.startswith("handrail"):
             names["published subjects"].add(without_ids(message.subject))
         elif re.match(r"\$KV\.handrail_(automations|recent|keys)\.", message.subject):
@@ -134,7 +136,7 @@ async def observe(folder):
     (folder / "nats").mkdir()
     async with nats_server(folder / "nats") as (url, monitor), telemetry_receiver(names) as otlp:
         listener = await nats.connect(url)
-        await listener.subscribe(">", cb=hear)
+        await listener.subscribe(">", cb=record_subject)
         with ScriptedModel(SCRIPTS) as model:
             settings = {
                 "HANDRAIL_HOME": str(folder / "data"),
@@ -151,8 +153,9 @@ async def observe(folder):
             with patch.dict(os.environ, settings), ExitStack() as exits:
                 gateway = await asyncio.to_thread(exits.enter_context, served("up"))
                 names["services"] = await asyncio.to_thread(use_everything, gateway, folder)
-                await add_what_the_server_holds(names, monitor)
-                await asyncio.to_thread(exits.close)  # it sends its last spans as it stops
+                await add_names_from_the_server(names, monitor)
+                # The process sends its last spans as it stops.
+                await asyncio.to_thread(exits.close)
         await listener.drain()
     return {section: sorted(names[section]) for section in sorted(names)}
 
