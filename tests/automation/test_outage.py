@@ -12,7 +12,7 @@ from handrail_automation.store import AutomationStore
 from handrail_core import automation_client, webhook_inbox
 from handrail_gateway import webhooks
 from handrail_schemas.api.automations import AutomationRequest
-from tests.automation.fake_vendors import SECRET, FakeLinear, FakeSlack, mac
+from tests.automation.fake_vendors import SECRET, FakeLinear, FakeSlack, hmac_sha256
 from tests.support.services import FINISH
 from tests.support.waiting import eventually
 
@@ -22,7 +22,10 @@ STANDARD_SECRET = signatures.new_secret()
 
 def github(text):
     body = json.dumps({"comment": {"body": text}, "sender": {"login": "ann"}}).encode()
-    return body, {"X-GitHub-Event": "issue_comment", "X-Hub-Signature-256": f"sha256={mac(body)}"}
+    return body, {
+        "X-GitHub-Event": "issue_comment",
+        "X-Hub-Signature-256": f"sha256={hmac_sha256(body)}",
+    }
 
 
 def standard(text):
