@@ -21,7 +21,7 @@ from handrail_common.logger import logger
 from handrail_core import attachments, subagent_resume
 from handrail_core.attachments import Picture
 from handrail_core.conversation_handle import open_handle
-from handrail_core.history import inherited_history, rewind_steps
+from handrail_core.history import inherited_history, rewinds
 from handrail_core.history.rerun import rerun
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import payloads
@@ -259,10 +259,10 @@ class AsyncConversation:
         """
         backend, state = self._open(), await self._load()
         choices = {"unattributed": unattributed, "keep": _paths(keep), "reviewed": reviewed}
-        asked = await rewind_steps.request(backend, self.id, at, files=files, **choices)
-        await rewind_steps.check(backend, state, asked)
+        asked = await rewinds.request(backend.conversations, self.id, at, files=files, **choices)
+        await rewinds.check(state, asked, backend.preview_rewind)
         self._prompted = False
-        return await rewind_steps.rewind(backend, state, asked)
+        return await rewinds.rewind(backend, state, asked)
 
     async def preview_rewind(
         self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
@@ -270,7 +270,7 @@ class AsyncConversation:
         """Say what `rewind` would do to the files. Changes nothing."""
         backend = self._open()
         choices = {"unattributed": unattributed, "keep": _paths(keep)}
-        asked = await rewind_steps.request(backend, self.id, at, **choices)
+        asked = await rewinds.request(backend.conversations, self.id, at, **choices)
         return await backend.preview_rewind(await self._load(), asked)
 
     async def replay(self, to: str | None = None) -> list[Event]:

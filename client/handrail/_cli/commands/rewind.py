@@ -7,7 +7,7 @@ from handrail._cli.commands.run import cli_backend
 from handrail._cli.execute import FAILED, command_line
 from handrail._cli.render.conversation_view import ConversationView
 from handrail._settings import load
-from handrail_core.history import rewind_steps
+from handrail_core.history import rewinds
 from handrail_schemas.errors import Invalid, Refused
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Rewind
@@ -30,9 +30,8 @@ async def rewind(
         raise Invalid("--keep-files changes no file, so leave out --unattributed and --keep.")
     async with cli_backend(load()) as backend:
         state = await backend.conversations.load(await backend.conversations.resolve(id))
-        asked = await rewind_steps.request(
-            backend, state.id, at, files=not keep_files, unattributed=unattributed, keep=keep or []
-        )
+        choices = {"files": not keep_files, "unattributed": unattributed, "keep": keep or []}
+        asked = await rewinds.request(backend.conversations, state.id, at, **choices)
         with ConversationView(state, json) as view:
             if preview:
                 found = await backend.preview_rewind(state, asked)
@@ -47,7 +46,7 @@ async def rewind(
                     view.show(item)
 
             asked = await _confirmed_request(backend, state, asked, view)
-            done = await rewind_steps.rewind(backend, state, asked, see)
+            done = await rewinds.rewind(backend, state, asked, see)
             likewise = ["--keep-files"] if keep_files else []
             undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
             view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
@@ -59,7 +58,7 @@ async def _confirmed_request(
 ) -> Rewind:
     """Return the request with the user's choice added. Raises Refused if it cannot go ahead."""
     try:
-        await rewind_steps.check(backend, state, asked)
+        await rewinds.check(state, asked, backend.preview_rewind)
     except Refused:
         found = await backend.preview_rewind(state, asked)
         _show(view, found, asked)
@@ -67,7 +66,7 @@ async def _confirmed_request(
             raise
         choice = {"unattributed": await _ask(view), "reviewed": found.digest}
         asked = asked.model_copy(update=choice)
-        await rewind_steps.check(backend, state, asked)
+        await rewinds.check(state, asked, backend.preview_rewind)
     return asked
 
 

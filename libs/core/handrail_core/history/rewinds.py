@@ -1,14 +1,20 @@
-"""Makes the request for a rewind, and asks a runtime what that would do to the files."""
+"""The steps of a rewind: its request, a runtime's preview, the check, and the rewind itself."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+from pydantic import ValidationError
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
+from handrail_core.api import Backend
+from handrail_core.conversation_handle import EventOrFrame, open_handle
 from handrail_core.history import inherited_history
 from handrail_schemas import subjects
-from handrail_schemas.errors import Refused, Unavailable
+from handrail_schemas.errors import Invalid, Refused, Unavailable, explain
+from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Rewind
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import State
@@ -29,7 +35,10 @@ async def request(
 ) -> Rewind:
     """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
     point = timeline.point(await inherited_history.counted_events(source, conversation), at)
-    asked = Rewind(to=point.events[-1].event_id, **choices)
+    try:
+        asked = Rewind(to=point.events[-1].event_id, **choices)
+    except ValidationError as error:
+        raise Invalid(explain(error)) from None
     if asked.files:
         _ = point.snapshot
     return asked
@@ -52,7 +61,7 @@ async def preview(
 
 
 async def check(
-    state: State, asked: Rewind, look: Callable[[Rewind], Awaitable[RewindPreview]]
+    state: State, asked: Rewind, get_preview: Callable[[State, Rewind], Awaitable[RewindPreview]]
 ) -> None:
     """Refuse a rewind before it is on the log, where it would already stop the conversation.
 
@@ -60,8 +69,21 @@ async def check(
     """
     if asked.files and not (state.claimed or state.rewinding):
         with suppress(Unavailable):
-            if refusal := (await look(asked)).refusal(asked):
+            if refusal := (await get_preview(state, asked)).refusal(asked):
                 raise Refused(refusal)
+
+
+async def rewind(
+    backend: Backend,
+    state: State,
+    asked: Rewind,
+    see: Callable[[EventOrFrame], None] = lambda _: None,
+) -> Event:
+    """Carry out a rewind, and return the `rewound` event."""
+    async with open_handle(backend.conversations, state, see) as handle:
+        return await backend.with_watchdog(
+            handle.rewind(asked, partial(backend.ensure_workers, state.id))
+        )
 
 
 async def _has_responder(log: EventLog, subject: str) -> bool:
