@@ -79,8 +79,9 @@ async def upload_and_create(
         await source.blobs.put(NO_FILES)
     elif upload or (upload is None and (settings.url or settings.nats_url)):
         from handrail._backends import uploads
+        from handrail_core.uploads import needs_upload
 
-        if upload or await uploads.needs_upload(source, created.workspace):
+        if upload or await needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")
             known = await backend.known_secrets(secrets)
             snapshot = await uploads.upload(settings, source.blobs, created.workspace, *known)

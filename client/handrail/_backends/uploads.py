@@ -1,44 +1,15 @@
-"""Uploads a user's folder for runtimes that cannot see it, leaving its secrets out."""
+"""Uploads a folder under the policy and with the keys that the user's settings name."""
 
-import asyncio
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from handrail._launch import security_config
 from handrail._launch.storage import keys
 from handrail._settings import Settings
-from handrail_common.disk_space import data_folder
-from handrail_core.api import ConversationApi
-from handrail_core.changes.diffs import checkpoint_store
-from handrail_core.secrets.credential_registry import FolderCredentialHistory
-from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.rpc.queries import FolderQuery
+from handrail_core.uploads import upload_folder
 from handrail_schemas.rpc.secret_masks import Fingerprint, KnownSecrets
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
-from handrail_workspace.checkpoints.store import CheckpointError
-from handrail_workspace.checkpoints.tracker import (
-    CheckpointTracker,
-    StoredSnapshot,
-)
+from handrail_workspace.checkpoints.tracker import StoredSnapshot
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
-from handrail_workspace.credentials.index import scan
-from handrail_workspace.host_checks import check_folder, folder_id, read_policy
-from handrail_workspace.masking.fingerprints import FingerprintMasker
-from handrail_workspace.masking.masker import SecretMasker
-
-
-async def needs_upload(runtimes: ConversationApi, path: str) -> bool:
-    """Whether the runtimes cannot see a folder. A path that is no folder here counts as theirs."""
-    if not os.path.isdir(path):
-        return False
-    with suppress(Unavailable):
-        query = FolderQuery(path=path, folder_id=folder_id(Path(path)))
-        return not (await runtimes.folder(query)).in_place
-    return True
 
 
 async def upload(
@@ -48,27 +19,7 @@ async def upload(
     secrets: Mapping[str, str],
     fingerprints: Sequence[Fingerprint] = (),
 ) -> StoredSnapshot:
-    folder = check_folder(path, settings.home)
-    with data_folder(settings.home):
-        policy = security_config.load_policy(settings).tightened_by(read_policy(folder))
-        masker = await _masker(settings, folder, KnownSecrets(secrets, fingerprints))
-        screen = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
-        store = checkpoint_store(settings, folder)
-        recorder = FolderRecorder(folder, store, settings.home, screen=screen)
-        tracker = CheckpointTracker(recorder, blobs)
-    try:
-        return await tracker.snapshot(None)
-    except CheckpointError as error:
-        raise HandrailError(f"Cannot upload {path}: {error}.") from None
-    finally:
-        await tracker.close()
-
-
-async def _masker(settings: Settings, folder: Path, secrets: KnownSecrets) -> SecretMasker:
-    """Cover the given secrets, the folder's credentials, and the secrets of earlier runs there."""
-    history = FolderCredentialHistory(
-        settings.home, settings.tenant, partial(keys.secrets_key, settings)
-    )
-    found = await asyncio.to_thread(scan, folder, settings.home)
-    given, fingerprints = secrets
-    return FingerprintMasker([*given.items(), *history.read(folder), *found], fingerprints)
+    load_policy = partial(security_config.load_policy, settings)
+    secrets_key = partial(keys.secrets_key, settings)
+    known = KnownSecrets(secrets, fingerprints)
+    return await upload_folder(settings, blobs, path, known, load_policy, secrets_key)
