@@ -1,7 +1,7 @@
 """Writes the CLI's flags and the SDK's arguments. Run it with `scripts/generate-settings`.
 
-Neither can be built at run time: `--help` must not import pydantic, and type checkers and editors
-see only the arguments that are written in a source file.
+Neither can be built at run time: importing the payloads would slow down `--help`, and type checkers
+and editors see only the arguments that are written in a source file.
 """
 
 import subprocess

@@ -1,7 +1,7 @@
 """Gives commands the flags for the settings that can be changed during a conversation.
 
 The flags only parse text, and `Settings` validates the values. They come from a generated module,
-because importing the declarations, and with them pydantic, would slow down `handrail --help`.
+because importing the payloads that declare the settings would slow down `handrail --help`.
 """
 
 import inspect
