@@ -6,7 +6,7 @@ import httpx
 import pytest
 from aiohttp import web
 
-from handrail._backends.operations import resume_settings
+from handrail._backends.worker_settings import worker_settings
 from handrail._launch import security_config
 from handrail._launch.services import model_config
 from handrail._settings import load
@@ -181,9 +181,7 @@ def test_fallbacks_profiles_and_the_summary_model_do_not_inherit_the_key(home, m
 def test_resuming_does_not_send_a_key_to_another_endpoint(configured, began, change):
     builder = LogBuilder.begun(pool="private", **began)
     builder.add("user.settings", **change)
-    settings, _ = resume_settings.worker_settings(
-        builder.state, load(model_api_key=KEY, **configured)
-    )
+    settings, _ = worker_settings(builder.state, load(model_api_key=KEY, **configured))
     assert resolve(builder.state.settings, model_config(settings)).api_key is None
 
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from handrail._backends.operations import resume_settings
+from handrail._backends.worker_settings import worker_settings
 from handrail._launch.services import model_config
 from handrail._settings import load
 from handrail_agent.models.endpoint import resolve
+from handrail_core.control import settings_changes
 from tests.support.log_builder import LogBuilder
 
 ORIGINAL_URL, NEW_URL = "http://then.test", "http://now.test"
@@ -23,9 +24,9 @@ def begun(pool, failed=False, **settings):
 def resumed(builder, flags=None, **configured):
     """Return where the next request goes, and whether the configured key goes with it."""
     settings = load(model_api_key="key", **configured, **flags or {})
-    change = resume_settings.changes(builder.state, settings, flags or {})
+    change = settings_changes.on_resume(builder.state, settings, flags or {})
     builder.add("user.settings", **change.model_dump(exclude_unset=True))
-    config = model_config(resume_settings.worker_settings(builder.state, settings)[0])
+    config = model_config(worker_settings(builder.state, settings)[0])
     builder.add("user.resume", pool="adopted")
     endpoint = resolve(builder.state.settings, config)
     return endpoint.model, endpoint.base_url, bool(endpoint.api_key)
@@ -53,7 +54,7 @@ def test_resuming_a_private_conversation_chooses_the_right_endpoint_and_key(
 def test_a_conversation_from_a_gateway_stays_untrusted_after_any_number_of_resumes():
     builder = begun("default", sandbox="local")
     assert [resumed(builder), resumed(builder)] == [("openai/then", ORIGINAL_URL, False)] * 2
-    settings, roots = resume_settings.worker_settings(builder.state, load())
+    settings, roots = worker_settings(builder.state, load())
     assert (settings.sandbox, roots) == ("bwrap", [Path.cwd()])
 
 

@@ -8,9 +8,10 @@ from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
 from handrail._acp.updates import Json, SessionUpdateBuilder, chunk
 from handrail._backends.backend import ClientBackend
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail_common.tasks import first_completed
 from handrail_core.approval_prompts import ApprovalPrompts
+from handrail_core.control.resume import resume
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import Action, State
@@ -57,7 +58,7 @@ class AcpSession:
             if self._cancelled:
                 await self.cancel()
             elif self.state.phase == "paused" or self.state.awaited_children:
-                await self.backend.resume(self.state.id, self._flags)
+                await resume(self.backend, self.state.id, self._flags)
             await self.backend.with_watchdog(
                 first_completed(self._follow(said.seq, questions), questions.failure())
             )

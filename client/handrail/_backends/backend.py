@@ -11,7 +11,7 @@ from handrail_core.changes.recovery import recover
 
 
 class ClientBackend(Backend, Protocol):
-    """A backend, with the user's settings that it was opened with."""
+    """A backend, with all of the user's settings that it was opened with."""
 
     @property
     def settings(self) -> Settings: ...

@@ -2,14 +2,13 @@
 
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from handrail._backends.gateway_client import GatewayClient
-from handrail._backends.operations import resume_settings
 from handrail._launch.storage import keys
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import Created, Delete, Resume, Rewind
-from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.events.payloads import Created, Delete, Rewind
+from handrail_schemas.fold.state import State
 from handrail_schemas.rpc.rewinds import RewindPreview
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 
@@ -47,12 +46,8 @@ class HttpBackend:
         chosen |= {"registered"} if created.registered else set()
         return await self.conversations.create(created, only=chosen, secrets=secrets)
 
-    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
-        state = await self.conversations.load(conversation)
-        if (change := resume_settings.changes(state, self.settings, flags)).model_fields_set:
-            await self.conversations.post(conversation, change)
-        if state.status in RESUMABLE:
-            await self.conversations.post(conversation, Resume())
+    async def adopt(self, state: State) -> None:
+        pass
 
     async def ensure_workers(self, conversation: str) -> None:
         pass

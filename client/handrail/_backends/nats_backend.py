@@ -6,12 +6,12 @@ of its own, so that two simultaneous runs each keep to their own conversation an
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from handrail._backends.operations import resume_settings
+from handrail._backends.worker_settings import worker_settings
 from handrail._launch import services
 from handrail._launch.bus import ConnectedBus, open_bus
 from handrail._launch.in_process import local_calls
@@ -24,6 +24,7 @@ from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_common.disk_space import is_using_reserve
 from handrail_common.tasks import background, stop
 from handrail_core.api import PruneResult
+from handrail_core.control.wind_down import wind_down
 from handrail_core.conversations import Conversations
 from handrail_core.creation import create_conversation
 from handrail_core.exports.exporter import Exporter
@@ -35,12 +36,10 @@ from handrail_schemas.events.payloads import (
     WORKERS,
     Created,
     Delete,
-    Interrupt,
-    Pause,
     Resume,
     Rewind,
 )
-from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.secret_masks import KnownSecrets
@@ -147,25 +146,14 @@ class NatsBackend:
         private = settings_of(state).pool != SHARED_POOL
         return private and not await self.is_served(state)
 
-    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
-        """Set a conversation going again, with workers of our own if it has none."""
-        state = await self.conversations.load(conversation)
-        if (change := resume_settings.changes(state, self.settings, flags)).model_fields_set:
-            await self.conversations.post(conversation, change)
-            state = await self.conversations.load(conversation)
-        if pool := await self._other_pool(state):
-            await self.conversations.post(conversation, Resume(pool=pool))
-        elif state.status in RESUMABLE:
-            await self.conversations.post(conversation, Resume())
-
     async def ensure_workers(self, conversation: str) -> None:
         """Make sure that a conversation has workers, without resuming it."""
-        if pool := await self._other_pool(await self.conversations.load(conversation)):
+        if pool := await self.adopt(await self.conversations.load(conversation)):
             await self.conversations.post(conversation, Resume(pool=pool, hold=True))
 
-    async def _other_pool(self, state: State) -> str | None:
+    async def adopt(self, state: State) -> str | None:
         if self._bus.server and not await self.is_served(state):
-            pool = await self._start_workers(*resume_settings.worker_settings(state, self.settings))
+            pool = await self._start_workers(*worker_settings(state, self.settings))
             self._exits.push_async_callback(self._wind_down, state.id)
             return pool
         return SHARED_POOL if await self.is_orphan(state) else None
@@ -183,7 +171,7 @@ class NatsBackend:
         if self.settings.nats_url or await self.is_served(state):
             return await self.with_watchdog(preview(log, state, asked))
         # A preview must not move the conversation to a new pool, so a temporary runtime answers it.
-        settings, roots = resume_settings.worker_settings(state, self.settings)
+        settings, roots = worker_settings(state, self.settings)
         context = ServiceContext(log, settings, new_id(), roots, together=True)
         async with services.runtime(context):
             return await self.with_watchdog(preview(log, state, asked, context.pool))
@@ -237,24 +225,6 @@ class NatsBackend:
         return context.pool
 
     async def _wind_down(self, conversation: str, seconds: float = WIND_DOWN_SECONDS) -> None:
-        """Before this process's workers stop, record an interrupt and let a running command end."""
         with suppress(HandrailError, TimeoutError):
             async with asyncio.timeout(seconds):
-                state = await self.conversations.load(conversation)
-                if state.is_idle and not state.claimed:
-                    return
-                if state.delegating and (state.is_idle or state.phase == "paused"):
-                    await self._pause_children(state)
-                    return
-                await self.conversations.post(conversation, Interrupt())
-                async with aclosing(self.conversations.watch(state)) as items:
-                    while state.claimed or not state.is_idle:
-                        await anext(items)
-
-    async def _pause_children(self, state: State) -> None:
-        """Pause the sub-agents, which wait for a person, so that a later `resume` can continue."""
-        if any(child.status in ("running", "queued") for child in state.current_children):
-            await self.conversations.post(state.id, Pause())
-            async with aclosing(self.conversations.watch(state)) as items:
-                while state.delegating and not state.children_are_stopped:
-                    await anext(items)
+                await wind_down(self.conversations, conversation)

@@ -2,7 +2,7 @@
 
 import re
 
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail._cli import keyboard
 from handrail._cli.render.conversation_view import ConversationView
 from handrail_schemas.events.payloads import Approval

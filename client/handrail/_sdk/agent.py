@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail._backends.operations import resume_settings
 from handrail._sdk.generated_settings import AgentSettings, Changes
 from handrail._settings import load
+from handrail_core.control import settings_changes
 from handrail_schemas.config.condenser import Strategy
 from handrail_schemas.config.router import Router
 from handrail_schemas.errors import Invalid
@@ -41,7 +41,7 @@ def as_change(state: State, changes: Changes) -> dict[str, Any]:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     named = {name: value for name, value in changes.items() if value is not None}
     settings = load(**named)
-    fields = resume_settings.named_changes(state, settings, named).model_dump(exclude_unset=True)
+    fields = settings_changes.named(state, settings, named).model_dump(exclude_unset=True)
     for name, given in named.items():
         if isinstance(items := getattr(settings, name), list):  # A list replaces, and may be empty.
             fields[name] = items if given else []

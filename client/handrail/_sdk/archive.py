@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from handrail._backends.backend import ClientBackend, open_backend
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail._launch.storage.large_files import staged
 from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._settings import load

@@ -10,16 +10,17 @@ from typing import Any, Self, Unpack
 from pydantic import ValidationError
 
 from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.identity import whoami
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
-from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
 from handrail._launch.in_process.local_calls import rebuild_request
 from handrail._sdk.agent import Agent, as_change, as_flags
 from handrail._sdk.generated_settings import Changes
 from handrail._settings import Settings, load
 from handrail_common.logger import logger
-from handrail_core import attachments, subagent_resume
+from handrail_core import attachments
 from handrail_core.attachments import Picture
+from handrail_core.control.resume import resume_if_stopped, wait_for_root
 from handrail_core.conversation_handle import open_handle
 from handrail_core.history import inherited_history, rewinds
 from handrail_core.history.rerun import rerun
@@ -28,7 +29,7 @@ from handrail_schemas.events import payloads
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Confirm, Mode, Network, Payload, SandboxName
 from handrail_schemas.events.payloads.control import Unattributed
-from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.policy.secrets import check_name
@@ -180,27 +181,18 @@ class AsyncConversation:
         """Like `run`, but yields each event not yet streamed. An error is yielded, not raised."""
         backend, state = self._open(), self._streamed
         now = await self._load()
-        # An error that follows a new message must be reported, and not resumed from.
-        resume = now.phase == "paused" or (now.status in RESUMABLE and not self._prompted)
-        resume = resume or (subagent_resume.waits_for_stopped_children(now) and not self._prompted)
-        self._prompted = False
+        prompted, self._prompted = self._prompted, False
         flags = {k: v for k, v in self._flags.items() if k not in self._outdated}
-        if root := await subagent_resume.stopped_root(backend, now):
-            await subagent_resume.resume_with_root(backend, now, root, flags)
-            now = await self._load()
-        elif resume or (not now.is_idle and not await backend.is_served(now)):
-            await subagent_resume.resume(backend, self.id, flags)
+        if resumed := await resume_if_stopped(backend, now, flags, just_prompted=prompted):
             now = await self._load()
         async with aclosing(backend.conversations.watch(state)) as items:
             while state.seq < now.seq or not state.is_idle:
                 if isinstance(item := await backend.with_watchdog(anext(items)), Event):
                     yield item.model_copy(deep=True)  # Services in this process share the object.
         if lineage := settings_of(state).lineage:
-            self._resumed_root = self._resumed_root or root is not None
+            self._resumed_root = self._resumed_root or bool(resumed and resumed.id != self.id)
             if self._resumed_root:  # leaving now would interrupt the root in mid-run
-                await backend.with_watchdog(
-                    subagent_resume.wait_for_root(backend, state, lineage.ancestors[0])
-                )
+                await backend.with_watchdog(wait_for_root(backend, state, lineage.ancestors[0]))
 
     async def summary(self) -> Summary:
         return summarize(await self._load())

@@ -29,7 +29,7 @@ from handrail_schemas.config.profiles import Profile
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.payloads import BaseUrl, Created, DriverName, Name, SandboxName
-from handrail_schemas.events.payloads.setting_markers import Trait
+from handrail_schemas.events.payloads.settings import PER_MODEL_SETTINGS
 
 FROZEN = set(Created.model_fields) - {
     "workspace",
@@ -46,9 +46,6 @@ FROZEN = set(Created.model_fields) - {
     "version",
 }
 """The settings that are copied into a conversation when it is created."""
-PER_MODEL_SETTINGS = {
-    name for name, field in Created.model_fields.items() if Trait.PER_MODEL in field.metadata
-}
 
 
 def default_home() -> Path:

@@ -136,8 +136,18 @@ class ExportApi(Protocol):
     async def import_(self, file: IO[bytes]) -> str: ...
 
 
+class UserSettings(Protocol):
+    """The settings of the user for whom a backend works."""
+
+    def frozen(self) -> dict[str, Any]:
+        """Return the settings that a conversation copies, by the names that it has for them."""
+
+
 class Backend(Protocol):
     """Conversations, together with the operations that depend on where their workers run."""
+
+    @property
+    def settings(self) -> UserSettings: ...
 
     @property
     def conversations(self) -> ConversationApi: ...
@@ -158,8 +168,8 @@ class Backend(Protocol):
     async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
         """Create a conversation that has workers and the given secrets, and return its id."""
 
-    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
-        """Set a conversation going again, with the changed settings that `flags` name."""
+    async def adopt(self, state: State) -> str | None:
+        """Find workers for a conversation that has none, and return the pool to move it to."""
 
     async def ensure_workers(self, conversation: str) -> None:
         """Make sure that a conversation has workers, without resuming it."""

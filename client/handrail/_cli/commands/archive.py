@@ -7,7 +7,7 @@ from contextlib import ExitStack, aclosing
 from pathlib import Path
 
 from handrail._backends.backend import ClientBackend
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail._cli import keyboard, logs
 from handrail._cli.commands.backups import load_bus_settings
 from handrail._cli.commands.replay_and_fork import next_command

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from handrail._backends.gateway_client import GatewayClient
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail._cli import logs
 from handrail._cli.render.escapes import printable
 from handrail._launch.bus import open_bus

@@ -6,13 +6,13 @@ Each of them publishes a user's event to a conversation.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from handrail._backends.operations import resume_settings
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail._cli import keyboard, secret_flags
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line
 from handrail._settings import load
 from handrail_core import attachments
+from handrail_core.control import settings_changes
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.fold.state import State
@@ -77,7 +77,7 @@ async def change(
         state = await conversations.load(await conversations.resolve(id))
         if unknown := set(forget or ()) - state.secrets.by_name.keys():
             raise Invalid(f"{state.id} has no secret {min(unknown)}.")
-        if (changes := resume_settings.named_changes(state, settings, flags)).model_fields_set:
+        if (changes := settings_changes.named(state, settings, flags)).model_fields_set:
             await conversations.submit(state.id, changes)
         for name, value in values.items():
             await conversations.set_secret(state.id, name, value)

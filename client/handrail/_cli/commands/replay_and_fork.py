@@ -4,7 +4,6 @@ import difflib
 from typing import Any
 
 from handrail._backends.backend import ClientBackend
-from handrail._backends.operations import resume_settings
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
@@ -13,6 +12,7 @@ from handrail._cli.render import formatting
 from handrail._cli.render.conversation_view import ConversationView
 from handrail._launch.in_process.local_calls import rebuild_request, rebuild_requests
 from handrail._settings import load
+from handrail_core.control import settings_changes
 from handrail_core.history import inherited_history
 from handrail_core.history.rerun import rerun
 from handrail_schemas.errors import Invalid
@@ -96,7 +96,7 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
     async with cli_backend(settings) as backend:
         source = backend.conversations
         point = await inherited_history.point(source, id := await source.resolve(id), at)
-        changes = resume_settings.named_changes(point.ruling, settings, flags).model_dump(
+        changes = settings_changes.named(point.ruling, settings, flags).model_dump(
             exclude_unset=True
         )
         changes["unattended"] = not keyboard.has_terminal()

@@ -15,8 +15,9 @@ from handrail._cli.render.formatting import text
 from handrail._launch.telemetry import export_telemetry
 from handrail._settings import Settings, load
 from handrail_common.disk_space import using_reserve
-from handrail_core import attachments, subagent_resume
+from handrail_core import attachments
 from handrail_core.changes.recovery import recover
+from handrail_core.control.resume import resume_with_subagents, stopped_root
 from handrail_schemas.errors import Invalid, Refused
 from handrail_schemas.events.payloads import Resume, Secret, UserMessage
 from handrail_schemas.fold.state import State
@@ -94,7 +95,7 @@ async def run_with(
                 await backend.conversations.post(state.id, UserMessage(text=message, images=images))
                 images = []
                 if state.delegating:  # Ctrl-C at a sub-agent's approval has paused it
-                    await backend.resume(state.id, {})
+                    await resume_with_subagents(backend, state.id, {})
                 await session.attend()
                 if chat is None or (state.status != "finished" and not keyboard.has_terminal()):
                     break
@@ -121,14 +122,14 @@ async def resume_in_foreground(
     backend: ClientBackend, state: State, json: bool, flags: dict[str, Any]
 ) -> int:
     """Resume in the foreground, showing what comes after `state`."""
-    state = await subagent_resume.stopped_root(backend, state) or state
+    state = await stopped_root(backend, state) or state
     if state.loss:
         raise Refused(f"{state.loss}.")
     with ConversationView(state, json) as view:
         view.header()
         view.catch_up()
         if (await backend.conversations.load(state.id)).status not in ("finished", "idle"):
-            await subagent_resume.resume(backend, state.id, flags)
+            await resume_with_subagents(backend, state.id, flags)
         session = ForegroundSession(backend, state, view)
         async with host_functions(backend, state.id):
             await session.attend()

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from handrail._backends.backend import ClientBackend
-from handrail._backends.operations.identity import whoami
+from handrail._backends.identity import whoami
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground

@@ -236,3 +236,8 @@ class Created(Adjustable):
     """The version of the fold's rules."""
     version: str | None = None
     """The release of Handrail that created it."""
+
+
+PER_MODEL_SETTINGS = {
+    name for name, field in Created.model_fields.items() if Trait.PER_MODEL in field.metadata
+}

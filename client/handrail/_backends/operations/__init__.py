@@ -1,1 +1,0 @@
-"""Operations on conversations that the CLI, the SDK and the ACP agent share."""

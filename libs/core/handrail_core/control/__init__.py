@@ -1,0 +1,1 @@
+"""Resumes a conversation, changes its settings, and stops it before its workers leave."""

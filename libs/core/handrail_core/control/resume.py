@@ -1,0 +1,86 @@
+"""Resumes a conversation, and the parent or the sub-agents that it depends on.
+
+In each function, `flags` names the settings that the user wants changed first.
+"""
+
+from contextlib import aclosing
+from typing import Any
+
+from handrail_core.api import Backend
+from handrail_core.control import settings_changes
+from handrail_schemas.events.payloads import Pause, Resume
+from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.fold.summary import settings_of
+
+
+async def resume(backend: Backend, conversation: str, flags: dict[str, Any]) -> None:
+    """Set a conversation going again, and find it workers if it has none."""
+    conversations = backend.conversations
+    state = await conversations.load(conversation)
+    if (change := settings_changes.on_resume(state, backend.settings, flags)).model_fields_set:
+        await conversations.post(conversation, change)
+        state = await conversations.load(conversation)
+    if pool := await backend.adopt(state):
+        await conversations.post(conversation, Resume(pool=pool))
+    elif state.status in RESUMABLE:
+        await conversations.post(conversation, Resume())
+
+
+async def resume_with_subagents(backend: Backend, conversation: str, flags: dict[str, Any]) -> None:
+    """Like `resume`, but also restart the stopped sub-agents of a conversation under old rules."""
+    state = await backend.conversations.load(conversation)
+    if state.rules < 2 and _waits_for_stopped_children(state):
+        # Under these rules the parent shows as running, so a resume counts only after a pause.
+        await backend.conversations.post(conversation, Pause())
+    await resume(backend, conversation, flags)
+
+
+async def resume_if_stopped(
+    backend: Backend, state: State, flags: dict[str, Any], *, just_prompted: bool
+) -> State | None:
+    """Resume a conversation, or its root, if it would not go on. Return the one that was resumed.
+
+    If the user has just prompted it, an error is the answer to that, and is not resumed from.
+    """
+    if root := await stopped_root(backend, state):
+        await resume_with_subagents(backend, root.id, flags)  # Its workers adopt the sub-agent.
+        if state.status == "paused":
+            await backend.conversations.post(state.id, Resume())
+        return root
+    has_stopped = state.status in RESUMABLE or _waits_for_stopped_children(state)
+    if (
+        state.phase == "paused"
+        or (has_stopped and not just_prompted)
+        or (not state.is_idle and not await backend.is_served(state))
+    ):
+        await resume_with_subagents(backend, state.id, flags)
+        return state
+    return None
+
+
+async def stopped_root(backend: Backend, state: State) -> State | None:
+    """Return a sub-agent's root, if the root must be resumed before the sub-agent can report."""
+    if (lineage := settings_of(state).lineage) and not state.is_over:
+        root = await backend.conversations.load(lineage.ancestors[0])
+        report, call = root.subagents.reports.get([*lineage.ancestors, state.id][1]), root.claimed
+        if not (call and root.delegating) or (report and report.action_id != call.id):
+            return None  # the root is not waiting for this sub-agent
+        if root.phase in ("paused", "error") or await backend.is_orphan(root):
+            return root
+    return None
+
+
+def _waits_for_stopped_children(state: State) -> bool:
+    return state.phase == "running" and not state.holder and bool(state.awaited_children)
+
+
+async def wait_for_root(backend: Backend, child: State, root: str) -> None:
+    """Wait until the root is idle and has seen the answers to the sub-agent's questions."""
+    state, unanswered = await backend.conversations.load(root), {a.id for a in child.questions}
+
+    def is_behind() -> bool:
+        return any(a.subagent_id == child.id and a.id not in unanswered for a in state.questions)
+
+    async with aclosing(backend.conversations.watch(state)) as items:
+        while not state.is_idle or (state.phase == "running" and is_behind()):
+            await anext(items)
