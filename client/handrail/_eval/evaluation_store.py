@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from handrail._launch.storage.small_files import read_whole
+from handrail_common.files import replace_file
 from handrail_common.locks import open_lock, try_lock
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, one_line
 from handrail_schemas.events.costs import Cost
@@ -130,11 +131,8 @@ class EvaluationStore:
     def write(self, name: str, text: str) -> Path:
         """Write a file atomically, so that even a power cut leaves it whole or absent."""
         (path := self.folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (draft := path.with_name(f"{path.name}.draft")).open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        return draft.replace(path)
+        replace_file(path, text.encode(), mode=0o666, sync=True)
+        return path
 
 
 def _read(path: Path, kind: type[Record]) -> Record:

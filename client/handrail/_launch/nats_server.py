@@ -16,6 +16,7 @@ from pathlib import Path
 
 from handrail._launch.storage import keys
 from handrail_common import programs
+from handrail_common.files import replace_file
 from handrail_common.locks import locked, open_lock, try_lock
 from handrail_schemas.errors import HandrailError, one_line
 
@@ -63,7 +64,7 @@ class EmbeddedNatsServer:
                 elif address := self._address():
                     url = f"nats://handrail:{password}@{address}"
                     if started:
-                        keys.write_private(self._folder / "url", url + "\n")
+                        replace_file(self._folder / "url", f"{url}\n".encode())
                     return url
                 time.sleep(0.005)
         raise HandrailError(f"nats-server did not start: {self.last_error()}")
@@ -117,9 +118,8 @@ class EmbeddedNatsServer:
             )
         # Without this an acknowledged event survives a crash, but not a power cut.
         sync = "sync_interval: always" if found >= (2, 10) else ""
-        keys.write_private(
-            self._folder / "server.conf", _CONFIG.format(password=password, sync=sync)
-        )
+        config = _CONFIG.format(password=password, sync=sync)
+        replace_file(self._folder / "server.conf", config.encode())
         for stale in self._folder.glob("*.ports"):
             stale.unlink()
         if self._keeper:

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from handrail._backends.backend import ClientBackend, open_backend
-from handrail._launch.storage.keys import write_private
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings import load
 from handrail_bus.log.positions import LogPosition
 from handrail_common.disk_space import data_folder
+from handrail_common.files import replace_file
 from handrail_common.locks import try_lock
 from handrail_schemas import subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
@@ -70,7 +70,7 @@ class Observer:
                     ours = self._conversation in (None, event.conversation_id)
                     if ours and (self._void or not event.void):
                         yield event
-                        write_private(place, LogPosition.of(event).model_dump_json())
+                        replace_file(place, LogPosition.of(event).model_dump_json().encode())
 
     async def _events_after(self, backend: ClientBackend, place: Path) -> AsyncGenerator[Event]:
         """Yield the events after the saved position, by time if the log was restored or cut."""

@@ -1,7 +1,6 @@
 """The `up`, `serve` and `rebuild` commands."""
 
 import asyncio
-import resource
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -18,10 +17,11 @@ from handrail._launch.storage import keys
 from handrail._launch.telemetry import export_telemetry
 from handrail._launch.tenants import open_buses, service_instances
 from handrail._settings import Settings, load
+from handrail_common.files import raise_open_file_limit
 from handrail_common.logger import logger
 from handrail_common.tasks import background
 from handrail_core.retention.pruner import keep_pruning
-from handrail_schemas.limits import DRAIN_SECONDS, OPEN_FILES
+from handrail_schemas.limits import DRAIN_SECONDS
 
 
 async def up(port: int | None) -> int:
@@ -47,8 +47,7 @@ async def _serve(
 ) -> int:
     logs.to_stderr()
     # Each conversation has a connection to its model, and the usual limit is 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+    raise_open_file_limit()
     async with AsyncExitStack() as exits:
         exits.enter_context(
             export_telemetry("handrail" if len(names) > 1 else f"handrail-{names[0]}")

@@ -11,24 +11,18 @@ from pydantic import SecretStr
 
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings import Settings
+from handrail_common.files import replace_file
 from handrail_common.locks import locked
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import SETTINGS_FILE_BYTES
 
 
-def write_private(path: Path, text: str) -> None:
-    staged = path.with_name(f".{path.name}.new")
-    with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(text)
-    staged.replace(path)
-
-
 def stored(home: Path, name: str, make: Callable[[], str] = secrets.token_hex) -> str:
     path = home / "keys" / name
     with locked(home / "keys" / ".lock"):
         if not (path.exists() and decode(read_whole(path, SETTINGS_FILE_BYTES)).strip()):
-            write_private(path, make() + "\n")
+            replace_file(path, f"{make()}\n".encode())
         return decode(read_whole(path, SETTINGS_FILE_BYTES)).strip()
 
 
@@ -52,7 +46,7 @@ def verdict_key(settings: Settings) -> bytes:
     private = _private(settings, "verdict", settings.verdict_key)
     public = Ed25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
     with locked(settings.home / "keys" / ".lock"):
-        write_private(settings.home / "keys" / "verdict.pub", b64encode(public).decode() + "\n")
+        replace_file(settings.home / "keys" / "verdict.pub", b64encode(public) + b"\n")
     return private
 
 

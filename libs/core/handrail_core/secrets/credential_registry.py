@@ -18,10 +18,11 @@ from typing import Self
 from pydantic import TypeAdapter, ValidationError
 
 from handrail_bus.log.event_log import EventLog
+from handrail_common.files import delete_old_files, replace_file
 from handrail_common.logger import logger
 from handrail_core import sealing
 from handrail_core.secrets.saved_secrets import SavedSecretValues
-from handrail_schemas.formats.json_values import digest, new_id
+from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import CREDENTIAL_KEEP_SECONDS
 from handrail_workspace.credentials.index import CredentialIndex, within_limit
 from handrail_workspace.masking.masker import MaskedValue
@@ -57,22 +58,16 @@ class FolderCredentialHistory:
         return tuple(known)
 
     def prune(self) -> None:
-        for path in self._folder.glob("*"):
-            with suppress(OSError):
-                if path.stat().st_mtime < time.time() - CREDENTIAL_KEEP_SECONDS:
-                    path.unlink()
+        delete_old_files(self._folder, CREDENTIAL_KEEP_SECONDS)
 
     def _write(self, path: Path, values: list[MaskedValue]) -> None:
-        public, draft = sealing.public_key_of(self._key()), path.with_name(new_id())
+        public = sealing.public_key_of(self._key())
         try:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            draft.write_bytes(sealing.seal(public, _VALUES.dump_json(values).decode(), path.name))
-            draft.replace(path)
+            replace_file(path, sealing.seal(public, _VALUES.dump_json(values).decode(), path.name))
         except OSError as error:  # This worker still masks the values.
             logger.warning("cannot remember a folder's credentials", cause=error.strerror)
-            with suppress(OSError):
-                draft.unlink()
 
     def _path(self, root: Path) -> Path:
         return self._folder / f"{self._tenant}.{digest(os.fsencode(root))[:32]}"

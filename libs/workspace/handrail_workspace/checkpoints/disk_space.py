@@ -1,8 +1,6 @@
 """Stops a large write before it fills the disk, which the log and the database may also be on."""
 
-import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -38,15 +36,3 @@ class DiskSpaceGuard:
         for piece in pieces:
             self.expect(len(piece))
             yield piece
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """Writes a file atomically. If the disk is full, no partial file is left."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise

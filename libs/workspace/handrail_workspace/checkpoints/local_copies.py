@@ -18,8 +18,9 @@ from typing import Literal
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
+from handrail_common.files import replace_file
 from handrail_schemas import limits
-from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard, replace_file
+from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
 from handrail_workspace.checkpoints.errors import CheckpointError
 from handrail_workspace.checkpoints.layout import blob_id
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from handrail_common.files import replace_file
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
-from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard, replace_file
+from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
 from handrail_workspace.checkpoints.errors import CheckpointError, GitFailed
 from handrail_workspace.checkpoints.local_copies import LocalCopyStore
 

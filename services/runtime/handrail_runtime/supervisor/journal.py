@@ -4,10 +4,10 @@ Losing an entry turns a real result into "unknown", never into a second run. So 
 """
 
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
+from handrail_common.files import delete_old_files
 from handrail_runtime.protocol import ActionReport
 
 KEEP_SECONDS = 7 * 86_400
@@ -36,7 +36,4 @@ class ResultJournal:
         return None
 
     def prune(self) -> None:
-        for entry in self._folder.iterdir():
-            with suppress(OSError):
-                if entry.stat().st_mtime < time.time() - KEEP_SECONDS:
-                    entry.unlink()
+        delete_old_files(self._folder, KEEP_SECONDS)

@@ -1,9 +1,7 @@
 """The supervisor process: `python -m handrail_runtime.supervisor.server DATA_FOLDER`."""
 
 import asyncio
-import fcntl
 import os
-import resource
 import shutil
 import sys
 import traceback
@@ -14,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from handrail_common import awake_clock
+from handrail_common.files import raise_open_file_limit
+from handrail_common.locks import open_lock, try_lock
 from handrail_common.tasks import TaskSet
 from handrail_runtime import protocol
 from handrail_runtime.backends.engine import DockerEngineError
@@ -34,7 +34,6 @@ from handrail_runtime.supervisor.guards import git_guard
 from handrail_runtime.supervisor.journal import ResultJournal
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
-from handrail_schemas.limits import OPEN_FILES
 from handrail_schemas.rpc.tunnels import PIECE_BYTES
 
 FIRST_WORKER_SECONDS = 5
@@ -259,13 +258,9 @@ class SupervisorServer:
 
 
 def main(data: Path) -> None:
-    lock = os.open(protocol.supervisor_folder(data) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not try_lock(open_lock(protocol.supervisor_folder(data) / "lock")):
         return
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+    raise_open_file_limit()
     awake_clock.AwakeEventLoop().run_until_complete(SupervisorServer(data).serve())
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 

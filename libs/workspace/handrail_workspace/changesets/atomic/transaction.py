@@ -14,13 +14,12 @@ interrupted transaction finishes, unless a file that it has yet to change was ed
 Then it is rolled back. In both cases, what was written after the interruption stays.
 """
 
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from handrail_common.files import replace_file
 from handrail_common.logger import logger
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.rpc.rewinds import name_some
@@ -188,8 +187,4 @@ class FolderTransaction:
 
 def write_completion_marker(receipt: CompletionMarker) -> None:
     receipt.path.parent.mkdir(mode=0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=receipt.path.parent, delete=False) as file:
-        file.write(receipt.text)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, receipt.path)
+    replace_file(receipt.path, receipt.text.encode(), sync=True)
