@@ -68,12 +68,13 @@ async def _survey(
     processes = {}
     for row in table:
         fields = [row.partition(" ")[0], *row.rpartition(") ")[2].split()[:3]]
-        if len(numbers := _numbers(fields)) == 3 and fields[1] != "Z":
+        if len(numbers := numbers_in(fields)) == 3 and fields[1] != "Z":
             processes[numbers[0]] = (numbers[1], numbers[2])
-    return _numbers(spared.split()), _numbers(marked.split()), processes
+    return numbers_in(spared.split()), numbers_in(marked.split()), processes
 
 
-def _numbers(words: list[str]) -> list[int]:
+def numbers_in(words: list[str]) -> list[int]:
+    """Return the words that can be a process id or a status. The sandbox may write anything."""
     return [int(word) for word in words if word.isdecimal() and len(word) < 10]
 
 

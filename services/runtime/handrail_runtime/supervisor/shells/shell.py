@@ -1,47 +1,36 @@
 """The supervisor's end of the sandbox's terminal: output, signals from the shell, and keys.
 
-The script shell.bash is the other end. Its signals travel within the output, so when a signal is
-read, everything that the command wrote before it has been read too.
+The script shell.bash is the other end.
 """
 
 import asyncio
 import os
-import re
-from collections.abc import Callable
 from contextlib import suppress
 
 from handrail_runtime.supervisor.shells.capture import OutputBuffer
+from handrail_runtime.supervisor.shells.signals import READ_BYTES, SignalReader, signal_pattern
 from handrail_runtime.supervisor.shells.tty import Tty
-from handrail_workspace.masking.masker import SecretMasker, StreamMasker
-
-READ_BYTES = 1 << 16
-SIGNAL_BYTES = 64
-LIVE_BYTES = 8192
-_SIGNAL = re.compile(rb"(\x1b_\w{1,32} )([a-z]+)((?: \d{1,9}){1,2})\a")
+from handrail_workspace.masking.masker import SecretMasker
 
 
-class ShellSession:
+class ShellSession(SignalReader):
     """Starts commands in a sandbox's interactive shell, and follows their output and status."""
 
+    SIGNAL = signal_pattern(rb"(?: \d{1,9}){1,2}")
+    SIGNAL_BYTES = 64
+
     def __init__(self, token: str, tty: Tty) -> None:
-        self.token, self.tty = token, tty
+        super().__init__(token, SecretMasker())
+        self.tty = tty
         self.number = 0
         """The number of the latest command."""
         self.begun = False
         self.status: int | None = None
         self.at_prompt = False
         self.exits = 0
-        self.ended = False
-        self.output = OutputBuffer()
-        self.recent = b""
-        """The end of the output, until somebody shows it and empties this."""
         self.last_output_at = 0.0
-        self.masking = StreamMasker(SecretMasker())
         self._earlier = OutputBuffer()
         self._next_output = OutputBuffer()
-        self._held = b""
-        self._opening = b"\x1b_" + token.encode() + b" "
-        self._changed = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._master = tty.descriptor
         self._loop.add_reader(self._master, self._read)
@@ -68,28 +57,14 @@ class ShellSession:
                 await asyncio.sleep(0.01)
         return len(keys)
 
-    def take_output(self, then: OutputBuffer | None = None) -> OutputBuffer:
+    def take_output(self) -> OutputBuffer:
         self._read()
-        self._add(b"", final=True)
-        taken, self.output = self.output, then or OutputBuffer()
-        return taken
+        return super().take_output()
 
     def take_earlier_output(self) -> OutputBuffer:
         """Take the output from between the last `take_output` and the latest command's start."""
         taken, self._earlier = self._earlier, OutputBuffer()
         return taken
-
-    async def wait(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Wait for a signal that makes `condition` true. Output alone does not wake this."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not condition() and not self.ended:
-                    await self._changed.wait()
-        return bool(condition())
-
-    def notify(self) -> None:
-        self._changed.set()
-        self._changed.clear()
 
     def end(self) -> None:
         self._read()
@@ -105,31 +80,19 @@ class ShellSession:
     def _read(self) -> None:
         if self.ended:
             return
-        chunks = [self._held]
+        chunks: list[bytes] = []
         with suppress(OSError):  # until there is no more for now
-            while len(chunks) < 16 and (chunk := os.read(self._master, READ_BYTES)):
+            while len(chunks) < 15 and (chunk := os.read(self._master, READ_BYTES)):
                 chunks.append(chunk)
-        data, at = b"".join(chunks), 0
-        for found in _SIGNAL.finditer(data):
-            if found[1] != self._opening:
-                continue
-            self._add(data[at : found.start()], final=True)
-            self._on_signal(found[2], *map(int, found[3].split()))
-            at = found.end()
-        # Hold back what may be the first part of a signal.
-        start = data.rfind(b"\x1b", max(at, len(data) - SIGNAL_BYTES))
-        partial = start >= 0 and self._opening.startswith(data[start:][: len(self._opening)])
-        self._held = data[start:] if partial else b""
-        self._add(data[at : len(data) - len(self._held)])
+        self._feed(b"".join(chunks))
 
     def _add(self, data: bytes, final: bool = False) -> None:
         if data:
             self.last_output_at = self._loop.time()
-        if data := self.masking.feed(data, final):
-            self.output.add(data)
-            self.recent = (self.recent + data)[-LIVE_BYTES:]
+        super()._add(data, final)
 
-    def _on_signal(self, word: bytes, number: int, status: int = 0) -> None:
+    def _on_signal(self, word: bytes, arguments: list[str]) -> None:
+        number, status = int(arguments[0]), int(arguments[1]) if arguments[1:] else 0
         if word == b"begin" and number == self.number and not self.begun:
             self._earlier, self.output = self.output, self._next_output
             self.begun, self.recent = True, b""

@@ -2,24 +2,23 @@
 
 import asyncio
 import json
-import re
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Self
 
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
-from handrail_runtime.supervisor.processes.termination import kill_processes, signal_processes
+from handrail_runtime.supervisor.processes.termination import (
+    kill_processes,
+    numbers_in,
+    signal_processes,
+)
 from handrail_runtime.supervisor.shells.capture import OutputBuffer
-from handrail_runtime.supervisor.shells.shell import LIVE_BYTES, READ_BYTES
+from handrail_runtime.supervisor.shells.signals import READ_BYTES, SignalReader, signal_pattern
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import IMAGES
-from handrail_workspace.masking.masker import StreamMasker
 
 FOLDER = "python"
 """The kernel's program is in this subfolder of control, and its output in that of scratch."""
 GRACE_SECONDS = 1.0
-SIGNAL_BYTES = 4096
 
 # The kernel inherits what the terminal has exported. Its children may keep the pipe open, so its
 # exit is signalled too.
@@ -37,25 +36,24 @@ _RUN = """
 """
 
 
-class KernelClient:
+class KernelClient(SignalReader):
     """Sends cells to a kernel in the sandbox, and follows its output and state."""
 
+    SIGNAL = signal_pattern(rb"[ \w.+]*")
+    SIGNAL_BYTES = 4096
+
     def __init__(self, context: ToolContext, process: SandboxProcess, token: str) -> None:
+        super().__init__(token, context.masker)
         self.version = ""
         """The version of the kernel's Python, once the kernel is ready."""
         self.status: int | None = None
         """The status of the latest cell, or of the process if that has ended."""
         self.images = 0
-        self.ended = self.asked_to_leave = False
-        self.output = OutputBuffer()
-        self.recent = b""
-        """The end of the output, until somebody shows it and empties this."""
-        self._context, self._process, self._token = context, process, token
+        self.asked_to_leave = False
+        self._context, self._process = context, process
         self._cells = 0
         self._spared: list[int] = []
         """The pids of the kernel and of its older children, once the cell has begun."""
-        self._masking = StreamMasker(context.masker)
-        self._changed = asyncio.Event()
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
@@ -75,14 +73,6 @@ class KernelClient:
         cell = {"code": code, "environment": environment, "images": IMAGES + 1}
         self._process.write(json.dumps(cell).encode() + b"\n")
 
-    async def wait(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Wait for a signal that makes `condition` true. Output alone does not wake this."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not condition() and not self.ended:
-                    await self._changed.wait()
-        return bool(condition())
-
     async def stop_cell(self) -> None:
         """Send Ctrl-C, then SIGKILL to what the cell started, and last of all to the kernel."""
         context = self._context
@@ -100,8 +90,8 @@ class KernelClient:
             await self.close()
 
     def take_output(self) -> OutputBuffer:
-        self._add(b"", final=True)
-        taken, self.output, self.recent = self.output, OutputBuffer(), b""
+        taken = super().take_output()
+        self.recent = b""
         return taken
 
     async def close(self) -> None:
@@ -111,35 +101,22 @@ class KernelClient:
 
     @property
     def _mark(self) -> str:
-        return f"{self._token}-{self._cells}"
+        return f"{self.token}-{self._cells}"
 
     async def _read(self) -> None:
-        opening, held = b"\x1b_" + self._token.encode() + b" ", b""
-        signal = re.compile(re.escape(opening) + rb"([a-z]+)([ \w.+]*)\a")
         while piece := await self._process.stdout.read(READ_BYTES):
-            data, at = held + piece, 0
-            for found in signal.finditer(data):
-                self._add(data[at : found.start()], final=True)
-                self._on_signal(found[1], found[2].decode().split())
-                at = found.end()
-            # Hold back what may be the first part of a signal.
-            start = data.rfind(b"\x1b", max(at, len(data) - SIGNAL_BYTES))
-            partial = start >= 0 and opening.startswith(data[start:][: len(opening)])
-            held = data[start:] if partial else b""
-            self._add(data[at : len(data) - len(held)])
+            self._feed(piece)
         self._on_signal(b"exit", [])
 
     def _add(self, data: bytes, final: bool = False) -> None:
-        self._masking.masker = self._context.masker
-        if data := self._masking.feed(data, final):
-            self.output.add(data)
-            self.recent = (self.recent + data)[-LIVE_BYTES:]
+        self.masking.masker = self._context.masker
+        super()._add(data, final)
 
-    def _on_signal(self, word: bytes, words: list[str]) -> None:
-        numbers = [int(each) for each in words if each.isdecimal() and len(each) < 10]
+    def _on_signal(self, word: bytes, arguments: list[str]) -> None:
+        numbers = numbers_in(arguments)
         match word, numbers:
-            case b"ready", _ if words:
-                self.version = words[0][:20]
+            case b"ready", _ if arguments:
+                self.version = arguments[0][:20]
             case b"begin", [pid, *_] if pid > 1:
                 self._spared = numbers
             case b"done", [status, images]:
@@ -148,5 +125,4 @@ class KernelClient:
                 self.asked_to_leave = True
             case b"exit", _ if not self.ended:
                 self.ended, self.status = True, next(iter(numbers), None)
-        self._changed.set()
-        self._changed.clear()
+        self.notify()
