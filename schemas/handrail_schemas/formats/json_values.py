@@ -1,9 +1,10 @@
-"""Parses and digests untrusted JSON, and generates ids."""
+"""Parses, walks and digests untrusted JSON, and generates ids."""
 
 import hashlib
 import json
 import math
 import secrets
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic_core import from_json
@@ -43,6 +44,34 @@ def read_object(data: bytes | str, depth: int = JSON_DEPTH) -> dict[str, Any]:
             return value
         level = inner
     raise ValueError(f"nested more than {depth} deep")
+
+
+def leaves(value: object) -> Iterator[object]:
+    """Yield everything in a JSON value that is neither an object nor an array, except keys."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from leaves(each)
+    else:
+        yield value
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any], *, keys: bool = False) -> Any:
+    """Copy a JSON value, applying `change` to each leaf and, if `keys` is set, to each key."""
+    if isinstance(value, dict):
+        return {
+            change(key) if keys else key: map_leaves(each, change, keys=keys)
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [map_leaves(each, change, keys=keys) for each in value]
+    return change(value)
+
+
+def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:
+    """Like `map_leaves`, but leave numbers, booleans and null as they are."""
+    return map_leaves(
+        value, lambda leaf: change(leaf) if isinstance(leaf, str) else leaf, keys=keys
+    )
 
 
 def well_formed(text: str) -> str:

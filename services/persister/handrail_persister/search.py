@@ -5,7 +5,6 @@ nothing of a query can be taken for either one's syntax.
 """
 
 import re
-from collections.abc import Iterator
 
 from sqlalchemy import Engine, func, literal_column, select
 
@@ -14,6 +13,7 @@ from handrail_persister.tables import events, passages
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.formats.json_values import leaves
 from handrail_schemas.limits import SEARCHED_CHARS
 from handrail_schemas.rpc.queries import Hit, Hits, SearchQuery
 
@@ -74,12 +74,5 @@ def _text(event: Event) -> str:
             parts = [text]
         case _:
             parts = []
-    return " ".join(text[:SEARCHED_CHARS] for text in _strings(parts))[:SEARCHED_CHARS]
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+    texts = (leaf for leaf in leaves(parts) if isinstance(leaf, str))
+    return " ".join(text[:SEARCHED_CHARS] for text in texts)[:SEARCHED_CHARS]

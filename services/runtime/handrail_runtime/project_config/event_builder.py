@@ -11,7 +11,7 @@ from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.events import spill
 from handrail_schemas.events.envelope import Body
 from handrail_schemas.events.payloads import AgentType, Guidance, Guide, Hook, Server
-from handrail_schemas.formats.json_values import well_formed
+from handrail_schemas.formats.json_values import map_strings, well_formed
 from handrail_workspace.masking.masker import SecretMasker
 
 GuideOrAgentType = Guide | AgentType
@@ -76,8 +76,4 @@ def _text(item: GuideOrAgentType | Server) -> str:
 
 def _cleaned(value: Any, masker: SecretMasker) -> Any:
     """Masks every string again. File names and YAML escapes are unmasked, and may not be UTF-8."""
-    if isinstance(value, dict):
-        return {key: _cleaned(each, masker) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_cleaned(each, masker) for each in value]
-    return masker.text(well_formed(value)) if isinstance(value, str) else value
+    return map_strings(value, lambda text: masker.text(well_formed(text)))

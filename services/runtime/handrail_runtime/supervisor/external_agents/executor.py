@@ -7,7 +7,7 @@ turn. The agent waits at each request, so the log has things in the order in whi
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from handrail_common.tasks import first_completed
 from handrail_runtime.external_agent import ExternalAgentRequest
@@ -18,6 +18,7 @@ from handrail_runtime.supervisor.network.model_route import ModelRoute
 from handrail_schemas import limits, tools
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import Call, Turn
+from handrail_schemas.formats.json_values import map_leaves
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import shorten
 
@@ -168,10 +169,5 @@ def _describe_call(how: str, call: Json, mask: Callable[[str], str]) -> str:
 
 def _masked_call(told: Json, mask: Callable[[str], str], request_id: str = "") -> Call:
     call = as_call(told, request_id)
-    return call.model_copy(update={"arguments": _masked(call.arguments, mask)})
-
-
-def _masked(value: Any, mask: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(each, mask) for key, each in value.items()}
-    return [_masked(each, mask) for each in value] if isinstance(value, list) else mask(str(value))
+    arguments = map_leaves(call.arguments, lambda leaf: mask(str(leaf)))
+    return call.model_copy(update={"arguments": arguments})

@@ -2,11 +2,11 @@
 
 import json
 from base64 import b64decode
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from handrail_runtime.supervisor.context import ExecutorResult
+from handrail_schemas.formats.json_values import leaves
 
 COMPARED = 200
 
@@ -44,13 +44,5 @@ def _is_in_text(structured: object, text: str) -> bool:
     """Whether the text already has the structured content. Most servers send both forms."""
     return bool(text) and all(
         any(form in text for form in (str(value), json.dumps(value).strip('"')))
-        for value in islice(_values(structured), COMPARED)
+        for value in islice(leaves(structured), COMPARED)
     )
-
-
-def _values(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _values(each)
-    else:
-        yield value

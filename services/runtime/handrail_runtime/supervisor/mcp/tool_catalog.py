@@ -9,6 +9,7 @@ from typing import Any
 from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Risk, Server, ToolSpec
+from handrail_schemas.formats.json_values import map_strings
 from handrail_schemas.tools import UseMcpServer, is_among, portable_schema, tool_names
 from handrail_workspace.masking.masker import SecretMasker
 
@@ -29,7 +30,9 @@ class McpToolCatalog:
         if isinstance(answer, McpServerError):
             self.notes.append(f"The MCP server {server} {answer}.")
             return
-        tools = {tool["name"]: tool for tool in self._masked(answer)}
+        if self._masker:
+            answer = map_strings(answer, self._masker.text, keys=True)
+        tools = {tool["name"]: tool for tool in answer}
         names = tool_names.all_named(tools, f"{use.name}__")
         enabled = self._enabled(use.server, names)
         wanted = [name for name in tools if name in enabled and is_among(names[name], self._only)]
@@ -70,15 +73,6 @@ class McpToolCatalog:
         self.specs.append(spec)
         self._bytes += size
         return True
-
-    def _masked(self, value: Any) -> Any:
-        if not self._masker:
-            return value
-        if isinstance(value, dict):
-            return {self._masked(key): self._masked(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return list(map(self._masked, value))
-        return self._masker.text(value) if isinstance(value, str) else value
 
 
 def _spec(name: str, tool: dict[str, Any], use: UseMcpServer) -> ToolSpec:

@@ -7,8 +7,8 @@ workspace's credentials can be kept from its provider.
 import asyncio
 import json
 import re
-from typing import Any
 
+from handrail_schemas.formats.json_values import map_strings
 from handrail_schemas.limits import GUEST_BODY_BYTES, MIB
 from handrail_workspace.masking.masker import SecretMasker
 
@@ -44,18 +44,10 @@ def masked_body(head: bytes, body: bytes, masker: SecretMasker) -> bytes:
         )
     try:
         given = json.loads(body)
-        masked = _masked(given, masker)
+        masked = map_strings(given, masker.whole_text, keys=True)
     except (ValueError, RecursionError):
         return masker.mask(body)
     return body if masked == given else json.dumps(masked).encode()
-
-
-def _masked(value: Any, masker: SecretMasker) -> Any:
-    if isinstance(value, dict):
-        return {_masked(key, masker): _masked(each, masker) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, masker) for each in value]
-    return masker.whole_text(value) if isinstance(value, str) else value
 
 
 async def _read(reader: asyncio.StreamReader, size: int, before: int) -> bytes:
