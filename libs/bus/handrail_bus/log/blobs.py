@@ -18,8 +18,8 @@ from nats.js.errors import (
     ObjectNotFoundError,
 )
 
-from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
-from handrail_bus.nats.management import api, subjects_in
+from handrail_bus.nats.connection import NatsConnection
+from handrail_bus.nats.management import api, stored_message, subjects_in
 from handrail_bus.nats.streams import blob_bucket
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.formats.json_values import digest, new_id, read_object
@@ -112,11 +112,7 @@ class BlobStore:
         return _metadata_in(message) if message else None
 
     async def _message(self, **which: object) -> dict[str, Any] | None:
-        call, body = f"$JS.API.STREAM.MSG.GET.{self._stream}", json.dumps(which).encode()
-        async with self._connection.jetstream() as jetstream:
-            with suppress(NotFoundError):
-                return dict((await jetstream._api_request(call, body, REQUEST_SECONDS))["message"])
-        return None
+        return await stored_message(self._connection, self._stream, **which)
 
     async def _purge(self, subject: str, **how: int) -> None:
         await api(self._connection, f"STREAM.PURGE.{self._stream}", 60, filter=subject, **how)

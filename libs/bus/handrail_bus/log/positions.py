@@ -9,16 +9,15 @@ nats-server may give a lost event's sequence to a later event, so a position inc
 """
 
 import asyncio
-import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import count
-from typing import Any, Self
+from typing import Self
 
-from nats.js.errors import NotFoundError
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
+from handrail_bus.nats.connection import NatsConnection
+from handrail_bus.nats.management import stored_message
 from handrail_bus.nats.records import RecordStore
 from handrail_common.logger import logger
 from handrail_schemas import subjects
@@ -78,21 +77,13 @@ async def wait_for_loss_check(connection: NatsConnection) -> None:
 
 
 async def _is_accounted_for(connection: NatsConnection, position: LogPosition) -> bool:
-    if message := await _message(connection, seq=position.seq):
+    if message := await stored_message(connection, subjects.STREAM, seq=position.seq):
         return abs(datetime.fromisoformat(message["time"]) - position.stored_at) < CLOCK_ROUNDING
     if not subjects.is_name(position.conversation):
         return False
     subject = subjects.event(connection.tenant, position.conversation, "user", "delete")
-    deletion = await _message(connection, last_by_subj=subject)
+    deletion = await stored_message(connection, subjects.STREAM, last_by_subj=subject)
     return deletion is not None and deletion["seq"] > position.seq
-
-
-async def _message(connection: NatsConnection, **which: object) -> dict[str, Any] | None:
-    call, body = f"$JS.API.STREAM.MSG.GET.{subjects.STREAM}", json.dumps(which).encode()
-    async with connection.jetstream() as jetstream:
-        with suppress(NotFoundError):
-            return dict((await jetstream._api_request(call, body, REQUEST_SECONDS))["message"])
-    return None
 
 
 def _records(connection: NatsConnection) -> RecordStore:

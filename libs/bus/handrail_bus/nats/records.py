@@ -4,18 +4,17 @@ A write names the revision that it has seen, so only one of two concurrent write
 may delete a record: an empty value means that there is none, and one bucket's records expire.
 """
 
-import json
 from base64 import b64decode
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, StorageType, StreamConfig
 from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 
-from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
+from handrail_bus.nats.connection import NatsConnection
+from handrail_bus.nats.management import stored_message
 from handrail_bus.nats.streams import key_value
 from handrail_schemas import subjects
 from handrail_schemas.limits import RECENT_SECONDS
@@ -66,17 +65,12 @@ class RecordStore:
     def _subject(self, name: str) -> str:
         return f"$KV.{self._bucket}.{self._prefix}{name}"
 
-    async def _ask(self, **how: Any) -> KeyValueRecord | None:
-        subject = f"$JS.API.STREAM.MSG.GET.KV_{self._bucket}"
-        async with self._connection.jetstream() as jetstream:
-            with suppress(NotFoundError):
-                said = await jetstream._api_request(
-                    subject, json.dumps(how).encode(), REQUEST_SECONDS
-                )
-                message = said["message"]
-                name = message["subject"].rpartition(".")[2]
-                return KeyValueRecord(name, b64decode(message.get("data", "")), message["seq"])
-        return None
+    async def _ask(self, **which: object) -> KeyValueRecord | None:
+        message = await stored_message(self._connection, f"KV_{self._bucket}", **which)
+        if message is None:
+            return None
+        name = message["subject"].rpartition(".")[2]
+        return KeyValueRecord(name, b64decode(message.get("data", "")), message["seq"])
 
 
 async def ensure_bucket(jetstream: JetStreamContext, bucket: str) -> None:
