@@ -1,29 +1,23 @@
 """Queries a workspace through the runtime that has it, or any runtime, which uses checkpoints."""
 
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.queries import ask
+from handrail_bus.nats.queries import ask, first_answering
 from handrail_schemas import subjects
-from handrail_schemas.errors import Refused, Unavailable
+from handrail_schemas.errors import Refused
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import DOWNLOAD_SECONDS
 from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery
 
-PRESENCE_SECONDS = 3
 PIECE_SECONDS = 15
 
 
 async def find_runtime(log: EventLog, host: str | None) -> str:
     """Returns the subject of the runtimes on `host` or, if they do not answer, of all runtimes."""
-    for whom in filter(None, (host, subjects.ANY_RUNTIME)):
-        subject = subjects.files(log.tenant, whom)
-        with suppress(Unavailable):
-            if await log.connection.request(subject, b"", PRESENCE_SECONDS) is not None:
-                return subject
-    raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
+    candidates = (subjects.files(log.tenant, whom) for whom in (host, subjects.ANY_RUNTIME) if whom)
+    return await first_answering(log.connection, "runtime", candidates)
 
 
 async def check_served(log: EventLog, state: State) -> None:

@@ -5,8 +5,8 @@ Unavailable. A handler wrapped in `with_typed_errors` replies `{"answer": {"erro
 instead, and the asker raises the kind of error that the handler raised.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from nats.aio.msg import Msg
@@ -21,6 +21,7 @@ from handrail_schemas.errors import HandrailError, Unavailable, explain, of_code
 from handrail_schemas.formats.json_values import well_formed
 
 ANSWER_SECONDS = 60
+PRESENCE_SECONDS = 3
 CONCURRENT_QUERIES = 256
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -64,6 +65,17 @@ async def ask(
         case {"error": [code, message]}:
             raise of_code(code, message)
     return kind.model_validate(reply["answer"])
+
+
+async def first_answering(
+    connection: NatsConnection, service: str, candidates: Iterable[str]
+) -> str:
+    """Return the first of the subjects on which the service answers, or raise Unavailable."""
+    for subject in candidates:
+        with suppress(Unavailable):
+            if await connection.request(subject, b"", PRESENCE_SECONDS) is not None:
+                return subject
+    raise Unavailable(f"No {service} answers. Start one with `handrail serve {service}`.")
 
 
 async def missing_services(

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.queries import ask
+from handrail_bus.nats.queries import ask, first_answering
 from handrail_core.api import Backend
 from handrail_core.conversation_handle import EventOrFrame, open_handle
 from handrail_core.history import inherited_history
@@ -21,8 +21,6 @@ from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import REWIND_SECONDS
 from handrail_schemas.rpc.rewinds import RewindPreview, RewindPreviewAnswer, RewindPreviewQuery
-
-PRESENCE_SECONDS = 3
 
 
 def preview_subject(tenant: str, whom: str) -> str:
@@ -50,14 +48,14 @@ async def preview(
     """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
     own = [] if pool == subjects.SHARED_POOL else [pool]
-    for whom in filter(None, (*own, state.sandbox.host, subjects.SHARED_POOL)):
-        if await _has_responder(log, subject := preview_subject(log.tenant, whom)):
-            query = RewindPreviewQuery(conversation=state.id, rewind=asked)
-            answer = await ask(
-                log.connection, "runtime", subject, query, RewindPreviewAnswer, REWIND_SECONDS
-            )
-            return answer.preview
-    raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
+    runtimes = filter(None, (*own, state.sandbox.host, subjects.SHARED_POOL))
+    candidates = (preview_subject(log.tenant, whom) for whom in runtimes)
+    subject = await first_answering(log.connection, "runtime", candidates)
+    query = RewindPreviewQuery(conversation=state.id, rewind=asked)
+    answer = await ask(
+        log.connection, "runtime", subject, query, RewindPreviewAnswer, REWIND_SECONDS
+    )
+    return answer.preview
 
 
 async def check(
@@ -84,9 +82,3 @@ async def rewind(
         return await backend.with_watchdog(
             handle.rewind(asked, partial(backend.ensure_workers, state.id))
         )
-
-
-async def _has_responder(log: EventLog, subject: str) -> bool:
-    with suppress(Unavailable):
-        return await log.connection.request(subject, b"", PRESENCE_SECONDS) is not None
-    return False
