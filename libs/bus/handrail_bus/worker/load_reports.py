@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from cachetools import FIFOCache
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
@@ -46,15 +47,12 @@ class LoadReporter:
 @asynccontextmanager
 async def watch_replicas(connection: NatsConnection) -> AsyncIterator[Callable[[], list[Load]]]:
     """Yield a function that lists the replicas which have reported recently."""
-    heard: dict[str, tuple[Load, float]] = {}
+    heard = FIFOCache[str, tuple[Load, float]](MAX_REPLICAS)
 
     def receive(message: Msg) -> None:
         with suppress(ValidationError):
             load = Load.model_validate_json(message.data)
-            heard.pop(load.id, None)
             heard[load.id] = load, time.monotonic()
-            if len(heard) > MAX_REPLICAS:
-                del heard[next(iter(heard))]
 
     def replicas() -> list[Load]:
         lately = (load for load, at in heard.values() if at > time.monotonic() - SILENCE_SECONDS)

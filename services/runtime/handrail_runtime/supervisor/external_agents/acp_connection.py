@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
 from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema as acp
+from cachetools import FIFOCache
 
 from handrail_runtime.backends.plan import PROXY_PORT
 from handrail_runtime.shared.errors import ToolError
@@ -57,7 +58,7 @@ class AcpAgentConnection:
     def __init__(self, process: SandboxProcess) -> None:
         self.news = asyncio.Event()
         self.text = ""
-        self.calls: dict[str, Json] = {}
+        self.calls = FIFOCache[str, Json](OPEN_CALLS)
         self.requests: list[PendingPermission] = []
         self.turn: asyncio.Task[acp.PromptResponse] | None = None
         self._process = process
@@ -138,8 +139,6 @@ class AcpAgentConnection:
         return _CANCELLED
 
     def _note(self, told: Json) -> Json:
-        if len(self.calls) >= OPEN_CALLS:
-            del self.calls[next(iter(self.calls))]
         call = self.calls.setdefault(told["toolCallId"], {})
         call |= told
         return call
