@@ -9,6 +9,7 @@ import threading
 import tty
 from contextlib import suppress
 
+from handrail_common.tasks import wait_until_readable
 from handrail_schemas.errors import Invalid
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import EVENT_BYTES, MIB
@@ -64,13 +65,7 @@ async def take_typed_ahead(quiet_seconds: float = 0) -> str:
 
 
 async def _has_input(seconds: float | None) -> bool:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, ready.set)
-    try:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(ready.wait(), seconds)
-    finally:
-        loop.remove_reader(sys.stdin)
+    await wait_until_readable(sys.stdin.fileno(), seconds)
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 

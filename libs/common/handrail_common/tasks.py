@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
 
 from handrail_common.logger import logger
@@ -47,6 +47,24 @@ async def first_completed(*works: Coroutine[Any, Any, Any]) -> Any:
         return next(task for task in tasks if task.done()).result()
     finally:
         await stop(*tasks)
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
+    """Wait up to `seconds` for the event, and return whether it is set."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+async def wait_until_readable(descriptor: int, seconds: float | None) -> bool:
+    """Wait up to `seconds` for input on a file descriptor, and return whether any came."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, readable.set)
+    try:
+        return await wait_for_event(readable, seconds)
+    finally:
+        loop.remove_reader(descriptor)
 
 
 class TaskSet(set[asyncio.Task[Any]]):

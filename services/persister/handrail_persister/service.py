@@ -27,7 +27,7 @@ from handrail_bus.nats.queries import ANSWER_SECONDS, answering
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_common import telemetry
 from handrail_common.logger import logger
-from handrail_common.tasks import background, first_completed
+from handrail_common.tasks import background, first_completed, wait_for_event
 from handrail_core.attestation import ChainSigner
 from handrail_persister import reports, signed_heads
 from handrail_persister.database import explain_failure
@@ -306,9 +306,7 @@ class Persister:
         while True:
             batch = [await queue.get()]
             if queue.qsize() < BATCH // 2:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(GATHER_SECONDS):
-                        await self._wanted.wait()
+                await wait_for_event(self._wanted, GATHER_SECONDS)
             batch += [queue.get_nowait() for _ in range(queue.qsize())]
             await self._write_batch(store, [event for event, _ in batch], after)
             for trace in {trace for _, trace in batch if trace}:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from handrail_common.tasks import wait_for_event
 from handrail_runtime.backends.plan import NO_FILE, NO_FOLDER, LaunchPlan
 from handrail_runtime.protocol import (
     ActionReport,
@@ -180,9 +181,7 @@ class Sandbox:
         deadline = loop.time() + self._limits.seconds
         while self.alive and not self._killed_as:
             self._action_started.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0 if self.acting else IDLE_LOOK_SECONDS):
-                    await self._action_started.wait()
+            await wait_for_event(self._action_started, 0 if self.acting else IDLE_LOOK_SECONDS)
             await asyncio.sleep(LOOK_SECONDS)
             if loop.time() > deadline:
                 self._killed_as = f"it had run for {self._limits.seconds:,.0f} seconds"

@@ -14,7 +14,7 @@ from typing import Any
 from handrail_common import awake_clock
 from handrail_common.files import raise_open_file_limit
 from handrail_common.locks import open_lock, try_lock
-from handrail_common.tasks import TaskSet
+from handrail_common.tasks import TaskSet, wait_for_event
 from handrail_runtime import protocol
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.protocol import (
@@ -81,9 +81,7 @@ class SupervisorServer:
                 await sweep
 
     async def _wait(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._changed.wait()
+        await wait_for_event(self._changed, seconds)
         self._changed.clear()
 
     def _abandoned(self, entry: _SandboxEntry) -> bool:

@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from handrail_common.tasks import background
+from handrail_common.tasks import background, wait_until_readable
 from handrail_runtime.supervisor.context import OnStderr
 
 CHUNK_BYTES = 1 << 16
@@ -54,7 +54,9 @@ async def _copy(source: socket.socket, sink: socket.socket) -> None:
 async def _unframe(far: socket.socket, near: socket.socket, on_stderr: OnStderr) -> None:
     loop, held, ending = asyncio.get_running_loop(), bytearray(), False
     while True:
-        if ending and not await _more_comes(far):  # stderr may have overtaken the last of stdout
+        if ending and not await wait_until_readable(
+            far.fileno(), STRAGGLER_SECONDS
+        ):  # stderr may have overtaken the last of stdout
             ending = False
             near.shutdown(socket.SHUT_WR)
         if not (data := await loop.sock_recv(far, CHUNK_BYTES)):
@@ -68,14 +70,3 @@ async def _unframe(far: socket.socket, near: socket.socket, on_stderr: OnStderr)
             else:
                 await loop.sock_sendall(near, payload)
         await asyncio.sleep(0)
-
-
-async def _more_comes(far: socket.socket) -> bool:
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(far, readable.set)
-    try:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(readable.wait(), STRAGGLER_SECONDS)
-    finally:
-        loop.remove_reader(far)
-    return readable.is_set()
