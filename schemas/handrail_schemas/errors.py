@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from handrail_schemas.formats.text import truncate
 from handrail_schemas.formats.url_credentials import without_logins
 
 
@@ -72,5 +73,4 @@ def explain(error: _Validation) -> str:
 
 def one_line(text: str, limit: int = 400) -> str:
     """Flatten and shorten outside text so that it fits in a message."""
-    flat = " ".join(text[: limit * 8].split())
-    return flat if len(flat) <= limit else flat[: limit - 1] + "…"
+    return truncate(" ".join(text[: limit * 8].split()), limit)

@@ -1,4 +1,4 @@
-"""Decodes text files in the encodings and line endings that people really use."""
+"""Decodes text files in the encodings and line endings that people use, and shortens text."""
 
 import codecs
 
@@ -28,6 +28,11 @@ def first_invalid_line(data: bytes) -> int | None:
     except UnicodeDecodeError as error:
         return decode(error.object[: error.start]).count("\n") + 1
     return None
+
+
+def truncate(text: str, most: int) -> str:
+    """Cut the end off a text that is over `most` characters, and mark the cut with an ellipsis."""
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _encoding(data: bytes) -> str:

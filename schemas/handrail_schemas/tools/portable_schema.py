@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
+from handrail_schemas.formats.text import truncate
 from handrail_schemas.tools import tool_names
 
 Schema = dict[str, Any]
@@ -36,9 +37,7 @@ def parameters(schema: object) -> tuple[Schema, dict[str, str]]:
 
 
 def clipped_description(text: object) -> str:
-    most = limits.TOOL_DESCRIPTION_CHARS
-    text = text.strip() if isinstance(text, str) else ""
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return truncate(text.strip(), limits.TOOL_DESCRIPTION_CHARS) if isinstance(text, str) else ""
 
 
 class _SchemaFlattener:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import NamedRisk, Risk
+from handrail_schemas.formats.text import truncate
 
 # LOW only reads. MEDIUM changes things in the ordinary way. UNKNOWN could not be determined.
 # HIGH destroys work, reaches credentials, publishes, or changes outside systems.
@@ -39,5 +40,5 @@ def worst(findings: Iterable[RiskFinding]) -> RiskFinding:
 
 def shown(text: str) -> str:
     """Make text from a call short and printable, for use in a reason."""
-    short = text if len(text) <= 80 else text[:79] + "…"
+    short = truncate(text, 80)
     return "".join(c if c.isprintable() else "…" if c == HOLE else " " for c in short)
