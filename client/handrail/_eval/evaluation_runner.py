@@ -181,11 +181,7 @@ class EvaluationRunner:
         (before, unpriced), now = self._billed[trial.conversation], trial.cost
         self._billed[trial.conversation] = now, trial.unpriced_tokens
         self.unpriced_tokens += max(0, trial.unpriced_tokens - unpriced)
-        self.spent += Cost(
-            input_tokens=max(0, now.input_tokens - before.input_tokens),
-            output_tokens=max(0, now.output_tokens - before.output_tokens),
-            usd=now.usd and max(0, now.usd - (before.usd or 0)),
-        )
+        self.spent += now.growth_since(before)
         self.stopped = self.stopped or self._budget.stop_reason(self.spent, self.unpriced_tokens)
 
     async def _pause_when_stopped(self, environment: EvalEnvironment) -> None:

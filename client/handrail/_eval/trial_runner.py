@@ -232,6 +232,6 @@ def task_changed(task: str, what: str) -> Invalid:
 
 
 def record_usage(trial: Trial, state: State) -> None:
-    trial.steps = state.steps + sum(child.steps for child in state.subagents.reports.values())
+    trial.steps = state.steps + state.subagents.steps
     trial.cost, trial.unpriced_tokens = state.cost, state.unpriced_tokens
     trial.seconds = round(state.working_time.seconds, 3)

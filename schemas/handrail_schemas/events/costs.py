@@ -32,3 +32,12 @@ class Cost(BaseModel):
             cached_tokens=min(MAX_TOTAL, self.cached_tokens + other.cached_tokens),
             usd=min(MAX_TOTAL, sum(prices)) if prices else None,
         )
+
+    def growth_since(self, before: "Cost") -> "Cost":
+        """Return what was used after an earlier total. No part of the result is negative."""
+        return Cost(
+            input_tokens=max(0, self.input_tokens - before.input_tokens),
+            output_tokens=max(0, self.output_tokens - before.output_tokens),
+            cached_tokens=max(0, self.cached_tokens - before.cached_tokens),
+            usd=self.usd and max(0, self.usd - (before.usd or 0)),
+        )

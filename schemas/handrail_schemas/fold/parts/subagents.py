@@ -15,6 +15,11 @@ class Subagents:
     questions: list[Action] = field(default_factory=list)
     """The actions that the running call's sub-agents ask to have approved."""
 
+    @property
+    def steps(self) -> int:
+        """The steps that the sub-agents have taken, with those of their own sub-agents."""
+        return sum(child.steps for child in self.reports.values())
+
     def started_by(self, action_id: str) -> list[Child]:
         return [child for child in self.reports.values() if child.action_id == action_id]
 

@@ -163,7 +163,7 @@ def on_child(state: State, child: p.Child, event: Event) -> str | None:
     if before and before.progress >= child.progress:
         return "it is no further on than the report before"
     state.subagents.reports[child.conversation] = child
-    state.cost += _growth(before.cost if before else Cost(), child.cost)
+    state.cost += child.cost.growth_since(before.cost if before else Cost())
     state.unpriced_tokens += max(
         0, child.unpriced_tokens - (before.unpriced_tokens if before else 0)
     )
@@ -182,9 +182,3 @@ def on_child(state: State, child: p.Child, event: Event) -> str | None:
     if state.rules >= 2 and action.runtime_failures and before and child.resumes > before.resumes:
         wake(state)  # the failure stopped parent and child, and a person has resumed the child
     return None
-
-
-def _growth(before: Cost, after: Cost) -> Cost:
-    counts = ("input_tokens", "output_tokens", "cached_tokens")
-    grown = {name: max(0, getattr(after, name) - getattr(before, name)) for name in counts}
-    return Cost(**grown, usd=after.usd and max(0, after.usd - (before.usd or 0)))

@@ -118,9 +118,7 @@ class ChatTurn:
 
     @property
     def usage(self) -> Cost:
-        now, before = self.state.cost, self.before
-        names = ("input_tokens", "output_tokens", "cached_tokens")
-        return Cost(**{name: getattr(now, name) - getattr(before, name) for name in names})
+        return self.state.cost.growth_since(self.before)
 
     @property
     def result(self) -> str:

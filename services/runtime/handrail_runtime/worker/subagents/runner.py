@@ -232,7 +232,7 @@ class SubagentRunner:
             status=self._status,
             waits=child.is_idle and (self._is_stopped or child.holder is not None),
             progress=len(child.seen.event_ids),
-            steps=child.steps + sum(each.steps for each in child.subagents.reports.values()),
+            steps=child.steps + child.subagents.steps,
             cost=child.cost,
             unpriced_tokens=child.unpriced_tokens,
             resumes=self._resumes + sum(each.resumes for each in child.subagents.reports.values()),
