@@ -10,7 +10,13 @@ from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import DOWNLOAD_BYTES, PULL_REQUEST_FILES
 from handrail_schemas.rpc.files import CommitFile
 from handrail_workspace.checkpoints.checkout import TreeEntry, items
-from handrail_workspace.checkpoints.layout import FILES, META, EntryKind, is_git_data
+from handrail_workspace.checkpoints.layout import (
+    FILES,
+    META,
+    EntryKind,
+    is_git_data,
+    path_and_parents,
+)
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 
 
@@ -50,12 +56,11 @@ def left_out(store: CheckpointStore, tree: str) -> set[str]:
 def files(store: CheckpointStore, tree: str, but: set[str]) -> dict[str, TreeEntry]:
     """Returns the ordinary files, except those at or under the paths in `but`."""
 
-    def excepted(path: str) -> bool:
-        return path in but or ("/" in path and excepted(path.rpartition("/")[0]))
-
     found = (item for item in items(store, tree) if item.kind is EntryKind.FILE)
     return {
-        item.path: item for item in found if not (is_git_data(item.path) or excepted(item.path))
+        item.path: item
+        for item in found
+        if not is_git_data(item.path) and but.isdisjoint(path_and_parents(item.path))
     }
 
 

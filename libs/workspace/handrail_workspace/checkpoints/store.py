@@ -18,6 +18,7 @@ from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
 from handrail_workspace.checkpoints.errors import CheckpointError, GitFailed
 from handrail_workspace.checkpoints.local_copies import LocalCopyStore
+from handrail_workspace.git_safety.settings import git_quoted
 
 __all__ = ["CheckpointError", "CheckpointStore", "GitFailed", "TreeDifference", "TreeWrite"]
 
@@ -36,7 +37,6 @@ _SKELETON = {
     "info/attributes": "* -text -eol -filter -ident -working-tree-encoding\n",
     "HEAD": "ref: refs/heads/none\n",
 }
-_ESCAPES = {ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,4 +240,4 @@ class CheckpointStore:
 
 
 def _quoted(place: str) -> bytes:
-    return os.fsencode(f'"{place.translate(_ESCAPES)}"')
+    return os.fsencode(git_quoted(place))

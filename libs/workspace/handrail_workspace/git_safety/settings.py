@@ -60,11 +60,12 @@ def as_file(settings: Iterable[GitSetting]) -> str:
         head, _, name = key.rpartition(".")
         section, dot, subsection = head.partition(".")
         if head != last:
-            lines.append(f"[{section} {_quoted(subsection)}]" if dot else f"[{section}]")
-        lines.append(f"\t{name}" if value is None else f"\t{name} = {_quoted(value)}")
+            lines.append(f"[{section} {git_quoted(subsection)}]" if dot else f"[{section}]")
+        lines.append(f"\t{name}" if value is None else f"\t{name} = {git_quoted(value)}")
         last = head
     return "".join(f"{line}\n" for line in lines)
 
 
-def _quoted(text: str) -> str:
+def git_quoted(text: str) -> str:
+    """Quote text as git reads it in a configuration file, and where it expects a path."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

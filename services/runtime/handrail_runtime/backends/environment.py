@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from handrail_runtime.backends.plan import PROXY_PORT
+from handrail_workspace.git_safety.settings import git_quoted
 
 TOOLCHAIN_VARIABLES = (
     "ASDF_DATA_DIR",
@@ -70,7 +71,6 @@ def git_identity() -> str:
         found = subprocess.run(command, capture_output=True, cwd="/", timeout=5).stdout
         for line in found.decode(errors="replace").splitlines():
             key, _, value = line.removeprefix("user.").partition(" ")
-            quoted = value.replace("\\", "\\\\").replace('"', '\\"')
             if key in ("name", "email"):
-                lines.append(f'{key} = "{quoted}"')
+                lines.append(f"{key} = {git_quoted(value)}")
     return "\n".join(lines) + "\n"

@@ -27,6 +27,7 @@ from handrail_workspace.checkpoints.git_history.git_objects import (
 )
 from handrail_workspace.checkpoints.git_history.history_filter import WithheldObjects
 from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.git_safety.settings import git_quoted
 
 PLACEHOLDER = b"Handrail left this file out of its checkpoint, because it holds a secret.\n"
 LARGEST_INDEX_BYTES = 64 * MIB
@@ -59,7 +60,7 @@ def repair(
             for suffix in (".idx", ".rev", ".mtimes"):
                 pack.with_suffix(suffix).unlink(missing_ok=True)
             scratch.run("index-pack", str(pack))
-        scratch.keep("objects/info/alternates", _quoted(objects) + b"\n")
+        scratch.keep("objects/info/alternates", os.fsencode(git_quoted(str(objects)) + "\n"))
         listed = scratch.run("cat-file", "--batch-all-objects", "--batch-check").splitlines()
         with scratch.start("cat-file", "--batch") as pipes:
             hash = "sha256" if sha256 else "sha1"
@@ -215,7 +216,3 @@ def _without_alternates(objects: Path) -> Iterator[None]:
         yield
     finally:
         aside.rename(alternates)
-
-
-def _quoted(path: Path) -> bytes:
-    return b'"%s"' % b"".join(b"\\%03o" % byte for byte in os.fsencode(path))
