@@ -29,6 +29,11 @@ def check_name(name: str) -> None:
         raise Invalid(f"The shell needs {name} for itself. Give the secret another name.")
 
 
+def significant_characters(value: str) -> str:
+    """Drop white space and backslashes, which do not count towards the length of a secret."""
+    return "".join(value.replace("\\", "").split())
+
+
 def checked_value(name: str, value: str) -> str:
     """Validate a secret, and return its value. A one-line value loses its trailing line break."""
     check_name(name)
@@ -37,7 +42,7 @@ def checked_value(name: str, value: str) -> str:
         raise Invalid(f"The secret {name} is not text. Give it in base64.")
     if len(value.encode()) > SECRET_BYTES:
         raise Invalid(f"The secret {name} is over {SECRET_BYTES // KIB} KiB.")
-    if len("".join(value.replace("\\", "").split())) < SHORTEST_SECRET:
+    if len(significant_characters(value)) < SHORTEST_SECRET:
         raise Invalid(
             f"The secret {name} is too short to mask: under {SHORTEST_SECRET} characters."
         )

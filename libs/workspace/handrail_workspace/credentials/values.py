@@ -9,6 +9,7 @@ import re
 from itertools import pairwise
 
 from handrail_schemas.limits import SHORTEST_SECRET
+from handrail_schemas.policy.secrets import significant_characters
 
 SHORTEST_PASSWORD = 4
 SHORTEST_MIXED = 6
@@ -134,7 +135,7 @@ def is_credential(name: str, value: str, any_name: bool = False) -> bool:
 
 def is_password(value: str) -> bool:
     """Whether a value in a password's position is real, rather than a placeholder or reference."""
-    if len("".join(value.replace("\\", "").split())) < SHORTEST_PASSWORD:
+    if len(significant_characters(value)) < SHORTEST_PASSWORD:
         return False
     if _REFERENCE.search(value):
         return False
@@ -164,7 +165,7 @@ def is_strong(name: str, value: str) -> bool:
 
 
 def could_be_ordinary_text(value: str) -> bool:
-    squeezed = "".join(value.replace("\\", "").split())
+    squeezed = significant_characters(value)
     if len(squeezed) < SHORTEST_SECRET:
         return True
     if re.fullmatch(r"[\d.,:_-]+", squeezed):
