@@ -75,6 +75,11 @@ class ProgramInvocation:
     def run(self, words: list[str], scope: ShellScope | None = None) -> PipeContent:
         return self.scope.report.command(words, scope or self.scope.child(), self.stdin)
 
+    def run_file(self, words: list[str]) -> None:
+        """Analyze a run of the script that the first word names, which is not looked up on PATH."""
+        path, *rest = words
+        self.run([path if "/" in path else f"./{path}", *rest])
+
     def script(self, text: str, scope: ShellScope | None = None) -> PipeContent:
         """Analyze shell text that this command would run."""
         scope = scope or self.scope.child()

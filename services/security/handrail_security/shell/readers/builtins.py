@@ -26,7 +26,7 @@ def shell(call: ProgramInvocation) -> PipeContent | None:
     if operands and operands[0] not in _STDIN and not parsed.has("-s"):
         # Sourcing a .env file shows it to nobody, and is how a project is usually started.
         call.touch("name" if sourced and ".env" in operands[0] else "read", operands[0])
-        call.run([operands[0] if "/" in operands[0] else f"./{operands[0]}", *operands[1:]])
+        call.run_file(operands)
     elif stdin is None:
         call.report_effect("unknown")
     else:

@@ -54,7 +54,7 @@ def interpreter(call: ProgramInvocation) -> None:
         if only_reads:
             call.touch("read", *operands)
         else:
-            call.run([operands[0] if "/" in operands[0] else f"./{operands[0]}", *operands[1:]])
+            call.run_file(operands)
     elif call.stdin:
         texts = [call.stdin.text]
     elif not only_reads:
