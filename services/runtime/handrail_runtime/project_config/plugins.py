@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from handrail_runtime.project_config.file_reader import InstructionFileReader
-from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
+from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, describe_fault
 from handrail_runtime.project_config.syntax.json_file import fields, read_json
 from handrail_runtime.project_config.syntax.keys import unsupported
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import Invalid
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.masking.masker import SecretMasker
@@ -54,11 +54,7 @@ class UnpackedPlugin:
             if not (manifest or any(self._parts.values())):
                 raise ConfigFileError(f"it has no {MANIFESTS[0]}, nor {', '.join(_USUAL.values())}")
         except (ConfigFileError, OSError) as fault:
-            where = f"{manifest.relative_to(folder)}" if manifest else ""
-            where += (
-                f", line {fault.line}" if isinstance(fault, ConfigFileError) and fault.line else ""
-            )
-            why = ": ".join(filter(None, [where, one_line(str(getattr(fault, "strerror", fault)))]))
+            why = describe_fault(str(manifest.relative_to(folder)) if manifest else "", fault)
             raise InvalidPluginError(
                 well_formed(f"Cannot load the plugin {label}: {why}.")
             ) from None

@@ -10,10 +10,10 @@ from handrail_runtime.project_config.file_reader import InstructionFileReader
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.project_config.hooks.parser import read_hooks
 from handrail_runtime.project_config.plugins import UnpackedPlugin
-from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
+from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, describe_fault
 from handrail_runtime.project_config.syntax.json_file import read_json
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Created, Hook
 from handrail_schemas.fold.hooks import guards
 from handrail_schemas.formats.json_values import well_formed
@@ -94,7 +94,5 @@ def _reading(source: str) -> Iterator[None]:
     try:
         yield
     except (ConfigFileError, OSError) as fault:
-        line = f", line {fault.line}" if isinstance(fault, ConfigFileError) and fault.line else ""
-        why = one_line(str(getattr(fault, "strerror", fault)))
-        said = f"Cannot use {source}{line}: {why}. Mend it, {WITHOUT}."
+        said = f"Cannot use {describe_fault(source, fault)}. Mend it, {WITHOUT}."
         raise InvalidHooksError(well_formed(said)) from None

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from handrail_runtime.project_config.syntax.keys import plain, unsupported
+from handrail_schemas.errors import one_line
 
 _FIELD = re.compile(r"""["']?([^\W\d][\w.-]*)["']? *:(.*)""")
 _OPENING, _CLOSING = re.compile(r"\s*-{3,}\s*(#.*)?"), re.compile(r"(-{3,}|\.{3})\s*(#.*)?")
@@ -32,6 +33,13 @@ class ConfigFileError(Exception):
     def __init__(self, why: str, line: int = 0) -> None:
         super().__init__(why)
         self.line = line
+
+
+def describe_fault(file: str, fault: ConfigFileError | OSError) -> str:
+    """Say where a file is at fault and why, as in "hooks.json, line 3: it is not JSON"."""
+    line = f", line {fault.line}" if isinstance(fault, ConfigFileError) and fault.line else ""
+    why = one_line(str(getattr(fault, "strerror", fault)))
+    return ": ".join(filter(None, [file + line, why]))
 
 
 @dataclass
