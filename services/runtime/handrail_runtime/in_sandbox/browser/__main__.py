@@ -5,7 +5,9 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Callable, Coroutine
 from importlib.util import find_spec
+from typing import Any
 
 from .common import Json
 
@@ -21,6 +23,12 @@ async def serve() -> None:
     from .session import BrowserSession
 
     session, lines = BrowserSession(), asyncio.StreamReader(LINE_BYTES)
+    handlers: dict[str, Callable[..., Coroutine[Any, Any, Json]]] = {
+        "start": session.start,
+        "begin": session.begin,
+        "act": session.act,
+        "look": session.look,
+    }
 
     def answered(task: asyncio.Task[Json]) -> None:
         error = None if task.cancelled() else task.exception()
@@ -35,7 +43,7 @@ async def serve() -> None:
     while line := await lines.readline():
         if line.strip():
             request = json.loads(line)
-            task = asyncio.create_task(getattr(session, request.pop("do"))(**request))
+            task = asyncio.create_task(handlers[request.pop("do")](**request))
             task.add_done_callback(answered)
         elif task:
             task.cancel()
