@@ -30,9 +30,10 @@ NO_FILES = b'{"format":1}'
 IGNORED = "ignored"
 HOLDS_SECRET = "holds the secret"
 """The start of a reason for leaving a file out. The secret's name follows."""
+_DESCRIBED_PATHS = 8
 
 
-def describe(left_out: dict[str, str], count: int, most: int = 8) -> str:
-    named = [f"{path} ({why})" for path, why in list(left_out.items())[:most]]
+def describe(left_out: dict[str, str], count: int) -> str:
+    named = [f"{path} ({why})" for path, why in list(left_out.items())[:_DESCRIBED_PATHS]]
     more = f", and {count - len(named):,} more" if count > len(named) else ""
     return ", ".join(named) + more
