@@ -10,7 +10,6 @@ from contextlib import suppress
 from handrail_core.api import ConversationApi
 from handrail_core.conversation_handle import (
     ApprovalCallback,
-    EventOrFrame,
     open_handle,
 )
 from handrail_core.history import inherited_history
@@ -31,7 +30,6 @@ async def rerun(
     to: str | None,
     ensure_workers: Callable[[str], Awaitable[None]] | None = None,
     answer: ApprovalCallback | None = None,
-    see: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> Rerun:
     """Rerun the actions in a fork. Without `answer`, any that needs approval is refused."""
     generations = await inherited_history.up_to(source, conversation, to)
@@ -43,7 +41,7 @@ async def rerun(
     start = str(first.seq) if first.conversation_id == conversation else first.event_id
     fork = await source.fork(conversation, start, {"unattended": answer is None})
     report = Rerun(conversation=fork)
-    async with open_handle(source, await source.load(fork), see) as handle:
+    async with open_handle(source, await source.load(fork)) as handle:
         await handle.say(p.Takeover(by=BY))
         if ensure_workers:
             await ensure_workers(fork)
