@@ -22,7 +22,7 @@ from random import Random
 
 from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 
 FILES, ROUNDS = 20_000, 30
 LIMITS_MS = {"nothing changed": 10, "one file changed": 100}
@@ -65,8 +65,8 @@ async def measure(work: Path) -> None:
 
     async with open_bus(load(home=home).model_copy(update={"nats_url": None})) as bus:
 
-        def storage_in(data: Path) -> HostStorage:
-            return HostStorage(
+        def storage_in(data: Path) -> HostWorkspaceStorage:
+            return HostWorkspaceStorage(
                 data, "default", bus.log.blobs, lambda _: shutil.which("git") or "", 0
             )
 

@@ -24,7 +24,7 @@ from handrail._launch.bus import open_bus
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import Call, ScriptedModel, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.payloads import WORKERS, Created, UserMessage
 from handrail_schemas.events.snapshots import NO_FILES
 
@@ -70,7 +70,7 @@ async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -
     settings = load(home=work / "data", verdict_key=KEY).model_copy(update={"nats_url": None})
     async with open_bus(settings) as bus:
         keys.verdict_key(settings)
-        conversations = Conversations(bus.log)
+        conversations = ConversationStore(bus.log)
         replicas: dict[str, asyncio.subprocess.Process] = {
             name: await start(name, work / name, work) for name in WORKERS
         }

@@ -26,7 +26,7 @@ from nats.aio.msg import Msg
 from benchmarks import ROOT
 from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.payloads import Created, UserMessage
 
 SOCKETS, RATE, SECONDS, EVENT_CHARS = 1000, 20, 20, 1000
@@ -81,7 +81,7 @@ async def gateway(home: Path) -> AsyncIterator[str]:
         await process.wait()
 
 
-async def through_the_gateway(source: Conversations, url: str) -> tuple[float, float]:
+async def through_the_gateway(source: ConversationStore, url: str) -> tuple[float, float]:
     recorder, id = LatencyRecorder(), await source.create(Created(workspace="/w"))
 
     async def listen(socket: aiohttp.ClientWebSocketResponse) -> None:
@@ -128,7 +128,7 @@ async def on_plain_nats(url: str) -> tuple[float, float]:
 
 async def measure(home: Path) -> list[tuple[float, float]]:
     async with open_bus(load(home=home)) as bus, gateway(home) as url:
-        ours = await through_the_gateway(Conversations(bus.log), url)
+        ours = await through_the_gateway(ConversationStore(bus.log), url)
         return [ours, await on_plain_nats((home / "nats/url").read_text())]
 
 

@@ -27,10 +27,10 @@ from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_bus.log import cursor
 from handrail_core.conversation_handle import open_handle
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import subjects
 from handrail_schemas.events import payloads as p
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 
 EVENTS, FILES, ROUNDS = 10_000, 2000, 7
@@ -52,12 +52,12 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
         (folder / f"f{n}.txt").write_text(random.randbytes(random.randint(200, 4000)).hex())
     async with AsyncExitStack() as exits:
         log = (await exits.enter_async_context(open_bus(settings))).log
-        conversations = Conversations(log)
+        conversations = ConversationStore(log)
         context = ServiceContext(log, settings, roots=None, together=True)
         for start in (services.security, services.runtime, services.agent):
             await exits.enter_async_context(start(context))
 
-        async def run(steps: int, command: str) -> State:
+        async def run(steps: int, command: str) -> ConversationState:
             script = [call("terminal", command=command.format(n)) for n in range(steps)]
             with ScriptedModel([*script, "Done."]) as model:
                 where = {
@@ -68,7 +68,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
                 id = await conversations.create(
                     p.Created(**where, max_steps=10**6, context_window=16_000)
                 )
-                async with open_handle(conversations, State(id)) as handle:
+                async with open_handle(conversations, ConversationState(id)) as handle:
                     await handle.say(p.UserMessage(text="Go."))
                     await handle.settle()
             assert handle.state.status == "finished", handle.state.failure
@@ -87,7 +87,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
         async def fork() -> None:
             """Fork the conversation, and wait until a command has run in the fork's sandbox."""
             async with open_handle(
-                conversations, State(await conversations.fork(short.id, "step:10", {}))
+                conversations, ConversationState(await conversations.fork(short.id, "step:10", {}))
             ) as handle:
                 await handle.say(p.Takeover(by="me"))
                 look = {"tool": "terminal", "arguments": {"command": "tail -c 2 d0/f0.txt"}}

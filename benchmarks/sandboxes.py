@@ -25,7 +25,7 @@ from handrail_runtime.worker.image_pull import ensure_image
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas.events.payloads import Call, Created
 from handrail_schemas.formats.json_values import new_id
-from handrail_schemas.policy.policy_file import Policy
+from handrail_schemas.policy.policy_file import SecurityPolicy
 from tests.support import CACHE
 from tests.support.docker_images import EngineWithImages
 from tests.support.folders import repository
@@ -49,7 +49,7 @@ async def _first_command(supervisor: SupervisorClient, settings: Created, data: 
         data,
         lambda program, avoid: programs.find(program, CACHE, avoid),
         mount_policy=mount_policy.build_mount_policy(
-            workspace, settings, Policy(), None, in_place=True
+            workspace, settings, SecurityPolicy(), None, in_place=True
         ),
         image=settings.image or "",
     )

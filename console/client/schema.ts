@@ -1231,36 +1231,21 @@ export interface components {
             resumes?: number;
         };
         /**
-         * Clipping
-         * @description The texts that are cut to their start and end, as they left no room for anything else.
+         * CommandStopped
+         * @description After an interrupt, the command that had come back as still running has been ended.
          */
-        Clipping: {
+        CommandStopped: {
             /**
-             * Limit
-             * @description The tokens that a request had room for. A model with more room is shown everything.
-             * @default 0
+             * Action Id
+             * @description The latest action whose result said that the command was running.
              */
-            limit?: number;
+            action_id: string;
             /**
-             * Notes
-             * @description How many characters remain of each message, notice or guide, by its number. Its images are
-             *     dropped.
+             * Changed
+             * @description The files may have changed, so a checkpoint is due.
+             * @default false
              */
-            notes?: {
-                [key: string]: number;
-            };
-            /**
-             * System Chars
-             * @description How many characters remain of the system prompt and the user's instructions. 0 means all.
-             * @default 0
-             */
-            system_chars?: number;
-            /**
-             * Plan Chars
-             * @description How many characters remain of the plan. 0 means all.
-             * @default 0
-             */
-            plan_chars?: number;
+            changed?: boolean;
         };
         /**
          * Condensation
@@ -1293,7 +1278,7 @@ export interface components {
              * @description The messages, notices and guides among those steps that stay word for word, by number.
              */
             kept?: number[];
-            clipping?: components["schemas"]["Clipping"];
+            clipping?: components["schemas"]["PromptTruncation"];
             /**
              * Strategy
              * @default
@@ -1394,47 +1379,10 @@ export interface components {
              */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
-             * Max Cost
-             * @description A budget in US dollars.
-             * @default null
-             */
-            max_cost?: number | null;
-            /**
-             * Max Tokens
-             * @description A budget in tokens, input and output together.
-             * @default null
-             */
-            max_tokens?: number | null;
-            /**
-             * Max Seconds
-             * @description A budget in seconds of working time. Waiting for a person does not count.
-             * @default null
-             */
-            max_seconds?: number | null;
-            /**
-             * Check
-             * @description A shell command that must succeed before the agent may finish.
-             * @default null
-             */
-            check?: string | null;
-            /**
              * Fallbacks
              * @description The models to ask, in order, when the main model fails.
              */
             fallbacks?: string[];
-            /**
-             * Max Steps
-             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
-             *     includes sub-agents.
-             * @default 500
-             */
-            max_steps?: number;
-            /**
-             * Stuck Detection
-             * @description Whether to stop an agent that keeps repeating itself.
-             * @default true
-             */
-            stuck_detection?: boolean;
             /**
              * Confirm
              * @description Which actions need approval: `never`, `risky` or `always`.
@@ -1461,6 +1409,43 @@ export interface components {
              * @description The hosts that the sandbox may reach.
              */
             allow_hosts?: string[];
+            /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             * @default 500
+             */
+            max_steps?: number;
+            /**
+             * Max Cost
+             * @description A budget in US dollars.
+             * @default null
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             * @default null
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             * @default null
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             * @default null
+             */
+            check?: string | null;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             * @default true
+             */
+            stuck_detection?: boolean;
             /**
              * Model
              * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
@@ -1622,17 +1607,6 @@ export interface components {
             step_chars?: number;
         };
         /**
-         * Downtime
-         * @description The worker was frozen or not running for part of the time since the previous event.
-         */
-        Downtime: {
-            /**
-             * Seconds
-             * @description This much is not counted as working time.
-             */
-            seconds: number;
-        };
-        /**
          * Event
          * @description One entry of a conversation's log. `void` is null, or says why the entry did not count.
          */
@@ -1667,6 +1641,38 @@ export interface components {
             };
             /** Void */
             void?: string | null;
+        };
+        /**
+         * EventsLost
+         * @description The log has lost events. The conversation stops until a person accepts the loss.
+         */
+        EventsLost: {
+            /** First */
+            first: number;
+            /**
+             * Last
+             * @description The `seq` that the first and the last of those events had.
+             */
+            last: number;
+            /** Count */
+            count: number;
+            /**
+             * Started
+             * @description The calls that those events had started, as far as the database knew them.
+             */
+            started?: string[];
+            /**
+             * Deleted
+             * @description Whether one of those events deleted the conversation.
+             * @default false
+             */
+            deleted?: boolean;
+            /**
+             * Sub Agent
+             * @description Set if the lost events belonged to this sub-agent, which the conversation was waiting for.
+             * @default null
+             */
+            sub_agent?: string | null;
         };
         /**
          * Failure
@@ -1946,56 +1952,6 @@ export interface components {
             shares?: components["schemas"]["Place"] | null;
         };
         /**
-         * Lost
-         * @description The log has lost events. The conversation stops until a person accepts the loss.
-         */
-        Lost: {
-            /** First */
-            first: number;
-            /**
-             * Last
-             * @description The `seq` that the first and the last of those events had.
-             */
-            last: number;
-            /** Count */
-            count: number;
-            /**
-             * Started
-             * @description The calls that those events had started, as far as the database knew them.
-             */
-            started?: string[];
-            /**
-             * Deleted
-             * @description Whether one of those events deleted the conversation.
-             * @default false
-             */
-            deleted?: boolean;
-            /**
-             * Sub Agent
-             * @description Set if the lost events belonged to this sub-agent, which the conversation was waiting for.
-             * @default null
-             */
-            sub_agent?: string | null;
-        };
-        /**
-         * NamedRisk
-         * @description One thing about an action that a person should know before approving it.
-         */
-        NamedRisk: {
-            /**
-             * Risk
-             * @enum {string}
-             */
-            risk: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
-            /** Reason */
-            reason: string;
-            /**
-             * Line
-             * @description Counted from 1, in the call's `command` or `code`. Hooks' `commands` count as one text.
-             */
-            line?: number | null;
-        };
-        /**
          * Nudge
          * @description Handrail tells the model that it is making no progress. The text is not the user's.
          */
@@ -2172,6 +2128,38 @@ export interface components {
             port?: number | null;
             /** By */
             by: string;
+        };
+        /**
+         * PromptTruncation
+         * @description The texts that are cut to their start and end, as they left no room for anything else.
+         */
+        PromptTruncation: {
+            /**
+             * Limit
+             * @description The tokens that a request had room for. A model with more room is shown everything.
+             * @default 0
+             */
+            limit?: number;
+            /**
+             * Notes
+             * @description How many characters remain of each message, notice or guide, by its number. Its images are
+             *     dropped.
+             */
+            notes?: {
+                [key: string]: number;
+            };
+            /**
+             * System Chars
+             * @description How many characters remain of the system prompt and the user's instructions. 0 means all.
+             * @default 0
+             */
+            system_chars?: number;
+            /**
+             * Plan Chars
+             * @description How many characters remain of the plan. 0 means all.
+             * @default 0
+             */
+            plan_chars?: number;
         };
         /**
          * Question
@@ -2367,6 +2355,24 @@ export interface components {
             changes?: string | null;
         };
         /**
+         * RiskWarning
+         * @description One thing about an action that a person should know before approving it.
+         */
+        RiskWarning: {
+            /**
+             * Risk
+             * @enum {string}
+             */
+            risk: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
+            /** Reason */
+            reason: string;
+            /**
+             * Line
+             * @description Counted from 1, in the call's `command` or `code`. Hooks' `commands` count as one text.
+             */
+            line?: number | null;
+        };
+        /**
          * Routine
          * @description A system action that is due at this moment, such as the user's check before finishing.
          */
@@ -2558,43 +2564,10 @@ export interface components {
              */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
-             * Max Cost
-             * @description A budget in US dollars.
-             */
-            max_cost?: number | null;
-            /**
-             * Max Tokens
-             * @description A budget in tokens, input and output together.
-             */
-            max_tokens?: number | null;
-            /**
-             * Max Seconds
-             * @description A budget in seconds of working time. Waiting for a person does not count.
-             */
-            max_seconds?: number | null;
-            /**
-             * Check
-             * @description A shell command that must succeed before the agent may finish.
-             */
-            check?: string | null;
-            /**
              * Fallbacks
              * @description The models to ask, in order, when the main model fails.
              */
             fallbacks?: string[];
-            /**
-             * Max Steps
-             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
-             *     includes sub-agents.
-             * @default 500
-             */
-            max_steps?: number;
-            /**
-             * Stuck Detection
-             * @description Whether to stop an agent that keeps repeating itself.
-             * @default true
-             */
-            stuck_detection?: boolean;
             /**
              * Confirm
              * @description Which actions need approval: `never`, `risky` or `always`.
@@ -2621,6 +2594,39 @@ export interface components {
              * @description The hosts that the sandbox may reach.
              */
             allow_hosts?: string[];
+            /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             * @default 500
+             */
+            max_steps?: number;
+            /**
+             * Max Cost
+             * @description A budget in US dollars.
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             */
+            check?: string | null;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             * @default true
+             */
+            stuck_detection?: boolean;
             /**
              * Model
              * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
@@ -2682,23 +2688,6 @@ export interface components {
              * @default null
              */
             image?: string | null;
-        };
-        /**
-         * Stopped
-         * @description After an interrupt, the command that had come back as still running has been ended.
-         */
-        Stopped: {
-            /**
-             * Action Id
-             * @description The latest action whose result said that the command was running.
-             */
-            action_id: string;
-            /**
-             * Changed
-             * @description The files may have changed, so a checkpoint is due.
-             * @default false
-             */
-            changed?: boolean;
         };
         /**
          * Takeover
@@ -2905,7 +2894,18 @@ export interface components {
              * Risks
              * @description Each HIGH or UNKNOWN finding, and each policy rule that objects. This field is not signed.
              */
-            risks?: components["schemas"]["NamedRisk"][];
+            risks?: components["schemas"]["RiskWarning"][];
+        };
+        /**
+         * WorkerDowntime
+         * @description The worker was frozen or not running for part of the time since the previous event.
+         */
+        WorkerDowntime: {
+            /**
+             * Seconds
+             * @description This much is not counted as working time.
+             */
+            seconds: number;
         };
         Payloads: {
             "agent.action": components["schemas"]["AgentAction"];
@@ -2913,7 +2913,7 @@ export interface components {
             "agent.admitted": components["schemas"]["Admitted"];
             "agent.briefing": components["schemas"]["Briefing"];
             "agent.condensation": components["schemas"]["Condensation"];
-            "agent.downtime": components["schemas"]["Downtime"];
+            "agent.downtime": components["schemas"]["WorkerDowntime"];
             "agent.error": components["schemas"]["Failure"];
             "agent.message": components["schemas"]["AgentMessage"];
             "agent.nudge": components["schemas"]["Nudge"];
@@ -2929,12 +2929,12 @@ export interface components {
             "parent.resume": components["schemas"]["Resume"];
             "parent.secret": components["schemas"]["Secret"];
             "parent.settings": components["schemas"]["SettingsChange"];
-            "persister.lost": components["schemas"]["Lost"];
+            "persister.lost": components["schemas"]["EventsLost"];
             "runtime.admitted": components["schemas"]["Admitted"];
             "runtime.checkpoint": components["schemas"]["Checkpoint"];
             "runtime.child": components["schemas"]["Child"];
             "runtime.connection": components["schemas"]["Connection"];
-            "runtime.downtime": components["schemas"]["Downtime"];
+            "runtime.downtime": components["schemas"]["WorkerDowntime"];
             "runtime.error": components["schemas"]["Failure"];
             "runtime.guidance": components["schemas"]["Guidance"];
             "runtime.handling": components["schemas"]["Handling"];
@@ -2947,9 +2947,9 @@ export interface components {
             "runtime.rewound": components["schemas"]["Rewound"];
             "runtime.secret": components["schemas"]["Secret"];
             "runtime.started": components["schemas"]["Started"];
-            "runtime.stopped": components["schemas"]["Stopped"];
+            "runtime.stopped": components["schemas"]["CommandStopped"];
             "security.admitted": components["schemas"]["Admitted"];
-            "security.downtime": components["schemas"]["Downtime"];
+            "security.downtime": components["schemas"]["WorkerDowntime"];
             "security.error": components["schemas"]["Failure"];
             "security.queued": components["schemas"]["Queued"];
             "security.verdict": components["schemas"]["Verdict"];
@@ -3004,43 +3004,10 @@ export interface components {
              */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
-             * Max Cost
-             * @description A budget in US dollars.
-             */
-            max_cost?: number | null;
-            /**
-             * Max Tokens
-             * @description A budget in tokens, input and output together.
-             */
-            max_tokens?: number | null;
-            /**
-             * Max Seconds
-             * @description A budget in seconds of working time. Waiting for a person does not count.
-             */
-            max_seconds?: number | null;
-            /**
-             * Check
-             * @description A shell command that must succeed before the agent may finish.
-             */
-            check?: string | null;
-            /**
              * Fallbacks
              * @description The models to ask, in order, when the main model fails.
              */
             fallbacks?: string[];
-            /**
-             * Max Steps
-             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
-             *     includes sub-agents.
-             * @default 500
-             */
-            max_steps?: number;
-            /**
-             * Stuck Detection
-             * @description Whether to stop an agent that keeps repeating itself.
-             * @default true
-             */
-            stuck_detection?: boolean;
             /**
              * Confirm
              * @description Which actions need approval: `never`, `risky` or `always`.
@@ -3067,6 +3034,39 @@ export interface components {
              * @description The hosts that the sandbox may reach.
              */
             allow_hosts?: string[];
+            /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             * @default 500
+             */
+            max_steps?: number;
+            /**
+             * Max Cost
+             * @description A budget in US dollars.
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             */
+            check?: string | null;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             * @default true
+             */
+            stuck_detection?: boolean;
             /**
              * Model
              * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
@@ -3300,30 +3300,6 @@ export interface components {
             entries: components["schemas"]["FileEntry"][];
             /** More */
             more: boolean;
-        };
-        /**
-         * Fingerprint
-         * @description Enough to recognise one form of a secret's value, without white space and backslashes.
-         */
-        Fingerprint: {
-            /** Name */
-            name: string;
-            /** Size */
-            size: number;
-            /** Hint */
-            hint: string;
-            /** Salt */
-            salt: string;
-            /** Digest */
-            digest: string;
-        };
-        /**
-         * Fingerprints
-         * @description A list of secrets' fingerprints.
-         */
-        Fingerprints: {
-            /** Fingerprints */
-            fingerprints?: components["schemas"]["Fingerprint"][];
         };
         /**
          * FolderAnswer
@@ -3646,6 +3622,37 @@ export interface components {
              */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
+             * Fallbacks
+             * @description The models to ask, in order, when the main model fails.
+             */
+            fallbacks?: string[] | null;
+            /**
+             * Confirm
+             * @description Which actions need approval: `never`, `risky` or `always`.
+             */
+            confirm?: ("never" | "risky" | "always") | null;
+            /**
+             * Mode
+             * @description In `plan` the workspace is read-only.
+             */
+            mode?: ("build" | "plan") | null;
+            /**
+             * Network
+             * @description What happens to a connection to a host that is not allowed: `off`, `ask` or `on`.
+             */
+            network?: ("off" | "ask" | "on") | null;
+            /**
+             * Allow Hosts
+             * @description The hosts that the sandbox may reach.
+             */
+            allow_hosts?: string[] | null;
+            /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             */
+            max_steps?: number | null;
+            /**
              * Max Cost
              * @description A budget in US dollars.
              */
@@ -3665,6 +3672,11 @@ export interface components {
              * @description A shell command that must succeed before the agent may finish.
              */
             check?: string | null;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             */
+            stuck_detection?: boolean | null;
             /**
              * Workspace
              * @description A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
@@ -3702,8 +3714,6 @@ export interface components {
             model?: string | null;
             /** Driver */
             driver?: ("litellm" | "direct") | null;
-            /** Fallbacks */
-            fallbacks?: string[] | null;
             /** Sandbox */
             sandbox?: ("bwrap" | "docker" | "local") | null;
             /**
@@ -3711,14 +3721,6 @@ export interface components {
              * @description Implies the `docker` sandbox. The runtime's operator must have allowed it.
              */
             image?: string | null;
-            /** Confirm */
-            confirm?: ("never" | "risky" | "always") | null;
-            /** Mode */
-            mode?: ("build" | "plan") | null;
-            /** Network */
-            network?: ("off" | "ask" | "on") | null;
-            /** Allow Hosts */
-            allow_hosts?: string[] | null;
             /**
              * Saved Secrets
              * @description The names of the tenant's saved secrets that the conversation gets.
@@ -3726,10 +3728,6 @@ export interface components {
             saved_secrets?: string[];
             /** Unattended */
             unattended?: boolean | null;
-            /** Max Steps */
-            max_steps?: number | null;
-            /** Stuck Detection */
-            stuck_detection?: boolean | null;
             /** Guidance */
             guidance?: boolean | null;
             /** Tools */
@@ -3941,7 +3939,7 @@ export interface components {
             /** Conversation */
             conversation?: string | null;
             /** Risks */
-            risks?: components["schemas"]["NamedRisk"][];
+            risks?: components["schemas"]["RiskWarning"][];
         };
         /** PlanItem */
         PlanItem: {
@@ -3966,6 +3964,11 @@ export interface components {
         Problem: {
             /** Detail */
             detail: string;
+            /**
+             * Reason
+             * @description Names the cause, where the status alone does not tell a client what to do.
+             */
+            reason?: ("action_open" | "key_disabled") | null;
         };
         /**
          * Rerun
@@ -4077,6 +4080,30 @@ export interface components {
             time_zone?: string;
         };
         /**
+         * SecretFingerprint
+         * @description Enough to recognise one form of a secret's value, without white space and backslashes.
+         */
+        SecretFingerprint: {
+            /** Name */
+            name: string;
+            /** Size */
+            size: number;
+            /** Hint */
+            hint: string;
+            /** Salt */
+            salt: string;
+            /** Digest */
+            digest: string;
+        };
+        /**
+         * SecretFingerprintList
+         * @description A list of secrets' fingerprints.
+         */
+        SecretFingerprintList: {
+            /** Fingerprints */
+            fingerprints?: components["schemas"]["SecretFingerprint"][];
+        };
+        /**
          * SecretValue
          * @description The value of a secret to store.
          */
@@ -4118,6 +4145,37 @@ export interface components {
              */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
+             * Fallbacks
+             * @description The models to ask, in order, when the main model fails.
+             */
+            fallbacks?: string[] | null;
+            /**
+             * Confirm
+             * @description Which actions need approval: `never`, `risky` or `always`.
+             */
+            confirm?: ("never" | "risky" | "always") | null;
+            /**
+             * Mode
+             * @description In `plan` the workspace is read-only.
+             */
+            mode?: ("build" | "plan") | null;
+            /**
+             * Network
+             * @description What happens to a connection to a host that is not allowed: `off`, `ask` or `on`.
+             */
+            network?: ("off" | "ask" | "on") | null;
+            /**
+             * Allow Hosts
+             * @description The hosts that the sandbox may reach.
+             */
+            allow_hosts?: string[] | null;
+            /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             */
+            max_steps?: number | null;
+            /**
              * Max Cost
              * @description A budget in US dollars.
              */
@@ -4137,6 +4195,11 @@ export interface components {
              * @description A shell command that must succeed before the agent may finish.
              */
             check?: string | null;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             */
+            stuck_detection?: boolean | null;
             /**
              * Workspace
              * @description A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
@@ -4174,8 +4237,6 @@ export interface components {
             model?: string | null;
             /** Driver */
             driver?: ("litellm" | "direct") | null;
-            /** Fallbacks */
-            fallbacks?: string[] | null;
             /** Sandbox */
             sandbox?: ("bwrap" | "docker" | "local") | null;
             /**
@@ -4183,14 +4244,6 @@ export interface components {
              * @description Implies the `docker` sandbox. The runtime's operator must have allowed it.
              */
             image?: string | null;
-            /** Confirm */
-            confirm?: ("never" | "risky" | "always") | null;
-            /** Mode */
-            mode?: ("build" | "plan") | null;
-            /** Network */
-            network?: ("off" | "ask" | "on") | null;
-            /** Allow Hosts */
-            allow_hosts?: string[] | null;
             /**
              * Saved Secrets
              * @description The names of the tenant's saved secrets that the conversation gets.
@@ -4198,10 +4251,6 @@ export interface components {
             saved_secrets?: string[];
             /** Unattended */
             unattended?: boolean | null;
-            /** Max Steps */
-            max_steps?: number | null;
-            /** Stuck Detection */
-            stuck_detection?: boolean | null;
             /** Guidance */
             guidance?: boolean | null;
             /** Tools */
@@ -5974,7 +6023,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Fingerprints"];
+                    "application/json": components["schemas"]["SecretFingerprintList"];
                 };
             };
             /** @description Unprocessable Entity */

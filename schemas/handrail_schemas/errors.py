@@ -29,13 +29,13 @@ class Forbidden(HandrailError):
     code = "forbidden"
 
 
-class Refused(HandrailError):
+class StateConflictError(HandrailError):
     """The event is on the log, but it was out of turn and did not count."""
 
     code = "refused"
 
 
-class ActionStillOpen(Refused):
+class ActionStillOpen(StateConflictError):
     """A person's call came while another was open. The same call may count later."""
 
 
@@ -54,14 +54,14 @@ class Unavailable(HandrailError):
 def of_code(code: str, message: str) -> HandrailError:
     """Rebuild an error from the code and message that crossed the bus."""
     kinds = {kind.code: kind for kind in (Forbidden, Invalid, NotFound, Unavailable)}
-    return kinds.get(code, Refused)(message)
+    return kinds.get(code, StateConflictError)(message)
 
 
-class _Validation(Protocol):
+class _ValidationErrorLike(Protocol):
     def errors(self) -> Sequence[Any]: ...
 
 
-def explain(error: _Validation) -> str:
+def explain(error: _ValidationErrorLike) -> str:
     """Put a validation error on one short line, without echoing the input."""
     problems = []
     for problem in error.errors()[:3]:

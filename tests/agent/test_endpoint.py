@@ -7,7 +7,7 @@ import pytest
 
 from handrail_agent.models.endpoint import BadModelSettings, ModelConfig, resolve
 from handrail_agent.models.routing import own_model
-from handrail_schemas.config.profiles import Profile
+from handrail_schemas.config.profiles import ModelProfileConfig
 from handrail_schemas.events.payloads import AgentType, Created, Lineage
 
 CONFIGURED_URL, OTHER_URL = "http://ours.test/v1", "http://theirs.test/v1"
@@ -102,7 +102,7 @@ def test_a_malformed_base_url_is_reported(url):
     ],
 )
 def test_an_agent_type_cannot_switch_a_conversation_to_a_new_provider(parents, wanted, expected):
-    profiles = {"anthropic": Profile(model="openai/private", base_url=OTHER_URL)}
+    profiles = {"anthropic": ModelProfileConfig(model="openai/private", base_url=OTHER_URL)}
     agent = AgentType(name="a", description="", model=wanted)
     lineage = Lineage(ancestors=["root"], action_id="call", agent=agent)
     settings = Created(workspace="/w", model=parents, lineage=lineage)

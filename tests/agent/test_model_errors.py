@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from handrail.testing import Call, Fault, Reply, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Image, UserMessage
 from tests.support.bus import append_event, read_events, wait_until_idle
@@ -251,7 +251,7 @@ async def test_images_reach_a_model_that_accepts_them_and_are_left_out_otherwise
         await run.start()
         await run.wait_until_idle()
         image = Image(blob=await run.log.blobs.put(PNG), media_type="image/png")
-        await Conversations(run.log).post(run.id, UserMessage(text="Here.", images=[image]))
+        await ConversationStore(run.log).post(run.id, UserMessage(text="Here.", images=[image]))
         await run.finished()
     shown = [piece is None for piece in wire.pieces(wire.requests[-1])]
     assert (sum(shown), len(wire.refusals)) == ((2, 0) if sighted else (0, 1))

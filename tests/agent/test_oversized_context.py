@@ -5,7 +5,7 @@ from handrail._sdk.agent import as_flags
 from handrail._settings import load
 from handrail.testing import call
 from handrail_agent.replay import requests
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import tools
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.folders import write
@@ -57,7 +57,7 @@ async def test_a_huge_message_is_refused_and_the_next_one_works(log, workspace):
 
 
 async def test_older_images_and_messages_are_left_out_so_that_the_latest_fits(log, workspace):
-    image = {"blob": await Conversations(log).blobs.put(PNG), "media_type": "image/png"}
+    image = {"blob": await ConversationStore(log).blobs.put(PNG), "media_type": "image/png"}
     async with scripted_conversation(log, workspace, [FINISH], context_window=32_000) as (
         id,
         model,

@@ -16,7 +16,7 @@ from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
 from handrail_agent.models.drivers.reply_assembler import ReplyAssembler, ReplyTooLong
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Call, SettingsChange
 from handrail_security import opinions
@@ -120,7 +120,7 @@ async def test_the_time_budget_ends_a_summary(log, workspace, monkeypatch):
 
     async def never_done(request):
         asked.append(request.headers["X-Handrail-Purpose"])
-        await Conversations(log).post(id, SettingsChange(max_seconds=0.001))
+        await ConversationStore(log).post(id, SettingsChange(max_seconds=0.001))
         return await endless_stream()(request)
 
     async def always_summarize(past):

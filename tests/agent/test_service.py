@@ -10,10 +10,10 @@ from pydantic_core import to_json
 
 from handrail import __version__
 from handrail.testing import Call, Fault, Reply
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.events.frames import Frame
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.http import server, streaming
@@ -127,7 +127,7 @@ async def test_a_retry_delay_is_shown_honoured_and_can_be_interrupted(log, works
 
     script = [in_sequence(Fault(429, retry_after=100), "Hello.")]
     async with scripted_conversation(log, workspace, script) as (id, model):
-        async with aclosing(Conversations(log).watch(State(id))) as items:
+        async with aclosing(ConversationStore(log).watch(ConversationState(id))) as items:
             await anext(items)
             async with run_services(log):
                 frame = await anext(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail_agent.history.history import HistoryStep
+from handrail_agent.history.history import ModelHistoryStep
 from handrail_agent.history.stuck_detector import AgentStuckError, StuckDetector
 from handrail_schemas.events import payloads as p
 from tests.support.bus import wait_until_idle
@@ -19,7 +19,7 @@ def detect(acts):
     detector, reported = StuckDetector(), []
     for number, each in enumerate(acts, 1):
         detector.see(
-            HistoryStep(number, p.AgentMessage(turn=0, heard=0, text=f"Idea {number}"), [each])
+            ModelHistoryStep(number, p.AgentMessage(turn=0, heard=0, text=f"Idea {number}"), [each])
         )
         try:
             if pattern := detector.pattern_to_nudge():

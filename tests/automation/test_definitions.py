@@ -41,7 +41,7 @@ async def test_an_invalid_automation_is_refused_with_the_reason(automation_stack
 async def test_secrets_are_sealed_and_a_token_is_dropped_when_the_api_url_changes(automation_stack):
     await automation_stack.open([FINISH], replicas=1)
     made = await automation_stack.put(**SLACK, token="made-up-token")
-    stored = await records.RecordStore(
+    stored = await records.KeyValueRecordStore(
         automation_stack.log.connection, records.PERMANENT_BUCKET, "automation"
     ).get("it")
     assert "made-up" not in str(made) + stored.data.decode()

@@ -13,7 +13,7 @@ HEADER = backup_file.BackupHeader(begun=datetime(2026, 1, 1, tzinfo=UTC), releas
 
 
 def stream(name):
-    return backup_file.StreamDescription(config={"name": name}, state={})
+    return backup_file.JetStreamStreamInfo(config={"name": name}, state={})
 
 
 def archive_of(*records):

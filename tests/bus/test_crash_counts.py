@@ -3,7 +3,7 @@
 import pytest
 
 from handrail_bus.worker.crash_counts import CrashLoopError, counting_crashes
-from handrail_bus.worker.wakeups import Wakeup
+from handrail_bus.worker.wakeups import WakeupMessage
 from handrail_schemas.limits import CRASHES
 from tests.bus.fake_agent import FakeAgent, create_with_task
 from tests.support.bus import append_event, wait_until_idle
@@ -30,7 +30,7 @@ async def test_only_crashes_on_the_same_work_are_counted(log):
 
 
 async def test_work_that_keeps_killing_workers_ends_as_a_resumable_error(log, monkeypatch):
-    monkeypatch.setattr(Wakeup, "deliveries", property(lambda _: 2, lambda *_: None))
+    monkeypatch.setattr(WakeupMessage, "deliveries", property(lambda _: 2, lambda *_: None))
     _attempts, fake_agent = (
         await simulate_crashes(log, "default.agent.c", "think:1", CRASHES),
         FakeAgent(),

@@ -13,12 +13,12 @@ from nats.js.api import ClusterInfo
 from handrail_bus.log import cursor
 from handrail_bus.nats.stale_replicas import MOST_REFUSALS
 from handrail_bus.worker.leases import ConversationLease, Lease, WorkerHeartbeat
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid, NotFound, Refused, Unavailable
+from handrail_schemas.errors import Invalid, NotFound, StateConflictError, Unavailable
 from handrail_schemas.events.envelope import Event, decode
 from handrail_schemas.events.payloads import Pause
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 from tests.support.bus import append_event, append_raw, connected, read_events, through_proxy
 from tests.support.processes import kill, named
@@ -171,7 +171,7 @@ async def test_a_lease_has_one_holder_until_it_is_released(log):
 async def test_an_id_prefix_resolves_only_if_it_matches_one_conversation(log):
     for conversation in ("abc1", "abd2", "ab"):
         await append_event(log, conversation, "user.created", workspace="/w")
-    resolve = Conversations(log).resolve
+    resolve = ConversationStore(log).resolve
     assert [await resolve("ABC"), await resolve("ab")] == ["abc1", "ab"]
     for wrong, error in (("a", Invalid), ("z", NotFound), ("*", NotFound)):
         with pytest.raises(error):
@@ -217,7 +217,7 @@ async def test_followers_share_a_consumer_and_a_stalled_one_blocks_no_other(log)
 async def test_a_follower_that_fails_notifies_its_watchers(log, monkeypatch):
     await append_event(log, "c", "user.created", workspace="/w")
     monkeypatch.setattr("handrail_bus.log.event_log.decode", lambda *_: 1 / 0)
-    async with aclosing(Conversations(log).watch(State("c"))) as items:
+    async with aclosing(ConversationStore(log).watch(ConversationState("c"))) as items:
         with pytest.raises(ZeroDivisionError):
             await anext(items)
 
@@ -279,7 +279,7 @@ async def test_a_follower_that_fell_behind_continues_after_the_others_have_left(
 
 
 async def test_a_post_reads_only_the_events_since_the_previous_post(log, monkeypatch):
-    source, decoded = Conversations(log), []
+    source, decoded = ConversationStore(log), []
     await append_event(log, "c", "user.created", workspace="/w")
     for n in range(20):
         await append_event(log, "c", "user.message", text=str(n))
@@ -291,4 +291,4 @@ async def test_a_post_reads_only_the_events_since_the_previous_post(log, monkeyp
     both = await asyncio.gather(
         *(source.submit("c", Pause()) for _ in "12"), return_exceptions=True
     )
-    assert ([type(each) for each in both], len(decoded)) == ([Event, Refused], 3)
+    assert ([type(each) for each in both], len(decoded)) == ([Event, StateConflictError], 3)

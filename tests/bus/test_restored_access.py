@@ -9,7 +9,7 @@ from handrail._settings import load
 from handrail_automation.store import (
     AutomationStore,
     StoredAutomation,
-    StoredRun,
+    StoredAutomationRun,
     StoredSubscription,
 )
 from handrail_bus.admin import restore
@@ -73,7 +73,9 @@ async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
     definition = AutomationDefinition(task="Go.", webhook=Webhook(source="standard"))
     hook = StoredAutomation(name="hook", address="a", definition=definition, since=NOON)
     feed = StoredSubscription(name="feed", url="http://127.0.0.1:9/", after=0, sealed="")
-    run = StoredRun(id="r", automation="hook", address="a", cause="test", at=NOON, task="Go.")
+    run = StoredAutomationRun(
+        id="r", automation="hook", address="a", cause="test", at=NOON, task="Go."
+    )
     await store.automations.swap("hook", None, hook)
     await store.automations.swap("gone", None, hook)
     await store.automations.swap("gone", hook, None)

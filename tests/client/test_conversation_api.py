@@ -10,11 +10,11 @@ import pytest
 import pytest_asyncio
 
 from handrail._backends.gateway_client import GatewayClient
-from handrail_core.secrets.secret_guard import SecretMaskingConversations
-from handrail_schemas.errors import NotFound, Refused
+from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
+from handrail_schemas.errors import NotFound, StateConflictError
 from handrail_schemas.events.payloads import Approval, Created, Delete, Interrupt, UserMessage
 from handrail_schemas.events.snapshots import NO_FILES
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
 from tests.support.environment import isolate
@@ -33,7 +33,7 @@ async def implementations(tmp_path_factory):
             run_gateway("persister") as served,
             aclosing(GatewayClient(served.url, "key")) as http,
         ):
-            yield {"nats": SecretMaskingConversations(served.logs["default"]), "http": http}
+            yield {"nats": SecretMaskingConversationStore(served.logs["default"]), "http": http}
 
 
 @pytest.fixture(params=["nats", "http"])
@@ -46,7 +46,7 @@ async def create(api, **settings):
 
 
 async def events_of(api, id):
-    return [event async for event in api.read(State(id))]
+    return [event async for event in api.read(ConversationState(id))]
 
 
 async def test_a_conversation_has_the_settings_that_it_was_created_with(api):
@@ -69,7 +69,7 @@ async def test_an_id_is_found_by_its_prefix(api):
 async def test_a_void_event_is_refused_by_submit_but_not_by_post(api):
     id = await create(api)
     await api.post(id, VOID_APPROVAL)
-    with pytest.raises(Refused, match="did not count"):
+    with pytest.raises(StateConflictError, match="did not count"):
         await api.submit(id, VOID_APPROVAL)
     assert [bool(event.void) for event in await events_of(api, id)] == [False, True, True]
 

@@ -9,12 +9,12 @@ from handrail._acp.session import AcpSession
 from handrail._backends.backend import open_backend
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._cli import foreground_session, keyboard
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.events.payloads import Approval, UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from tests.support.services import FINISH, sh
 from tests.support.waiting import WAIT_SECONDS
 
@@ -68,8 +68,8 @@ async def test_a_foreground_run_reports_the_failure_and_asks_again_when_resumed(
     monkeypatch.setattr(foreground_session, "ask_about", yes)
     backend, id = lossy_backend
     await backend.conversations.post(id, TASK)
-    foreground = foreground_session.ForegroundSession(
-        backend, state := State(id), ConversationView(state, json=False)
+    foreground = foreground_session.InteractiveCliSession(
+        backend, state := ConversationState(id), ConversationPrinter(state, json=False)
     )
     async with asyncio.timeout(WAIT_SECONDS):
         with pytest.raises(HandrailError, match=f"away. To carry on: .*resume {id}"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail_schemas.events.frames import Frame
 from tests.support.log_builder import LogBuilder
 
@@ -12,7 +12,7 @@ HOSTILE = "\x1b[2J\x1b]0;title\x07[red]:smile:\r\x9b\u202e"
 @pytest.fixture
 def builder():
     builder = LogBuilder()
-    builder.view = ConversationView(builder.state, json=False)
+    builder.view = ConversationPrinter(builder.state, json=False)
     builder.listeners.append(builder.view.show)
     builder.add("user.created", workspace="/w"), builder.add("user.message", text="task")
     return builder

@@ -13,7 +13,7 @@ from playwright.async_api import async_playwright, expect
 from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail.testing import ScriptedModel
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.payloads import Interrupt
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.queries import ConversationListQuery
@@ -236,7 +236,7 @@ async def shared(_stack):
     yield console
     await page.close()
     # What one test leaves waiting must not show in the next one's Inbox.
-    conversations = Conversations(stack.log)
+    conversations = ConversationStore(stack.log)
     waiting = await conversations.list(ConversationListQuery(needs_approval=True, sub_agents=True))
     for each in waiting.conversations:
         await conversations.post(each.id, Interrupt())

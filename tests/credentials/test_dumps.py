@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from handrail_workspace.masking.masker import (
-    MaskedValue,
     SecretMasker,
+    SecretToMask,
     StreamMasker,
-    UnresolvableMask,
+    UnresolvableSecretMaskError,
 )
 from tests.support.credentials import fake_secret, pem
 
@@ -74,15 +74,15 @@ def test_a_dump_that_is_cut_short_is_masked():
 
 def test_a_mask_is_resolved_only_from_the_original_text():
     body = "\n".join(pem(fake_secret("key", 150)).splitlines()[1:-1])
-    found = [MaskedValue("T", value, discovered=True) for value in (VALUE, OTHER_VALUE, body)]
+    found = [SecretToMask("T", value, discovered=True) for value in (VALUE, OTHER_VALUE, body)]
     masker, original = SecretMasker(found), f"#T={OTHER_VALUE}\nT={VALUE}\nK={body}\n\nlast\n"
     shown = masker.text(original)
     assert shown == "#T=<secret:T_2>\nT=<secret:T>\nK=<secret:T_3>\n\n\n\nlast\n"
     assert masker.unmask(shown + "NEW=<secret:X>", original) == original + "NEW=<secret:X>"
     assert masker.unmask("see <secret:T>", "a page on <secret:T>") == "see <secret:T>"
-    with pytest.raises(UnresolvableMask, match="no value in this file"):
+    with pytest.raises(UnresolvableSecretMaskError, match="no value in this file"):
         masker.unmask("T=<secret:T>", "another file")
-    with pytest.raises(UnresolvableMask, match="several different values"):
+    with pytest.raises(UnresolvableSecretMaskError, match="several different values"):
         masker.unmask("T=<secret:T>", f"{VALUE} {VALUE.encode().hex()}")
 
 

@@ -15,8 +15,8 @@ from handrail_bus.admin import restore
 from handrail_bus.admin.backup import back_up
 from handrail_common.logger import logger
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
-from handrail_schemas.fold.state import State
+from handrail_core.conversations import ConversationStore
+from handrail_schemas.fold.state import ConversationState
 from tests.support.bus import wait_until_idle
 from tests.support.credentials import FILES, PLANTED, SecretScanner, b64, fake_secret
 from tests.support.folders import git, repository, write
@@ -135,7 +135,7 @@ async def test_no_planted_credential_leaks_anywhere(log, workspace, home, tmp_pa
     frames, search = [], SecretScanner(VALUES | {"control": CONTROL})
 
     async def watch(id):
-        async with aclosing(Conversations(log).watch(State(id))) as items:
+        async with aclosing(ConversationStore(log).watch(ConversationState(id))) as items:
             async for item in items:
                 frames.extend([] if hasattr(item, "seq") else [item.model_dump_json()])
 

@@ -9,10 +9,10 @@ import pytest
 from handrail._cli import logs
 from handrail_common.logger import logger
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.errors import Unavailable, one_line
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.url_credentials import without_logins
 from tests.support.bus import read_events, wait_until_idle
@@ -79,7 +79,7 @@ async def test_a_refusing_proxys_password_does_not_leak(
         writer.close()
 
     async def watch(id):
-        async with aclosing(Conversations(log).watch(State(id))) as items:
+        async with aclosing(ConversationStore(log).watch(ConversationState(id))) as items:
             async for item in items:
                 seen.append(item)
 

@@ -10,7 +10,7 @@ from handrail._backends.new_conversations import prepare_conversation, upload_an
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import ScriptedModel
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.secrets import saved_secrets
 from handrail_core.secrets.saved_secrets import SavedSecretStore, SavedSecretValues
 from handrail_runtime.worker import mask_queries
@@ -44,7 +44,7 @@ def key():
 
 @pytest.fixture
 def saved(log):
-    return SavedSecretStore(Conversations(log, key))
+    return SavedSecretStore(ConversationStore(log, key))
 
 
 async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, workspace, saved):

@@ -22,10 +22,10 @@ from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_bus.admin.backup import back_up
 from handrail_bus.log import positions
 from handrail_bus.nats import management, queries
-from handrail_bus.nats.records import PERMANENT_BUCKET, RecordStore
+from handrail_bus.nats.records import PERMANENT_BUCKET, KeyValueRecordStore
 from handrail_bus.worker.crash_counts import counting_crashes
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.retention.pruner import prune
 from handrail_schemas import subjects
 from handrail_schemas.api.keys import NewKey
@@ -75,7 +75,7 @@ async def test_a_conversation_its_backup_and_its_restore_cause_no_permission_vio
         await remote.set_secret("TOKEN", "twelve chars")
         await remote.send_message(LONG)
 
-        conversations = Conversations(operator)
+        conversations = ConversationStore(operator)
         while (state := await wait_until_ended_or_asking(operator, remote.id)).status != "finished":
             assert state.status == "waiting_for_confirmation"
             asked = payloads(await read_events(operator, remote.id), "verdict")[-1]["action_id"]
@@ -106,7 +106,7 @@ async def test_a_conversation_its_backup_and_its_restore_cause_no_permission_vio
         await new.prepare()
         assert await read_events(await new.log("persister"), remote.id) == events
         assert (
-            await RecordStore(
+            await KeyValueRecordStore(
                 (await new.log("automation")).connection, PERMANENT_BUCKET, "automation"
             ).get("it")
         ).data
@@ -118,7 +118,7 @@ async def test_the_persister_may_record_a_loss_and_the_workers_may_see_it(server
     await append_event(operator, "c", "user.created", workspace="/w")
     last = await append_event(operator, "c", "user.message", text="task")
     async with run_services(persister, "persister"):
-        await Conversations(operator).list(ConversationListQuery())
+        await ConversationStore(operator).list(ConversationListQuery())
     await management.api(operator.connection, "STREAM.MSG.DELETE.HANDRAIL", seq=last)
     for name in WORKERS:
         assert (await positions.saved_position((await servers.log(name)).connection)).seq == last

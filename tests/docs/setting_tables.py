@@ -4,7 +4,7 @@ import inspect
 from collections import defaultdict
 
 from handrail import Agent, Conversation
-from handrail._sdk.generated_settings import Changes
+from handrail._sdk.generated_settings import AgentSettingChanges
 from handrail._settings import Settings
 from handrail_schemas.events.payloads import ConversationSettings
 from tests.docs.command_table import commands
@@ -38,7 +38,7 @@ def conversation_table():
     takers = {
         "`Agent`": inspect.signature(Agent).parameters,
         "`Conversation`": inspect.signature(Conversation).parameters,
-        "`configure`, `fork`": Changes.__annotations__,
+        "`configure`, `fork`": AgentSettingChanges.__annotations__,
     }
     rows = [
         [f"`{name}`", ", ".join(taker for taker, names in takers.items() if name in names)]

@@ -44,7 +44,7 @@ def test_exactly_the_declared_event_kinds_are_documented():
 
 def test_the_example_commands_have_their_documented_risks():
     rows = find_in_page(r"^\| ([A-Z]+) \|.*\| `(.*)` \|$", "risk.md")
-    graded = [analyze(tools.Terminal(command=c), "/w").finding.risk for _, c in rows]
+    graded = [analyze(tools.TerminalTool(command=c), "/w").finding.risk for _, c in rows]
     assert graded == [risk for risk, _ in rows]
     assert len(rows) == 4
 

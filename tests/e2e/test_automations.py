@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from random import Random
 
-from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_core import automation_client
 from handrail_schemas.api.automations import AutomationRequest
 from tests.support.bus import read_events
@@ -55,7 +55,7 @@ async def test_each_tick_starts_one_run_even_if_replicas_are_killed(cli, log):
         )
 
     await request_automation("put", **definition)
-    runs = RecordStore(log.connection, EXPIRING_BUCKET, "run")
+    runs = KeyValueRecordStore(log.connection, EXPIRING_BUCKET, "run")
     for _ in range(3):
         seen = max([0, *[record.revision async for record in runs.since(0)]])
         # Wait for a new tick, or for an existing run to change.

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from handrail.testing import ScriptedModel, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.fold.summary import summarize
 from tests.support.bus import read_events, wait_until_idle
 from tests.support.processes import kill
@@ -72,7 +72,7 @@ async def test_three_sub_agents_finish_while_workers_are_killed(cli, log, worksp
     assert {subject.split(".")[2] for subject in info.state.subjects} == {id, *state.children}
     for child in state.children:
         assert len(payloads(await read_events(log, child), "message")) == 1
-        assert (await Conversations(log).load(child)).steps == 3
+        assert (await ConversationStore(log).load(child)).steps == 3
 
 
 def test_a_run_shows_its_sub_agents_and_list_shows_them_only_under_their_parent(cli):

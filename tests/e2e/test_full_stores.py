@@ -11,10 +11,10 @@ import pytest
 from handrail._launch import nats_server
 from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail_bus.nats.connection import BusFull
-from handrail_core.conversations import Conversations
+from handrail_bus.nats.connection import BusStorageFullError
+from handrail_core.conversations import ConversationStore
 from handrail_core.retention import pruner
-from handrail_schemas.errors import Refused
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Delete, UserMessage
 from tests.bus.fake_agent import FakeAgent, create_with_task
 from tests.support.bus import append_event
@@ -47,27 +47,27 @@ def test_on_a_full_disk_a_conversation_can_be_found_deleted_and_pruned(cli, work
 
 async def test_a_run_whose_workers_have_stopped_can_be_deleted(log):
     await create_with_task(log)
-    assert await Conversations(log).delete("c", Delete(by="ann")) == ["c"]
+    assert await ConversationStore(log).delete("c", Delete(by="ann")) == ["c"]
 
 
 async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
     monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
     async with open_bus(load()) as bus, FakeAgent(held=True).serve(log := bus.log):
         await create_with_task(log)
-        with pytest.raises(Refused, match="Interrupt it first"):
-            await Conversations(log).delete("c", Delete(by="ann"))
+        with pytest.raises(StateConflictError, match="Interrupt it first"):
+            await ConversationStore(log).delete("c", Delete(by="ann"))
         for size in (50_000, 1000):
-            with suppress(BusFull):
+            with suppress(BusStorageFullError):
                 while True:
                     await append_event(log, "c", "user.x", text="x" * size)
-        assert await Conversations(log).delete("c", Delete(by="ann")) == ["c"]
+        assert await ConversationStore(log).delete("c", Delete(by="ann")) == ["c"]
 
 
 @pytest.mark.parametrize("filled_with", ["blobs", "events"])
 async def test_deleting_and_pruning_work_on_a_bus_at_its_storage_limit(monkeypatch, filled_with):
     monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
     async with open_bus(load()) as bus:
-        log, source, noise = bus.log, Conversations(bus.log), random.Random(1)
+        log, source, noise = bus.log, ConversationStore(bus.log), random.Random(1)
         for id in ("small", "large"):
             await append_event(log, id, "user.created", workspace="/w")
 
@@ -81,10 +81,10 @@ async def test_deleting_and_pruning_work_on_a_bus_at_its_storage_limit(monkeypat
                 await append_event(log, "large", "user.x", key="k", text="x" * size)
 
         if filled_with == "blobs":
-            with pytest.raises(BusFull):
+            with pytest.raises(BusStorageFullError):
                 await store_blobs()
         for size in (50_000, 1000, 0):
-            with pytest.raises(BusFull, match=r"The bus is full.*max_file_store"):
+            with pytest.raises(BusStorageFullError, match=r"The bus is full.*max_file_store"):
                 await append_events(size)
 
         assert (await pruner.prune(log)).conversations == []

@@ -6,7 +6,7 @@ import pytest
 
 from handrail._cli.render import evaluation_reports
 from handrail._eval import statistics
-from handrail._eval.evaluation_store import EvaluationPlan, Trial
+from handrail._eval.evaluation_store import EvaluationPlan, EvaluationTrial
 from handrail._eval.report import compare, report
 from handrail_schemas.errors import Invalid
 
@@ -60,7 +60,7 @@ def make_report(name, outcomes, benchmark="shell", **fields):
         id=name, benchmark=benchmark, configuration={"model": name}, tasks=list(outcomes), repeats=2
     )
     trials = [
-        Trial(
+        EvaluationTrial(
             task=task,
             repeat=at,
             conversation="c",

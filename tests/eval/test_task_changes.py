@@ -11,7 +11,7 @@ from handrail._eval import benchmarks
 from handrail._eval.evaluation_runner import EvaluationBudget, EvaluationRunner
 from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore
 from handrail._eval.report import compare, report
-from handrail._eval.versions import TaskFingerprinter
+from handrail._eval.versions import BenchmarkTaskFingerprinter
 from handrail_schemas.errors import Invalid
 from tests.support.services import FINISH, sh
 
@@ -43,7 +43,7 @@ def open_evaluation(home, name, source, evaluation="name"):
     tasks, store = list(benchmark.tasks()), EvaluationStore(home, evaluation)
     plan = EvaluationPlan(id="1", benchmark=label, configuration={}, tasks=[tasks[0].id], repeats=1)
     [trial] = EvaluationRunner(store, plan, benchmark, tasks[:1], EvaluationBudget()).trials
-    return store, plan, trial, TaskFingerprinter(benchmark).of(tasks[0])
+    return store, plan, trial, BenchmarkTaskFingerprinter(benchmark).of(tasks[0])
 
 
 def record_trial(home, name, source, outcome="passed", evaluation="name", **fields):

@@ -13,7 +13,7 @@ from pathlib import Path
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.envelope import decode
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
 
 LOGS = Path(__file__).parents[1] / "schemas"
@@ -24,7 +24,7 @@ GAPS = (1, 0.25, 7, 90, 3, 4000)
 
 def fold_log(name):
     """Yields a flat view of the conversation after each event: its summary, and `void`."""
-    state, now = State("c"), START
+    state, now = ConversationState("c"), START
     for seq, line in enumerate((LOGS / name).read_text().splitlines(), 1):
         kind, body, *_ = json.loads(line)
         now += timedelta(seconds=GAPS[seq % len(GAPS)])

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from handrail import AsyncArchive, Observer
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.retention import pruner
 from handrail_schemas.events.payloads import Delete
 from handrail_schemas.events.snapshots import SnapshotManifest
@@ -53,9 +53,9 @@ async def test_streams_and_observers_give_only_the_deletion_record(gateway, http
 
 async def test_a_lagging_observer_gets_no_more_of_a_deleted_conversation(log):
     await create_conversation(log, "c"), await create_conversation(log, "other")
-    async with aclosing(Conversations(log).observe(0)) as events:
+    async with aclosing(ConversationStore(log).observe(0)) as events:
         assert ids_and_kinds([await anext(events)]) == [("c", "created")]
-        async with aclosing(Conversations(log).observe(4)) as ahead:
+        async with aclosing(ConversationStore(log).observe(4)) as ahead:
             await delete(log, "c")
             await anext(ahead)
         assert ids_and_kinds([await anext(events)]) == [("other", "created")]
@@ -100,7 +100,7 @@ async def test_no_route_returns_data_of_a_deleted_conversation(http, log):
         assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"]
         await delete(log, "c")
         assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"] == []
-        assert (await Conversations(log).attested("c")).heads == []
+        assert (await ConversationStore(log).attested("c")).heads == []
         for path in ("", "/events", "/files", "/file?path=a", "/archive", "/diff", "/export"):
             assert (await request_api(http, "GET", f"conversations/c{path}"))[0] == 404, path
         assert (await request_api(http, "POST", "conversations/c/verifications", json={}))[0] == 404
@@ -134,7 +134,7 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
             async with AsyncArchive() as archive:
                 await archive.delete(id)
         else:
-            await Conversations(log).delete(id, DELETION)
+            await ConversationStore(log).delete(id, DELETION)
         await eventually(lambda: not leftovers())
 
 
@@ -143,5 +143,5 @@ async def test_a_sub_agent_missing_from_its_parents_log_is_pruned_with_the_paren
     await append_event(log, "c", "user.interrupt")
     lineage = {"ancestors": ["c"], "action_id": "d", "agent": {"name": "general"}}
     await append_event(log, "child", "parent.created", workspace="/w", lineage=lineage)
-    assert await Conversations(log).delete("c", DELETION) == ["c"]
+    assert await ConversationStore(log).delete("c", DELETION) == ["c"]
     assert (await pruner.prune(log)).conversations == ["c", "child"]

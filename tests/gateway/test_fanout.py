@@ -76,7 +76,7 @@ async def test_a_browser_offers_its_key_as_a_subprotocol_and_may_ask_for_summari
 
 async def test_a_follower_that_dies_is_logged(http, log, monkeypatch, caplog):
     await append_event(log, "c", "user.created", workspace="/w")
-    monkeypatch.setattr(fanout._Queue, "put", lambda *_: 1 / 0)
+    monkeypatch.setattr(fanout._SizedEventQueue, "put", lambda *_: 1 / 0)
     async with http.ws_connect("conversations/c/stream") as socket:
         assert (await socket.receive()).data == 1013
     assert "ZeroDivisionError" in caplog.text

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from handrail_bus.admin.api_keys import ApiKeyStore
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_gateway import runtime_client
 from handrail_gateway.routes import files as file_routes
 from handrail_runtime.worker.files import answers, query_server, spool
@@ -78,7 +78,9 @@ class FilesClient:
 async def files(log, http, workspace):
     """The file routes of a conversation that has no task yet."""
     async with run_services(log, "runtime"):
-        yield FilesClient(http, await Conversations(log).create(Created(workspace=str(workspace))))
+        yield FilesClient(
+            http, await ConversationStore(log).create(Created(workspace=str(workspace)))
+        )
 
 
 @asynccontextmanager
@@ -196,7 +198,7 @@ async def test_forbidden_paths_are_withheld_and_secrets_are_masked(log, files, w
     (workspace / "alias.pem").symlink_to("real")
     split = "x" * (MIB - 9) + SECRET
     write(workspace, {"was": "gone\n", "holds": split, SECRET: "", "real": "private too"})
-    await Conversations(log).set_secret(files.id, "TOKEN", SECRET)
+    await ConversationStore(log).set_secret(files.id, "TOKEN", SECRET)
 
     for path in ("other.pem", "real", "REAL", ".git/config", ".GIT/config", SECRET):
         status, problem = await files.get("file", path)

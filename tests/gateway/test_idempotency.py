@@ -6,8 +6,8 @@ from base64 import b64decode
 
 import pytest
 
-from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
-from handrail_core.conversations import Conversations
+from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
+from handrail_core.conversations import ConversationStore
 from handrail_gateway.middleware import idempotency_records
 from handrail_gateway.middleware.idempotency_records import RECORD_KIND, IdempotencyRecord
 from handrail_schemas.errors import Unavailable
@@ -33,7 +33,7 @@ async def messages(log, id):
 async def records(log):
     return [
         each.data
-        async for each in RecordStore(log.connection, EXPIRING_BUCKET, RECORD_KIND).since(0)
+        async for each in KeyValueRecordStore(log.connection, EXPIRING_BUCKET, RECORD_KIND).since(0)
     ]
 
 
@@ -129,7 +129,7 @@ async def test_a_retry_completes_a_request_that_failed_halfway(gateways, log, mo
 
     one, other, _ = gateways
     with monkeypatch.context() as patch:
-        patch.setattr(Conversations, "post", fail)
+        patch.setattr(ConversationStore, "post", fail)
         assert (await request_api(one, "POST", "conversations", json=TASK, headers=key_header()))[
             0
         ] == 503
@@ -176,7 +176,7 @@ async def test_a_retry_creates_no_duplicate_if_the_gateway_died_before_storing_t
 async def test_a_duplicate_waits_for_a_slow_request_beyond_the_lease_time(
     gateways, log, monkeypatch
 ):
-    fork = Conversations.fork
+    fork = ConversationStore.fork
 
     async def slow_fork(*arguments, **more):
         await asyncio.sleep(1.5)
@@ -187,7 +187,7 @@ async def test_a_duplicate_waits_for_a_slow_request_beyond_the_lease_time(
     path = f"conversations/{source['id']}/forks"
     monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 1)
     monkeypatch.setattr(idempotency_records, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(Conversations, "fork", slow_fork)
+    monkeypatch.setattr(ConversationStore, "fork", slow_fork)
     first, second = await asyncio.gather(
         *(request_api(http, "POST", path, json={}, headers=key_header()) for http in (one, other))
     )

@@ -14,7 +14,7 @@ from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
 from handrail_bus.nats import connection
 from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from tests.support.bus import through_proxy
 from tests.support.gateway import bearer, request_api, run_gateway
 from tests.support.waiting import eventually
@@ -78,7 +78,7 @@ async def test_a_client_that_watches_is_told_when_its_key_expires(served, conver
     issued = await served.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
     client = GatewayClient(served.url, issued.key)
     served.exits.push_async_callback(client.aclose)
-    items = client.watch(State(conversation))
+    items = client.watch(ConversationState(conversation))
     assert (await anext(items)).kind == "created"
     with pytest.raises(HandrailError, match="refused the key"):
         await anext(items)

@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response
 
 from handrail.testing import Fault, Reply, ScriptedModel
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from tests.support.bus import wait_for_state
 from tests.support.gateway import run_gateway
 from tests.support.images import PNG
@@ -76,11 +76,11 @@ async def test_a_chat_continues_in_one_conversation_and_an_edit_forks_it(serve, 
     second, more, same = await chat(client, stream, *earlier, AGAIN)
     assert (second, same, tool_results(model)[-1]) == ("It is 42.", id, "42\n[exit code 0]")
     assert str(model.requests[-1]).count("Take a note.") == 1
-    state = await Conversations(log).load(id)
+    state = await ConversationStore(log).load(id)
     assert used.total_tokens + more.total_tokens == state.cost.tokens > more.total_tokens > 0
 
     _, _, fork = await chat(client, stream, *earlier, AGAIN | {"content": "Say it."})
-    assert (await Conversations(log).load(fork)).settings.heritage.conversation == id
+    assert (await ConversationStore(log).load(fork)).settings.heritage.conversation == id
     assert ("What is it?" in str(model.requests[-1]), tool_results(model)[-1][:2]) == (False, "42")
 
     _, _, new = await chat(client, stream, TASK, {"role": "assistant", "content": "Other."}, AGAIN)

@@ -9,7 +9,7 @@ import pytest
 from handrail._backends import uploads
 from handrail._settings import load
 from handrail_core.changes import diffs
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_runtime.worker.storage import host_storage, late_saver
 from handrail_schemas.events.payloads import Delete
 from tests.gateway.test_portals import PortalClient
@@ -74,7 +74,7 @@ async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
         await wait_for_state(
             log, id, lambda state: state.files.checkpoint and state.files.checkpoint.files
         )
-        assert b"+saved" in (await diffs.own_diff(load(), Conversations(log), id)).text
+        assert b"+saved" in (await diffs.own_diff(load(), ConversationStore(log), id)).text
 
 
 async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, monkeypatch):
@@ -86,7 +86,7 @@ async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, 
     ):
         await wait_until_idle(log, id)
         await save(id, {"a": "saved-", "new": "too"})
-        fork = await Conversations(log).fork(id, None, {})
+        fork = await ConversationStore(log).fork(id, None, {})
         await append_event(log, fork, "user.message", text="go")
         await wait_for_state(log, fork, lambda state: state.status == "finished")
     assert tool_results(model)[-1].startswith("saved-too")
@@ -122,7 +122,7 @@ async def test_a_saved_file_survives_cleanup_even_if_it_is_not_stored_on_the_bus
 
         await wait_until_idle(log, id)
         assert list(home.glob("runtime/local-copies/*"))
-        await Conversations(log).delete(id, Delete(by="me"))
+        await ConversationStore(log).delete(id, Delete(by="me"))
         await eventually(lambda: not list(home.glob("runtime/local-copies/*")))
 
 

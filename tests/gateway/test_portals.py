@@ -11,12 +11,12 @@ from yarl import URL
 
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_bus.nats.queries import ask as ask_bus
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_gateway.portals import tokens
 from handrail_schemas import subjects
 from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.payloads import Destination
+from handrail_schemas.events.payloads import PortalDestination
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.tunnels import TunnelOpenReply, TunnelOpenRequest
 from tests.support.bus import append_event, read_events, wait_until_idle
@@ -223,10 +223,10 @@ async def test_opening_a_preview_does_not_stop_the_previewed_server(log, workspa
 
 async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visit):
     async with served(log, workspace) as id:
-        state = await Conversations(log).load(id)
+        state = await ConversationStore(log).load(id)
 
         async def dial(conversation):
-            where = Destination(to="port", port=8000)
+            where = PortalDestination(to="port", port=8000)
             asked = TunnelOpenRequest(
                 conversation=conversation, sandbox_id=state.sandbox.id, destination=where
             )

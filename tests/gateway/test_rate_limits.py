@@ -14,7 +14,7 @@ from handrail_schemas import limits
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.payloads import Created
 from handrail_schemas.events.snapshots import PIECE_BYTES
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from tests.support.gateway import request_api, run_gateway
 
 
@@ -88,6 +88,6 @@ async def test_the_number_of_sockets_per_key_is_limited(monkeypatch):
             with monkeypatch.context() as patch:
                 patch.setattr(client_module, "PATIENCE_SECONDS", 1)
                 with pytest.raises(Unavailable, match="too many WebSockets"):
-                    await anext(client.watch(State(id)))
-        async with aclosing(client.watch(State(id))) as items:
+                    await anext(client.watch(ConversationState(id)))
+        async with aclosing(client.watch(ConversationState(id))) as items:
             assert (await anext(items)).kind == "created"

@@ -11,7 +11,7 @@ from handrail import AsyncArchive, HandrailError
 from handrail._launch import services
 from handrail._settings import load
 from handrail_bus.nats import management
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_core.retention import pruner
 from handrail_persister.database import open_database
@@ -96,7 +96,7 @@ async def test_sub_agents_are_deleted_with_their_parent_and_running_work_is_not_
             else delegate("child")
         )
 
-    source = Conversations(log)
+    source = ConversationStore(log)
     async with run_services(log), scripted_conversation(log, workspace, [step, FINISH]) as (id, _):
         await eventually((workspace / "begun").exists)
         with pytest.raises(HandrailError, match="Interrupt it first"):
@@ -123,7 +123,7 @@ async def test_retention_deletes_conversations_that_have_been_idle_long_enough(l
     assert (await pruner.prune(log, timedelta(seconds=1.5))).conversations == ["old"]
     assert (await read_events(log, "old"))[0].payload["by"] == "retention"
     async with run_services(log, "persister"):
-        listed = await Conversations(log).list(ConversationListQuery())
+        listed = await ConversationStore(log).list(ConversationListQuery())
     assert [each.id for each in listed.conversations] == ["used"]
 
 
@@ -131,7 +131,7 @@ async def test_a_new_conversation_in_the_same_folder_does_not_depend_on_pruned_d
     log, workspace, end_blob_grace_period
 ):
     (workspace / "a").write_text("first")
-    source = Conversations(log)
+    source = ConversationStore(log)
     async with run_services(log):
         for number in range(2):
             async with scripted_conversation(
@@ -152,7 +152,7 @@ async def test_a_blob_requested_during_a_prune_is_kept_with_the_blobs_that_it_re
     top = await log.blobs.put(manifest := b'{"pack": ["%s"]}' % piece.encode())
     ahead = await log.blobs.put(b"stored ahead of its event")
     await append_event(log, "c", "user.created", workspace="/w", upload=top)
-    await Conversations(log).delete("c", DELETION)
+    await ConversationStore(log).delete("c", DELETION)
     remove = log.blobs.remove
 
     async def put_then_remove(label):
@@ -165,7 +165,7 @@ async def test_a_blob_requested_during_a_prune_is_kept_with_the_blobs_that_it_re
 
 
 async def test_a_fork_that_races_a_deletion_is_refused(log, monkeypatch):
-    source, fork_of = Conversations(log), inherited_history.fork_of
+    source, fork_of = ConversationStore(log), inherited_history.fork_of
     await append_event(log, "c", "user.created", workspace="/w", upload=await log.blobs.put(b"{}"))
 
     async def fork_after_deletion(*arguments):

@@ -11,7 +11,7 @@ import pytest
 
 from handrail import Agent, AsyncArchive, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel
-from handrail_core.attestation import ChainSigner
+from handrail_core.attestation import HashChainSigner
 from handrail_core.exports import zip_format
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
@@ -86,7 +86,7 @@ def edit_events(parts, change, resign=False):
     if resign:
         entries = [hash_chain.entry(Event(**event)) for event in events]
         parts[f"{id}/heads.jsonl"] = (
-            ChainSigner(bytes(32)).head("t", id, None, entries).model_dump_json()
+            HashChainSigner(bytes(32)).head("t", id, None, entries).model_dump_json()
         )
 
 
@@ -242,7 +242,9 @@ async def test_stored_heads_do_not_cover_events_that_a_third_party_appended(faul
     assert await fault_in(parts, kept) is None
     message = json.loads(parts[f"{id}/events.jsonl"].splitlines()[1])
     forged = message | {"seq": 9999, "event_id": "new", "idempotency_key": "new"}
-    head = ChainSigner(bytes(32)).head("default", id, kept[-1], [hash_chain.entry(Event(**forged))])
+    head = HashChainSigner(bytes(32)).head(
+        "default", id, kept[-1], [hash_chain.entry(Event(**forged))]
+    )
     assert await fault_in(parts, [*kept, head]) == "later"
     edit_events(parts, lambda events: events.append(forged))
     parts[f"{id}/heads.jsonl"] += head.model_dump_json().encode()

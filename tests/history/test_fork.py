@@ -7,7 +7,7 @@ import pytest
 
 from handrail import HandrailError
 from handrail.testing import Reply, ScriptedModel, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.folders import repository
 from tests.support.services import (
@@ -40,7 +40,7 @@ async def test_a_fork_at_each_of_twenty_steps_has_that_steps_files(log, workspac
     commands = [CHANGES[n % 5].format(n=n, m=n - 1, k=n - 2, j=n - 3) for n in range(20)]
     script = [*(sh(f"{command}; {LISTING}") for command in commands), FINISH]
     before = subprocess.check_output(["sh", "-c", LISTING], cwd=workspace, text=True)
-    conversations = Conversations(log)
+    conversations = ConversationStore(log)
     async with (
         run_services(log),
         scripted_conversation(log, workspace, script, confirm="never") as (id, model),

@@ -17,7 +17,7 @@ import pytest
 
 from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.worker.rewinds import rewinder
 from handrail_schemas import limits
@@ -56,7 +56,7 @@ class Scenario:
         self.replies = queue.Queue()
         self.model = ScriptedModel([lambda _: self.replies.get()] * 200)
         self.exits = AsyncExitStack()
-        self._conversations, self._monkeypatch = Conversations(log), monkeypatch
+        self._conversations, self._monkeypatch = ConversationStore(log), monkeypatch
 
     async def begin(self, **options):
         write(self.workspace, self.editor.first_files())
@@ -201,9 +201,9 @@ class Scenario:
         def crash(*_):
             raise Crashed
 
-        real, crashed = rewinder.Rewinder.rewind, asyncio.Event()
+        real, crashed = rewinder.ConversationRewinder.rewind, asyncio.Event()
         with self._monkeypatch.context() as patch:
-            patch.setattr(rewinder.Rewinder, "rewind", until_the_crash)
+            patch.setattr(rewinder.ConversationRewinder, "rewind", until_the_crash)
             if self.random.random() < 0.15:
                 print("crash after the last checkpoint")
                 patch.setattr(rewinder, "changes_blob", crash)

@@ -6,7 +6,7 @@ import pytest
 
 from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import rewinds
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_schemas import limits
@@ -131,9 +131,9 @@ async def test_an_unfinished_rewind_cannot_be_continued_with_other_choices(talk,
         async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as first:
             await first.send_message("task")
             id = (await first.run()).id
-    asked = await rewinds.request(Conversations(log), id, "step:0", unattributed="revert")
+    asked = await rewinds.request(ConversationStore(log), id, "step:0", unattributed="revert")
     # No runtime is running, so the rewind stays unfinished.
-    await Conversations(log).post(id, asked)
+    await ConversationStore(log).post(id, asked)
     run = await talk(id=id)
     for choices in ({"keep": ["a"]}, {"unattributed": "keep"}, {"files": False}):
         with pytest.raises(HandrailError, match="its choices cannot be changed"):

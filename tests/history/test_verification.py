@@ -11,7 +11,7 @@ from handrail._launch import services
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail_bus.nats import management
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
 from handrail_schemas.rpc.queries import ConversationListQuery
@@ -51,10 +51,10 @@ async def test_a_tampered_database_is_detected(log, statement, said):
     await create_conversation(log)
     await append_raw(log, "handrail.default.c.user.message", b"\xff")
     async with run_services(log, "persister"):
-        intact = await Conversations(log).verify("c")
+        intact = await ConversationStore(log).verify("c")
         assert (intact.fault, intact.events) == (None, 5)
         tamper(statement)
-        assert said in str((await Conversations(log).verify("c")).fault)
+        assert said in str((await ConversationStore(log).verify("c")).fault)
 
 
 async def test_a_rebuild_does_not_make_a_tampered_stream_verify(log, tmp_path):
@@ -89,7 +89,7 @@ async def test_a_rebuild_does_not_make_a_tampered_stream_verify(log, tmp_path):
 @pytest.mark.usefixtures("database")
 async def test_a_long_log_is_verified_page_by_page(log, monkeypatch):
     monkeypatch.setattr("handrail_persister.signed_heads.HEADS_PER_PAGE", 2)
-    source = Conversations(log)
+    source = ConversationStore(log)
     async with run_services(log, "persister"):
         await create_conversation(log, ["x" * 600_000])
         for number in range(6):

@@ -16,7 +16,7 @@ from handrail._backends.tools.function_host import host_functions
 from handrail._backends.tools.functions import UserFunction
 from handrail._settings import load as settings
 from handrail.testing import ScriptedModel, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from tests.deploy.nats_servers import NatsServers
 from tests.mcp.test_signatures import add, book
@@ -162,7 +162,9 @@ async def test_another_runtime_takes_over_waiting_for_a_running_function(log, wo
         await go.wait()
         return "done at last"
 
-    backend = SimpleNamespace(settings=settings(functions=[wait]), conversations=Conversations(log))
+    backend = SimpleNamespace(
+        settings=settings(functions=[wait]), conversations=ConversationStore(log)
+    )
     script = [call("user__wait"), FINISH]
     async with (
         run_services(log, "agent", "security"),

@@ -83,7 +83,7 @@ SCHEMAS = [*(schema for schema, _ in FLATTENED), ODD_KEYS, None, {}, TEXT, "obje
 
 def build_catalog(listed, server="My server.v2", only=None):
     catalog = McpToolCatalog(SecretMasker(), only, limits.REGISTERED_TOOLS)
-    catalog.add(tools.UseMcpServer(server=Server(name=server, source=""), secrets=[]), listed)
+    catalog.add(tools.UseMcpServerTool(server=Server(name=server, source=""), secrets=[]), listed)
     return catalog
 
 

@@ -10,7 +10,7 @@ from handrail._launch import services
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail_bus.admin import backup
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_persister import rows
 from handrail_persister.service import rebuild
 from handrail_schemas.events import payloads
@@ -60,7 +60,7 @@ async def create_conversation(log, id):
 async def errors(log):
     return {
         s.id: s.error
-        for s in (await Conversations(log).list(ConversationListQuery())).conversations
+        for s in (await ConversationStore(log).list(ConversationListQuery())).conversations
     }
 
 
@@ -110,7 +110,7 @@ async def test_a_value_that_the_database_refuses_affects_only_its_conversation(l
         body = {"schema_version": 1, "idempotency_key": "k", "cost": {"input_tokens": tokens}}
         await append_raw(log, f"handrail.default.{id}.agent.nudge", json.dumps(body).encode())
     async with run_services(log, "persister"):
-        found, source = await errors(log), Conversations(log)
+        found, source = await errors(log), ConversationStore(log)
         assert "missing from search and costs" in found["bad"]
         assert found["good"] is None
         assert (await source.cost(CostQuery())).total.input_tokens == 5

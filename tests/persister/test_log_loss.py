@@ -13,9 +13,9 @@ from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_bus.log import positions
 from handrail_bus.nats import management
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_persister.service import rebuild
-from handrail_schemas.errors import Refused
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Delete, Resume, UserMessage
 from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
@@ -34,7 +34,7 @@ async def write_and_sign(*conversations):
             await append_event(bus.log, id, "user.created", workspace="/w")
             for number in range(5):
                 await append_event(bus.log, id, "user.message", text=f"{number} {LONG}")
-                await Conversations(bus.log).list(ConversationListQuery())
+                await ConversationStore(bus.log).list(ConversationListQuery())
 
 
 async def rebuild_database(log):
@@ -42,12 +42,12 @@ async def rebuild_database(log):
 
 
 async def list_statuses(log):
-    found = (await Conversations(log).list(ConversationListQuery())).conversations
+    found = (await ConversationStore(log).list(ConversationListQuery())).conversations
     return {each.id: (each.status, each.error) for each in found}
 
 
 async def assert_loss_is_reported(log, heads):
-    source = Conversations(log)
+    source = ConversationStore(log)
     assert str((await source.verify("c")).fault) == (
         "Event 10 of c in the stream was dropped. In all, 3 events are lost, 10 to 12."
     )
@@ -77,7 +77,7 @@ async def test_lost_events_are_reported_and_no_head_is_discarded(home, database,
         assert [each["payload"]["text"][0] for each in copies] == ["2", "3", "4"]
         await rebuild_database(log)
         await assert_loss_is_reported(log, heads)
-        await Conversations(log).delete("c", Delete(by="ann"))
+        await ConversationStore(log).delete("c", Delete(by="ann"))
         assert list(await list_statuses(log)) == ["whole"]
         assert sql("SELECT * FROM lost_events") == []
 
@@ -148,7 +148,7 @@ async def test_a_parent_is_stopped_if_the_sub_agent_that_it_waits_for_loses_even
     truncate_log(home, 100)
     async with open_bus(load()) as bus, run_services(bus.log, "persister"):
         assert "of the sub-agent child" in (await list_statuses(bus.log))["c"][1]
-        assert (await Conversations(bus.log).verify("c")).fault is None
+        assert (await ConversationStore(bus.log).verify("c")).fault is None
 
 
 def counting_script():
@@ -159,7 +159,7 @@ async def test_after_a_loss_workers_wait_for_the_persister_and_repeat_no_action(
     home, workspace, caplog
 ):
     async with open_bus(load()) as bus, run_services(log := bus.log, *WORKERS):
-        source = Conversations(log)
+        source = ConversationStore(log)
         async with scripted_conversation(log, workspace, counting_script()) as (id, model):
             async with run_services(log, "persister"):
                 await wait_until_idle(log, id)
@@ -178,7 +178,7 @@ async def test_after_a_loss_workers_wait_for_the_persister_and_repeat_no_action(
             async with run_services(log, "persister"):
                 assert (await wait_until_idle(log, id)).failure.code == "events_lost"
                 for payload in (Resume(), UserMessage(text="Go on.")):
-                    with pytest.raises(Refused, match="--accept-loss"):
+                    with pytest.raises(StateConflictError, match="--accept-loss"):
                         await source.submit(id, payload)
                 assert len(model.requests) == asked
                 await source.submit(id, Resume(accept_loss=True))

@@ -11,7 +11,7 @@ from sqlalchemy.engine import Engine
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail_bus.nats import management
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_persister.service import rebuild
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
@@ -29,7 +29,7 @@ async def create_conversations(log):
 
 
 async def assert_database_is_complete(log):
-    source = Conversations(log)
+    source = ConversationStore(log)
     assert [each.id for each in (await source.list(ConversationListQuery())).conversations] == IDS[
         ::-1
     ]
@@ -65,7 +65,7 @@ async def test_a_database_file_deleted_while_running_is_rebuilt_with_its_heads(l
         await assert_database_is_complete(log)
         assert signed_heads() == heads
         await append_event(log, "later", "user.created", workspace="/w")
-        assert (await Conversations(log).list(ConversationListQuery())).conversations[
+        assert (await ConversationStore(log).list(ConversationListQuery())).conversations[
             0
         ].id == "later"
 
@@ -119,7 +119,7 @@ async def test_damage_to_tables_is_repaired_and_hides_no_tampering(log):
             await assert_database_is_complete(log)
         await management.api(log.connection, "STREAM.MSG.DELETE.HANDRAIL", seq=2)
         sql("DROP TABLE events")
-        assert (await Conversations(log).verify("c0")).fault.seq == 2
+        assert (await ConversationStore(log).verify("c0")).fault.seq == 2
         assert signed_heads() == heads
 
 
@@ -136,7 +136,7 @@ async def test_a_dropped_postgresql_database_is_reported_and_then_refilled(
         with psycopg.connect(url.replace(name, "postgres"), autocommit=True) as server:
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
             with pytest.raises(Unavailable, match="does not exist"):
-                await Conversations(log).list(ConversationListQuery())
+                await ConversationStore(log).list(ConversationListQuery())
             server.execute(f"CREATE DATABASE {name}")
         await assert_database_is_complete(log)
 
@@ -154,7 +154,7 @@ async def test_a_full_database_is_reported_at_once_and_later_catches_up(log):
             await create_conversations(log)
             began = time.monotonic()
             with pytest.raises(Unavailable, match="The database's disk is full"):
-                await Conversations(log).list(ConversationListQuery())
+                await ConversationStore(log).list(ConversationListQuery())
             assert time.monotonic() - began < 15
             limit = 10**9
             await assert_database_is_complete(log)

@@ -9,8 +9,8 @@ import pytest
 
 from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail_core.attestation import ChainSigner
-from handrail_core.conversations import Conversations
+from handrail_core.attestation import HashChainSigner
+from handrail_core.conversations import ConversationStore
 from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
 from handrail_persister.store import SqlEventStore
@@ -19,14 +19,14 @@ from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
 from tests.support.bus import append_event, append_raw
 from tests.support.services import run_services
 
-SIGNER = ChainSigner(KEY := bytes(32))
+SIGNER = HashChainSigner(KEY := bytes(32))
 
 
 async def titles(log):
     async with run_services(log, "persister"):
         return [
             each.title
-            for each in (await Conversations(log).list(ConversationListQuery())).conversations
+            for each in (await ConversationStore(log).list(ConversationListQuery())).conversations
         ]
 
 
@@ -40,7 +40,9 @@ async def test_a_query_sees_what_was_just_written(log):
     async with run_services(log, "persister"):
         for n in range(1, 6):
             await create_conversation(log, f"c{n}", "task")
-            assert len((await Conversations(log).list(ConversationListQuery())).conversations) == n
+            assert (
+                len((await ConversationStore(log).list(ConversationListQuery())).conversations) == n
+            )
 
 
 @pytest.mark.usefixtures("database")
@@ -60,7 +62,7 @@ async def test_garbage_in_the_log_does_not_stall_the_persister(log):
     await append_event(log, "c", "user.message", text="goes\0on")
     assert await titles(log) == ["goes\0on"]
     async with run_services(log, "persister"):
-        assert (await Conversations(log).cost(CostQuery())).total.input_tokens == 10**15
+        assert (await ConversationStore(log).cost(CostQuery())).total.input_tokens == 10**15
 
 
 async def test_a_deleted_database_is_built_again(log, home):
@@ -88,18 +90,18 @@ async def test_an_invalid_database_file_is_moved_aside_and_rebuilt(log, home):
 
 async def test_a_query_without_a_persister_gives_a_clear_error(log):
     with pytest.raises(Unavailable, match="No persister"):
-        await Conversations(log).list(ConversationListQuery())
+        await ConversationStore(log).list(ConversationListQuery())
 
 
 async def test_a_rebuild_works_while_replicas_are_running(log, database):
     async with run_services(log, "persister", "persister"):
         for n in range(20):
             await create_conversation(log, f"c{n}", "task")
-        before = await Conversations(log).list(ConversationListQuery())
+        before = await ConversationStore(log).list(ConversationListQuery())
         reached, _ = await asyncio.gather(
             rebuild(log, database, KEY), create_conversation(log, "meanwhile", "new")
         )
-        after = await Conversations(log).list(ConversationListQuery())
+        after = await ConversationStore(log).list(ConversationListQuery())
     assert reached >= 40
     assert (after.conversations[0].title, after.conversations[1:]) == ("new", before.conversations)
 
@@ -113,7 +115,7 @@ async def test_the_persister_catches_up_when_postgresql_is_back(log, postgres, m
         with pytest.raises(HandrailError, match="HANDRAIL_DATABASE_URL"):
             await titles(log)
         await asyncio.to_thread(postgres.start)
-        assert len((await Conversations(log).list(ConversationListQuery())).conversations) == 2
+        assert len((await ConversationStore(log).list(ConversationListQuery())).conversations) == 2
 
 
 async def test_a_database_emptied_while_running_is_refilled_before_queries_are_answered(
@@ -121,10 +123,10 @@ async def test_a_database_emptied_while_running_is_refilled_before_queries_are_a
 ):
     async with run_services(log, "persister"):
         await create_conversation(log, "c", "task")
-        before = await Conversations(log).list(ConversationListQuery())
+        before = await ConversationStore(log).list(ConversationListQuery())
         SqlEventStore(engine := open_database(database), "default", SIGNER).clear()
         engine.dispose()
-        assert await Conversations(log).list(ConversationListQuery()) == before
+        assert await ConversationStore(log).list(ConversationListQuery()) == before
 
 
 def test_a_password_with_an_at_sign_is_not_shown():

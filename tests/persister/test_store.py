@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event as hooks, func, select, text
 
-from handrail_core.attestation import ChainSigner
+from handrail_core.attestation import HashChainSigner
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database
 from handrail_persister.search import search
@@ -16,7 +16,7 @@ from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
 from tests.support.log_builder import LogBuilder
 
-SIGNER = ChainSigner(bytes(32))
+SIGNER = HashChainSigner(bytes(32))
 
 
 @pytest.fixture

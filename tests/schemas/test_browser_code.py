@@ -85,5 +85,8 @@ def test_no_arguments_break_the_parser(action, arguments):
 
 def test_each_browser_action_is_implemented_described_and_documented():
     assert {name for name in vars(BrowserActions) if name[0] != "_"} == ACTIONS.keys() - {"on_site"}
-    for text in (tools.Browser.__doc__, (ROOT / "docs/reference/browser-actions.md").read_text()):
+    for text in (
+        tools.BrowserTool.__doc__,
+        (ROOT / "docs/reference/browser-actions.md").read_text(),
+    ):
         assert [name for name in ACTIONS if not re.search(rf"\b{name}\(", text)] == []

@@ -12,9 +12,9 @@ from handrail_agent.history.history import requires_rebuild
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.due_work import (
     WAKE_UP_EVENTS,
-    ApplyRewind,
-    PrepareSandbox,
-    RequestModelReply,
+    ApplyRewindWork,
+    PrepareSandboxWork,
+    RequestModelReplyWork,
     due,
 )
 from tests.support import random_logs
@@ -74,11 +74,11 @@ def test_control_invariants_hold_in_any_order_of_events(seeds):
         if name == "runtime.started":
             assert state.claimed.verdict.action_id == event.payload["action_id"]
         for actor, patterns in WAKE_UP_EVENTS.items():
-            if not (due(before, actor) or isinstance(due(state, actor), PrepareSandbox | None)):
+            if not (due(before, actor) or isinstance(due(state, actor), PrepareSandboxWork | None)):
                 assert any(fnmatchcase(name, pattern) for pattern in patterns), (actor, name)
         if requires_rebuild(event):
             builder.history.relive([[each for each in builder.events if not each.void]])
-        if isinstance(due(state, "agent"), RequestModelReply) and (
+        if isinstance(due(state, "agent"), RequestModelReplyWork) and (
             messages := builder.history.messages()
         ):
             assert history_problem(messages) is None
@@ -88,7 +88,7 @@ def test_control_invariants_hold_in_any_order_of_events(seeds):
 @pytest.mark.parametrize("seed", range(20))
 def test_after_any_race_a_release_lets_the_agent_finish(seed):
     *_, builder = race(seed)
-    while isinstance(due(builder.state, "runtime"), ApplyRewind) or builder.state.files.saving:
+    while isinstance(due(builder.state, "runtime"), ApplyRewindWork) or builder.state.files.saving:
         random_logs.do_due_work(builder, 0)
     assert not builder.add("user.takeover", by="c", force=True).void
     assert not builder.add("user.release", by="c").void

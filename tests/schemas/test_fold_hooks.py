@@ -3,16 +3,16 @@
 import random
 from fnmatch import fnmatchcase
 
-from handrail_agent.history.history import History
+from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_schemas.events.payloads import UserMessage
 from handrail_schemas.fold.due_work import (
     WAKE_UP_EVENTS,
-    EvaluateAction,
-    ExecuteAction,
-    PrepareSandbox,
-    RequestModelReply,
-    RequestSystemAction,
-    SaveCheckpoint,
+    EvaluateActionRiskWork,
+    ExecuteActionWork,
+    PrepareSandboxWork,
+    RequestModelReplyWork,
+    RequestSystemActionWork,
+    SaveCheckpointWork,
     due,
 )
 from handrail_schemas.fold.system_actions import call_for
@@ -30,7 +30,7 @@ HOOKS = [
 class HookSimulator:
     def __init__(self, seed):
         self.dice, self.builder = random.Random(seed), LogBuilder()
-        self.state, self.history = self.builder.state, History(self.builder.state)
+        self.state, self.history = self.builder.state, ModelHistoryBuilder(self.builder.state)
         self.builder.listeners.append(self.history.see)
         self.passed, self.cloned = set(), False
         repo = {"repo": "https://example.com/a", "upload": digest(b"")}
@@ -41,28 +41,28 @@ class HookSimulator:
         """Let one service do its due work. Return False if nothing is due."""
         builder, state, name = self.builder, self.state, f"a{self.state.seq}"
         works = [work for actor in WAKE_UP_EVENTS if (work := due(state, actor))]
-        works = [w for w in works if not (isinstance(w, PrepareSandbox) and w.id[-1].isdigit())]
+        works = [w for w in works if not (isinstance(w, PrepareSandboxWork) and w.id[-1].isdigit())]
         match works and self.dice.choice(works):
-            case RequestSystemAction(turn=turn, moment=moment):
+            case RequestSystemActionWork(turn=turn, moment=moment):
                 call = call_for(moment, state, name).model_dump()
                 event = builder.add("agent.routine", turn=turn, moment=moment, call=call)
-            case RequestModelReply():
+            case RequestModelReplyWork():
                 assert self.cloned
                 said = [note.source for note in self.history.unheard]
                 assert {it.text for it in said if isinstance(it, UserMessage)} <= self.passed
                 event = builder.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
-            case EvaluateAction(action=action):
+            case EvaluateActionRiskWork(action=action):
                 event = builder.verdict(action.id, self.pick(luck, "allow", "ask", "deny"))
-            case ExecuteAction(action=action) if action.claim:
+            case ExecuteActionWork(action=action) if action.claim:
                 event = self.observe(action, luck)
-            case ExecuteAction(action=action):
+            case ExecuteActionWork(action=action):
                 assert state.routine or action.id in self.passed
                 event = builder.start(action.id, sandbox_id=self.pick(luck, "one", "two"))
-            case SaveCheckpoint():
+            case SaveCheckpointWork():
                 event = builder.checkpoint()
-            case PrepareSandbox(id="prepare:policy"):
+            case PrepareSandboxWork(id="prepare:policy"):
                 event = builder.add("runtime.policy")
-            case PrepareSandbox():
+            case PrepareSandboxWork():
                 event = builder.add("runtime.guidance", hooks=HOOKS)
             case _:
                 return False
@@ -133,7 +133,9 @@ def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
                 woken = any(
                     fnmatchcase(f"{last.actor}.{last.kind}", it) for it in WAKE_UP_EVENTS[actor]
                 )
-                assert woken or isinstance(due(simulator.state, actor), PrepareSandbox | None), seed
+                assert woken or isinstance(
+                    due(simulator.state, actor), PrepareSandboxWork | None
+                ), seed
         for _ in range(200):
             if not simulator.serve(luck=1):
                 simulator.unblock()

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from hypothesis import given, strategies as st
 
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, PrepareSandbox, due
+from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, PrepareSandboxWork, due
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
 from tests.support import random_logs
 from tests.support.log_builder import LogBuilder
@@ -77,7 +77,7 @@ def test_no_action_starts_while_changes_await_their_checkpoint_or_on_an_old_copy
 
 @for_many_logs
 def test_void_events_make_no_difference(moves):
-    builder, clean = build_log(moves), State("c")
+    builder, clean = build_log(moves), ConversationState("c")
     for event in builder.events:
         if not event.void:
             assert not fold(clean, event).void
@@ -89,7 +89,7 @@ def test_void_events_make_no_difference(moves):
 
 @for_many_logs
 def test_a_client_that_folds_the_serialized_events_reaches_the_same_summary(moves):
-    builder, client = build_log(moves), State("c")
+    builder, client = build_log(moves), ConversationState("c")
     for event in builder.events:
         assert fold(client, Event.model_validate_json(event.model_dump_json())).void == event.void
     assert summarize(client) == summarize(builder.state)
@@ -114,7 +114,7 @@ def test_an_idle_service_is_woken_when_it_gets_work(moves):
         name = f"{builder.events[-1].actor}.{builder.events[-1].kind}"
         for actor in idle:
             if not isinstance(
-                due(builder.state, actor), PrepareSandbox | None
+                due(builder.state, actor), PrepareSandboxWork | None
             ):  # Preparing the sandbox early is optional.
                 assert any(fnmatchcase(name, pattern) for pattern in WAKE_UP_EVENTS[actor])
 

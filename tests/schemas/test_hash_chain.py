@@ -4,13 +4,13 @@ from itertools import pairwise
 
 from hypothesis import given, strategies as st
 
-from handrail_core.attestation import ChainSigner, verify_chain
+from handrail_core.attestation import HashChainSigner, verify_chain
 from handrail_schemas.events import artifacts, hash_chain
 from handrail_schemas.events.json_schema import event_schema
 from handrail_schemas.formats.json_values import digest
 from tests.support.log_builder import LogBuilder
 
-SIGNER = ChainSigner(bytes(32))
+SIGNER = HashChainSigner(bytes(32))
 ENTRIES = [(seq, digest(b"%d" % seq)) for seq in range(2, 42, 2)]
 
 
@@ -57,7 +57,7 @@ def test_a_head_counts_only_if_a_trusted_key_signed_it():
 
     first, second = signed([5])
     assert fault([first, second]) is None
-    assert fault(signed([5], ChainSigner(b"x" * 32))) == (2, "unsigned")
+    assert fault(signed([5], HashChainSigner(b"x" * 32))) == (2, "unsigned")
     assert fault([first, second.model_copy(update={"tenant": "u"})]) == (12, "unsigned")
     assert fault([first, SIGNER.head("t", "other", first, ENTRIES[5:])]) == (12, "unsigned")
 

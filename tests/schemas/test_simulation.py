@@ -7,7 +7,7 @@ import pytest
 
 from handrail.testing._strict import history_problem
 from handrail_schemas.events.payloads import RULES
-from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, RequestModelReply, due
+from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, RequestModelReplyWork, due
 from handrail_schemas.fold.summary import summarize
 from tests.support.simulation import ConversationSimulator
 
@@ -48,11 +48,11 @@ def check_state(simulator, event, idle):
         assert wakes or actor not in idle, f"nothing wakes the {actor} service"
     if state.holder:
         assert state.phase in ("running", "error")
-        assert not isinstance(due(state, "agent"), RequestModelReply)
+        assert not isinstance(due(state, "agent"), RequestModelReplyWork)
 
 
 def check_prompt(simulator):
-    if isinstance(due(simulator.state, "agent"), RequestModelReply):
+    if isinstance(due(simulator.state, "agent"), RequestModelReplyWork):
         messages = simulator.history.messages()
         assert history_problem(messages) is None
         said = [each["content"] for each in messages if each["role"] == "user"]

@@ -123,7 +123,7 @@ GRADED = {
 
 
 def analysis(command, workspace="/project", **more):
-    return analyze(tools.Terminal(command=command, **more), workspace)
+    return analyze(tools.TerminalTool(command=command, **more), workspace)
 
 
 def risk(command, **more):
@@ -263,7 +263,8 @@ def test_input_to_a_running_program_is_graded_too():
 )
 def test_file_editor_calls_get_their_expected_risk(command, path, expected):
     assert (
-        analyze(tools.FileEditor(command=command, path=path), "/project").finding.risk == expected
+        analyze(tools.FileEditorTool(command=command, path=path), "/project").finding.risk
+        == expected
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import Call, Created
-from handrail_schemas.policy.policy_file import Policy, PolicyRule
+from handrail_schemas.policy.policy_file import PolicyRule, SecurityPolicy
 from handrail_security.analyzer import analyze
 from handrail_security.decisions import PolicyContext, decide
 
@@ -30,12 +30,12 @@ def call(code):
     ],
 )
 def test_browser_calls_get_their_expected_risk(risk, code):
-    assert analyze(tools.Browser(code=code), "/w").finding.risk == risk
+    assert analyze(tools.BrowserTool(code=code), "/w").finding.risk == risk
 
 
 @pytest.mark.parametrize("code", ["goto('file:///w/a%2Epem')", "upload_file('1', 'keys/a.pem')"])
 def test_a_path_rule_applies_to_the_browser(code):
-    policy = Policy(rules=[PolicyRule(decision="deny", path=["*.pem"], where="test")])
+    policy = SecurityPolicy(rules=[PolicyRule(decision="deny", path=["*.pem"], where="test")])
     assert decide(call(code), PolicyContext(Created(workspace="/w"), policy))[0] == "deny"
 
 
@@ -47,6 +47,6 @@ def test_a_standing_approval_of_one_call_allows_no_other():
 
 
 def test_an_allowed_path_does_not_allow_a_click():
-    policy = Policy(rules=[PolicyRule(decision="allow", path=["docs"], where="test")])
+    policy = SecurityPolicy(rules=[PolicyRule(decision="allow", path=["docs"], where="test")])
     both = call("goto('file:///w/docs/a.html'); on_site('example.com'); click('2')")
     assert decide(both, PolicyContext(Created(workspace="/w"), policy))[0] == "ask"

@@ -5,11 +5,11 @@ from base64 import b64encode
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Verdict
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.formats.json_values import canonical
 from handrail_schemas.policy.verdicts import explanation
@@ -127,7 +127,7 @@ def test_a_verdict_without_a_list_of_risks_still_verifies_and_is_explained():
     fields |= {"rule": "publishes", "reason": REASONS[0]}
     signature = key.sign(canonical(["handrail-verdict-1", "t", "c", *fields.values()]))
     verdict = Verdict(**fields, signature=b64encode(signature).decode())
-    action = Action(given, "r", verdict, approved=True)
+    action = ToolCallState(given, "r", verdict, approved=True)
     assert verify_verdict(action, "t", "c", key.public_key().public_bytes_raw()) is None
     assert explanation(verdict, given) == [f"HIGH: {REASONS[0]}"]
 
@@ -144,7 +144,7 @@ async def test_the_summary_and_the_prompt_name_each_risk(log, workspace, capsys)
         (REASONS[0], 57),
         (REASONS[2], 57),
     ]
-    ConversationView(State(id), json=False).question(state.next_action)
+    ConversationPrinter(ConversationState(id), json=False).question(state.next_action)
     assert capsys.readouterr().out.splitlines()[-2:] == [
         f"  HIGH: {reason} (line 57: git push; git reset --hard)" for reason in REASONS[::2]
     ]

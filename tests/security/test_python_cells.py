@@ -57,7 +57,7 @@ CELLS = {
 
 @pytest.mark.parametrize("risk", CELLS)
 def test_cells_get_their_expected_risk(risk):
-    graded = {code[:80]: analyze(tools.Python(code=code), "/project") for code in CELLS[risk]}
+    graded = {code[:80]: analyze(tools.PythonTool(code=code), "/project") for code in CELLS[risk]}
     assert {code: a.finding for code, a in graded.items() if a.finding.risk != risk} == {}
 
 

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import NatsConnection
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.envelope import Body
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 from tests.support.proxy import TcpProxy
 from tests.support.waiting import WAIT_SECONDS
@@ -28,12 +28,12 @@ async def append_raw(log, subject, data, headers=None):
 
 async def read_events(log, conversation):
     """Return all events of a conversation."""
-    return [event async for event in Conversations(log).read(State(conversation))]
+    return [event async for event in ConversationStore(log).read(ConversationState(conversation))]
 
 
 async def wait_for_state(log, conversation, condition, timeout=WAIT_SECONDS):
     """Fold the log so far, follow it until `condition` holds, and return the state."""
-    conversations = Conversations(log)
+    conversations = ConversationStore(log)
     state = await conversations.load(conversation)
     async with asyncio.timeout(timeout), aclosing(conversations.watch(state)) as items:
         while not condition(state):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from handrail_schemas.events.envelope import decode
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -19,7 +19,7 @@ class LogBuilder:
     """
 
     def __init__(self, conversation="c"):
-        self.state = State(conversation)
+        self.state = ConversationState(conversation)
         self.events = []
         self.listeners = []
         self.now = NOON

@@ -6,7 +6,7 @@ from typing import Any
 
 from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from tests.support.bus import read_events, wait_until_idle
 from tests.support.services import payloads, run_services, scripted_conversation, tool_results
 
@@ -56,7 +56,9 @@ class ConversationOutcome:
 
 async def give_secret(log, conversation, name, value):
     """Set a secret on the conversation."""
-    await Conversations(log, lambda: keys.secrets_key(load())).set_secret(conversation, name, value)
+    await ConversationStore(log, lambda: keys.secrets_key(load())).set_secret(
+        conversation, name, value
+    )
 
 
 async def wait_for_outcome(log, conversation, model):

@@ -1,13 +1,13 @@
 """Builds the model requests that a hand-written log leads to."""
 
-from handrail_agent.history.history import History
+from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.prompt.briefing import build_briefing
 from handrail_agent.prompt.builder import PromptBuilder
-from handrail_agent.prompt.renderer import PromptTarget
+from handrail_agent.prompt.renderer import PromptTargetModel
 from handrail_schemas.events.payloads import Dialect, Guidance
 
 
-class LiveHistory(History):
+class LiveHistory(ModelHistoryBuilder):
     """A history that follows a hand-written log as events are added to it."""
 
     def __init__(self, builder):
@@ -18,7 +18,7 @@ class LiveHistory(History):
         """Return the draft of the next request to `model`."""
         state = self._state
         briefing = state.briefing or build_briefing(state.settings, state.guidance or Guidance())
-        return PromptBuilder(self, briefing, PromptTarget(model, Dialect(**dialect))).draft()
+        return PromptBuilder(self, briefing, PromptTargetModel(model, Dialect(**dialect))).draft()
 
     def messages(self, model="", **dialect):
         """Return the messages of the next request, without the system prompt."""

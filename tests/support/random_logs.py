@@ -5,12 +5,12 @@ from random import Random
 
 from handrail_schemas.events.payloads import KINDS
 from handrail_schemas.fold.due_work import (
-    ApplyRewind,
-    EvaluateAction,
-    PrepareSandbox,
-    RequestModelReply,
-    RequestSystemAction,
-    SaveCheckpoint,
+    ApplyRewindWork,
+    EvaluateActionRiskWork,
+    PrepareSandboxWork,
+    RequestModelReplyWork,
+    RequestSystemActionWork,
+    SaveCheckpointWork,
     due,
 )
 
@@ -99,7 +99,7 @@ def do_due_work(builder, choice):
     state, fresh = builder.state, len(builder.events)
     works = [(actor, due(state, actor)) for actor in ("agent", "security", "runtime")]
     works = [
-        (actor, work) for actor, work in works if work and not isinstance(work, PrepareSandbox)
+        (actor, work) for actor, work in works if work and not isinstance(work, PrepareSandboxWork)
     ]
     if not works:
         if state.status == "waiting_for_confirmation":
@@ -111,19 +111,19 @@ def do_due_work(builder, choice):
     if choice == 50:
         return builder.add(f"{actor}.error", work=work.id, code="test", message="failed")
     match work:
-        case RequestModelReply():
+        case RequestModelReplyWork():
             ids = [f"a{fresh}-{n}" for n in range(choice % 4)]
             heard = max(state.inbox.heard, state.inbox.count - choice % 2, 1)
             return builder.reply(
                 *ids, tool="finish" if choice % 7 == 6 else "terminal", heard=heard, key=work.id
             )
-        case RequestSystemAction():
+        case RequestSystemActionWork():
             return builder.routine(work.moment)
-        case EvaluateAction():
+        case EvaluateActionRiskWork():
             return builder.verdict(work.action.id, ["allow", "ask", "allow", "deny"][choice % 4])
-        case ApplyRewind():
+        case ApplyRewindWork():
             return builder.add("runtime.rewound", rewind=work.asked.event_id)
-        case SaveCheckpoint():
+        case SaveCheckpointWork():
             return builder.restore() if choice % 3 == 1 else builder.checkpoint()
     if work.action.claim:
         result = {"output": " " * (choice % 2), "exit_code": choice % 2, "changed": choice % 3 == 2}

@@ -6,7 +6,7 @@ from handrail._launch.service_context import ServiceContext
 from handrail._launch.services import SERVICES
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.payloads import Created, UserMessage
 
 WORKERS = ("security", "runtime", "agent")
@@ -48,7 +48,7 @@ async def run_services(log, *names, together=True, listener=None, drain_seconds=
 
 async def start_conversation(log, workspace, task="task", **settings):
     """Create a conversation, post its task, and return its id."""
-    conversations = Conversations(log)
+    conversations = ConversationStore(log)
     conversation = await conversations.create(
         Created(**{"workspace": str(workspace)} | SANDBOX_SETTINGS | settings)
     )

@@ -10,11 +10,11 @@ from handrail._acp.updates import Json, SessionUpdateBuilder, chunk
 from handrail._backends.backend import ClientBackend
 from handrail._backends.identity import whoami
 from handrail_common.tasks import first_completed
-from handrail_core.approval_prompts import ApprovalPrompts
+from handrail_core.approval_prompts import ApprovalPromptManager
 from handrail_core.control.resume import resume
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.policy.verdicts import explanation
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
@@ -33,7 +33,7 @@ class AcpSession:
     def __init__(
         self, backend: ClientBackend, id: str, editor: Client, flags: dict[str, Any]
     ) -> None:
-        self.backend, self.state = backend, State(id)
+        self.backend, self.state = backend, ConversationState(id)
         self._editor, self._flags, self._updates = editor, flags, SessionUpdateBuilder(self.state)
         self._busy = self._cancelled = False
         self.notice = ""
@@ -47,7 +47,7 @@ class AcpSession:
     async def prompt(self, message: p.UserMessage) -> StopReason:
         if self._busy:
             raise RequestError.invalid_request({"details": "A prompt is still being answered."})
-        self._busy, self._cancelled, questions = True, False, ApprovalPrompts(self._ask)
+        self._busy, self._cancelled, questions = True, False, ApprovalPromptManager(self._ask)
         try:
             await self.catch_up()
             if notice := self.notice:
@@ -78,7 +78,7 @@ class AcpSession:
             self._cancelled = True
             await self.backend.conversations.post(self.state.id, p.Interrupt())
 
-    async def _follow(self, seq: int, questions: ApprovalPrompts) -> None:
+    async def _follow(self, seq: int, questions: ApprovalPromptManager) -> None:
         state = self.state
         async with aclosing(self.backend.conversations.watch(state)) as items:
             while state.seq < seq or state.phase == "running" or not state.is_idle:
@@ -90,7 +90,7 @@ class AcpSession:
                 else:
                     await self._show(*self._updates.of_frame(item))
 
-    async def _ask(self, action: Action) -> None:
+    async def _ask(self, action: ToolCallState) -> None:
         assert action.verdict
         call = self._updates.describe(action.call)
         why = "\n\n".join(explanation(action.verdict, action.call))

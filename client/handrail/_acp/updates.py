@@ -7,7 +7,7 @@ from handrail_schemas import tools
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.frames import Frame
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import render
 
@@ -20,10 +20,10 @@ _STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed
 class SessionUpdateBuilder:
     """Builds session updates, and remembers which text and tool calls the editor has seen."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ConversationState) -> None:
         self._state = state
         self._streamed, self._streamed_turn = "", 0
-        self._open: dict[str, Action] = {}
+        self._open: dict[str, ToolCallState] = {}
         self._plan: p.Call | None = None
         self._said = ""
 

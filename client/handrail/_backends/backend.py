@@ -6,11 +6,11 @@ from typing import Protocol
 
 from handrail._backends.nats_backend import open_nats_backend
 from handrail._settings import Settings
-from handrail_core.api import Backend
+from handrail_core.api import ConversationBackend
 from handrail_core.changes.recovery import recover
 
 
-class ClientBackend(Backend, Protocol):
+class ClientBackend(ConversationBackend, Protocol):
     """A backend, with all of the user's settings that it was opened with."""
 
     @property

@@ -10,13 +10,20 @@ from urllib.parse import quote, urlencode
 import aiohttp
 
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
-from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, one_line
+from handrail_schemas.errors import (
+    HandrailError,
+    Invalid,
+    NotFound,
+    StateConflictError,
+    Unavailable,
+    one_line,
+)
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import Head, Verification
 from handrail_schemas.events.payloads import KIND_OF, Created, Delete, Payload
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.limits import EVENT_BYTES, MIB
 from handrail_schemas.policy.secrets import checked_value
@@ -25,18 +32,23 @@ from handrail_schemas.rpc.queries import (
     CostQuery,
     CostReport,
     Deleted,
+    FolderAccessQuery,
     FolderAnswer,
-    FolderQuery,
     Hits,
     Listing,
     SearchQuery,
 )
-from handrail_schemas.rpc.secret_masks import Fingerprints
+from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 from handrail_schemas.subjects import is_name
 
 PATIENCE_SECONDS = 60
 
-_ERRORS: dict[int, type[HandrailError]] = {404: NotFound, 409: Refused, 413: Invalid, 422: Invalid}
+_ERRORS: dict[int, type[HandrailError]] = {
+    404: NotFound,
+    409: StateConflictError,
+    413: Invalid,
+    422: Invalid,
+}
 _TRANSFER_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=3600)
 _NO_SOCKET = "The key has too many WebSockets or requests at the gateway. Close some, and retry."
 
@@ -45,8 +57,8 @@ class GatewayClient:
     """Implements `ConversationApi` and `ExportApi` by calling a gateway."""
 
     def __init__(self, url: str, api_key: str) -> None:
-        self.blobs = _GatewayBlobs(self)
-        self.keys = _GatewayKeys(self)
+        self.blobs = _GatewayBlobClient(self)
+        self.keys = _GatewayApiKeyClient(self)
         self._url = url.rstrip("/")
         self._http = aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_key}"})
         self._reached = False
@@ -93,7 +105,7 @@ class GatewayClient:
         )
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
-        with suppress(Refused):
+        with suppress(StateConflictError):
             await self.submit(conversation, payload, key)
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
@@ -112,7 +124,7 @@ class GatewayClient:
             await self.call("PUT", _path(conversation, "secrets", name), json=body)
         )
 
-    async def read(self, state: State) -> AsyncGenerator[Event]:
+    async def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         more = True
         while more:
             page = await self.call("GET", _path(state.id, "events"), params={"after": state.seq})
@@ -120,8 +132,8 @@ class GatewayClient:
             for event in page["events"]:
                 yield fold(state, Event.model_validate(event))
 
-    async def load(self, conversation: str) -> State:
-        state = State(conversation)
+    async def load(self, conversation: str) -> ConversationState:
+        state = ConversationState(conversation)
         async for _ in self.read(state):
             pass
         return state
@@ -137,12 +149,12 @@ class GatewayClient:
         asked = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
         return Listing.model_validate(await self.call("GET", "/conversations", params=asked))
 
-    async def folder(self, query: FolderQuery) -> FolderAnswer:
+    async def folder(self, query: FolderAccessQuery) -> FolderAnswer:
         answer = await self.call("GET", "/folder", patience=0, params=query.model_dump())
         return FolderAnswer.model_validate(answer)
 
-    async def saved_fingerprints(self) -> Fingerprints:
-        return Fingerprints.model_validate(await self.call("GET", "/secret-fingerprints"))
+    async def saved_fingerprints(self) -> SecretFingerprintList:
+        return SecretFingerprintList.model_validate(await self.call("GET", "/secret-fingerprints"))
 
     async def cost(self, query: CostQuery) -> CostReport:
         asked = query.model_dump(mode="json", exclude_none=True)
@@ -151,7 +163,7 @@ class GatewayClient:
     async def search(self, query: SearchQuery) -> Hits:
         return Hits.model_validate(await self.call("GET", "/search", params=query.model_dump()))
 
-    async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
+    async def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:
         async with aclosing(self._frames(_path(state.id), state.seq, _path(state.id))) as items:
             async for item in items:
                 yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
@@ -267,7 +279,7 @@ class _ReplayableBody:
             yield piece
 
 
-class _GatewayKeys:
+class _GatewayApiKeyClient:
     """Manages API keys through the gateway."""
 
     def __init__(self, gateway: GatewayClient) -> None:
@@ -292,7 +304,7 @@ class _GatewayKeys:
         return f"/keys/{id}"
 
 
-class _GatewayBlobs:
+class _GatewayBlobClient:
     """Stores and fetches blobs through the gateway."""
 
     def __init__(self, gateway: GatewayClient) -> None:

@@ -8,7 +8,7 @@ from handrail._backends.gateway_client import GatewayClient
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_schemas.events.payloads import Created, Delete, Rewind
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.rewinds import RewindPreview
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 
@@ -46,25 +46,25 @@ class HttpBackend:
         chosen |= {"registered"} if created.registered else set()
         return await self.conversations.create(created, only=chosen, secrets=secrets)
 
-    async def adopt(self, state: State) -> None:
+    async def adopt(self, state: ConversationState) -> None:
         pass
 
     async def ensure_workers(self, conversation: str) -> None:
         pass
 
-    async def is_served(self, state: State) -> bool:
+    async def is_served(self, state: ConversationState) -> bool:
         return True
 
-    async def missing_services(self, state: State) -> list[str]:
+    async def missing_services(self, state: ConversationState) -> list[str]:
         return []
 
-    async def is_orphan(self, state: State) -> bool:
+    async def is_orphan(self, state: ConversationState) -> bool:
         return False
 
-    async def interrupt_orphan(self, state: State) -> None:
+    async def interrupt_orphan(self, state: ConversationState) -> None:
         pass
 
-    async def preview_rewind(self, state: State, asked: Rewind) -> RewindPreview:
+    async def preview_rewind(self, state: ConversationState, asked: Rewind) -> RewindPreview:
         body = {"at": asked.to} | asked.model_dump(exclude={"to"})
         path = f"/conversations/{state.id}/rewind-previews"
         answer = await self.conversations.call("POST", path, patience=0, json=body)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._backends.worker_settings import worker_settings
 from handrail._launch import services
-from handrail._launch.bus import ConnectedBus, open_bus
+from handrail._launch.bus import OpenBusConnection, open_bus
 from handrail._launch.in_process import local_calls
 from handrail._launch.service_context import ServiceContext
 from handrail._launch.storage import keys
@@ -25,12 +25,12 @@ from handrail_common.disk_space import is_using_reserve
 from handrail_common.tasks import background, stop
 from handrail_core.api import PruneResult
 from handrail_core.control.wind_down import wind_down
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_conversation
-from handrail_core.exports.exporter import Exporter
+from handrail_core.exports.exporter import ConversationExporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
-from handrail_core.secrets.secret_guard import LocalSecrets, SecretMaskingConversations
+from handrail_core.secrets.secret_guard import LocalSecretAccess, SecretMaskingConversationStore
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import (
     WORKERS,
@@ -39,7 +39,7 @@ from handrail_schemas.events.payloads import (
     Resume,
     Rewind,
 )
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.secret_masks import KnownSecrets
@@ -67,7 +67,7 @@ async def open_nats_backend(settings: Settings) -> AsyncIterator["NatsBackend"]:
         yield backend
 
 
-async def _may_have_lost_events(bus: ConnectedBus, settings: Settings) -> bool:
+async def _may_have_lost_events(bus: OpenBusConnection, settings: Settings) -> bool:
     if position := await positions.saved_position(bus.log.connection):
         return await positions.is_lost(bus.log.connection, position)
     # With no saved position, as in a data folder of the first release, only the database can tell.
@@ -82,18 +82,18 @@ class NatsBackend:
     def __init__(
         self,
         settings: Settings,
-        bus: ConnectedBus,
+        bus: OpenBusConnection,
         watchdog: asyncio.Task[None],
         exits: AsyncExitStack,
     ) -> None:
         self.settings = settings
-        local = LocalSecrets(
+        local = LocalSecretAccess(
             partial(keys.secrets_key, settings), partial(local_calls.mask_text, settings, bus.log)
         )
-        self.conversations: Conversations = SecretMaskingConversations(
+        self.conversations: ConversationStore = SecretMaskingConversationStore(
             bus.log, local if bus.server else None
         )
-        self.exporter = Exporter(self.conversations, settings.home, self._for_an_import)
+        self.exporter = ConversationExporter(self.conversations, settings.home, self._for_an_import)
         self.runs_workers = False
         self._persisting = False
         self._bus = bus
@@ -133,15 +133,15 @@ class NatsBackend:
         """Return the pool for new conversations. On the embedded bus, this starts its workers."""
         return await self._start_workers(self.settings, None) if self._bus.server else SHARED_POOL
 
-    async def is_served(self, state: State) -> bool:
+    async def is_served(self, state: ConversationState) -> bool:
         return len(await self.missing_services(state)) < len(WORKERS)
 
-    async def missing_services(self, state: State) -> list[str]:
+    async def missing_services(self, state: ConversationState) -> list[str]:
         return await queries.missing_services(
             self._bus.log.connection, settings_of(state).pool, WORKERS
         )
 
-    async def is_orphan(self, state: State) -> bool:
+    async def is_orphan(self, state: ConversationState) -> bool:
         """Whether the process that served the conversation has ended, so this one may adopt it."""
         private = settings_of(state).pool != SHARED_POOL
         return private and not await self.is_served(state)
@@ -151,20 +151,20 @@ class NatsBackend:
         if pool := await self.adopt(await self.conversations.load(conversation)):
             await self.conversations.post(conversation, Resume(pool=pool, hold=True))
 
-    async def adopt(self, state: State) -> str | None:
+    async def adopt(self, state: ConversationState) -> str | None:
         if self._bus.server and not await self.is_served(state):
             pool = await self._start_workers(*worker_settings(state, self.settings))
             self._exits.push_async_callback(self._wind_down, state.id)
             return pool
         return SHARED_POOL if await self.is_orphan(state) else None
 
-    async def interrupt_orphan(self, state: State) -> None:
+    async def interrupt_orphan(self, state: ConversationState) -> None:
         pool = settings_of(state).pool
         context = ServiceContext(self._bus.log, self.settings, pool, together=True)
         await self._exits.enter_async_context(services.runtime(context))
         await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * LEASE_SECONDS)
 
-    async def preview_rewind(self, state: State, asked: Rewind) -> "RewindPreview":
+    async def preview_rewind(self, state: ConversationState, asked: Rewind) -> "RewindPreview":
         from handrail_core.history.rewinds import preview
 
         log = self._bus.log

@@ -7,7 +7,7 @@ from handrail._launch import security_config
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_core.uploads import upload_folder
-from handrail_schemas.rpc.secret_masks import Fingerprint, KnownSecrets
+from handrail_schemas.rpc.secret_masks import KnownSecrets, SecretFingerprint
 from handrail_workspace.checkpoints.tracker import StoredSnapshot
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
 
@@ -17,7 +17,7 @@ async def upload(
     blobs: CheckpointBlobStore,
     path: str,
     secrets: Mapping[str, str],
-    fingerprints: Sequence[Fingerprint] = (),
+    fingerprints: Sequence[SecretFingerprint] = (),
 ) -> StoredSnapshot:
     load_policy = partial(security_config.load_policy, settings)
     secrets_key = partial(keys.secrets_key, settings)

@@ -6,12 +6,14 @@ from typing import Any
 
 from handrail._settings import Settings
 from handrail_schemas.events.payloads import Created, provider_of
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.subjects import SHARED_POOL
 
 
-def worker_settings(state: State, settings: Settings) -> tuple[Settings, Sequence[Path] | None]:
+def worker_settings(
+    state: ConversationState, settings: Settings
+) -> tuple[Settings, Sequence[Path] | None]:
     """The settings and workspace roots of the workers that take a conversation on.
 
     What `run` put in `created` was this user's own choice, and need not be given again. Anything

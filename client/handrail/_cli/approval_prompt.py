@@ -4,14 +4,14 @@ import re
 
 from handrail._backends.identity import whoami
 from handrail._cli import keyboard
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail_schemas.events.payloads import Approval
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 
 ONCE, ALWAYS = ("y", "yes"), ("a", "always")
 
 
-async def ask_about(view: ConversationView, action: Action) -> Approval | None:
+async def ask_about(view: ConversationPrinter, action: ToolCallState) -> Approval | None:
     """Ask until the answer is clear. Returns None if the user presses Ctrl-D."""
     view.question(action)
     while True:

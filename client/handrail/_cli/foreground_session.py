@@ -8,20 +8,22 @@ from handrail._backends.nats_backend import WIND_DOWN_SECONDS
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail_common.tasks import background, first_completed
-from handrail_core.approval_prompts import ApprovalPrompts
+from handrail_core.approval_prompts import ApprovalPromptManager
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Interrupt, Pause
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 
 SILENCE_SECONDS = 3
 
 
-class ForegroundSession:
+class InteractiveCliSession:
     """Shows a conversation as it runs, asks the user for approvals, and handles Ctrl-C."""
 
-    def __init__(self, backend: ClientBackend, state: State, view: ConversationView) -> None:
+    def __init__(
+        self, backend: ClientBackend, state: ConversationState, view: ConversationPrinter
+    ) -> None:
         self._backend = backend
         self._conversations = backend.conversations
         self._state = state
@@ -65,7 +67,7 @@ class ForegroundSession:
 
     async def _interruptibly(self) -> None:
         self._left.clear()
-        questions = ApprovalPrompts(self._ask)
+        questions = ApprovalPromptManager(self._ask)
         with ctrl_c() as pressed:
             await first_completed(
                 self._follow(questions),
@@ -83,7 +85,7 @@ class ForegroundSession:
         await self._conversations.post(self._state.id, Interrupt())
         await asyncio.sleep(WIND_DOWN_SECONDS)  # `_follow` has this long to see the action end.
 
-    async def _follow(self, questions: ApprovalPrompts) -> None:
+    async def _follow(self, questions: ApprovalPromptManager) -> None:
         state, view = self._state, self._view
         newest = await self._conversations.last_seq(state.id)
         try:
@@ -110,7 +112,7 @@ class ForegroundSession:
                 f"Waiting: no {' or '.join(missing)} service is running on this bus.", "yellow"
             )
 
-    async def _ask(self, action: Action) -> None:
+    async def _ask(self, action: ToolCallState) -> None:
         view = self._view
         view.question(action)
         if not keyboard.has_terminal():

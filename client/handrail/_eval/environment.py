@@ -21,16 +21,16 @@ from handrail._launch.in_process.sandboxes import HostSandboxes
 from handrail_common import programs
 from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_conversation
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.snapshots import describe
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVAL_HIDDEN_BYTES, MIB
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, InvalidPolicyError
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
 
@@ -65,7 +65,7 @@ class EvalEnvironment:
     """The sandboxes, if they run on this host."""
 
     @property
-    def source(self) -> Conversations:
+    def source(self) -> ConversationStore:
         return self.backend.conversations
 
     async def upload(self, folder: Path) -> str:
@@ -77,7 +77,7 @@ class EvalEnvironment:
         store = CheckpointStore(
             folder.with_name("store"), cache(partial(programs.find, "git", home, folder))
         )
-        tracker = CheckpointTracker(FolderRecorder(folder, store, home), self.source.blobs)
+        tracker = CheckpointTracker(FolderSnapshotRecorder(folder, store, home), self.source.blobs)
         try:
             taken = await tracker.snapshot(None)
         finally:
@@ -89,7 +89,7 @@ class EvalEnvironment:
 
     async def run(
         self, like: p.Created, title: str, script: Script, policy: str | None = None
-    ) -> tuple[Ran, State]:
+    ) -> tuple[Ran, ConversationState]:
         """Run a script on the files of `like.upload`. Their policy must be `policy`, if given."""
         archive = await self.source.blobs.put(await run_in_thread(_packed, script.files))
         changes = SCRIPT_SETTINGS | {
@@ -109,7 +109,7 @@ class EvalEnvironment:
                     f"The agent changed {REPOSITORY_FILE}, which would bind the check."
                 )
 
-    async def release_sandbox(self, state: State) -> None:
+    async def release_sandbox(self, state: ConversationState) -> None:
         """End a conversation's sandboxes and drop its copies, which would otherwise pile up."""
         if self.sandboxes and state.is_idle:
             await self.sandboxes.release(state)

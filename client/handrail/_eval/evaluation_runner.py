@@ -14,14 +14,14 @@ from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Benchmark, Task
 from handrail._eval.environment import EvalEnvironment
 from handrail._eval.evaluation_store import (
+    BenchmarkTaskFingerprint,
     EvaluationPlan,
     EvaluationStore,
-    TaskVersion,
-    Trial,
+    EvaluationTrial,
     fingerprint,
 )
 from handrail._eval.trial_runner import TrialRunner, record_usage, task_changed
-from handrail._eval.versions import TaskFingerprinter
+from handrail._eval.versions import BenchmarkTaskFingerprinter
 from handrail._launch import plugin_sources
 from handrail._launch.in_process.sandboxes import open_host_sandboxes
 from handrail_bus.nats import queries
@@ -30,7 +30,7 @@ from handrail_common.tasks import background, stop
 from handrail_schemas.errors import HandrailError, NotFound, explain, one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import WORKERS, Created, Pause
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import EVAL_ERRORS_IN_A_ROW
 
 PAUSE_ON_EXIT_SECONDS = 4
@@ -66,14 +66,16 @@ class EvaluationRunner:
     ) -> None:
         self._store, self._benchmark, self._budget = store, benchmark, budget
         known = {trial.conversation: trial for trial in store.trials(plan)}
-        self.trials: list[Trial] = []
-        pending: list[tuple[Task, Trial]] = []
-        versions = TaskFingerprinter(benchmark)
+        self.trials: list[EvaluationTrial] = []
+        pending: list[tuple[Task, EvaluationTrial]] = []
+        versions = BenchmarkTaskFingerprinter(benchmark)
         self._versions = {task.id: versions.of(task) for task in tasks}
         for repeat in range(1, plan.repeats + 1):
             for task in tasks:
                 id, statement = plan.conversation(task.id, repeat), _statement(task)
-                new = Trial(task=task.id, repeat=repeat, conversation=id, statement=statement)
+                new = EvaluationTrial(
+                    task=task.id, repeat=repeat, conversation=id, statement=statement
+                )
                 self.trials.append(trial := known.setdefault(id, new))
                 if trial.stage != "set-up":
                     _refuse_changes(trial, statement, self._versions[task.id])
@@ -90,7 +92,7 @@ class EvaluationRunner:
         self._billed = {id: (each.cost, each.unpriced_tokens) for id, each in known.items()}
         self.spent = sum((each.cost for each in known.values()), Cost())
         self.unpriced_tokens = sum(each.unpriced_tokens for each in known.values())
-        self.active_states: dict[str, State] = {}
+        self.active_states: dict[str, ConversationState] = {}
         self.stopped: str | None = None
         """Why trials were left undone."""
         self._halt = asyncio.Event()
@@ -105,7 +107,7 @@ class EvaluationRunner:
         backend: NatsBackend,
         common: Created,
         parallel: int,
-        on_progress: Callable[[Trial], None],
+        on_progress: Callable[[EvaluationTrial], None],
     ) -> None:
         """Run `parallel` trials at a time. `on_progress` is called whenever a trial advances."""
         plugins = await plugin_sources.store_plugins(backend.settings, backend.conversations.blobs)
@@ -134,7 +136,10 @@ class EvaluationRunner:
                         await _pause(environment, left)
 
     async def _work(
-        self, environment: EvalEnvironment, common: Created, on_progress: Callable[[Trial], None]
+        self,
+        environment: EvalEnvironment,
+        common: Created,
+        on_progress: Callable[[EvaluationTrial], None],
     ) -> None:
         while self._pending and not self.stopped:
             await self._run_trial(environment, common, *self._pending.popleft(), on_progress)
@@ -144,8 +149,8 @@ class EvaluationRunner:
         environment: EvalEnvironment,
         common: Created,
         task: Task,
-        trial: Trial,
-        on_progress: Callable[[Trial], None],
+        trial: EvaluationTrial,
+        on_progress: Callable[[EvaluationTrial], None],
     ) -> None:
         stage = None
 
@@ -158,7 +163,7 @@ class EvaluationRunner:
                 self._halt.set()
             on_progress(trial)
 
-        state = self.active_states[trial.conversation] = State(trial.conversation)
+        state = self.active_states[trial.conversation] = ConversationState(trial.conversation)
         name, version = self._store.name, self._versions[task.id]
         runner = TrialRunner(
             environment, name, self._benchmark, common, task, version, trial, state, changed
@@ -177,7 +182,7 @@ class EvaluationRunner:
             self._store.record(trial)
         on_progress(trial)
 
-    def _add_spending(self, trial: Trial) -> None:
+    def _add_spending(self, trial: EvaluationTrial) -> None:
         (before, unpriced), now = self._billed[trial.conversation], trial.cost
         self._billed[trial.conversation] = now, trial.unpriced_tokens
         self.unpriced_tokens += max(0, trial.unpriced_tokens - unpriced)
@@ -190,7 +195,7 @@ class EvaluationRunner:
             await _pause(environment, list(self.active_states.values()))
 
 
-async def _pause(environment: EvalEnvironment, states: Sequence[State]) -> None:
+async def _pause(environment: EvalEnvironment, states: Sequence[ConversationState]) -> None:
     """Pause running trials. Unlike an interrupt, a pause costs the agent nothing on resuming."""
     for state in states:
         if state.phase == "running":
@@ -204,7 +209,9 @@ def describe(error: Exception) -> str:
     return one_line(said.encode(errors="replace").decode(), 1000)
 
 
-def _refuse_changes(trial: Trial, statement: str, version: TaskVersion) -> None:
+def _refuse_changes(
+    trial: EvaluationTrial, statement: str, version: BenchmarkTaskFingerprint
+) -> None:
     """Refuse a task that has changed. Its check may still be fixed until it has given a score."""
     if trial.statement != statement:
         raise task_changed(trial.task, "its text, image, workspace or tools")

@@ -13,7 +13,7 @@ from handrail._eval.evaluation_store import fingerprint
 from handrail._launch.in_process.sandboxes import exposing_folder
 from handrail._settings import Settings
 from handrail_schemas.errors import Invalid
-from handrail_schemas.tools import TOOLS, Finish
+from handrail_schemas.tools import TOOLS, FinishTool
 
 AGENT_SETTINGS = {"condenser", "router", "summary_model", "functions"}
 _ACCOUNT_FIELDS = re.compile(r"^api_key|_price$")
@@ -45,7 +45,7 @@ def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
     every = settings.tools
     if every is None:
         every = [*TOOLS, *functions.load(settings.functions)]
-    every = [name for name in every if name != Finish.name]
+    every = [name for name in every if name != FinishTool.name]
     if unknown := gone - {name.lower() for name in every}:
         raise Invalid(
             f"There is no tool {min(unknown)} to take away. There are {', '.join(every)}."
@@ -61,7 +61,7 @@ def configuration(settings: Settings) -> dict[str, Any]:
     # The plan is written before a plugin's URL is refused for its login.
     chosen["plugins"] = [re.sub(r"(?<=://)[^/]*@", "", each) for each in settings.plugins]
     if (tools := chosen["tools"]) is not None:
-        chosen["without"] = [name for name in TOOLS if name not in (*tools, Finish.name)]
+        chosen["without"] = [name for name in TOOLS if name not in (*tools, FinishTool.name)]
     chosen["tools"] = [name for name in tools or () if name not in TOOLS]
     return {name: value for name, value in chosen.items() if value not in (None, [])}
 

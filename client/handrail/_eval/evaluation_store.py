@@ -41,14 +41,14 @@ class EvaluationPlan(BaseModel):
         return fingerprint([self.id, task, repeat])
 
 
-class TaskVersion(BaseModel, frozen=True):
+class BenchmarkTaskFingerprint(BaseModel, frozen=True):
     """Fingerprints of what a task starts from, and of what scores it."""
 
     files: str
     check: str
 
 
-class Trial(BaseModel):
+class EvaluationTrial(BaseModel):
     """One repeat of one task."""
 
     task: str
@@ -56,7 +56,7 @@ class Trial(BaseModel):
     conversation: str
     statement: str
     """The fingerprint of what the agent was given."""
-    version: TaskVersion | None = None
+    version: BenchmarkTaskFingerprint | None = None
     """The version of the task that was run and scored. Release 0.1.0 did not record it."""
     outcome: Outcome = "unfinished"
     stage: Stage = "set-up"
@@ -120,12 +120,12 @@ class EvaluationStore:
         self.write("plan.json", plan.model_dump_json())
         return plan
 
-    def trials(self, plan: EvaluationPlan) -> list[Trial]:
+    def trials(self, plan: EvaluationPlan) -> list[EvaluationTrial]:
         """Return this plan's trials, ignoring any that a deleted plan has left in the folder."""
-        found = (_read(path, Trial) for path in self.folder.glob("trials/*.json"))
+        found = (_read(path, EvaluationTrial) for path in self.folder.glob("trials/*.json"))
         return [t for t in found if t.conversation == plan.conversation(t.task, t.repeat)]
 
-    def record(self, trial: Trial) -> None:
+    def record(self, trial: EvaluationTrial) -> None:
         self.write(f"trials/{trial.conversation}.json", trial.model_dump_json())
 
     def write(self, name: str, text: str) -> Path:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from handrail._eval import statistics
-from handrail._eval.evaluation_store import EvaluationPlan, Outcome, Trial
+from handrail._eval.evaluation_store import EvaluationPlan, EvaluationTrial, Outcome
 from handrail._eval.statistics import IntervalEstimate
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.costs import Cost
@@ -30,11 +30,11 @@ class EvaluationReport(BaseModel):
     cost: Cost
     unpriced_tokens: int
     steps: int
-    trials: list[Trial]
+    trials: list[EvaluationTrial]
     """The trials that have begun."""
 
 
-class ComparisonSide(BaseModel):
+class ComparedEvaluationResults(BaseModel):
     """One evaluation's results on the tasks that both evaluations have graded.
 
     Cost, tokens, steps and seconds are means per trial.
@@ -51,8 +51,8 @@ class ComparisonSide(BaseModel):
 class EvaluationComparison(BaseModel):
     """Two evaluations of one benchmark, compared task by task."""
 
-    first: ComparisonSide
-    second: ComparisonSide
+    first: ComparedEvaluationResults
+    second: ComparedEvaluationResults
     differences: dict[str, tuple[Any, Any]]
     """The settings in which the two configurations differ."""
     tasks: int
@@ -64,7 +64,9 @@ class EvaluationComparison(BaseModel):
     p_value: float
 
 
-def report(name: str, plan: EvaluationPlan, recorded: Sequence[Trial]) -> EvaluationReport:
+def report(
+    name: str, plan: EvaluationPlan, recorded: Sequence[EvaluationTrial]
+) -> EvaluationReport:
     order = {task: at for at, task in enumerate(plan.tasks)}
     trials = [each for each in recorded if each.task in order and each.repeat <= plan.repeats]
     trials.sort(key=lambda each: (order[each.task], each.repeat))
@@ -118,16 +120,16 @@ def compare(first: EvaluationReport, second: EvaluationReport) -> EvaluationComp
     )
 
 
-def _of_the_same_task(one: Trial, other: Trial) -> bool:
+def _of_the_same_task(one: EvaluationTrial, other: EvaluationTrial) -> bool:
     if one.version and other.version and one.version != other.version:
         return False
     return one.statement == other.statement
 
 
-def _side(of: EvaluationReport, tasks: Collection[str]) -> ComparisonSide:
+def _side(of: EvaluationReport, tasks: Collection[str]) -> ComparedEvaluationResults:
     trials = [each for each in _graded(of.trials) if each.task in tasks]
     unpriced = any(each.unpriced_tokens for each in trials)
-    return ComparisonSide(
+    return ComparedEvaluationResults(
         name=of.name,
         pass_rate=statistics.pass_rate(list(_grades(trials).values())),
         usd=None if unpriced else fmean(each.cost.usd or 0 for each in trials),
@@ -137,11 +139,11 @@ def _side(of: EvaluationReport, tasks: Collection[str]) -> ComparisonSide:
     )
 
 
-def _graded(trials: Sequence[Trial]) -> list[Trial]:
+def _graded(trials: Sequence[EvaluationTrial]) -> list[EvaluationTrial]:
     return [each for each in trials if each.outcome in ("passed", "failed")]
 
 
-def _grades(trials: Sequence[Trial]) -> dict[str, list[bool]]:
+def _grades(trials: Sequence[EvaluationTrial]) -> dict[str, list[bool]]:
     found = defaultdict[str, list[bool]](list)
     for trial in _graded(trials):
         found[trial.task].append(trial.outcome == "passed")

@@ -13,7 +13,7 @@ from pathlib import Path
 from handrail._backends.tools.function_host import host_functions
 from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
 from handrail._eval.environment import EvalEnvironment, PolicyTamperedError
-from handrail._eval.evaluation_store import TaskVersion, Trial
+from handrail._eval.evaluation_store import BenchmarkTaskFingerprint, EvaluationTrial
 from handrail._eval.patches import patch_as_text
 from handrail_common.tasks import call_plugin
 from handrail_core.changes import diffs
@@ -22,7 +22,7 @@ from handrail_core.history import inherited_history
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
-from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.fold.state import RESUMABLE, ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import EVAL_DETAIL_CHARS
@@ -40,7 +40,7 @@ class TrialAttempt:
     """The harness's implementation of `Attempt`, which a benchmark is given to score."""
 
     environment: EvalEnvironment
-    state: State
+    state: ConversationState
     title: str
     checks: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
@@ -69,7 +69,7 @@ class TrialAttempt:
         return ran
 
 
-def _latest_snapshot(state: State) -> str:
+def _latest_snapshot(state: ConversationState) -> str:
     if state.files.problem or not state.files.snapshot:
         raise HandrailError(f"The last changes have no checkpoint: {state.files.problem}.")
     return state.files.snapshot
@@ -93,9 +93,9 @@ class TrialRunner:
     benchmark: Benchmark
     common: p.Created
     task: Task
-    version: TaskVersion
-    trial: Trial
-    state: State
+    version: BenchmarkTaskFingerprint
+    trial: EvaluationTrial
+    state: ConversationState
     changed: Callable[[], None]
     """Called when the trial has spent something, or reached another stage."""
 
@@ -231,7 +231,7 @@ def task_changed(task: str, what: str) -> Invalid:
     )
 
 
-def record_usage(trial: Trial, state: State) -> None:
+def record_usage(trial: EvaluationTrial, state: ConversationState) -> None:
     trial.steps = state.steps + state.subagents.steps
     trial.cost, trial.unpriced_tokens = state.cost, state.unpriced_tokens
     trial.seconds = round(state.working_time.seconds, 3)

@@ -16,13 +16,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from handrail._eval.adapter import Benchmark, Task
-from handrail._eval.evaluation_store import TaskVersion, fingerprint
+from handrail._eval.evaluation_store import BenchmarkTaskFingerprint, fingerprint
 from handrail_schemas.errors import Invalid
 
 _CACHES = ("__pycache__", ".pytest_cache")
 
 
-class TaskFingerprinter:
+class BenchmarkTaskFingerprinter:
     """Computes each task's version. It reads a file once, however many tasks share that file."""
 
     def __init__(self, benchmark: Benchmark) -> None:
@@ -30,10 +30,12 @@ class TaskFingerprinter:
         self._of_path = cache(_path_fingerprint)
         self._of_code = cache(_code_fingerprint)
 
-    def of(self, task: Task) -> TaskVersion:
+    def of(self, task: Task) -> BenchmarkTaskFingerprint:
         try:
             files, check = self._benchmark.depends_on(task) or self._everything(task)
-            return TaskVersion(files=self._of_value(files), check=self._of_value(check))
+            return BenchmarkTaskFingerprint(
+                files=self._of_value(files), check=self._of_value(check)
+            )
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}"
             raise Invalid(f"Cannot read the task {task.id}. {cause}.") from None

@@ -20,7 +20,7 @@ OUTAGE_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class ConnectedBus:
+class OpenBusConnection:
     """An open connection to the bus: its log, and the embedded server if that is in use."""
 
     log: EventLog
@@ -45,7 +45,7 @@ class ConnectedBus:
 
 
 @asynccontextmanager
-async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[ConnectedBus]:
+async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[OpenBusConnection]:
     home = settings.home
     server = None if settings.nats_url else EmbeddedNatsServer(home)
 
@@ -65,7 +65,7 @@ async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[Conn
         async with NatsConnection(
             locate, settings.tenant, 1 if server else settings.nats_replicas, bare
         ) as connection:
-            yield ConnectedBus(EventLog(connection), home, server)
+            yield OpenBusConnection(EventLog(connection), home, server)
     finally:
         if server:
             await asyncio.to_thread(server.leave)

@@ -12,10 +12,10 @@ from handrail._launch.storage import keys
 from handrail_bus.worker import load_reports
 from handrail_common.disk_space import data_folder
 from handrail_common.tasks import background
-from handrail_core.exports.exporter import Exporter
-from handrail_core.secrets.secret_guard import SecretMaskingConversations
+from handrail_core.exports.exporter import ConversationExporter
+from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
 from handrail_gateway.app import serve
-from handrail_gateway.bodies import ModelProfile, SiteDefaults
+from handrail_gateway.bodies import InstallationDefaults, ModelProfile
 from handrail_gateway.config import GatewayConfig, TenantContext
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Adjustable
 
@@ -46,9 +46,9 @@ async def serve_gateway(context: ServiceContext) -> AsyncIterator[None]:
 
 
 async def _tenant(context: ServiceContext, exits: AsyncExitStack) -> TenantContext:
-    conversations = SecretMaskingConversations(context.log)
+    conversations = SecretMaskingConversationStore(context.log)
     make = await settings_maker(context)
-    exporter = Exporter(conversations, context.settings.home, make)
+    exporter = ConversationExporter(conversations, context.settings.home, make)
     replicas = await exits.enter_async_context(load_reports.watch_replicas(context.log.connection))
     unnamed = partial(model_endpoints.unnamed_endpoint, context.settings)
     fingerprints = conversations.saved_fingerprints
@@ -57,9 +57,9 @@ async def _tenant(context: ServiceContext, exits: AsyncExitStack) -> TenantConte
     return TenantContext(conversations, make, exporter, offer, replicas, unnamed, fingerprints)
 
 
-def _offer(context: ServiceContext) -> SiteDefaults:
+def _offer(context: ServiceContext) -> InstallationDefaults:
     created = context.settings.for_conversation(workspace=DEFAULT_WORKSPACE)
-    return SiteDefaults(
+    return InstallationDefaults(
         defaults=Adjustable(**created.model_dump(include=set(Adjustable.model_fields))),
         sandbox=created.sandbox,
         image=created.image,

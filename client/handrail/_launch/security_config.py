@@ -12,7 +12,7 @@ from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import Created
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import POLICY_BYTES
-from handrail_schemas.policy.policy_file import InvalidPolicyError, Policy, parse
+from handrail_schemas.policy.policy_file import InvalidPolicyError, SecurityPolicy, parse
 
 if TYPE_CHECKING:
     from handrail_security.opinions import Adviser, Complete
@@ -28,14 +28,14 @@ def policy_file(settings: Settings) -> Path:
     return settings.policy or settings.home / "policy.toml"
 
 
-def load_policy(settings: Settings) -> Policy:
+def load_policy(settings: Settings) -> SecurityPolicy:
     path = policy_file(settings)
     try:
         with path.open("rb") as file:
             return parse(decode(file.read(4 * POLICY_BYTES)), str(path))
     except OSError as error:
         if isinstance(error, FileNotFoundError | NotADirectoryError) and not settings.policy:
-            return Policy()
+            return SecurityPolicy()
         raise InvalidPolicyError(f"Cannot read the policy {path}: {error.strerror}.") from None
 
 

@@ -144,13 +144,13 @@ async def automation(context: ServiceContext) -> AsyncIterator[None]:
     from handrail._launch.conversation_defaults import settings_maker
     from handrail_automation.config import AutomationConfig
     from handrail_automation.service import serve
-    from handrail_core.secrets.secret_guard import SecretMaskingConversations
+    from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
 
     settings = context.settings
     with data_folder(settings.home):
         key = keys.automation_key(settings)
     config = AutomationConfig(key, await settings_maker(context), settings, settings.webhook_hosts)
-    conversations = SecretMaskingConversations(context.log)
+    conversations = SecretMaskingConversationStore(context.log)
     async with (
         background(conversations.saved_fingerprints.keep_current()),
         serve(conversations, config),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
-from handrail._launch.bus import ConnectedBus, open_bus
+from handrail._launch.bus import OpenBusConnection, open_bus
 from handrail._launch.service_context import ServiceContext
 from handrail._launch.services import SERVICES, RunningService
 from handrail._settings import Settings
@@ -14,7 +14,7 @@ from handrail_schemas.errors import Invalid
 
 
 @asynccontextmanager
-async def open_buses(settings: Settings) -> AsyncIterator[list[ConnectedBus]]:
+async def open_buses(settings: Settings) -> AsyncIterator[list[OpenBusConnection]]:
     async with AsyncExitStack() as exits:
         yield [
             await exits.enter_async_context(open_bus(settings.for_tenant(tenant)))

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail._sdk.generated_settings import AgentSettings, Changes
+from handrail._sdk.generated_settings import AgentSettingChanges, AgentSettings
 from handrail._settings import load
 from handrail_core.control import settings_changes
 from handrail_schemas.config.condenser import Strategy
 from handrail_schemas.config.router import Router
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import DriverName
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +35,9 @@ def as_flags(agent: Agent) -> dict[str, Any]:
     return {names.get(name, name): value for name, value in vars(agent).items()}
 
 
-def as_change(state: State, changes: Changes) -> dict[str, Any]:
+def as_change(state: ConversationState, changes: AgentSettingChanges) -> dict[str, Any]:
     """Return the fields of the `settings` event that makes these changes."""
-    if unknown := changes.keys() - Changes.__optional_keys__:
+    if unknown := changes.keys() - AgentSettingChanges.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     named = {name: value for name, value in changes.items() if value is not None}
     settings = load(**named)

@@ -15,7 +15,7 @@ from handrail._backends.new_conversations import prepare_conversation, upload_an
 from handrail._backends.tools.function_host import host_functions
 from handrail._launch.in_process.local_calls import rebuild_request
 from handrail._sdk.agent import Agent, as_change, as_flags
-from handrail._sdk.generated_settings import Changes
+from handrail._sdk.generated_settings import AgentSettingChanges
 from handrail._settings import Settings, load
 from handrail_common.logger import logger
 from handrail_core import attachments
@@ -29,7 +29,7 @@ from handrail_schemas.events import payloads
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Confirm, Mode, Network, Payload, SandboxName
 from handrail_schemas.events.payloads.control import Unattributed
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.policy.secrets import check_name
@@ -86,7 +86,7 @@ class AsyncConversation:
         self._id, self._url, self._api_key = id, url, api_key
         self._exits = AsyncExitStack()
         self._backend: ClientBackend | None = None
-        self._streamed = State("")
+        self._streamed = ConversationState("")
         self._prompted = self._resumed_root = False
         self._by = whoami()
 
@@ -94,7 +94,7 @@ class AsyncConversation:
         async with AsyncExitStack() as exits:
             self._id = await self._connect(exits)
             await exits.enter_async_context(host_functions(self._open(), self._id))
-            self._streamed = State(self._id)
+            self._streamed = ConversationState(self._id)
             self._exits = exits.pop_all()
         return self
 
@@ -139,7 +139,7 @@ class AsyncConversation:
             payloads.Approval, action_id=action_id, approved=False, reason=reason, by=self._by
         )
 
-    async def configure(self, **changes: Unpack[Changes]) -> Event:
+    async def configure(self, **changes: Unpack[AgentSettingChanges]) -> Event:
         """Change the named settings, from the next step on. A budget of 0 means no limit."""
         fields = as_change(await self._load(), changes)
         event = await self._submit(payloads.SettingsChange, **fields)
@@ -199,7 +199,9 @@ class AsyncConversation:
 
     async def events(self) -> list[Event]:
         """The whole log so far, void events included."""
-        return [event async for event in self._open().conversations.read(State(self.id))]
+        return [
+            event async for event in self._open().conversations.read(ConversationState(self.id))
+        ]
 
     async def take_over(
         self, by: str | None = None, *, interrupt: bool = False, force: bool = False
@@ -228,7 +230,7 @@ class AsyncConversation:
         """Give control back. The agent sees what was done, and goes on."""
         return await self._submit(payloads.Release, by=self._by, note=well_formed(note))
 
-    async def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
+    async def fork(self, at: str | None = None, **changes: Unpack[AgentSettingChanges]) -> str:
         """Make a conversation with the history and files of a point, and return its id."""
         source = self._open().conversations
         point = await inherited_history.point(source, self.id, at)
@@ -332,7 +334,7 @@ class AsyncConversation:
             raise HandrailError("The conversation is not open. Use it in a `with` block.")
         return self._backend
 
-    async def _load(self) -> State:
+    async def _load(self) -> ConversationState:
         return await self._open().conversations.load(self.id)
 
     async def _submit(self, kind: type[Payload], key: str | None = None, **fields: Any) -> Event:

@@ -27,7 +27,7 @@ class AgentSettings:
     check: str | None = None
 
 
-class Changes(TypedDict, total=False):
+class AgentSettingChanges(TypedDict, total=False):
     """What can be changed in a conversation that has begun."""
 
     model: str | None

@@ -15,10 +15,10 @@ from handrail_common.disk_space import data_folder
 from handrail_common.files import replace_file
 from handrail_common.locks import try_lock
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, NotFound, Refused
+from handrail_schemas.errors import Invalid, NotFound, StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import KINDS
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import SETTINGS_FILE_BYTES
 
@@ -61,7 +61,7 @@ class Observer:
             place.parent.mkdir(exist_ok=True)
         with open(f"{place}.lock", "w") as lock:
             if not try_lock(lock.fileno()):
-                raise Refused(f"The observer {self._name} is running already.")
+                raise StateConflictError(f"The observer {self._name} is running already.")
             async with (
                 open_backend(settings) as backend,
                 aclosing(self._events_after(backend, place)) as events,
@@ -108,7 +108,9 @@ class Observer:
 
 async def _is_on_the_log(backend: ClientBackend, position: LogPosition) -> bool:
     with suppress(NotFound):
-        async with aclosing(backend.conversations.read(State(position.conversation))) as events:
+        async with aclosing(
+            backend.conversations.read(ConversationState(position.conversation))
+        ) as events:
             async for event in events:
                 if event.seq >= position.seq:
                     return LogPosition.of(event) == position

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from handrail._sdk.agent import Agent
 from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._sdk.conversation import AsyncConversation
-from handrail._sdk.generated_settings import Changes
+from handrail._sdk.generated_settings import AgentSettingChanges
 from handrail_core.attachments import Picture
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Confirm, Mode, Network, Observation, SandboxName
@@ -84,7 +84,7 @@ class Conversation(BlockingWrapper[AsyncConversation]):
     def reject(self, action_id: str, reason: str = "") -> Event:
         return self._wait(lambda: self._inner.reject(action_id, reason))
 
-    def configure(self, **changes: Unpack[Changes]) -> Event:
+    def configure(self, **changes: Unpack[AgentSettingChanges]) -> Event:
         return self._wait(lambda: self._inner.configure(**changes))
 
     def set_secret(
@@ -121,7 +121,7 @@ class Conversation(BlockingWrapper[AsyncConversation]):
     def release(self, note: str = "") -> Event:
         return self._wait(lambda: self._inner.release(note))
 
-    def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
+    def fork(self, at: str | None = None, **changes: Unpack[AgentSettingChanges]) -> str:
         return self._wait(lambda: self._inner.fork(at, **changes))
 
     def rewind(

@@ -8,13 +8,13 @@ from typing import Any
 
 from handrail_schemas import limits
 from handrail_schemas.config.external_agents import ExternalAgentConfig
-from handrail_schemas.config.profiles import Profile
+from handrail_schemas.config.profiles import ModelProfileConfig
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.formats.text import decode
 
 FILE_NAME = "config.toml"
 _CHOICES = ("driver", "tool_calls", "prompt", "reasoning_effort")
-TABLES = {"profiles": Profile.model_fields, "agents": ExternalAgentConfig.model_fields}
+TABLES = {"profiles": ModelProfileConfig.model_fields, "agents": ExternalAgentConfig.model_fields}
 _LISTS: dict[str, Callable[[str], object]] = {
     "fallbacks": lambda text: text.replace(",", " ").split(),
     "command": str.split,

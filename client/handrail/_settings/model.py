@@ -25,7 +25,7 @@ from handrail._settings.field_types import (
 )
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.external_agents import ExternalAgentConfig
-from handrail_schemas.config.profiles import Profile
+from handrail_schemas.config.profiles import ModelProfileConfig
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.payloads import BaseUrl, Created, DriverName, Name, SandboxName
@@ -83,7 +83,7 @@ class Settings(BaseSettings, p.ConversationSettings):
     may use in addition to the configured ones, or `*` for all. Default: none; with one tenant, an
     admin may name any.
     """
-    profiles: dict[str, Profile] = Field(default_factory=dict)
+    profiles: dict[str, ModelProfileConfig] = Field(default_factory=dict)
     """[Profiles](docs/guides/choose-a-model.md#profiles), as JSON."""
     router: Code | None = None
     """[Picks a model for each request](docs/guides/choose-a-model.md#switching-and-routing), as

@@ -41,7 +41,7 @@ class ScriptedModel:
         self._api_key = api_key
 
     def __enter__(self) -> Self:
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _ScriptedModelHttpServer(("127.0.0.1", 0), _ScriptedModelRequestHandler)
         self._server.answer = self._answer
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         return self
@@ -73,17 +73,17 @@ class ScriptedModel:
         return as_reply(step(request) if callable(step) else step)
 
 
-class _Server(ThreadingHTTPServer):
+class _ScriptedModelHttpServer(ThreadingHTTPServer):
     """An HTTP server that holds the function which answers each request."""
 
     request_queue_size = 1024
     answer: Callable[[dict[str, Any], Message], Reply | Fault]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _ScriptedModelRequestHandler(BaseHTTPRequestHandler):
     """Sends a scripted reply or fault in the Chat Completions format."""
 
-    server: _Server
+    server: _ScriptedModelHttpServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = 1 << 16

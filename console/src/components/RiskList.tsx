@@ -16,7 +16,7 @@ function linesOf({ arguments: args }: Call): string[] {
 }
 
 /** Lists a call's risks. Each quotes its line, which may be far down in a long command. */
-export function RiskList({ call, risks = [] }: { call: Call; risks?: Schemas["NamedRisk"][] }) {
+export function RiskList({ call, risks = [] }: { call: Call; risks?: Schemas["RiskWarning"][] }) {
   const lines = linesOf(call);
   // If a one-line call has only one risk, the verdict's reason already describes it.
   if (risks.length < (lines.length > 1 ? 1 : 2)) return null;

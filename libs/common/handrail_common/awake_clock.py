@@ -20,7 +20,7 @@ SHORTEST_GAP_SECONDS = 3.0
 REMEMBERED_GAPS = 100
 
 
-class AwakeClock:
+class SuspendAwareClock:
     """A monotonic clock that leaves out, and remembers, the periods when the process was frozen."""
 
     def __init__(self) -> None:
@@ -55,9 +55,9 @@ class AwakeClock:
 
 
 @cache
-def clock() -> AwakeClock:
+def clock() -> SuspendAwareClock:
     """Return the process's single clock. The first call starts its thread."""
-    threading.Thread(target=(made := AwakeClock()).poll_forever, daemon=True).start()
+    threading.Thread(target=(made := SuspendAwareClock()).poll_forever, daemon=True).start()
     return made
 
 
@@ -83,7 +83,7 @@ async def timeout(seconds: float) -> AsyncIterator[None]:
             timer.cancel()
 
 
-class AwakeEventLoop(asyncio.SelectorEventLoop):
+class SuspendAwareEventLoop(asyncio.SelectorEventLoop):
     """An event loop whose timers leave out the gaps. Only for a process that holds no lease."""
 
     def time(self) -> float:

@@ -30,7 +30,7 @@ _INSTALLERS = {
 }
 
 
-class MissingProgram(HandrailError):
+class ProgramNotInstalledError(HandrailError):
     """A required program is not installed, and could not be fetched."""
 
     code = "missing_program"
@@ -74,7 +74,9 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
                     said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
                     last = said.rpartition("\n")[2] or str(error)
                     cause = f", and could not be fetched ({one_line(last, 150)})"
-    raise MissingProgram(f"{name} is not installed{cause}. Install it: {install_line(name)}")
+    raise ProgramNotInstalledError(
+        f"{name} is not installed{cause}. Install it: {install_line(name)}"
+    )
 
 
 def install_line(name: str) -> str:

@@ -67,7 +67,7 @@ async def wait_until_readable(descriptor: int, seconds: float | None) -> bool:
         loop.remove_reader(descriptor)
 
 
-class TaskSet(set[asyncio.Task[Any]]):
+class AsyncioTaskSet(set[asyncio.Task[Any]]):
     """The tasks that are still running. asyncio logs the error of one that nobody awaits."""
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -83,7 +83,7 @@ class BackgroundTasks:
     """
 
     def __init__(self) -> None:
-        self._tasks = TaskSet()
+        self._tasks = AsyncioTaskSet()
 
     async def __aenter__(self) -> Self:
         return self

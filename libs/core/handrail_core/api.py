@@ -12,13 +12,13 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import Head, Verification
 from handrail_schemas.events.payloads import Created, Delete, Payload, Rewind
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
     CostReport,
+    FolderAccessQuery,
     FolderAnswer,
-    FolderQuery,
     Hits,
     Listing,
     SearchQuery,
@@ -88,17 +88,17 @@ class ConversationApi(Protocol):
     async def set_secret(self, conversation: str, name: str, value: str) -> Event:
         """Give a conversation a secret, whose value never reaches the log."""
 
-    async def load(self, conversation: str) -> State:
+    async def load(self, conversation: str) -> ConversationState:
         """Fold the whole log. Raise NotFound if there is no such conversation."""
 
-    def read(self, state: State) -> AsyncGenerator[Event]:
+    def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
         For a deleted conversation, NATS yields the record of the deletion, and a gateway raises
         NotFound. Call `load` to get NotFound from both.
         """
 
-    def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
+    def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:
         """Like `read`, but endless and with live frames."""
 
     def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
@@ -124,7 +124,7 @@ class ConversationApi(Protocol):
 
     async def search(self, query: SearchQuery) -> Hits: ...
 
-    async def folder(self, query: FolderQuery) -> FolderAnswer:
+    async def folder(self, query: FolderAccessQuery) -> FolderAnswer:
         """Ask the runtimes whether they can work in a folder in place."""
 
 
@@ -143,7 +143,7 @@ class UserSettings(Protocol):
         """Return the settings that a conversation copies, by the names that it has for them."""
 
 
-class Backend(Protocol):
+class ConversationBackend(Protocol):
     """Conversations, together with the operations that depend on where their workers run."""
 
     @property
@@ -168,25 +168,25 @@ class Backend(Protocol):
     async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
         """Create a conversation that has workers and the given secrets, and return its id."""
 
-    async def adopt(self, state: State) -> str | None:
+    async def adopt(self, state: ConversationState) -> str | None:
         """Find workers for a conversation that has none, and return the pool to move it to."""
 
     async def ensure_workers(self, conversation: str) -> None:
         """Make sure that a conversation has workers, without resuming it."""
 
-    async def is_served(self, state: State) -> bool:
+    async def is_served(self, state: ConversationState) -> bool:
         """Whether the conversation's pool has any worker."""
 
-    async def missing_services(self, state: State) -> list[str]:
+    async def missing_services(self, state: ConversationState) -> list[str]:
         """Return the services that have no worker in the conversation's pool."""
 
-    async def is_orphan(self, state: State) -> bool:
+    async def is_orphan(self, state: ConversationState) -> bool:
         """Whether the process that served the conversation has ended, so this one may adopt it."""
 
-    async def interrupt_orphan(self, state: State) -> None:
+    async def interrupt_orphan(self, state: ConversationState) -> None:
         """Stand in for a run that was killed, for as long as it takes to stop its command."""
 
-    async def preview_rewind(self, state: State, asked: Rewind) -> "RewindPreview":
+    async def preview_rewind(self, state: ConversationState, asked: Rewind) -> "RewindPreview":
         """Ask a runtime what a rewind would do to the files."""
 
     async def start_persister(self) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
 from handrail_common.tasks import stop
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 
 
-class ApprovalPrompts:
+class ApprovalPromptManager:
     """Runs one task for each waiting action, which asks for approval and posts the answer."""
 
-    def __init__(self, ask: Callable[[Action], Awaitable[None]]) -> None:
+    def __init__(self, ask: Callable[[ToolCallState], Awaitable[None]]) -> None:
         self._ask = ask
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._failures: asyncio.Queue[Exception] = asyncio.Queue()
 
-    async def sync_with(self, actions: Iterable[Action]) -> None:
+    async def sync_with(self, actions: Iterable[ToolCallState]) -> None:
         """Ask once about each action, and cancel other prompts: somebody else may have answered."""
         waiting = {action.id: action for action in actions}
         await stop(*(self._asking.pop(id) for id in self._asking.keys() - waiting.keys()))
@@ -27,7 +27,7 @@ class ApprovalPrompts:
         """Wait for a prompt to fail, and raise its error. No event would ever report that error."""
         raise await self._failures.get()
 
-    async def _watched(self, action: Action) -> None:
+    async def _watched(self, action: ToolCallState) -> None:
         try:
             await self._ask(action)
         except Exception as error:

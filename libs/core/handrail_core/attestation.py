@@ -11,7 +11,7 @@ from handrail_schemas.events import hash_chain
 from handrail_schemas.events.hash_chain import Entry, Fault, Head, Verification, Where
 
 
-class ChainSigner:
+class HashChainSigner:
     """Makes and signs chain heads with an Ed25519 key."""
 
     def __init__(self, private_key: bytes) -> None:

@@ -4,21 +4,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 
 from handrail_core.api import ConversationApi
-from handrail_schemas.errors import HandrailError, Refused
+from handrail_schemas.errors import HandrailError, StateConflictError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.frames import Frame
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.formats.json_values import new_id
 
 EventOrFrame = Event | Frame
-ApprovalCallback = Callable[[Action], Awaitable[p.Approval | None]]
+ApprovalCallback = Callable[[ToolCallState], Awaitable[p.Approval | None]]
 """Decides on an action that waits for approval. Returning None leaves the action waiting."""
 
 
 @asynccontextmanager
 async def open_handle(
-    source: ConversationApi, state: State, see: Callable[[EventOrFrame], None] = lambda _: None
+    source: ConversationApi,
+    state: ConversationState,
+    see: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> AsyncIterator["ConversationHandle"]:
     async with aclosing(source.watch(state)) as items:
         yield ConversationHandle(source, state, items, see)
@@ -30,7 +32,7 @@ class ConversationHandle:
     def __init__(
         self,
         source: ConversationApi,
-        state: State,
+        state: ConversationState,
         items: AsyncIterator[EventOrFrame],
         see: Callable[[EventOrFrame], None],
     ) -> None:
@@ -42,7 +44,7 @@ class ConversationHandle:
         while not (isinstance(item := await self._next(), Event) and item.idempotency_key == key):
             pass
         if item.void:
-            raise Refused(f"The {item.kind} did not count: {item.void}.")
+            raise StateConflictError(f"The {item.kind} did not count: {item.void}.")
         return item
 
     async def settle(self, answer: ApprovalCallback | None = None) -> None:
@@ -78,7 +80,7 @@ class ConversationHandle:
         if pending is None:
             await self.say(asked)
         elif not _repeats(asked, pending):
-            raise Refused(
+            raise StateConflictError(
                 f"A rewind to {pending.to} is not finished, and its choices cannot be changed. "
                 "Ask for it again with no other choices. It can be undone afterwards."
             )

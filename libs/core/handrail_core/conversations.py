@@ -20,17 +20,22 @@ from handrail_core.history import inherited_history
 from handrail_core.history.late_changes import save_late_changes
 from handrail_core.retention import deletions
 from handrail_core.retention.deleted_blobs import DeletedBlobIndex
-from handrail_core.state_cache import StateCache
+from handrail_core.state_cache import ConversationStateCache
 from handrail_schemas import __version__, subjects
-from handrail_schemas.errors import ActionStillOpen, Invalid, NotFound, Refused
+from handrail_schemas.errors import ActionStillOpen, Invalid, NotFound, StateConflictError
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
-from handrail_schemas.events.hash_chain import ChainHeadsPage, ChainHeadsQuery, Head, Verification
+from handrail_schemas.events.hash_chain import (
+    HashChainHeadsPage,
+    HashChainHeadsQuery,
+    Head,
+    Verification,
+)
 from handrail_schemas.events.payloads import RULES, Created, Delete, Payload, Secret
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.rules.control import ACTION_STILL_OPEN
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import parent_of, settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.secrets import checked_value
@@ -38,12 +43,12 @@ from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
     CostReport,
+    FolderAccessQuery,
     FolderAnswer,
-    FolderQuery,
     Hits,
     Listing,
-    SealingKey,
     SearchQuery,
+    SecretEncryptionPublicKey,
 )
 
 BUFFERED = 256
@@ -51,7 +56,7 @@ BUFFERED_HEADS = 10_000
 OBSERVED_STATES = 4096
 
 
-class Conversations:
+class ConversationStore:
     """Creates, reads, posts to, forks, verifies and deletes one tenant's conversations."""
 
     def __init__(self, log: EventLog, secrets_key: Callable[[], bytes] | None = None) -> None:
@@ -60,7 +65,7 @@ class Conversations:
         self.log = log
         self.blobs = log.blobs
         self.deleted_blobs = DeletedBlobIndex(log)
-        self._recent = StateCache()
+        self._recent = ConversationStateCache()
 
     async def create(self, settings: Created, id: str | None = None) -> str:
         conversation = id or new_id()
@@ -93,15 +98,15 @@ class Conversations:
         state = await self.load(conversation)
         if parent := parent_of(settings := settings_of(state)):
             root = settings.lineage.ancestors[0] if settings.lineage else parent
-            raise Refused(f"A sub-agent goes with its parent. Delete {root}.")
+            raise StateConflictError(f"A sub-agent goes with its parent. Delete {root}.")
         if await is_running(self.log, state):
-            raise Refused(f"Conversation {conversation} is at work. Interrupt it first.")
+            raise StateConflictError(f"Conversation {conversation} is at work. Interrupt it first.")
         family = await self.family(state)
         for id in reversed(family):  # The root is last, so an interrupted deletion can be repeated.
             await post_deletion(self.log, id, record)
         return family
 
-    async def family(self, state: State, above: Sequence[str] = ()) -> Sequence[str]:
+    async def family(self, state: ConversationState, above: Sequence[str] = ()) -> Sequence[str]:
         """Return the ids of the conversation and of all its sub-agents, parents first."""
         found = [state.id]
         for child in state.children:
@@ -125,12 +130,12 @@ class Conversations:
             settings_of(state)
             if (seq := await self.post(conversation, payload, key)) <= state.seq:
                 self._recent.forget(conversation)  # The bus was restored from a backup.
-                state = State(conversation)
+                state = ConversationState(conversation)
             async with aclosing(self.log.follow(conversation, state.seq)) as events:
                 while (event := fold(state, await anext(events))).seq < seq:
                     pass
         if event.void not in (None, "duplicate"):
-            error = ActionStillOpen if event.void == ACTION_STILL_OPEN else Refused
+            error = ActionStillOpen if event.void == ACTION_STILL_OPEN else StateConflictError
             raise error(f"The {event.kind} did not count: {event.void}.")
         return event
 
@@ -140,7 +145,9 @@ class Conversations:
         if self._secrets_key:
             return sealing.public_key_of(self._secrets_key())
         subject = subjects.query(self.log.tenant, "key")
-        key = await ask(self.log.connection, "runtime", subject, None, SealingKey, seconds=5)
+        key = await ask(
+            self.log.connection, "runtime", subject, None, SecretEncryptionPublicKey, seconds=5
+        )
         return b64decode(key.public)
 
     async def set_secret(self, conversation: str, name: str, value: str) -> Event:
@@ -150,21 +157,21 @@ class Conversations:
         blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))
         return await self.submit(conversation, Secret(name=name, sealed=blob))
 
-    def read(self, state: State) -> AsyncGenerator[Event]:
+    def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
         For a conversation that is already deleted, this yields only the record of the deletion.
         """
         return deletions.read_visible(self.log, state)
 
-    async def load(self, conversation: str) -> State:
-        state = State(conversation)
+    async def load(self, conversation: str) -> ConversationState:
+        state = ConversationState(conversation)
         async for _ in self.read(state):
             pass
         settings_of(state)
         return state
 
-    async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
+    async def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:
         """Like `read`, but endless and with live frames. A slow reader misses only frames."""
         queue: asyncio.Queue[Event | Frame | Exception] = asyncio.Queue(BUFFERED)
 
@@ -200,7 +207,7 @@ class Conversations:
         `kinds` are patterns such as `security.*`. An observer only reads, so it delays nobody.
         For a deleted conversation, this yields only the record of the deletion.
         """
-        states = LRUCache[str, State](OBSERVED_STATES)
+        states = LRUCache[str, ConversationState](OBSERVED_STATES)
         async with (
             deletions.watching_deletions(self.log, after) as watch,
             aclosing(self.log.follow(None, after)) as events,
@@ -216,8 +223,8 @@ class Conversations:
                 if not kinds or any(fnmatchcase(name, pattern) for pattern in kinds):
                     yield event
 
-    async def _before(self, event: Event) -> State:
-        state = State(event.conversation_id)
+    async def _before(self, event: Event) -> ConversationState:
+        state = ConversationState(event.conversation_id)
         async with aclosing(self.log.read(state.id)) as events:
             async for earlier in events:
                 if earlier.seq >= event.seq:
@@ -254,14 +261,14 @@ class Conversations:
             while True:
                 yield await queue.get()
 
-    async def attested(self, conversation: str) -> ChainHeadsPage:
+    async def attested(self, conversation: str) -> HashChainHeadsPage:
         """Fetch a conversation's signed heads, and the digests of the persister's stored events."""
-        subject, pages = subjects.query(self.log.tenant, "heads"), list[ChainHeadsPage]()
+        subject, pages = subjects.query(self.log.tenant, "heads"), list[HashChainHeadsPage]()
         while not pages or pages[-1].more:
             after = pages[-1].heads[-1].seq if pages else 0
-            query = ChainHeadsQuery(conversation=conversation, after=after)
+            query = HashChainHeadsQuery(conversation=conversation, after=after)
             pages.append(
-                await ask(self.log.connection, "persister", subject, query, ChainHeadsPage)
+                await ask(self.log.connection, "persister", subject, query, HashChainHeadsPage)
             )
         heads = [head for page in pages for head in page.heads]
         stored = [entry for page in pages for entry in page.stored]
@@ -273,7 +280,7 @@ class Conversations:
         """Check the stream and the database against the heads. `keys` replace the persister's."""
         from handrail_core.attestation import verify_chain
 
-        said, state = await self.attested(conversation), State(conversation)
+        said, state = await self.attested(conversation), ConversationState(conversation)
         entries, losses = list[hash_chain.Entry](), list[Event]()
         async for event in self.read(state):
             entries.append(hash_chain.entry(event))
@@ -304,6 +311,6 @@ class Conversations:
         subject = subjects.query(self.log.tenant, "search")
         return await ask(self.log.connection, "persister", subject, query, Hits)
 
-    async def folder(self, query: FolderQuery) -> FolderAnswer:
+    async def folder(self, query: FolderAccessQuery) -> FolderAnswer:
         subject = subjects.query(self.log.tenant, "folder")
         return await ask(self.log.connection, "runtime", subject, query, FolderAnswer, seconds=5)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.secrets.saved_secrets import SavedSecretStore
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import Invalid
@@ -47,7 +47,9 @@ def with_repository(created: Created, repo: str | None, branch: str | None) -> C
         ) from None
 
 
-async def settings_for(conversations: Conversations, setup: Setup, make: MakeSettings) -> Created:
+async def settings_for(
+    conversations: ConversationStore, setup: Setup, make: MakeSettings
+) -> Created:
     given = setup.model_dump(include=set(Created.model_fields), exclude_none=True)
     if setup.branch and not setup.repo:
         raise Invalid("branch: name its repository too, as repo.")
@@ -61,7 +63,7 @@ async def settings_for(conversations: Conversations, setup: Setup, make: MakeSet
 
 
 async def create_from_setup(
-    conversations: Conversations,
+    conversations: ConversationStore,
     setup: Setup,
     make: MakeSettings,
     secrets: Mapping[str, str],
@@ -73,7 +75,7 @@ async def create_from_setup(
 
 
 async def create_conversation(
-    conversations: Conversations,
+    conversations: ConversationStore,
     settings: Created,
     secrets: Mapping[str, str] | None = None,
     saved_secrets: Sequence[str] = (),

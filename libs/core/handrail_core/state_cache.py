@@ -6,22 +6,27 @@ from contextlib import asynccontextmanager
 
 from cachetools import TTLCache
 
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 MAX_STATES = 1024
 EXPIRY_SECONDS = 60
 
 
-class StateCache:
+class ConversationStateCache:
     """A least-recently-used cache of folded states, whose entries expire."""
 
     def __init__(self) -> None:
-        self._kept = TTLCache[str, tuple[State, asyncio.Lock]](MAX_STATES, EXPIRY_SECONDS)
+        self._kept = TTLCache[str, tuple[ConversationState, asyncio.Lock]](
+            MAX_STATES, EXPIRY_SECONDS
+        )
 
     @asynccontextmanager
-    async def borrow(self, conversation: str) -> AsyncIterator[State]:
+    async def borrow(self, conversation: str) -> AsyncIterator[ConversationState]:
         """Lend a state to one caller at a time, as each must see every event that is folded."""
-        state, lock = self._kept.get(conversation) or (State(conversation), asyncio.Lock())
+        state, lock = self._kept.get(conversation) or (
+            ConversationState(conversation),
+            asyncio.Lock(),
+        )
         self._kept[conversation] = state, lock  # Storing an entry again restarts its expiry.
         async with lock:
             yield state

@@ -11,11 +11,11 @@ from handrail_core.api import ConversationApi
 from handrail_core.changes.diffs import StorageSettings, checkpoint_store
 from handrail_core.secrets.credential_registry import FolderCredentialHistory
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.policy.policy_file import Policy
-from handrail_schemas.rpc.queries import FolderQuery
+from handrail_schemas.policy.policy_file import SecurityPolicy
+from handrail_schemas.rpc.queries import FolderAccessQuery
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.checkpoints.tracker import (
     CheckpointTracker,
@@ -33,7 +33,7 @@ async def needs_upload(conversations: ConversationApi, path: str) -> bool:
     if not os.path.isdir(path):
         return False
     with suppress(Unavailable):
-        query = FolderQuery(path=path, folder_id=folder_id(Path(path)))
+        query = FolderAccessQuery(path=path, folder_id=folder_id(Path(path)))
         return not (await conversations.folder(query)).in_place
     return True
 
@@ -43,7 +43,7 @@ async def upload_folder(
     blobs: CheckpointBlobStore,
     path: str,
     secrets: KnownSecrets,
-    load_policy: Callable[[], Policy],
+    load_policy: Callable[[], SecurityPolicy],
     secrets_key: Callable[[], bytes],
 ) -> StoredSnapshot:
     """Store a snapshot of a folder, without the files that hold a secret or that a policy hides."""
@@ -53,7 +53,7 @@ async def upload_folder(
         masker = await _masker(settings, folder, secrets, secrets_key)
         screen = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
         store = checkpoint_store(settings, folder)
-        recorder = FolderRecorder(folder, store, settings.home, screen=screen)
+        recorder = FolderSnapshotRecorder(folder, store, settings.home, screen=screen)
         tracker = CheckpointTracker(recorder, blobs)
     try:
         return await tracker.snapshot(None)

@@ -8,7 +8,7 @@ never crowd out the checked. The service ignores the records here that hold no d
 import asyncio
 
 from handrail_bus.nats.connection import NatsConnection
-from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_schemas.api.automations import WebhookDelivery
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.formats.json_values import digest
@@ -22,7 +22,7 @@ class WebhookInbox:
     """Stores webhook deliveries in bounded rings, from which the automation service takes them."""
 
     def __init__(self, bus: NatsConnection) -> None:
-        self._records = RecordStore(bus, EXPIRING_BUCKET, "inbox")
+        self._records = KeyValueRecordStore(bus, EXPIRING_BUCKET, "inbox")
         self._keeping = asyncio.Lock()
 
     async def store_verified(self, delivery: WebhookDelivery, identity: str) -> None:

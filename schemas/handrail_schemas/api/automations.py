@@ -16,7 +16,7 @@ _Line = Annotated[str, Field(min_length=1, max_length=2000)]
 _Secret = Annotated[str, Field(pattern=r"^[!-~]+$", min_length=8, max_length=limits.KIB)]
 
 
-class _Model(BaseModel):
+class _AutomationApiModel(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         use_attribute_docstrings=True,
@@ -25,7 +25,7 @@ class _Model(BaseModel):
     )
 
 
-class Schedule(_Model, extra="forbid"):
+class Schedule(_AutomationApiModel, extra="forbid"):
     """A trigger that fires on a cron schedule."""
 
     cron: _Line
@@ -33,7 +33,7 @@ class Schedule(_Model, extra="forbid"):
     time_zone: _Line = "UTC"
 
 
-class Webhook(_Model, extra="forbid"):
+class Webhook(_AutomationApiModel, extra="forbid"):
     """A trigger that fires on an incoming webhook."""
 
     source: Source
@@ -51,7 +51,7 @@ class Webhook(_Model, extra="forbid"):
         return self
 
 
-class AutomationDefinition(_Model):
+class AutomationDefinition(_AutomationApiModel):
     """What an automation does, and what triggers it."""
 
     task: Annotated[str, Field(min_length=1, max_length=limits.TEMPLATE_CHARS)]
@@ -88,7 +88,7 @@ class Automation(AutomationDefinition):
     has_token: bool = False
 
 
-class Run(_Model):
+class Run(_AutomationApiModel):
     """One run of an automation."""
 
     id: Name
@@ -105,21 +105,21 @@ class Run(_Model):
     """Why the result has not been sent back."""
 
 
-class Trigger(_Model, extra="forbid"):
+class Trigger(_AutomationApiModel, extra="forbid"):
     """A request to run an automation now."""
 
     payload: dict[str, Any] = Field(default_factory=dict)
     """The values for the task's template."""
 
 
-class AutomationDeletion(_Model, extra="forbid"):
+class AutomationDeletion(_AutomationApiModel, extra="forbid"):
     """The options for deleting an automation."""
 
     active_runs: ActiveRuns | None = None
     """If this is null, an automation that has an active run is not deleted."""
 
 
-class SealedSigningSecret(_Model):
+class SealedSigningSecret(_AutomationApiModel):
     """A signing secret encrypted for the gateways, so that they can verify deliveries alone."""
 
     key: str
@@ -127,7 +127,7 @@ class SealedSigningSecret(_Model):
     sealed: str
 
 
-class GatewayAutomationRecord(_Model):
+class GatewayAutomationRecord(_AutomationApiModel):
     """The part of an automation's record that a gateway reads."""
 
     name: str
@@ -143,7 +143,7 @@ class GatewayAutomationRecord(_Model):
         return bool(self.definition.webhook) and not (copy and copy.key == gateway_key)
 
 
-class WebhookDelivery(_Model):
+class WebhookDelivery(_AutomationApiModel):
     """An incoming webhook as it was received, before any verification."""
 
     automation: Name
@@ -153,14 +153,14 @@ class WebhookDelivery(_Model):
     at: AwareDatetime
 
 
-class WebhookReply(_Model):
+class WebhookReply(_AutomationApiModel):
     """The HTTP response to a webhook delivery."""
 
     status: int
     body: dict[str, Any]
 
 
-class NewSubscription(_Model, extra="forbid"):
+class NewSubscription(_AutomationApiModel, extra="forbid"):
     """A request to have events delivered to a URL."""
 
     url: BaseUrl
@@ -181,7 +181,7 @@ class Subscription(NewSubscription, extra="ignore"):
     """The signing secret. It is returned only when the subscription is created."""
 
 
-class AutomationRequest(_Model):
+class AutomationRequest(_AutomationApiModel):
     """A request to the automation service."""
 
     do: Literal[
@@ -204,7 +204,7 @@ class AutomationRequest(_Model):
     """The public key to which a webhook's signing secret is also sealed."""
 
 
-class AutomationReply(_Model):
+class AutomationReply(_AutomationApiModel):
     """The automation service's reply to a request."""
 
     value: Any = None

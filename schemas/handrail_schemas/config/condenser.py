@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from handrail_schemas.events.payloads import Condensation
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 Write = Callable[[str, Callable[[int], str]], Awaitable[str]]
 """Calls a model with a system prompt, and a function that builds a message within a byte limit."""
@@ -23,12 +23,12 @@ class Cut:
     summary: str = ""
 
 
-class _History(Protocol):
+class _CondensableHistory(Protocol):
     condensation: Condensation
     """The latest condensation."""
 
 
-class _Model(Protocol):
+class _ModelWithTokenLimit(Protocol):
     @property
     def limit(self) -> int: ...
 
@@ -46,7 +46,13 @@ class Condensing:
     target: int
     """A request size, in tokens, that leaves room for further steps."""
 
-    def __init__(self, state: State, history: _History, model: _Model, write: Write) -> None:
+    def __init__(
+        self,
+        state: ConversationState,
+        history: _CondensableHistory,
+        model: _ModelWithTokenLimit,
+        write: Write,
+    ) -> None:
         self._number = state.condensations + 1
         self._before, self._write = history.condensation, write
         self.summary = self._before.summary

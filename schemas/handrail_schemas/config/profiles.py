@@ -44,7 +44,7 @@ class ModelTraits(BaseModel):
         return self.model_copy(update={k: v for k, v in theirs.items() if v is not None})
 
 
-class Profile(ModelTraits):
+class ModelProfileConfig(ModelTraits):
     """A named model configuration, with its endpoint, key, fallbacks and routing rules."""
 
     model: ModelName

@@ -16,7 +16,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Digest, Lost, Name
+from handrail_schemas.events.payloads import Digest, EventsLost, Name
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import PAGE_SIZE
 
@@ -26,11 +26,11 @@ Where = Literal["stream", "database", "export"]
 PublicKey = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{43}=$")]
 
 
-class _Record(BaseModel):
+class _HashChainModel(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
-class Head(_Record):
+class Head(_HashChainModel):
     """The persister's signed statement of a conversation's log, up to the last of `events`."""
 
     format: Literal[1] = 1
@@ -55,7 +55,7 @@ class Head(_Record):
         return b"handrail head\n" + canonical(self.model_dump(exclude={"signature"}))
 
 
-class Fault(_Record):
+class Fault(_HashChainModel):
     """A difference between a copy of the log and its signed heads."""
 
     conversation: str
@@ -90,7 +90,7 @@ class Fault(_Record):
         return said
 
 
-class Verification(_Record):
+class Verification(_HashChainModel):
     """The result of checking a conversation's log against its signed heads."""
 
     conversation: str
@@ -104,14 +104,14 @@ class Verification(_Record):
     """The first fault that was found."""
 
 
-class ChainHeadsQuery(_Record):
+class HashChainHeadsQuery(_HashChainModel):
     """Asks the persister for a conversation's signed heads after a `seq`."""
 
     conversation: Name
     after: Annotated[int, Field(ge=0, le=2**62)] = 0
 
 
-class ChainHeadsPage(_Record):
+class HashChainHeadsPage(_HashChainModel):
     """A page of signed heads, with the digests of the events in the database."""
 
     heads: list[Head]
@@ -176,7 +176,7 @@ def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
         (event.conversation_id, lost)
         for event in events
         if event.void != "duplicate"
-        and isinstance(lost := content(event), Lost)
+        and isinstance(lost := content(event), EventsLost)
         and not lost.sub_agent
     ]
     if not records:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 
@@ -34,7 +34,7 @@ class RemainingBudget:
         return any(part is not None and part <= 0 for part in vars(self).values())
 
 
-def remaining(state: State, now: datetime) -> RemainingBudget:
+def remaining(state: ConversationState, now: datetime) -> RemainingBudget:
     settings = settings_of(state)
     return RemainingBudget(
         steps=settings.max_steps - state.progress.steps_since_user,
@@ -44,7 +44,9 @@ def remaining(state: State, now: datetime) -> RemainingBudget:
     )
 
 
-def check(state: State, now: datetime, model: str, tokens: int, usd: float | None) -> None:
+def check(
+    state: ConversationState, now: datetime, model: str, tokens: int, usd: float | None
+) -> None:
     """Raise `BudgetExceeded` unless a request of this size and price fits every budget."""
     most, rest = settings_of(state), remaining(state, now)
 

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from handrail_schemas.events.payloads import Rewind
-from handrail_schemas.fold.steps import PendingCompletion
+from handrail_schemas.fold.steps import PendingFinalAnswer
 
 Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck", "error"]
 
 
 @dataclass(frozen=True, slots=True)
-class AgentControl:
+class AgentInControl:
     """The agent is in control."""
 
 
 @dataclass(slots=True)
-class UserControl:
+class UserInControl:
     """A person has taken over. `found` and `result` record the conversation as they found it."""
 
     by: str
@@ -37,18 +37,18 @@ class RewindInProgress:
     rewind: Rewind
     earlier_tasks: int = 0
     """How many user messages were visible to the model when the rewind was requested."""
-    withdrawn: PendingCompletion | None = None
+    withdrawn: PendingFinalAnswer | None = None
     """The agent's answer, which is restored if the rewind fails."""
     found: Phase = "interrupted"
     """The phase before the rewind was asked for."""
 
 
-Controller = AgentControl | UserControl | RewindInProgress
+Controller = AgentInControl | UserInControl | RewindInProgress
 
 HANDOVERS: dict[type[Controller], tuple[type[Controller], ...]] = {
-    AgentControl: (UserControl, RewindInProgress),
-    UserControl: (AgentControl,),
-    RewindInProgress: (AgentControl,),
+    AgentInControl: (UserInControl, RewindInProgress),
+    UserInControl: (AgentInControl,),
+    RewindInProgress: (AgentInControl,),
 }
 """The controllers that each one can hand over to. A takeover and a rewind never follow each other
 directly.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from handrail_schemas.events.payloads import WORKERS, Moment, wake_up_patterns
-from handrail_schemas.fold.state import Action, RewindInProgress, State
-from handrail_schemas.fold.steps import LingeringCommand
+from handrail_schemas.fold.state import ConversationState, RewindInProgress, ToolCallState
+from handrail_schemas.fold.steps import StillRunningCommand
 
 
-class _WorkTraits:
+class _DueWorkBase:
     """What the generic worker needs to know about a kind of work, with the usual answers."""
 
     __slots__ = ()
@@ -24,13 +24,13 @@ class _WorkTraits:
     is_dropped_when_draining: ClassVar[bool] = False
     """Whether a worker that is shutting down cancels the work, rather than waiting for it."""
 
-    def starts_new_trace(self, state: State) -> bool:
+    def starts_new_trace(self, state: ConversationState) -> bool:
         """Whether the work gets a trace of its own, rather than joining that of its cause."""
         return False
 
 
 @dataclass(frozen=True, slots=True)
-class RequestModelReply(_WorkTraits):
+class RequestModelReplyWork(_DueWorkBase):
     """Ask the model for its next reply."""
 
     span_name: ClassVar[str] = "think"
@@ -38,13 +38,13 @@ class RequestModelReply(_WorkTraits):
     id: str
     turn: int
 
-    def starts_new_trace(self, state: State) -> bool:
+    def starts_new_trace(self, state: ConversationState) -> bool:
         """Each step has its own trace. The first step belongs to that of the user's message."""
         return state.progress.steps_since_user > 0
 
 
 @dataclass(frozen=True, slots=True)
-class RequestSystemAction(_WorkTraits):
+class RequestSystemActionWork(_DueWorkBase):
     """Request the next system action."""
 
     span_name: ClassVar[str] = "arrange"
@@ -55,17 +55,17 @@ class RequestSystemAction(_WorkTraits):
 
 
 @dataclass(frozen=True, slots=True)
-class EvaluateAction(_WorkTraits):
+class EvaluateActionRiskWork(_DueWorkBase):
     """Give an action its verdict."""
 
     span_name: ClassVar[str] = "judge"
 
     id: str
-    action: Action
+    action: ToolCallState
 
 
 @dataclass(frozen=True, slots=True)
-class PrepareSandbox(_WorkTraits):
+class PrepareSandboxWork(_DueWorkBase):
     """Read the policy and project configuration, and ready the sandbox for the first reply."""
 
     span_name: ClassVar[str] = "prepare"
@@ -75,17 +75,17 @@ class PrepareSandbox(_WorkTraits):
 
 
 @dataclass(frozen=True, slots=True)
-class ExecuteAction(_WorkTraits):
+class ExecuteActionWork(_DueWorkBase):
     """Obtain the result of an allowed action, which a runtime may already have claimed."""
 
     span_name: ClassVar[str] = "execute"
 
     id: str
-    action: Action
+    action: ToolCallState
 
 
 @dataclass(frozen=True, slots=True)
-class SaveCheckpoint(_WorkTraits):
+class SaveCheckpointWork(_DueWorkBase):
     """Record a checkpoint of the workspace, which an action has changed."""
 
     span_name: ClassVar[str] = "save"
@@ -95,17 +95,17 @@ class SaveCheckpoint(_WorkTraits):
 
 
 @dataclass(frozen=True, slots=True)
-class StopRunningCommand(_WorkTraits):
+class StopRunningCommandWork(_DueWorkBase):
     """End a command that was reported as still running, because the user has interrupted."""
 
     span_name: ClassVar[str] = "stopcommand"
 
     id: str
-    command: LingeringCommand
+    command: StillRunningCommand
 
 
 @dataclass(frozen=True, slots=True)
-class PlaceUpload(_WorkTraits):
+class WriteUploadedFileWork(_DueWorkBase):
     """Put an uploaded file in the workspace."""
 
     span_name: ClassVar[str] = "placeupload"
@@ -115,7 +115,7 @@ class PlaceUpload(_WorkTraits):
 
 
 @dataclass(frozen=True, slots=True)
-class ApplyRewind(_WorkTraits):
+class ApplyRewindWork(_DueWorkBase):
     """Carry out a rewind."""
 
     span_name: ClassVar[str] = "revert"
@@ -125,26 +125,26 @@ class ApplyRewind(_WorkTraits):
 
 
 @dataclass(frozen=True, slots=True)
-class OpenPortal(_WorkTraits):
+class OpenPortalWork(_DueWorkBase):
     """Open an allowed portal. While an action is running, this is done alongside the action."""
 
     span_name: ClassVar[str] = "openportal"
 
     id: str
-    action: Action
+    action: ToolCallState
 
 
 Work = (
-    RequestModelReply
-    | RequestSystemAction
-    | EvaluateAction
-    | PrepareSandbox
-    | ExecuteAction
-    | StopRunningCommand
-    | SaveCheckpoint
-    | PlaceUpload
-    | ApplyRewind
-    | OpenPortal
+    RequestModelReplyWork
+    | RequestSystemActionWork
+    | EvaluateActionRiskWork
+    | PrepareSandboxWork
+    | ExecuteActionWork
+    | StopRunningCommandWork
+    | SaveCheckpointWork
+    | WriteUploadedFileWork
+    | ApplyRewindWork
+    | OpenPortalWork
 )
 
 
@@ -154,7 +154,7 @@ WAKE_UP_EVENTS: dict[str, tuple[str, ...]] = {
 """The events after which work can become due for an idle service."""
 
 
-def due(state: State, actor: str) -> Work | None:
+def due(state: ConversationState, actor: str) -> Work | None:
     if state.broken or state.loss:
         return None
     running = state.phase == "running" and not state.rewinding
@@ -164,7 +164,7 @@ def due(state: State, actor: str) -> Work | None:
             running and not state.routine and (action_awaiting_hooks := state.action_awaiting_hooks)
         ):
             assert action_awaiting_hooks.pending_hook
-            return RequestSystemAction(
+            return RequestSystemActionWork(
                 f"{action_awaiting_hooks.pending_hook}:{state.turn}",
                 state.turn,
                 action_awaiting_hooks.pending_hook,
@@ -174,36 +174,40 @@ def due(state: State, actor: str) -> Work | None:
             if not moments and state.completion and not state.holder:
                 moments = state.completion.routines if state.inbox.all_heard else []
             if moments:
-                return RequestSystemAction(f"{moments[0]}:{state.turn}", state.turn, moments[0])
-            return None if state.holder else RequestModelReply(f"think:{state.turn}", state.turn)
+                return RequestSystemActionWork(f"{moments[0]}:{state.turn}", state.turn, moments[0])
+            return (
+                None if state.holder else RequestModelReplyWork(f"think:{state.turn}", state.turn)
+            )
         case "security" if state.repository_policy is not None or state.cloning:
             asked = [*state.connections, *state.portals.values()]
             asked += state.open_actions if running else []
             unjudged = (each for each in asked if not (each.verdict or each.result))
-            return next((EvaluateAction(f"judge:{each.id}", each) for each in unjudged), None)
+            return next(
+                (EvaluateActionRiskWork(f"judge:{each.id}", each) for each in unjudged), None
+            )
         case "runtime" if state.stalled:
             return None
         case "runtime" if (command := state.lingering) and command.must_stop and not state.claimed:
-            return StopRunningCommand(f"stop:{command.action_id}", command)
+            return StopRunningCommandWork(f"stop:{command.action_id}", command)
         case "runtime" if state.files.saving:
-            return SaveCheckpoint(f"save:{state.sandbox.last_started}")
+            return SaveCheckpointWork(f"save:{state.sandbox.last_started}")
         case "runtime" if asked_for := state.rewinding:
-            return ApplyRewind(f"rewind:{asked_for.event_id}", asked_for)
+            return ApplyRewindWork(f"rewind:{asked_for.event_id}", asked_for)
         case "runtime" if state.files.uploads and not state.claimed:
             upload_id = next(iter(state.files.uploads))
-            return PlaceUpload(f"place:{upload_id}", upload_id)
+            return WriteUploadedFileWork(f"place:{upload_id}", upload_id)
         case "runtime" if (portal := state.next_portal) and not state.claimed:
-            return OpenPortal(f"open:{portal.id}", portal)
+            return OpenPortalWork(f"open:{portal.id}", portal)
         case "runtime" if action and (action.claim or (running and action.allowed)):
-            return ExecuteAction(f"execute:{action.id}", action)
+            return ExecuteActionWork(f"execute:{action.id}", action)
         case "runtime" if state.cloning:
             return None  # there is nothing to read yet
         case "runtime" if running and state.repository_policy is None:
-            return PrepareSandbox("prepare:policy")
+            return PrepareSandboxWork("prepare:policy")
         case "runtime" if running and state.guidance is None:
-            return PrepareSandbox("prepare:guidance")
+            return PrepareSandboxWork("prepare:guidance")
         case "runtime" if running and not (
             action or state.progress.steps_since_user or state.holder
         ):
-            return PrepareSandbox(f"prepare:{state.turn}")
+            return PrepareSandboxWork(f"prepare:{state.turn}")
     return None

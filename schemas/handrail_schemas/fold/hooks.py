@@ -12,7 +12,7 @@ from functools import lru_cache
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from handrail_schemas.events.payloads import Call, Hook, Observation, Ruling
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
 GUARDING = ("PreToolUse", "UserPromptSubmit", "Stop", "SubagentStop", "pre-commit")
@@ -32,7 +32,7 @@ class HookInvocation:
     writes: bool = False
 
 
-def hooks_of(state: State, event: str) -> list[Hook]:
+def hooks_of(state: ConversationState, event: str) -> list[Hook]:
     return [hook for hook in state.guidance.hooks if hook.event == event] if state.guidance else []
 
 
@@ -40,11 +40,13 @@ def guards(hook: Hook) -> bool:
     return hook.event in GUARDING and not hook.advisory
 
 
-def guards_files(state: State) -> bool:
+def guards_files(state: ConversationState) -> bool:
     return any(hook.names.keys() & {READS, WRITES} for hook in hooks_of(state, "PreToolUse"))
 
 
-def invocations(state: State, moment: str, action: Action | None = None) -> list[HookInvocation]:
+def invocations(
+    state: ConversationState, moment: str, action: ToolCallState | None = None
+) -> list[HookInvocation]:
     hooks = hooks_of(state, moment)
     if action:
         return [each for hook in hooks for each in _for_action(hook, action)]
@@ -54,7 +56,7 @@ def invocations(state: State, moment: str, action: Action | None = None) -> list
     return [HookInvocation(hook) for hook in hooks]
 
 
-def secrets_of(state: State, hook: Hook) -> list[str]:
+def secrets_of(state: ConversationState, hook: Hook) -> list[str]:
     words = set(re.findall(r"\w+", hook.command)) - {REPO_TOKEN}
     return sorted(words & state.secrets.by_name.keys())
 
@@ -88,7 +90,7 @@ def matches(pattern: str, name: str) -> bool:
     return engine is not None and engine.isinstance_python(name)
 
 
-def _for_action(hook: Hook, action: Action) -> Iterator[HookInvocation]:
+def _for_action(hook: Hook, action: ToolCallState) -> Iterator[HookInvocation]:
     call, verdict = action.call, action.verdict
     name = hook.names.get(kind_of(call))
     if name is None and call.tool != "finish" and matches(hook.matcher, call.tool):

@@ -42,7 +42,7 @@ from typing import Any
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content, voided
-from handrail_schemas.fold.control import AgentControl
+from handrail_schemas.fold.control import AgentInControl
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.fold.rules import (
     actions,
@@ -58,9 +58,9 @@ from handrail_schemas.fold.rules import (
 )
 from handrail_schemas.fold.rules.completion import settle
 from handrail_schemas.fold.rules.transitions import hand_over, stop
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
-_RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
+_RULES: dict[type[p.Payload], Callable[[ConversationState, Any, Event], str | None]] = {
     p.Created: user.on_created,
     p.SettingsChange: user.on_settings,
     p.Secret: user.on_secret,
@@ -86,7 +86,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Approval: actions.on_progress,
     p.Started: actions.on_progress,
     p.Observation: actions.on_progress,
-    p.Stopped: actions.on_stopped,
+    p.CommandStopped: actions.on_stopped,
     p.Connection: actions.on_connection,
     p.Child: actions.on_child,
     p.Handling: registered_tools.on_handling,
@@ -100,14 +100,14 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Opened: portals.on_opened,
     p.Queued: workers.on_queued,
     p.Admitted: workers.on_admitted,
-    p.Downtime: workers.on_downtime,
+    p.WorkerDowntime: workers.on_downtime,
     p.Failure: workers.on_failure,
     p.Score: scores.on_score,
-    p.Lost: losses.on_lost,
+    p.EventsLost: losses.on_lost,
 }
 
 
-def fold(state: State, event: Event) -> Event:
+def fold(state: ConversationState, event: Event) -> Event:
     """Advance `state` in place by one event. Returns the event, marked if it is void."""
     if event.seq <= state.seq:
         return voided(event, "delivered twice")
@@ -141,7 +141,7 @@ def fold(state: State, event: Event) -> Event:
     return event
 
 
-def _conclude(state: State, event: Event) -> None:
+def _conclude(state: ConversationState, event: Event) -> None:
     """Make the changes that follow every event that counts."""
     settle(state)
     state.queued = {
@@ -152,7 +152,7 @@ def _conclude(state: State, event: Event) -> None:
     _keep_time(state, event)
 
 
-def _mark_broken(state: State, event: Event, error: Exception) -> None:
+def _mark_broken(state: ConversationState, event: Event, error: Exception) -> None:
     """The rule may have stopped half-way, so keep only what a summary and an export need."""
     state.broken = f"Handrail could not apply event {event.seq}: {one_line(repr(error), 200)}"
     advice = "Fork the conversation to go on from before that event, and report this as a bug."
@@ -160,8 +160,8 @@ def _mark_broken(state: State, event: Event, error: Exception) -> None:
     state.working_time.stop()
     state.connections, state.subagents.questions, state.portals, state.queued = [], [], {}, set()
     state.files.saving, state.files.uploads, state.result = False, {}, None
-    if not isinstance(state.controller, AgentControl):
-        hand_over(state, AgentControl())
+    if not isinstance(state.controller, AgentInControl):
+        hand_over(state, AgentInControl())
     stop(state, "fail", p.Failure(work="fold", code="broken", message=f"{state.broken}. {advice}"))
 
 
@@ -171,7 +171,7 @@ def _opens_under_newer_rules(event: Event) -> bool:
     return newer and event.kind == "created" and event.actor in ("user", "parent")
 
 
-def _apply(state: State, event: Event) -> str | None:
+def _apply(state: ConversationState, event: Event) -> str | None:
     payload = content(event)
     if state.too_new:
         return "the conversation needs a newer release of Handrail"
@@ -190,7 +190,7 @@ def _apply(state: State, event: Event) -> str | None:
     return _RULES[type(payload)](state, payload, event)
 
 
-def _keep_time(state: State, event: Event) -> None:
+def _keep_time(state: ConversationState, event: Event) -> None:
     # The time before a user's event is not counted: it may have been a night with no worker.
     from_user = event.actor in ("user", "parent") and event.kind != "handling"
     if not from_user:

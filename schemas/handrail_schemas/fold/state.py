@@ -18,31 +18,31 @@ from handrail_schemas.events.payloads import (
     Score,
 )
 from handrail_schemas.fold.control import (
-    AgentControl,
+    AgentInControl,
     Controller,
     Phase,
     RewindInProgress as RewindInProgress,
-    UserControl,
+    UserInControl,
 )
-from handrail_schemas.fold.parts.inbox import Inbox
-from handrail_schemas.fold.parts.progress import Progress
+from handrail_schemas.fold.parts.inbox import UserMessageInbox
+from handrail_schemas.fold.parts.progress import StepCounters
 from handrail_schemas.fold.parts.sandbox import SandboxState
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
-from handrail_schemas.fold.parts.subagents import Subagents
+from handrail_schemas.fold.parts.subagents import SubagentsState
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
 from handrail_schemas.fold.parts.tools import RegisteredTools
-from handrail_schemas.fold.parts.working_time import WorkingTime
+from handrail_schemas.fold.parts.working_time import WorkingTimeStopwatch
 from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
-    Action as Action,
     ActionClaim as ActionClaim,
-    LingeringCommand,
     ModelStep,
     OpenStep,
-    PendingCompletion,
+    PendingFinalAnswer,
+    StillRunningCommand,
     SystemActionStep,
-    UserStep,
+    ToolCallState as ToolCallState,
+    UserToolCallStep,
     first_unsettled,
     with_suspended,
 )
@@ -62,7 +62,7 @@ RESUMABLE = ("paused", "stuck", "error")
 
 
 @dataclass(slots=True)
-class State:
+class ConversationState:
     """Everything that the fold knows about one conversation, up to the event `seq`."""
 
     # The log, and how far it has been folded. `reducer.py` keeps these up to date.
@@ -100,17 +100,17 @@ class State:
 
     # Who has control, and what is under way.
     phase: Phase = "idle"
-    controller: Controller = field(default_factory=AgentControl)
+    controller: Controller = field(default_factory=AgentInControl)
     step: OpenStep | None = None
-    completion: PendingCompletion | None = None
+    completion: PendingFinalAnswer | None = None
     """The agent's latest answer, until its next reply."""
-    lingering: LingeringCommand | None = None
-    connections: list[Action] = field(default_factory=list)
+    lingering: StillRunningCommand | None = None
+    connections: list[ToolCallState] = field(default_factory=list)
     """The connections that the running action has asked for."""
-    portals: dict[str, Action] = field(default_factory=dict)
+    portals: dict[str, ToolCallState] = field(default_factory=dict)
     """The portals that have yet to be judged, approved or opened."""
     system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
-    subagents: Subagents = field(default_factory=Subagents)
+    subagents: SubagentsState = field(default_factory=SubagentsState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
 
@@ -122,15 +122,15 @@ class State:
     condensations: int = 0
     plan: Call | None = None
     """The latest call that set the plan."""
-    inbox: Inbox = field(default_factory=Inbox)
+    inbox: UserMessageInbox = field(default_factory=UserMessageInbox)
 
     # Where actions run.
     sandbox: SandboxState = field(default_factory=SandboxState)
     files: WorkspaceState = field(default_factory=WorkspaceState)
 
     # What the budgets are checked against.
-    progress: Progress = field(default_factory=Progress)
-    working_time: WorkingTime = field(default_factory=WorkingTime)
+    progress: StepCounters = field(default_factory=StepCounters)
+    working_time: WorkingTimeStopwatch = field(default_factory=WorkingTimeStopwatch)
     cost: Cost = field(default_factory=Cost)
     """The total cost, including sub-agents."""
     unpriced_tokens: int = 0
@@ -151,15 +151,15 @@ class State:
         return self.created.rules if self.created else 1
 
     @property
-    def holder(self) -> UserControl | None:
-        return self.controller if isinstance(self.controller, UserControl) else None
+    def holder(self) -> UserInControl | None:
+        return self.controller if isinstance(self.controller, UserInControl) else None
 
     @property
     def rewinding(self) -> RewindInProgress | None:
         return self.controller if isinstance(self.controller, RewindInProgress) else None
 
     @property
-    def actions(self) -> list[Action]:
+    def actions(self) -> list[ToolCallState]:
         """The actions of the open step."""
         return self.step.actions if self.step else []
 
@@ -169,7 +169,7 @@ class State:
         return self.step.moment if isinstance(self.step, SystemActionStep) else None
 
     @property
-    def suspended_actions(self) -> list[Action]:
+    def suspended_actions(self) -> list[ToolCallState]:
         """The actions of the step that a system action has suspended."""
         step = self.step
         return (
@@ -185,26 +185,26 @@ class State:
     def suspended_model_step(self) -> ModelStep | None:
         """The model's step, if a person's call has suspended it."""
         steps = with_suspended(self.step)
-        return next((step.suspended for step in steps if isinstance(step, UserStep)), None)
+        return next((step.suspended for step in steps if isinstance(step, UserToolCallStep)), None)
 
     @property
-    def open_actions(self) -> list[Action]:
+    def open_actions(self) -> list[ToolCallState]:
         return [
             action for action in (*self.actions, *self.suspended_actions) if action.result is None
         ]
 
     @property
-    def unfinished_actions(self) -> list[Action]:
+    def unfinished_actions(self) -> list[ToolCallState]:
         """Like `open_actions`, and also those of a step that a person's call has suspended."""
         return [a for step in with_suspended(self.step) for a in step.actions if a.result is None]
 
     @property
-    def next_action(self) -> Action | None:
+    def next_action(self) -> ToolCallState | None:
         action = first_unsettled(self.actions)
         return None if action is None or action.result else action
 
     @property
-    def action_awaiting_hooks(self) -> Action | None:
+    def action_awaiting_hooks(self) -> ToolCallState | None:
         """The action whose hooks are due or running."""
         action = first_unsettled(self.suspended_actions or self.actions)
         return action if action and action.pending_hook else None
@@ -214,13 +214,13 @@ class State:
         return "clone" in self.system_actions.due
 
     @property
-    def claimed(self) -> Action | None:
+    def claimed(self) -> ToolCallState | None:
         """The action that is running, if one is."""
         action = self.next_action
         return action if action and action.claim else None
 
     @property
-    def next_portal(self) -> Action | None:
+    def next_portal(self) -> ToolCallState | None:
         return next((each for each in self.portals.values() if each.allowed), None)
 
     @property
@@ -239,21 +239,21 @@ class State:
         return (action := self.claimed) is not None and action.call.tool == "delegate"
 
     @property
-    def questions(self) -> list[Action]:
+    def questions(self) -> list[ToolCallState]:
         """The actions, here or in sub-agents, that block progress until somebody answers."""
         return [a for a in (*self.connections, *self._relayed, self.next_action) if a and a.waiting]
 
     @property
-    def question(self) -> Action | None:
+    def question(self) -> ToolCallState | None:
         return next(iter(self.questions), None)
 
     @property
-    def pending(self) -> list[Action]:
+    def pending(self) -> list[ToolCallState]:
         asked = (*self.connections, *self._relayed, *self.actions, *self.portals.values())
         return [action for action in asked if action.waiting]
 
     @property
-    def _relayed(self) -> list[Action]:
+    def _relayed(self) -> list[ToolCallState]:
         """During a takeover the sub-agents are stopped, and so their questions wait too."""
         return [] if self.holder and self.rules >= 2 else self.subagents.questions
 

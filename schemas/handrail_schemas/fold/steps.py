@@ -3,8 +3,8 @@
 At most one step is open. It is the model's reply, a person's call during a takeover, or a system
 action that Handrail requests itself. A step may suspend another, but only in these ways:
 
-    SystemActionStep  suspends a UserStep or a ModelStep, while hooks check one of its calls
-    UserStep          suspends a ModelStep, while the sub-agents of its `delegate` call are stopped
+    SystemActionStep  suspends a UserToolCallStep or a ModelStep, while hooks check one of its calls
+    UserToolCallStep  suspends a ModelStep, while its `delegate` call's sub-agents are stopped
 
 When a step has all its results, the step that it suspended is the open one again.
 """
@@ -12,7 +12,7 @@ When a step has all its results, the step that it suspended is the open one agai
 from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import Approval, Call, Handling, Moment, Observation, Verdict
-from handrail_schemas.fold.causes import Cause
+from handrail_schemas.fold.causes import ActionEndReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class ActionClaim:
 
 
 @dataclass(slots=True)
-class Action:
+class ToolCallState:
     """A tool call on its way from the model to its one result."""
 
     call: Call
@@ -40,7 +40,7 @@ class Action:
     claim: ActionClaim | None = None
     interrupted: bool = False
     result: Observation | None = None
-    cause: Cause | None = None
+    cause: ActionEndReason | None = None
     """Why the fold ended the action, if `result` did not come from the runtime."""
     subagent_id: str | None = None
     """The sub-agent that owns the action, if this conversation is only asked to approve it."""
@@ -76,7 +76,7 @@ class Action:
 
 
 @dataclass(slots=True)
-class PendingCompletion:
+class PendingFinalAnswer:
     """The agent's answer, and the system actions that must succeed before it is final."""
 
     result: str
@@ -87,14 +87,14 @@ class PendingCompletion:
 class ModelStep:
     """The calls of one model reply."""
 
-    actions: list[Action]
+    actions: list[ToolCallState]
 
 
 @dataclass(slots=True)
-class UserStep:
+class UserToolCallStep:
     """The one call that a person made in the agent's place."""
 
-    actions: list[Action]
+    actions: list[ToolCallState]
     suspended: ModelStep | None = None
 
 
@@ -102,16 +102,16 @@ class UserStep:
 class SystemActionStep:
     """The one call of a system action."""
 
-    actions: list[Action]
+    actions: list[ToolCallState]
     moment: Moment
-    suspended: ModelStep | UserStep | None = None
+    suspended: ModelStep | UserToolCallStep | None = None
 
 
-OpenStep = ModelStep | UserStep | SystemActionStep
+OpenStep = ModelStep | UserToolCallStep | SystemActionStep
 
 
 @dataclass(slots=True)
-class LingeringCommand:
+class StillRunningCommand:
     """A terminal command whose result said that it is still running."""
 
     action_id: str
@@ -126,7 +126,7 @@ def with_suspended(step: OpenStep | None) -> list[OpenStep]:
     return [step] if isinstance(step, ModelStep) else [step, *with_suspended(step.suspended)]
 
 
-def first_unsettled(actions: list[Action]) -> Action | None:
+def first_unsettled(actions: list[ToolCallState]) -> ToolCallState | None:
     """The first action that lacks its result, or that hooks have yet to see."""
     return next(
         (action for action in actions if action.result is None or action.pending_hook), None

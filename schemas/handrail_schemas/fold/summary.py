@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas.errors import HandrailError, NotFound
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import Created, NamedRisk
-from handrail_schemas.fold.state import State
+from handrail_schemas.events.payloads import Created, RiskWarning
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.tools import PlanItem, plan_in
 
 
@@ -24,7 +24,7 @@ class PendingAction(BaseModel):
     reason: str
     conversation: str | None = None
     """The sub-agent that asks, if the action belongs to one."""
-    risks: list[NamedRisk] = Field(default_factory=list)
+    risks: list[RiskWarning] = Field(default_factory=list)
     """Each risk of the action, with its line."""
 
 
@@ -81,7 +81,7 @@ class Summary(BaseModel):
     updated_at: datetime
 
 
-def settings_of(state: State) -> Created:
+def settings_of(state: ConversationState) -> Created:
     """Return the conversation's settings, or raise an error that says why it has none."""
     if state.too_new:
         raise HandrailError(f"Conversation {state.id} needs a newer release. Upgrade Handrail.")
@@ -103,7 +103,7 @@ def parent_of(settings: Created) -> str | None:
     return settings.heritage.parent if settings.heritage else None
 
 
-def summarize(state: State) -> Summary:
+def summarize(state: ConversationState) -> Summary:
     settings = settings_of(state)
     assert state.created_at is not None
     assert state.updated_at is not None

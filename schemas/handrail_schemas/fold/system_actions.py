@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 from handrail_schemas import limits, tools
 from handrail_schemas.events.payloads import Call, Created, Moment
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.tools import mcp_variables, tool_names
 
 
-def call_for(moment: Moment, state: State, action_id: str) -> Call:
+def call_for(moment: Moment, state: ConversationState, action_id: str) -> Call:
     settings = settings_of(state)
     match moment:
         case "check":  # in the agent's shell, and from the top of the workspace
@@ -38,7 +38,7 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
             return Call(action_id=action_id, tool="mcp_tools", arguments=asked)
         case "clone":
             clone = {"url": settings.repo, "branch": settings.branch}
-            return Call(action_id=action_id, tool=tools.CloneRepository.name, arguments=clone)
+            return Call(action_id=action_id, tool=tools.CloneRepositoryTool.name, arguments=clone)
         case _:
             due = [
                 each.hook for each in hooks.invocations(state, moment, state.action_awaiting_hooks)
@@ -49,16 +49,16 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
                 "secrets": sorted({name for hook in due for name in hooks.secrets_of(state, hook)}),
                 "own": all(hook.plugin_root for hook in due),
             }
-            return Call(action_id=action_id, tool=tools.RunHooks.name, arguments=run)
+            return Call(action_id=action_id, tool=tools.RunHooksTool.name, arguments=run)
 
 
-def moment_of(call: Call, state: State) -> Moment | None:
+def moment_of(call: Call, state: ConversationState) -> Moment | None:
     """Return the moment of the system action that this call is, or None for any other call."""
     moment = state.routine if state.actions and state.actions[0].id == call.action_id else None
     return moment if moment and call == call_for(moment, state, call.action_id) else None
 
 
-def effective_settings(state: State) -> Created:
+def effective_settings(state: ConversationState) -> Created:
     """Return the settings for the next action.
 
     A clone may reach its host and write files, even if the agent may not.

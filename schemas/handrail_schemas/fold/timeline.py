@@ -14,21 +14,21 @@ from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 Generation = Sequence[Event]
 
 
 @dataclass(frozen=True)
-class HistoryPoint:
+class ConversationStateAtEvent:
     """A conversation as it was just after one event."""
 
     events: Generation
     """The events up to and including that one."""
-    state: State
+    state: ConversationState
     checkpoint: p.Checkpoint | None
     """The checkpoint of the files at that point. It may have reached the log a little later."""
-    heir: State | None = None
+    heir: ConversationState | None = None
     """The initial state of the conversation that has inherited this point."""
     earlier: Sequence[Generation] = ()
     """The generations that `heir` has inherited before `events`."""
@@ -40,7 +40,7 @@ class HistoryPoint:
         return self.events[-1].event_id if self.heir else str(self.events[-1].seq)
 
     @property
-    def ruling(self) -> State:
+    def ruling(self) -> ConversationState:
         """The state whose settings a fork gets. Inherited ones may be from an untrusted export."""
         return self.heir or self.state
 
@@ -73,7 +73,7 @@ class HistoryPoint:
 
     @property
     def past(self) -> dict[str, Any]:
-        """The fields of `payloads.Past`, for the event that takes a conversation to this point."""
+        """The fields of a `ConversationStateSnapshot` that takes a conversation to this point."""
         return {
             "plan": self.state.plan,
             "resumable": self.resumable,
@@ -82,10 +82,10 @@ class HistoryPoint:
         }
 
 
-def point(events: Generation, at: str | None) -> HistoryPoint:
+def point(events: Generation, at: str | None) -> ConversationStateAtEvent:
     """`at` is `step:N`, an event's id or the start of it, its `seq`, or None for the latest."""
     end = len(events) if at is None else _index(events, at.strip()) + 1
-    state = State(events[0].conversation_id)
+    state = ConversationState(events[0].conversation_id)
     for event in events[:end]:
         fold(state, event)
     files = state.files
@@ -94,10 +94,14 @@ def point(events: Generation, at: str | None) -> HistoryPoint:
     checkpoint = next(later, None)
     if not isinstance(checkpoint, p.Checkpoint):
         checkpoint = None if behind or files.unsaved or files.problem else files.checkpoint
-    return HistoryPoint(events[:end], state, checkpoint, passed=_passed_later(state, events))
+    return ConversationStateAtEvent(
+        events[:end], state, checkpoint, passed=_passed_later(state, events)
+    )
 
 
-def between_snapshots(state: State, first: str | None, latest: str | None) -> State:
+def between_snapshots(
+    state: ConversationState, first: str | None, latest: str | None
+) -> ConversationState:
     """Return a read-only copy of the state for comparing two snapshots. None keeps its own."""
     files = state.files
     if first:
@@ -107,11 +111,11 @@ def between_snapshots(state: State, first: str | None, latest: str | None) -> St
     return replace(state, files=files)
 
 
-def _passed_later(then: State, events: Generation) -> list[int]:
+def _passed_later(then: ConversationState, events: Generation) -> list[int]:
     waiting = {number for number, _ in then.inbox.unchecked}
     if not waiting:
         return []
-    end = State(then.id)
+    end = ConversationState(then.id)
     for event in events:
         fold(end, event)
     return sorted(waiting - end.inbox.withheld - {number for number, _ in end.inbox.unchecked})
@@ -145,7 +149,7 @@ def step_ends(events: Generation) -> dict[int, int]:
 
     The initial step ends just before the model's first reply.
     """
-    state, ends, first = State(events[0].conversation_id), dict[int, int](), None
+    state, ends, first = ConversationState(events[0].conversation_id), dict[int, int](), None
     for index, event in enumerate(events):
         fold(state, event)
         first = state.steps if first is None else first
@@ -158,13 +162,17 @@ def step_ends(events: Generation) -> dict[int, int]:
 
 def replay_visible_events(
     generations: Sequence[Generation],
-) -> Iterator[tuple[State, Event | None]]:
+) -> Iterator[tuple[ConversationState, Event | None]]:
     """Yield each event that is visible to the model, with the state right after it.
 
     An event of None marks a break, which a rewind or a fork made.
     """
     for number, events in enumerate(generations, 1):
-        state, visible, was_seen = State(events[0].conversation_id), _visibility(events), False
+        state, visible, was_seen = (
+            ConversationState(events[0].conversation_id),
+            _visibility(events),
+            False,
+        )
         for event, seen in zip(events, visible, strict=True):
             if was_seen and not seen:
                 yield state, None

@@ -88,7 +88,7 @@ class PolicyRule(BaseModel):
 
 
 @dataclass(frozen=True)
-class Policy:
+class SecurityPolicy:
     """The rules of a policy, and its bounds on a conversation's settings."""
 
     rules: tuple[PolicyRule, ...] = ()
@@ -104,12 +104,12 @@ class Policy:
         rules = [rule.model_dump() for rule in self.rules]
         return digest(canonical([rules, self.confirm, self.network]))
 
-    def tightened_by(self, repository: str | None) -> "Policy":
+    def tightened_by(self, repository: str | None) -> "SecurityPolicy":
         """Add a repository's policy text, ignoring anything in it that would loosen this policy."""
         if not repository:
             return self
         other = parse(repository, REPOSITORY_FILE)
-        return Policy(
+        return SecurityPolicy(
             self.rules + tuple(rule for rule in other.rules if rule.decision != "allow"),
             max(self.confirm, other.confirm, key=get_args(Confirm).index),
             min(self.network, other.network, key=get_args(Network).index),
@@ -151,7 +151,7 @@ def repository_warnings(text: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=256)
-def parse(text: str, source: str) -> Policy:
+def parse(text: str, source: str) -> SecurityPolicy:
     if len(text) > limits.POLICY_BYTES:
         raise InvalidPolicyError(
             f"{source} is over {limits.POLICY_BYTES // limits.KIB} KiB. Shorten it."
@@ -188,7 +188,7 @@ def parse(text: str, source: str) -> Policy:
             bounds[name] = str(value).lower()
         else:
             raise _bad(source, line, _unknown(key, [*DECISIONS, "confirm", "network"]))
-    return Policy(tuple(rules), **bounds, warnings=tuple(warnings))
+    return SecurityPolicy(tuple(rules), **bounds, warnings=tuple(warnings))
 
 
 def _without_effect(rule: PolicyRule) -> Iterator[str]:

@@ -11,13 +11,13 @@ Source = Literal["live", "checkpoint"]
 FileKind = Literal["file", "folder", "link", "other"]
 
 
-class _Message(BaseModel):
+class _FileQueryModel(BaseModel):
     model_config = ConfigDict(
         frozen=True, use_attribute_docstrings=True, ser_json_bytes="base64", val_json_bytes="base64"
     )
 
 
-class FilesQuery(_Message):
+class FilesQuery(_FileQueryModel):
     """A query about the files of a conversation's workspace."""
 
     conversation: Name
@@ -35,14 +35,14 @@ class FilesQuery(_Message):
     """Whether the caller may see the folder itself, and not only its checkpoints."""
 
 
-class FileChunkQuery(_Message):
+class FileChunkQuery(_FileQueryModel):
     """Asks for the chunk of a long answer that begins at `offset`."""
 
     ticket: Name
     offset: Annotated[int, Field(ge=0)]
 
 
-class FileChunk(_Message):
+class FileChunk(_FileQueryModel):
     """One chunk of an answer's bytes."""
 
     data: bytes = Field(default=b"", repr=False)
@@ -58,7 +58,7 @@ class FilesAnswer(FileChunk):
     masked: bool = False
 
 
-class FileEntry(_Message):
+class FileEntry(_FileQueryModel):
     """One entry of a folder."""
 
     name: str
@@ -71,14 +71,14 @@ class FileEntry(_Message):
     """Why the entry cannot be read."""
 
 
-class FileList(_Message):
+class FileList(_FileQueryModel):
     """A page of a folder's entries."""
 
     entries: list[FileEntry]
     more: bool
 
 
-class Change(_Message):
+class Change(_FileQueryModel):
     """A file that has changed."""
 
     path: str
@@ -89,7 +89,7 @@ class Change(_Message):
     deletions: int | None
 
 
-class WithheldChange(_Message):
+class WithheldChange(_FileQueryModel):
     """A file that has changed, and whose content cannot be shown."""
 
     path: str
@@ -97,7 +97,7 @@ class WithheldChange(_Message):
     reason: str
 
 
-class ChangeList(_Message):
+class ChangeList(_FileQueryModel):
     """A list of changed files."""
 
     changes: list[Change]
@@ -107,7 +107,7 @@ class ChangeList(_Message):
     withheld: list[WithheldChange] = Field(default_factory=list)
 
 
-class CommitFile(_Message):
+class FileToCommit(_FileQueryModel):
     """A file of a checkpoint, as git would commit it."""
 
     path: str

@@ -12,11 +12,11 @@ from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import PAGE_SIZE
 
 
-class _Message(BaseModel):
+class _QueryModel(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
-class ConversationListQuery(_Message):
+class ConversationListQuery(_QueryModel):
     """Asks for a page of conversations, newest first."""
 
     search: Annotated[str, Field(max_length=1000)] | None = None
@@ -32,7 +32,7 @@ class ConversationListQuery(_Message):
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50
 
 
-class Listing(_Message):
+class Listing(_QueryModel):
     """A page of conversations."""
 
     conversations: list[Summary]
@@ -40,27 +40,27 @@ class Listing(_Message):
     more: bool
 
 
-class FolderQuery(_Message):
+class FolderAccessQuery(_QueryModel):
     """Asks whether the runtimes can work directly in a client's folder."""
 
     path: Annotated[str, Field(max_length=4096)]
     folder_id: Annotated[str, Field(max_length=64)]
 
 
-class FolderAnswer(_Message):
+class FolderAnswer(_QueryModel):
     """Says whether the runtimes can work directly in the folder."""
 
     in_place: bool
 
 
-class SealingKey(_Message):
+class SecretEncryptionPublicKey(_QueryModel):
     """The public key with which to encrypt secrets for the runtimes."""
 
     public: str
     """An X25519 key, in base64."""
 
 
-class CostQuery(_Message):
+class CostQuery(_QueryModel):
     """Asks for a report of model costs."""
 
     conversation: Name | None = None
@@ -69,7 +69,7 @@ class CostQuery(_Message):
     """The first day, in UTC."""
 
 
-class CostReport(_Message):
+class CostReport(_QueryModel):
     """Model costs in total, by model and by day."""
 
     total: Cost
@@ -77,7 +77,7 @@ class CostReport(_Message):
     by_day: dict[str, Cost] = Field(default_factory=dict)
 
 
-class SearchQuery(_Message):
+class SearchQuery(_QueryModel):
     """Asks for the events that contain some words."""
 
     words: Annotated[str, Field(max_length=1000)]
@@ -85,7 +85,7 @@ class SearchQuery(_Message):
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE // 4)] = 20
 
 
-class Hit(_Message):
+class Hit(_QueryModel):
     """An event that matches a search."""
 
     conversation: str
@@ -95,7 +95,7 @@ class Hit(_Message):
     excerpt: str
 
 
-class Hits(_Message):
+class Hits(_QueryModel):
     """The results of a search."""
 
     hits: list[Hit]
@@ -103,28 +103,28 @@ class Hits(_Message):
     more: bool
 
 
-class EventReceiptQuery(_Message):
+class EventAcceptanceQuery(_QueryModel):
     """Asks whether an event counted, for a publisher that does not fold the log."""
 
     conversation: Name
     seq: Annotated[int, Field(ge=1, le=2**62)]
 
 
-class EventReceipt(_Message):
+class EventAcceptanceAnswer(_QueryModel):
     """Says why an event was void. `void` is null if the event counted."""
 
     event_id: str
     void: str | None
 
 
-class Deleted(_Message):
+class Deleted(_QueryModel):
     """The result of a deletion."""
 
     conversations: list[str]
     """The conversation that was named, and its sub-agents."""
 
 
-class Load(_Message):
+class Load(_QueryModel):
     """How busy one replica is. Each replica reports this every few seconds."""
 
     service: Name

@@ -14,11 +14,11 @@ PATHS_IN_A_SENTENCE = 8
 PATH_CHARS = 300
 
 
-class _Message(BaseModel):
+class _RewindQueryModel(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
 
-class PathList(_Message):
+class PathList(_RewindQueryModel):
     """A sample of paths, with their total count."""
 
     paths: list[str] = Field(default_factory=list)
@@ -34,7 +34,7 @@ class PathList(_Message):
         return name_some(self.paths, self.count)
 
 
-class RewindPreview(_Message):
+class RewindPreview(_RewindQueryModel):
     """What a rewind would do to the files as they are now."""
 
     restored: PathList = Field(default_factory=PathList)
@@ -76,14 +76,14 @@ class RewindPreview(_Message):
         return None
 
 
-class RewindPreviewQuery(_Message):
+class RewindPreviewQuery(_RewindQueryModel):
     """Asks a runtime what a rewind would do to the files."""
 
     conversation: Name
     rewind: Rewind
 
 
-class RewindPreviewAnswer(_Message):
+class RewindPreviewAnswer(_RewindQueryModel):
     """A runtime's answer to a request for a rewind's preview."""
 
     preview: RewindPreview = Field(default_factory=RewindPreview)

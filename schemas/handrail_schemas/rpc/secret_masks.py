@@ -12,20 +12,20 @@ TEXT_CHARS = 100_000
 PAGE_FINGERPRINTS = 2000
 
 
-class MaskQuery(BaseModel):
+class MaskSecretsQuery(BaseModel):
     """Asks a runtime to mask a conversation's secrets in a text."""
 
     conversation: Name
     text: str = Field(repr=False)
 
 
-class MaskAnswer(BaseModel):
+class MaskSecretsAnswer(BaseModel):
     """The text with its secrets masked."""
 
     text: str
 
 
-class Fingerprint(BaseModel):
+class SecretFingerprint(BaseModel):
     """Enough to recognise one form of a secret's value, without white space and backslashes."""
 
     name: str
@@ -36,10 +36,10 @@ class Fingerprint(BaseModel):
     digest: str
 
 
-class Fingerprints(BaseModel):
+class SecretFingerprintList(BaseModel):
     """A list of secrets' fingerprints."""
 
-    fingerprints: list[Fingerprint] = Field(default_factory=list)
+    fingerprints: list[SecretFingerprint] = Field(default_factory=list)
 
 
 class SecretFingerprintQuery(BaseModel):
@@ -48,7 +48,7 @@ class SecretFingerprintQuery(BaseModel):
     offset: int = Field(ge=0)
 
 
-class FingerprintPage(Fingerprints):
+class SecretFingerprintPage(SecretFingerprintList):
     """A page of the saved secrets' fingerprints."""
 
     more: bool
@@ -58,4 +58,4 @@ class KnownSecrets(NamedTuple):
     """What a client must keep out of the files that it sends."""
 
     values: Mapping[str, str]
-    fingerprints: Sequence[Fingerprint] = ()
+    fingerprints: Sequence[SecretFingerprint] = ()

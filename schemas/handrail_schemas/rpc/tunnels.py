@@ -6,41 +6,41 @@ one, so no data piles up in between.
 
 from pydantic import BaseModel, ConfigDict
 
-from handrail_schemas.events.payloads import Destination, Name
+from handrail_schemas.events.payloads import Name, PortalDestination
 from handrail_schemas.limits import KIB
 
 PIECE_BYTES = 256 * KIB
 POLL_SECONDS = 10
 
 
-class _Message(BaseModel):
+class _TunnelMessageModel(BaseModel):
     model_config = ConfigDict(
         frozen=True, use_attribute_docstrings=True, ser_json_bytes="base64", val_json_bytes="base64"
     )
 
 
-class TunnelOpenRequest(_Message):
+class TunnelOpenRequest(_TunnelMessageModel):
     """Asks a runtime to open a connection into a sandbox."""
 
     conversation: Name
     sandbox_id: Name
-    destination: Destination
+    destination: PortalDestination
 
 
-class TunnelOpenReply(_Message):
+class TunnelOpenReply(_TunnelMessageModel):
     """Gives the id of the connection that was opened."""
 
     link: Name
 
 
-class TunnelDataRequest(_Message):
+class TunnelDataRequest(_TunnelMessageModel):
     """Sends data or closes the connection. With neither field set, it asks for received data."""
 
     send: bytes = b""
     close: bool = False
 
 
-class TunnelDataReply(_Message):
+class TunnelDataReply(_TunnelMessageModel):
     """Carries the data that was received from the sandbox."""
 
     data: bytes = b""

@@ -12,16 +12,16 @@ from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import (
     BUILT_IN_BY_POSITION,
-    Display as Display,
     FileTool as FileTool,
     Tool as Tool,
+    ToolCallDisplay as ToolCallDisplay,
     ToolCallError as ToolCallError,
 )
-from handrail_schemas.tools.browser import Browser as Browser
+from handrail_schemas.tools.browser import BrowserTool as BrowserTool
 from handrail_schemas.tools.delegation import (
-    Delegate as Delegate,
-    Errand as Errand,
-    TakeChanges as TakeChanges,
+    ApplySubagentChangesTool as ApplySubagentChangesTool,
+    DelegateTool as DelegateTool,
+    SubagentTask as SubagentTask,
 )
 from handrail_schemas.tools.external_agent import (
     ExternalAgentToolUse as ExternalAgentToolUse,
@@ -29,32 +29,32 @@ from handrail_schemas.tools.external_agent import (
     is_external_agent_call as is_external_agent_call,
 )
 from handrail_schemas.tools.files import (
-    FileEditor as FileEditor,
-    Glob as Glob,
-    Grep as Grep,
-    Terminal as Terminal,
+    FileEditorTool as FileEditorTool,
+    GlobTool as GlobTool,
+    GrepTool as GrepTool,
+    TerminalTool as TerminalTool,
 )
 from handrail_schemas.tools.log_tools import (
-    Finish as Finish,
+    FinishTool as FinishTool,
+    LoadSkillTool as LoadSkillTool,
     PlanItem as PlanItem,
-    Recall as Recall,
-    Skill as Skill,
-    TaskTracker as TaskTracker,
-    Think as Think,
+    RecallHistoryTool as RecallHistoryTool,
+    TaskTrackerTool as TaskTrackerTool,
+    ThinkTool as ThinkTool,
     plan_text as plan_text,
 )
-from handrail_schemas.tools.python import Python as Python
+from handrail_schemas.tools.python import PythonTool as PythonTool
 from handrail_schemas.tools.registered import (
-    ListMcpTools as ListMcpTools,
+    ListMcpToolsTool as ListMcpToolsTool,
     McpTool as McpTool,
     RegisteredTool as RegisteredTool,
-    UseMcpServer as UseMcpServer,
+    UseMcpServerTool as UseMcpServerTool,
     UserFunctionTool as UserFunctionTool,
     starts_repository_server as starts_repository_server,
 )
 from handrail_schemas.tools.system_actions import (
-    CloneRepository as CloneRepository,
-    RunHooks as RunHooks,
+    CloneRepositoryTool as CloneRepositoryTool,
+    RunHooksTool as RunHooksTool,
 )
 
 TOOLS: dict[str, type[Tool]] = {tool.name: tool for _, tool in sorted(BUILT_IN_BY_POSITION.items())}
@@ -72,11 +72,13 @@ REMARKS = ("security_risk", "summary", "description")
 
 def permitted(settings: Created) -> list[str]:
     """The tools that a conversation may use."""
-    names = [n for n in TOOLS if settings.tools is None or n in (*settings.tools, Finish.name)]
+    names = [n for n in TOOLS if settings.tools is None or n in (*settings.tools, FinishTool.name)]
     depth = len(settings.lineage.ancestors) if settings.lineage else 0
-    if depth < limits.DELEGATION_DEPTH and Delegate.name in names:
+    if depth < limits.DELEGATION_DEPTH and DelegateTool.name in names:
         return names
-    return [name for name in names if name not in (Delegate.name, TakeChanges.name)]
+    return [
+        name for name in names if name not in (DelegateTool.name, ApplySubagentChangesTool.name)
+    ]
 
 
 def runs_code(name: str) -> bool:
@@ -84,7 +86,7 @@ def runs_code(name: str) -> bool:
     return TOOLS[name].sandboxed and TOOLS[name].runs_code
 
 
-def display_of(name: str) -> Display:
+def display_of(name: str) -> ToolCallDisplay:
     """Return how the calls of a tool are shown. A tool that is not built in gets the default."""
     return TOOLS.get(name, Tool).display
 
@@ -100,7 +102,7 @@ def is_among(tool: str, listed: Sequence[str] | None) -> bool:
 
 def plan_in(call: Call | None) -> list[PlanItem]:
     with suppress(Invalid):
-        if call and isinstance(tool := parse(call), TaskTracker):
+        if call and isinstance(tool := parse(call), TaskTrackerTool):
             return tool.task_list or []
     return []
 
@@ -124,13 +126,13 @@ def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
     if spec:
         return McpTool if tool_names.server_of(spec.name) else UserFunctionTool
     if call.tool and call.tool == tool_names.server_of(call.tool):
-        return UseMcpServer
+        return UseMcpServerTool
     unoffered = (
         tool
         for tool in (
-            ListMcpTools,
-            CloneRepository,
-            RunHooks,
+            ListMcpToolsTool,
+            CloneRepositoryTool,
+            RunHooksTool,
             ExternalAgentTurn,
             ExternalAgentToolUse,
         )

@@ -25,7 +25,7 @@ class ToolCallError(Exception):
     """A sound call that cannot be carried out. The message is for the model."""
 
 
-class FixedRisk(NamedTuple):
+class FixedToolRisk(NamedTuple):
     """The risk of every call of a tool, with the rule and the reason that its verdict gives."""
 
     risk: Risk
@@ -33,7 +33,7 @@ class FixedRisk(NamedTuple):
     reason: str
 
 
-class Display(NamedTuple):
+class ToolCallDisplay(NamedTuple):
     """How a terminal or an editor shows a tool's calls."""
 
     arguments: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ class Tool(BaseModel):
     name: ClassVar[str]
     sandboxed: ClassVar[bool] = True
     """Whether an executor runs the call in the sandbox. Otherwise the worker answers it."""
-    display: ClassVar[Display] = Display()
+    display: ClassVar[ToolCallDisplay] = ToolCallDisplay()
 
     # What the model is offered.
     in_compact_prompt: ClassVar[bool] = False
@@ -66,7 +66,7 @@ class Tool(BaseModel):
     """Whether the model is offered the extra argument `security_risk`."""
 
     # Security.
-    fixed_risk: ClassVar[FixedRisk | None] = None
+    fixed_risk: ClassVar[FixedToolRisk | None] = None
     """Without this, a call's risk is UNKNOWN unless it is a `FileTool` or has its own analyzer."""
     runs_code: ClassVar[bool] = True
     """Whether a sandboxed call can run code, so that only a sandbox can keep it from writing."""

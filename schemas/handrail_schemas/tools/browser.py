@@ -6,11 +6,11 @@ from pydantic import Field, field_validator
 
 from handrail_schemas import limits
 from handrail_schemas.tools import browser_code
-from handrail_schemas.tools.base import Display, Tool, built_in
+from handrail_schemas.tools.base import Tool, ToolCallDisplay, built_in
 
 
 @built_in(position=60)
-class Browser(Tool):
+class BrowserTool(Tool):
     """Use Chromium in your sandbox, where localhost has the servers that you started. Gives the
     tabs, console errors, a screenshot, and the page as a tree with [id]s, to pass as bid.
 
@@ -26,7 +26,7 @@ class Browser(Tool):
     """
 
     name = "browser"
-    display = Display(("code",), category="fetch")
+    display = ToolCallDisplay(("code",), category="fetch")
     has_paths = True
 
     code: Annotated[str, Field(max_length=limits.BROWSER_CODE_CHARS)]

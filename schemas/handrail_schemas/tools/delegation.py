@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Name
-from handrail_schemas.tools.base import Display, FixedRisk, Tool, Word, built_in
+from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
 
-class Errand(BaseModel):
+class SubagentTask(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
     task: Annotated[str, Field(min_length=1)]
@@ -26,7 +26,7 @@ class Errand(BaseModel):
 
 
 @built_in(position=110)
-class Delegate(Tool):
+class DelegateTool(Tool):
     """Have up to {CHILDREN} sub-agents work side by side, and wait for their reports.
 
     Use it for independent parts of a large task, or for a wide search whose details you do not
@@ -35,21 +35,21 @@ class Delegate(Tool):
 
     name = "delegate"
     sandboxed = False
-    fixed_risk = FixedRisk("LOW", "delegate", "each action of a sub-agent is judged by itself")
+    fixed_risk = FixedToolRisk("LOW", "delegate", "each action of a sub-agent is judged by itself")
     agent_type_aliases = ("task", "agent")
     hook_names = {"delegate": ("Task", "Agent")}
     argument_synonyms = {"task": ("prompt",), "agent": ("agent_type", "subagent_type")}
 
-    tasks: Annotated[list[Errand], Field(min_length=1, max_length=limits.CHILDREN)]
+    tasks: Annotated[list[SubagentTask], Field(min_length=1, max_length=limits.CHILDREN)]
 
 
 @built_in(position=120)
-class TakeChanges(Tool):
+class ApplySubagentChangesTool(Tool):
     """Apply to your workspace the diff of a sub-agent that worked on a copy: all of it, or none."""
 
     name = "take_changes"
-    display = Display(("conversation",))
-    fixed_risk = FixedRisk("MEDIUM", "take-changes", "it changes files in the workspace")
+    display = ToolCallDisplay(("conversation",))
+    fixed_risk = FixedToolRisk("MEDIUM", "take-changes", "it changes files in the workspace")
     runs_code = False
 
     conversation: Name

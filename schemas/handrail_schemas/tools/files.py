@@ -8,18 +8,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import (
-    Display,
-    FileTool,
-    Tool,
-    Word,
-    built_in,
-    without_nul,
-)
+from handrail_schemas.tools.base import FileTool, Tool, ToolCallDisplay, Word, built_in, without_nul
 
 
 @built_in(position=10)
-class Terminal(Tool):
+class TerminalTool(Tool):
     """Run a bash command in a shell that keeps its folder and variables between calls.
 
     A command that asks for input, is silent for {QUIET_SECONDS} seconds, or runs for
@@ -29,7 +22,7 @@ class Terminal(Tool):
     """
 
     name = "terminal"
-    display = Display(category="execute")
+    display = ToolCallDisplay(category="execute")
     in_compact_prompt = True
     takes_risk_label = True
     has_commands = True
@@ -59,7 +52,7 @@ class Terminal(Tool):
 
 
 @built_in(position=20)
-class FileEditor(FileTool):
+class FileEditorTool(FileTool):
     """View, create and edit text files. Edits keep the file's encoding and line endings.
 
     view: show a file with line numbers, or an image, or list a folder two levels deep.
@@ -70,7 +63,7 @@ class FileEditor(FileTool):
     """
 
     name = "file_editor"
-    display = Display(category="edit")
+    display = ToolCallDisplay(category="edit")
     in_compact_prompt = True
     takes_risk_label = True
     incidental_arguments = ("file_text", "old_str", "new_str", "insert_line", "view_range")
@@ -129,14 +122,14 @@ class FileEditor(FileTool):
 
 
 @built_in(position=30)
-class Grep(FileTool):
+class GrepTool(FileTool):
     """Search the contents of files. Gives up to {SEARCH_RESULTS} lines as path:line:text.
 
     Leaves out binary files, and version control, dependency and cache folders.
     """
 
     name = "grep"
-    display = Display(("pattern", "path", "include"), category="search")
+    display = ToolCallDisplay(("pattern", "path", "include"), category="search")
     hook_names = {"grep": ("Grep",)}
     argument_synonyms = {"pattern": ("regex",)}
 
@@ -155,14 +148,14 @@ class Grep(FileTool):
 
 
 @built_in(position=40)
-class Glob(FileTool):
+class GlobTool(FileTool):
     """Find files by name. Gives up to {SEARCH_RESULTS} paths.
 
     Leaves out version control, dependency and cache folders.
     """
 
     name = "glob"
-    display = Display(("pattern", "path"), category="search")
+    display = ToolCallDisplay(("pattern", "path"), category="search")
     agent_type_aliases = ("ls",)
     hook_names = {"glob": ("Glob", "LS")}
 

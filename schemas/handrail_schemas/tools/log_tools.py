@@ -8,18 +8,18 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import Display, FixedRisk, Tool, Word, built_in
+from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
-_RUNS_NOTHING = FixedRisk("LOW", "inward", "it runs nothing")
+_RUNS_NOTHING = FixedToolRisk("LOW", "inward", "it runs nothing")
 
 
 @built_in(position=70)
-class Think(Tool):
+class ThinkTool(Tool):
     """Reason in writing before a hard decision. It changes nothing and tells you nothing new."""
 
     name = "think"
     sandboxed = False
-    display = Display(("thought",), category="think", shows_output=False)
+    display = ToolCallDisplay(("thought",), category="think", shows_output=False)
     fixed_risk = _RUNS_NOTHING
 
     thought: str
@@ -34,7 +34,7 @@ class PlanItem(BaseModel):
 
 
 @built_in(position=80)
-class TaskTracker(Tool):
+class TaskTrackerTool(Tool):
     """Keep a plan for a task of several parts. The user sees it, and it outlasts any summary.
 
     Give the whole list each time, and update it as you go. Leave the list out to see it.
@@ -60,12 +60,12 @@ class TaskTracker(Tool):
 
 
 @built_in(position=90)
-class Skill(Tool):
+class LoadSkillTool(Tool):
     """Load one of the skills that you were told of. Do so before work that it describes."""
 
     name = "skill"
     sandboxed = False
-    display = Display(("skill",), shows_output=False)
+    display = ToolCallDisplay(("skill",), shows_output=False)
     in_compact_prompt = True
     fixed_risk = _RUNS_NOTHING
     aliases = ("invoke_skill", "load_skill")
@@ -77,7 +77,7 @@ class Skill(Tool):
 
 
 @built_in(position=100)
-class Recall(Tool):
+class RecallHistoryTool(Tool):
     """Look up earlier steps that were shortened or summarized, without running them again."""
 
     name = "recall"
@@ -100,13 +100,13 @@ class Recall(Tool):
 
 
 @built_in(position=1000)
-class Finish(Tool):
+class FinishTool(Tool):
     """End your work on the task. Call this alone, after you have seen your last results."""
 
     name = "finish"
     sandboxed = False
     in_compact_prompt = True
-    fixed_risk = FixedRisk("LOW", "finish", "it runs nothing")
+    fixed_risk = FixedToolRisk("LOW", "finish", "it runs nothing")
     aliases = ("done", "submit", "final_answer", "attempt_completion")
     argument_synonyms = {"message": ("answer", "final_answer", "result", "summary", "text")}
 

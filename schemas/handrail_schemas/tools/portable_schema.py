@@ -23,7 +23,7 @@ _WORTH_TELLING += ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]
 
 def parameters(schema: object) -> tuple[Schema, dict[str, str]]:
     """Return the portable schema, and the original name of each parameter that was renamed."""
-    plain = _SchemaFlattener(schema).plain(schema, 0, frozenset())
+    plain = _JsonSchemaFlattener(schema).plain(schema, 0, frozenset())
     fields = plain.get("properties", {})
     names = tool_names.all_named(fields)
     top: Schema = {
@@ -40,7 +40,7 @@ def clipped_description(text: object) -> str:
     return truncate(text.strip(), limits.TOOL_DESCRIPTION_CHARS) if isinstance(text, str) else ""
 
 
-class _SchemaFlattener:
+class _JsonSchemaFlattener:
     """Resolves the references and unions of one schema, within limits on depth and size."""
 
     def __init__(self, root: object) -> None:

@@ -5,11 +5,11 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import Display, Tool, built_in, without_nul
+from handrail_schemas.tools.base import Tool, ToolCallDisplay, built_in, without_nul
 
 
 @built_in(position=50)
-class Python(Tool):
+class PythonTool(Tool):
     """Run code in an IPython kernel that keeps its variables and imports between calls.
 
     Gives what it prints, the value of its last expression, and matplotlib figures as images.
@@ -21,7 +21,7 @@ class Python(Tool):
     """
 
     name = "python"
-    display = Display(("code",), label=">>>", category="execute")
+    display = ToolCallDisplay(("code",), label=">>>", category="execute")
     takes_risk_label = True
     has_commands = True
     has_paths = True

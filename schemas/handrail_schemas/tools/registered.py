@@ -42,7 +42,7 @@ class McpTool(RegisteredTool):
         return set(self.spec.secrets)
 
 
-class UseMcpServer(Tool):
+class UseMcpServerTool(Tool):
     """Whether a server may be started or reached, with those secrets. Its verdict is its point."""
 
     sandboxed = False
@@ -55,12 +55,12 @@ class UseMcpServer(Tool):
         return tool_names.of_server(self.server.name)
 
 
-class ListMcpTools(Tool):
+class ListMcpToolsTool(Tool):
     """Ask the servers that were allowed for their tools, all at once."""
 
     name = "mcp_tools"
 
-    servers: list[UseMcpServer]
+    servers: list[UseMcpServerTool]
     only: list[str] | None = None
     """The conversation's list of tools."""
     room: int
@@ -71,4 +71,4 @@ class ListMcpTools(Tool):
 
 
 def starts_repository_server(tool: Tool) -> bool:
-    return isinstance(tool, UseMcpServer) and bool(tool.server.command) and not tool.server.own
+    return isinstance(tool, UseMcpServerTool) and bool(tool.server.command) and not tool.server.own

@@ -4,14 +4,14 @@ from handrail_schemas.events.payloads import Branch, Moment, RepoUrl
 from handrail_schemas.tools.base import Tool
 
 
-class CloneRepository(Tool):
+class CloneRepositoryTool(Tool):
     name = "handrail.clone"
 
     url: RepoUrl
     branch: Branch | None = None
 
 
-class RunHooks(Tool):
+class RunHooksTool(Tool):
     name = "handrail.hooks"
 
     event: Moment

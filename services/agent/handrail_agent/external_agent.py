@@ -6,16 +6,16 @@ Between its requests, a `handrail.guest` call lets it continue. All state here c
 
 from typing import Any
 
-from handrail_bus.worker.session import ConversationSession
-from handrail_core.conversations import Conversations
+from handrail_bus.worker.session import WorkerConversationSession
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_schemas import tools
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.fold import budgets, timeline
-from handrail_schemas.fold.due_work import RequestModelReply
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.due_work import RequestModelReplyWork
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import CHECK_ATTEMPTS, TASK_CHARS
 from handrail_schemas.tools import ExternalAgentTurn
@@ -38,9 +38,9 @@ class ExternalAgentFailed(HandrailError):
 class ExternalAgentRelay:
     """Produces each step of a conversation from the external agent's latest turn."""
 
-    def __init__(self, session: ConversationSession) -> None:
+    def __init__(self, session: WorkerConversationSession) -> None:
         self._session, self._state = session, session.state
-        self._last: Action | None = None
+        self._last: ToolCallState | None = None
         """The action that the latest reply asked for."""
         self._unsent: list[tuple[int, str]] = []
         """Texts that the agent has yet to get, each with its user message's number or with 0."""
@@ -72,7 +72,7 @@ class ExternalAgentRelay:
             self._unsent.append((0, str(event.payload.get("note") or GO_ON)))
         self._has_context &= name != "runtime.rewound"
 
-    async def step(self, work: RequestModelReply) -> None:
+    async def step(self, work: RequestModelReplyWork) -> None:
         state, name = self._state, str(self._session.settings.agent)
         budgets.check(state, self._session.now, name, 1, None)
         if state.system_actions.failed_checks >= CHECK_ATTEMPTS:
@@ -119,8 +119,8 @@ class ExternalAgentRelay:
         return _external_agent_call(refuse=not self._last.claim)
 
     async def _recap(self) -> str:
-        source, heard = Conversations(self._session.log), self._state.inbox.count
-        lines = list[tuple[State, int, str]]()
+        source, heard = ConversationStore(self._session.log), self._state.inbox.count
+        lines = list[tuple[ConversationState, int, str]]()
         for state, event in timeline.replay_visible_events(
             await inherited_history.generations(source, self._state.id)
         ):

@@ -13,7 +13,7 @@ from functools import partial
 from handrail_agent.condenser.condensation import HistoryCondenser
 from handrail_agent.config import AgentConfig
 from handrail_agent.external_agent import ExternalAgentRelay
-from handrail_agent.history.history import History, requires_rebuild
+from handrail_agent.history.history import ModelHistoryBuilder, requires_rebuild
 from handrail_agent.history.stuck_detector import STUCK_PATTERNS, StuckDetector
 from handrail_agent.model_client import ModelClient
 from handrail_agent.models.drivers import make_drivers, retirement
@@ -30,17 +30,17 @@ from handrail_agent.models.retries import Cooldowns, ModelRetrier
 from handrail_agent.models.time_budget import within_time_budget
 from handrail_agent.parsing.replies import to_payload
 from handrail_agent.parsing.text_calls import read_calls
-from handrail_agent.prompt.briefing import PhraseTemplates, build_briefing
-from handrail_agent.prompt.builder import RequestDraft
+from handrail_agent.prompt.briefing import PromptTemplates, build_briefing
+from handrail_agent.prompt.builder import ModelRequestDraft
 from handrail_agent.replay import request_at
 from handrail_agent.titles import generate_title, wants_title
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_bus.worker.worker import Worker, WorkerConfig
 from handrail_common import telemetry
 from handrail_common.tasks import BackgroundTasks, call_named_plugin
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.condenser import Cut
@@ -49,8 +49,8 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold import system_actions
-from handrail_schemas.fold.due_work import RequestModelReply, RequestSystemAction, Work
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.due_work import RequestModelReplyWork, RequestSystemActionWork, Work
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.rpc.replay import PIECE_CHARS, ModelRequestChunk, ModelRequestQuery
 
@@ -62,7 +62,7 @@ CLIPPED = (
 _CUT_OFF_REASONS = ("length", "content_filter")
 
 
-class CheckFailed(HandrailError):
+class CompletionCheckFailedError(HandrailError):
     """The check command or a Stop hook has rejected the agent's work too many times."""
 
     code = "check"
@@ -72,7 +72,9 @@ class CheckFailed(HandrailError):
 async def serve(log: EventLog, duty: WorkerConfig, config: AgentConfig) -> AsyncIterator[None]:
     async def request(data: bytes) -> ModelRequestChunk:
         query = ModelRequestQuery.model_validate_json(data)
-        generations = await inherited_history.generations(Conversations(log), query.conversation)
+        generations = await inherited_history.generations(
+            ConversationStore(log), query.conversation
+        )
         try:
             found = await asyncio.to_thread(request_at, generations, query.step)
         except NotFound:
@@ -101,14 +103,14 @@ class AgentHandler:
 
     def __init__(
         self,
-        session: ConversationSession,
+        session: WorkerConversationSession,
         config: AgentConfig,
         drivers: Mapping[p.DriverName, ModelDriver],
         background_tasks: BackgroundTasks,
     ) -> None:
         self._session, self._state = session, session.state
         self._config, self._background_tasks = config, background_tasks
-        self._history = History(session.state)
+        self._history = ModelHistoryBuilder(session.state)
         self._models = ModelClient(session, self._history, config, drivers)
         self._stuck_detector, self._relay = StuckDetector(), ExternalAgentRelay(session)
         self._must_rebuild = False
@@ -133,18 +135,18 @@ class AgentHandler:
             self._stuck_detector.nudged()
 
     async def handle(self, work: Work) -> None:
-        if isinstance(work, RequestSystemAction):
+        if isinstance(work, RequestSystemActionWork):
             call = system_actions.call_for(work.moment, self._state, new_id())
             await self._record(p.Routine(turn=work.turn, moment=work.moment, call=call), work.id)
             return
-        assert isinstance(work, RequestModelReply)
+        assert isinstance(work, RequestModelReplyWork)
         try:
             await (self._relay.step if self._session.settings.agent else self._think)(work)
         except HandrailError as error:
             failure = p.Failure(work=work.id, code=error.code, message=well_formed(str(error)))
             await self._record(failure, work.id)
 
-    async def _think(self, work: RequestModelReply) -> None:
+    async def _think(self, work: RequestModelReplyWork) -> None:
         state, settings = self._state, self._session.settings
         if self._must_rebuild:
             await self._rebuild_history()
@@ -159,7 +161,7 @@ class AgentHandler:
                 if state.system_actions.stop_blocked
                 else "The check has failed"
             )
-            raise CheckFailed(
+            raise CompletionCheckFailedError(
                 f"{what} {state.system_actions.failed_checks} times. Resume to allow as many again."
             )
         if settings.stuck_detection and (pattern := self._stuck_detector.pattern_to_nudge()):
@@ -188,7 +190,7 @@ class AgentHandler:
                     async with within_time_budget(self._session):
                         await attempts.after(error, endpoint, others)
 
-    async def _warn_if_retired(self, work: RequestModelReply, model: ResolvedModel) -> None:
+    async def _warn_if_retired(self, work: RequestModelReplyWork, model: ResolvedModel) -> None:
         """The direct driver reads the catalogue only after a failure, so that it starts quickly."""
         if model.endpoint.driver == "litellm" and model.name not in self._warned_of:
             self._warned_of.add(model.name)
@@ -196,9 +198,9 @@ class AgentHandler:
                 await self._show(work, "status", notice)
 
     async def _rebuild_history(self) -> None:
-        source, state = Conversations(self._session.log), self._state
+        source, state = ConversationStore(self._session.log), self._state
         inherited = await inherited_history.inherited(source.blobs, self._session.settings.heritage)
-        read, own = State(state.id), list[Event]()
+        read, own = ConversationState(state.id), list[Event]()
         while read.seq < state.seq:
             own += [event async for event in source.read(read) if not event.void]
         self._history.relive([*inherited, [event for event in own if event.seq <= state.seq]])
@@ -206,7 +208,7 @@ class AgentHandler:
         self._must_rebuild = False
 
     async def _step(
-        self, work: RequestModelReply, model: ResolvedModel, draft: RequestDraft
+        self, work: RequestModelReplyWork, model: ResolvedModel, draft: ModelRequestDraft
     ) -> None:
         state, dialect = self._state, draft.target.dialect
         built = {"heard": state.inbox.count, "condensations": state.condensations}
@@ -239,7 +241,7 @@ class AgentHandler:
         await self._record(payload, work.id, parent)
 
     async def _ask_again(
-        self, work: RequestModelReply, model: ResolvedModel, reply: ModelReply
+        self, work: RequestModelReplyWork, model: ResolvedModel, reply: ModelReply
     ) -> None:
         """Nudges the model, or fails, after a reply that was empty or cut off before any call."""
         cut = reply.finish_reason in _CUT_OFF_REASONS
@@ -256,9 +258,9 @@ class AgentHandler:
             raise error
         await self._nudge(work, "cut" if cut else "empty", model.name)
 
-    async def _nudge(self, work: RequestModelReply, pattern: str, model: str = "") -> None:
+    async def _nudge(self, work: RequestModelReplyWork, pattern: str, model: str = "") -> None:
         assert self._state.briefing
-        text = PhraseTemplates(self._state.briefing.phrases)(pattern)
+        text = PromptTemplates(self._state.briefing.phrases)(pattern)
         nudge = p.Nudge(turn=work.turn, pattern=pattern, text=text, model=model)
         await self._record(nudge, f"nudge:{work.turn}:{self._state.progress.nudges}")
 
@@ -270,7 +272,9 @@ class AgentHandler:
             return None
         return model.learn(error, tokens, self._state.steps)
 
-    async def _condense(self, work: RequestModelReply, model: ResolvedModel, tokens: int) -> None:
+    async def _condense(
+        self, work: RequestModelReplyWork, model: ResolvedModel, tokens: int
+    ) -> None:
         strategy, writer = self._config.condenser, ""
         assert strategy
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from handrail_agent.config import AgentConfig
-from handrail_agent.history.history import History
+from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.models import routing
 from handrail_agent.models.drivers.interface import (
     CompletionRequest,
@@ -20,10 +20,10 @@ from handrail_agent.models.endpoint import BadModelSettings, ModelEndpoint
 from handrail_agent.models.metrics import record_call
 from handrail_agent.models.model import LearnedLimitsByModel, ResolvedModel
 from handrail_agent.models.time_budget import within_time_budget
-from handrail_agent.prompt.builder import PromptBuilder, RequestDraft
+from handrail_agent.prompt.builder import ModelRequestDraft, PromptBuilder
 from handrail_agent.prompt.images import ImageInliner
-from handrail_agent.prompt.renderer import PromptTarget
-from handrail_bus.worker.session import ConversationSession
+from handrail_agent.prompt.renderer import PromptTargetModel
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
 from handrail_common.tasks import call_named_plugin
 from handrail_schemas.config.router import Routing
@@ -39,8 +39,8 @@ class ModelClient:
 
     def __init__(
         self,
-        session: ConversationSession,
-        history: History,
+        session: WorkerConversationSession,
+        history: ModelHistoryBuilder,
         config: AgentConfig,
         drivers: Mapping[DriverName, ModelDriver],
     ) -> None:
@@ -48,7 +48,7 @@ class ModelClient:
         self._config, self._drivers = config, drivers
         self._learned_limits = LearnedLimitsByModel()
         self._image_inliner = ImageInliner(session.log.blobs)
-        self._prompts: dict[PromptTarget, PromptBuilder] = {}
+        self._prompts: dict[PromptTargetModel, PromptBuilder] = {}
 
     def see(self, event: Event) -> None:
         self._learned_limits.see(event)
@@ -62,7 +62,9 @@ class ModelClient:
         catalogue = await self._drivers[endpoint.driver].describe(endpoint)
         return ResolvedModel(endpoint, catalogue, self._learned_limits.of(endpoint))
 
-    def draft(self, model: ResolvedModel, target: PromptTarget | None = None) -> RequestDraft:
+    def draft(
+        self, model: ResolvedModel, target: PromptTargetModel | None = None
+    ) -> ModelRequestDraft:
         assert self._state.briefing
         if (target := target or model.target) not in self._prompts:
             if len(self._prompts) == KEPT_PROMPTS:
@@ -78,7 +80,9 @@ class ModelClient:
             endpoint = routing.named(picked, models)
         return [endpoint, *routing.fallbacks(picked, settings, models)]
 
-    async def ask(self, model: ResolvedModel, draft: RequestDraft, on_text: OnText) -> ModelReply:
+    async def ask(
+        self, model: ResolvedModel, draft: ModelRequestDraft, on_text: OnText
+    ) -> ModelReply:
         messages = (
             await self._image_inliner.inline(draft.messages) if draft.images else draft.messages
         )

@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from handrail_agent.history.history import History, requires_rebuild
-from handrail_agent.models.model import LearnedLimits, LearnedLimitsByModel
-from handrail_agent.prompt.builder import PromptBuilder, RequestDraft
-from handrail_agent.prompt.renderer import PromptTarget
+from handrail_agent.history.history import ModelHistoryBuilder, requires_rebuild
+from handrail_agent.models.model import LearnedLimitsByModel, LearnedModelLimits
+from handrail_agent.prompt.builder import ModelRequestDraft, PromptBuilder
+from handrail_agent.prompt.renderer import PromptTargetModel
 from handrail_schemas.errors import NotFound
 from handrail_schemas.events.envelope import content
 from handrail_schemas.events.payloads import AgentMessage
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.timeline import Generation
 from handrail_schemas.rpc.replay import ModelRequest
 
 
 @dataclass(frozen=True)
-class RebuiltRequest:
+class RebuiltModelRequest:
     """A recorded reply, with the request that was rebuilt for it."""
 
     step: int
     reply: AgentMessage
-    draft: RequestDraft | None
+    draft: ModelRequestDraft | None
     """None if the reply does not name the event after which its request was built."""
 
     @property
@@ -46,21 +46,21 @@ def request_at(generations: Sequence[Generation], step: int) -> ModelRequest:
     )
 
 
-def requests(generations: Sequence[Generation]) -> Iterator[RebuiltRequest]:
+def requests(generations: Sequence[Generation]) -> Iterator[RebuiltModelRequest]:
     for number in range(len(generations)):
         yield from _requests(generations[:number], generations[number])
 
 
-def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[RebuiltRequest]:
+def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[RebuiltModelRequest]:
     """A reply's parent is the last event that its request was built from."""
     asked_after = {
         e.parent_event_id: r for e in events if isinstance(r := content(e), AgentMessage)
     }
-    state, learned_limits = State(events[0].conversation_id), LearnedLimitsByModel()
+    state, learned_limits = ConversationState(events[0].conversation_id), LearnedLimitsByModel()
     history, prompts, drafts = (
-        History(state),
-        dict[PromptTarget, PromptBuilder](),
-        dict[str | None, RequestDraft](),
+        ModelHistoryBuilder(state),
+        dict[PromptTargetModel, PromptBuilder](),
+        dict[str | None, ModelRequestDraft](),
     )
     for at, event in enumerate(events, 1):
         if fold(state, event).void:
@@ -72,7 +72,7 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
         if requires_rebuild(event) or event.kind == "condensation":
             prompts.clear()
         if isinstance(reply := content(event), AgentMessage):
-            yield RebuiltRequest(state.steps, reply, drafts.pop(event.parent_event_id, None))
+            yield RebuiltModelRequest(state.steps, reply, drafts.pop(event.parent_event_id, None))
         if (coming := asked_after.get(event.event_id)) and state.briefing:
             tried = []
             for target in _possible_targets(coming, learned_limits):
@@ -85,11 +85,11 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
 
 def _possible_targets(
     reply: AgentMessage, learned_limits: LearnedLimitsByModel
-) -> list[PromptTarget]:
+) -> list[PromptTargetModel]:
     """Lists the targets that the request may have had, for the caller to tell apart by digest.
 
     An adaptation names a profile, but a reply names only its model.
     """
-    known = (learned_limits[reply.model], *learned_limits.values(), LearnedLimits())
+    known = (learned_limits[reply.model], *learned_limits.values(), LearnedModelLimits())
     steps = dict.fromkeys(each.adaptation.no_reasoning_until for each in known)
-    return [PromptTarget(reply.model, reply.dialect, step) for step in steps]
+    return [PromptTargetModel(reply.model, reply.dialect, step) for step in steps]

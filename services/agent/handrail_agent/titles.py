@@ -1,14 +1,14 @@
 """Generates a title for a long task, in the background. A failure does not affect any step."""
 
-from handrail_agent.history.history import History
+from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.model_client import ModelClient
 from handrail_agent.models.model import ResolvedModel
 from handrail_agent.prompt.briefing import prompt
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.payloads import Title, UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.tools.results import shorten
@@ -18,7 +18,9 @@ TASK_CHARS = 3000
 FIRST_STEPS = 3  # A worker that takes over within this many steps tries again.
 
 
-def wants_title(state: State, history: History, model: ResolvedModel) -> bool:
+def wants_title(
+    state: ConversationState, history: ModelHistoryBuilder, model: ResolvedModel
+) -> bool:
     """Whether to ask for a title. Small models are not asked: their server often has one cache."""
     if state.titled or state.steps >= FIRST_STEPS or settings_of(state).lineage:
         return False
@@ -26,7 +28,10 @@ def wants_title(state: State, history: History, model: ResolvedModel) -> bool:
 
 
 async def generate_title(
-    session: ConversationSession, history: History, models: ModelClient, model: ResolvedModel
+    session: WorkerConversationSession,
+    history: ModelHistoryBuilder,
+    models: ModelClient,
+    model: ResolvedModel,
 ) -> None:
     task = shorten(_task(history), TASK_CHARS)
     try:
@@ -38,6 +43,6 @@ async def generate_title(
         logger.warning("no title was written", error=str(error))
 
 
-def _task(history: History) -> str:
+def _task(history: ModelHistoryBuilder) -> str:
     source = history.task and history.task.source
     return source.text if isinstance(source, UserMessage) else ""

@@ -8,28 +8,28 @@ from handrail_automation.store import (
     OPEN_STATUSES,
     AutomationStore,
     StoredAutomation,
-    StoredRun,
+    StoredAutomationRun,
     ended,
     message_key,
 )
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.api.automations import ActiveRuns
-from handrail_schemas.errors import Refused
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Interrupt
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 DELETED = "The automation was deleted."
 NAMED_CONVERSATIONS = 10
 
 
 async def delete(
-    store: AutomationStore, conversations: Conversations, name: str, choice: ActiveRuns | None
+    store: AutomationStore, conversations: ConversationStore, name: str, choice: ActiveRuns | None
 ) -> None:
     while True:
         stored = await store.automation(name)
         active = await store.active_runs(stored)
         if active and choice is None:
-            raise Refused(_refusal_message(stored, active))
+            raise StateConflictError(_refusal_message(stored, active))
         if choice == "keep":
             for run in active:
                 await _detach_run(store, run.id)
@@ -41,9 +41,11 @@ async def delete(
                 await interrupt(conversations, run, run.conversation)
 
 
-async def interrupt(conversations: Conversations, run: StoredRun, conversation: str) -> None:
+async def interrupt(
+    conversations: ConversationStore, run: StoredAutomationRun, conversation: str
+) -> None:
     """Interrupt the conversation if this run has started it. The call is idempotent."""
-    state = State(conversation)
+    state = ConversationState(conversation)
     async for _ in conversations.read(state):
         pass
     if (
@@ -59,7 +61,7 @@ async def _detach_run(store: AutomationStore, id: str) -> None:
         await store.runs.swap(id, run, ended(run, "skipped", DELETED))
 
 
-def _refusal_message(stored: StoredAutomation, active: list[StoredRun]) -> str:
+def _refusal_message(stored: StoredAutomation, active: list[StoredAutomationRun]) -> str:
     count = "1 active run" if len(active) == 1 else f"{len(active):,} active runs"
     ids = sorted({run.conversation for run in active if run.conversation})
     named = ", ".join(ids[:NAMED_CONVERSATIONS])

@@ -17,7 +17,7 @@ from handrail_schemas.limits import BACK_OFF_SECONDS, DELIVERY_SECONDS, EVENT_BY
 LONGEST_WAIT_SECONDS = 3600
 
 
-class RetryLater(Unavailable):
+class RetryableHttpError(Unavailable):
     """A request failed, but may succeed after `seconds`."""
 
     def __init__(self, why: str, seconds: float = 0) -> None:
@@ -25,7 +25,7 @@ class RetryLater(Unavailable):
         self.seconds = min(max(0, seconds), LONGEST_WAIT_SECONDS)
 
 
-class RequestRejected(HandrailError):
+class PermanentHttpError(HandrailError):
     """An external service refused a request, and a retry would not help."""
 
 
@@ -69,9 +69,11 @@ async def call(http: aiohttp.ClientSession, method: str, url: str, **how: Any) -
                 body = json.loads(data)
             return HttpResponse(response.status, response.headers, body)
     except (aiohttp.ClientError, OSError) as error:
-        raise RetryLater(f"No answer: {one_line(str(error) or 'it timed out', 200)}") from None
+        raise RetryableHttpError(
+            f"No answer: {one_line(str(error) or 'it timed out', 200)}"
+        ) from None
 
 
 def back_off(failures: int, error: Exception) -> float:
-    asked = error.seconds if isinstance(error, RetryLater) else 0
+    asked = error.seconds if isinstance(error, RetryableHttpError) else 0
     return max(asked, min(2.0 ** min(failures - 1, 20), BACK_OFF_SECONDS))

@@ -14,7 +14,7 @@ from handrail_automation import http_client, signatures
 from handrail_automation.config import AutomationConfig
 from handrail_automation.store import AutomationStore, StoredSubscription, stable_id
 from handrail_common.tasks import first_completed
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.limits import BATCH_BYTES, BATCH_EVENTS
@@ -23,17 +23,17 @@ GATHER_SECONDS = 0.2
 GONE = 410
 
 
-class SubscriptionChanged(Exception):
+class SubscriptionChangedError(Exception):
     """Somebody else has changed the subscription."""
 
 
-class SubscriptionSender:
+class SubscriptionEventSender:
     """Delivers one subscription's events to its URL in signed batches."""
 
     def __init__(
         self,
         store: AutomationStore,
-        conversations: Conversations,
+        conversations: ConversationStore,
         config: AutomationConfig,
         http: aiohttp.ClientSession,
         subscription: StoredSubscription,
@@ -43,7 +43,7 @@ class SubscriptionSender:
         self._queue: asyncio.Queue[tuple[Event, str]] = asyncio.Queue(BATCH_EVENTS)
 
     async def run(self) -> None:
-        with suppress(SubscriptionChanged):
+        with suppress(SubscriptionChangedError):
             await first_completed(self._fill(), self._empty())
 
     async def _fill(self) -> None:
@@ -89,7 +89,7 @@ class SubscriptionSender:
                 answer = await self._send(id, body)
                 if 200 <= answer.status < 300 or answer.status == GONE:
                     return answer.status != GONE
-                raise http_client.RetryLater(
+                raise http_client.RetryableHttpError(
                     f"The receiver answered {answer.status}.", answer.retry_after
                 )
             except HandrailError as error:
@@ -107,5 +107,5 @@ class SubscriptionSender:
     async def _note(self, **changes: object) -> None:
         new = self._own.model_copy(update=changes)
         if not await self._store.subscriptions.swap(new.name, self._own, new):
-            raise SubscriptionChanged
+            raise SubscriptionChangedError
         self._own = new

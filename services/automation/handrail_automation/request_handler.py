@@ -12,10 +12,10 @@ from handrail_automation.config import AutomationConfig
 from handrail_automation.store import (
     AutomationStore,
     StoredAutomation,
-    StoredRun,
+    StoredAutomationRun,
     StoredSubscription,
 )
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import settings_for
 from handrail_core.retention.deletions import is_deleted
 from handrail_schemas import limits
@@ -33,7 +33,7 @@ class AutomationRequestHandler:
     """Handles the requests that manage automations, their runs and subscriptions."""
 
     def __init__(
-        self, store: AutomationStore, conversations: Conversations, config: AutomationConfig
+        self, store: AutomationStore, conversations: ConversationStore, config: AutomationConfig
     ) -> None:
         self._store, self._conversations, self._config = store, conversations, config
 
@@ -161,7 +161,7 @@ class AutomationRequestHandler:
         latest = sorted(runs, key=lambda r: r.at, reverse=True)[:SHOWN_RUNS]
         return list(map(_public, await asyncio.gather(*map(self._without_deleted_words, latest))))
 
-    async def _without_deleted_words(self, run: StoredRun) -> StoredRun:
+    async def _without_deleted_words(self, run: StoredAutomationRun) -> StoredAutomationRun:
         """Blank a run's result if its conversation was deleted, because the result quotes it."""
         if not (run.conversation and run.result not in ("", CONVERSATION_DELETED)):
             return run
@@ -221,5 +221,5 @@ def _api_of(definition: a.AutomationDefinition | None) -> object:
     return webhook and (webhook.source, webhook.api_url)
 
 
-def _public(run: StoredRun) -> dict[str, Any]:
+def _public(run: StoredAutomationRun) -> dict[str, Any]:
     return run.model_dump(mode="json", include=set(a.Run.model_fields))

@@ -17,10 +17,10 @@ from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import ProposedChanges, WebhookSource, WebhookTarget
 from handrail_automation.store import (
     OPEN_STATUSES,
+    AutomationRunSettings,
     AutomationStore,
-    RunSettings,
     StoredAutomation,
-    StoredRun,
+    StoredAutomationRun,
     ended,
     message_key,
     stable_id,
@@ -28,12 +28,12 @@ from handrail_automation.store import (
 )
 from handrail_common.logger import logger
 from handrail_core.changes.commit_edits import edits_to_commit
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_from_setup
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
 from handrail_schemas.events.payloads import UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import REPLY_CHARS, REPLY_SECONDS
 from handrail_schemas.tools.results import shorten
@@ -48,7 +48,7 @@ class AutomationRunner:
     def __init__(
         self,
         store: AutomationStore,
-        conversations: Conversations,
+        conversations: ConversationStore,
         config: AutomationConfig,
         http: aiohttp.ClientSession,
     ) -> None:
@@ -108,7 +108,7 @@ class AutomationRunner:
             await self._save_run(run, new)
             await asyncio.sleep(wait)
 
-    async def _save_run(self, old: StoredRun, new: StoredRun) -> None:
+    async def _save_run(self, old: StoredAutomationRun, new: StoredAutomationRun) -> None:
         """Retry only the write, so that an outage of the bus does not repeat an external call."""
         while True:
             try:
@@ -117,7 +117,7 @@ class AutomationRunner:
             except Unavailable:
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _step(self, run: StoredRun) -> StoredRun:
+    async def _step(self, run: StoredAutomationRun) -> StoredAutomationRun:
         if (stored := self._automation(run)) is None:
             id = run.conversation or (await self._conversation_for(run, None)).id
             await deletion.interrupt(self._conversations, run, id)
@@ -125,7 +125,9 @@ class AutomationRunner:
         step = {"queued": self._start, "running": self._wait, "reporting": self._report}[run.status]
         return (await step(_settings_for(run, stored), run)).model_copy(update={"problem": ""})
 
-    async def _start(self, settings: RunSettings, run: StoredRun) -> StoredRun:
+    async def _start(
+        self, settings: AutomationRunSettings, run: StoredAutomationRun
+    ) -> StoredAutomationRun:
         source = self._source(settings, run)
         where = await source.locate(run.thread) if source and run.thread else WebhookTarget()
         state = await self._conversation_for(run, where.conversation)
@@ -141,7 +143,9 @@ class AutomationRunner:
         await self._conversations.post(state.id, UserMessage(text=run.task), message_key(run))
         return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
 
-    async def _conversation_for(self, run: StoredRun, known: str | None) -> State:
+    async def _conversation_for(
+        self, run: StoredAutomationRun, known: str | None
+    ) -> ConversationState:
         """Return the conversation of the run's thread, or a new one if that has been deleted."""
         ours = {
             other.conversation
@@ -151,14 +155,16 @@ class AutomationRunner:
         ids = (stable_id(run.address, _thread_key(run), number) for number in count())
         id = known if known and known in ours else next(ids)
         while True:
-            state = State(id)
+            state = ConversationState(id)
             async for _ in self._conversations.read(state):
                 pass
             if not state.deleted:
                 return state
             id = next(ids)
 
-    async def _wait(self, _: RunSettings, run: StoredRun) -> StoredRun:
+    async def _wait(
+        self, _: AutomationRunSettings, run: StoredAutomationRun
+    ) -> StoredAutomationRun:
         latest = await self._conversations.load(str(run.conversation))
         if ("user", message_key(run)) not in latest.seen.keys:
             # The message was void or has been lost. Waiting for it would block every later run.
@@ -174,7 +180,9 @@ class AutomationRunner:
             update={"ended": state.seq, "worked": worked}
         )
 
-    async def _report(self, settings: RunSettings, run: StoredRun) -> StoredRun:
+    async def _report(
+        self, settings: AutomationRunSettings, run: StoredAutomationRun
+    ) -> StoredAutomationRun:
         source, link = self._source(settings, run), None
         if source and source.token and run.thread:
             while self._is_behind_another(run):
@@ -197,34 +205,38 @@ class AutomationRunner:
                     self._replied.append(mark)
         return with_status(run, "finished" if run.worked else "failed", pull_request=link)
 
-    def _is_behind_another(self, run: StoredRun) -> bool:
+    def _is_behind_another(self, run: StoredAutomationRun) -> bool:
         """Whether an earlier run must report first. Its snapshot would undo a later one's push."""
         return any(
             (r.status, r.conversation) == ("reporting", run.conversation) and r.ended < run.ended
             for r in self._store.runs.rows.values()
         )
 
-    def _changes(self, run: StoredRun, state: State) -> ProposedChanges:
+    def _changes(self, run: StoredAutomationRun, state: ConversationState) -> ProposedChanges:
         settings = settings_of(state)
         edits = partial(edits_to_commit, self._config.storage, self._conversations.blobs, state)
         title = run.thread.get("title") or state.title
         snapshot = str(state.files.snapshot)
         return ProposedChanges(state.id, title, snapshot, settings.repo, settings.branch, edits)
 
-    async def _until(self, run: StoredRun, reached: Callable[[State], bool]) -> State:
+    async def _until(
+        self, run: StoredAutomationRun, reached: Callable[[ConversationState], bool]
+    ) -> ConversationState:
         """Fold from the start until `reached` holds, so every replica finds the same point."""
-        state = State(str(run.conversation))
+        state = ConversationState(str(run.conversation))
         async with aclosing(self._conversations.watch(state)) as items:
             while not (state.deleted or reached(state)):
                 await anext(items)
         settings_of(state)
         return state
 
-    def _automation(self, run: StoredRun) -> StoredAutomation | None:
+    def _automation(self, run: StoredAutomationRun) -> StoredAutomation | None:
         stored = self._store.automations.rows.get(run.automation)
         return stored if stored and stored.address == run.address else None
 
-    def _source(self, settings: RunSettings, run: StoredRun) -> WebhookSource | None:
+    def _source(
+        self, settings: AutomationRunSettings, run: StoredAutomationRun
+    ) -> WebhookSource | None:
         if settings.source is None:
             return None
         if settings.api_url:
@@ -234,7 +246,7 @@ class AutomationRunner:
         return SOURCES[settings.source](self._http, settings.api_url, token)
 
 
-def _settings_for(run: StoredRun, stored: StoredAutomation) -> RunSettings:
+def _settings_for(run: StoredAutomationRun, stored: StoredAutomation) -> AutomationRunSettings:
     """Return the run's settings, with any newer token for its API, as its own may be revoked."""
     current = stored.run_settings()
     own = run.settings or current
@@ -243,22 +255,22 @@ def _settings_for(run: StoredRun, stored: StoredAutomation) -> RunSettings:
     return own
 
 
-def _age(run: StoredRun) -> tuple[datetime, str]:
+def _age(run: StoredAutomationRun) -> tuple[datetime, str]:
     return run.at, run.id
 
 
-def _thread_key(run: StoredRun) -> str:
+def _thread_key(run: StoredAutomationRun) -> str:
     thread = run.thread.get("id", run.id)
     return f"{thread} {run.generation}" if run.generation else thread
 
 
-def _outcome(state: State) -> str:
+def _outcome(state: ConversationState) -> str:
     if state.status == "finished":
         return state.result or "Done."
     return f"The agent stopped. {state.failure.message if state.failure else 'It was interrupted.'}"
 
 
-def _given_up(run: StoredRun, error: Exception) -> StoredRun:
+def _given_up(run: StoredAutomationRun, error: Exception) -> StoredAutomationRun:
     why = explain(error) if isinstance(error, ValidationError) else one_line(str(error), 1000)
     if run.status != "reporting":
         return ended(run, "failed", why)

@@ -12,7 +12,7 @@ import aiohttp
 
 from handrail_automation import http_client, intake, schedules, templates
 from handrail_automation.config import AutomationConfig
-from handrail_automation.outbox import SubscriptionSender
+from handrail_automation.outbox import SubscriptionEventSender
 from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
@@ -21,7 +21,7 @@ from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_common.logger import logger
 from handrail_common.tasks import background, first_completed, stop
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import subjects
 from handrail_schemas.api.automations import WebhookDelivery, WebhookReply
 from handrail_schemas.errors import HandrailError, Unavailable
@@ -35,7 +35,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 @asynccontextmanager
-async def serve(conversations: Conversations, config: AutomationConfig) -> AsyncIterator[None]:
+async def serve(conversations: ConversationStore, config: AutomationConfig) -> AsyncIterator[None]:
     async def webhook(data: bytes) -> WebhookReply:
         return await intake.receive(store, WebhookDelivery.model_validate_json(data))
 
@@ -48,20 +48,20 @@ async def serve(conversations: Conversations, config: AutomationConfig) -> Async
         answering(bus, subjects.query(log.tenant, "automation"), with_typed_errors(handler.answer)),
         answering(bus, subjects.query(log.tenant, "webhook"), webhook),
         background(LoadReporter(bus, "automation", id, subjects.SHARED_POOL).report()),
-        background(_Scheduler(store, conversations, config, http, id).stand_by()),
+        background(_AutomationScheduler(store, conversations, config, http, id).stand_by()),
     ):
         with suppress(Unavailable):  # After a round trip, NATS has registered the subscriptions.
             await store.automations.refresh()
         yield
 
 
-class _Scheduler:
+class _AutomationScheduler:
     """Triggers schedules, drives runs and sends events, while this replica holds the lease."""
 
     def __init__(
         self,
         store: AutomationStore,
-        conversations: Conversations,
+        conversations: ConversationStore,
         config: AutomationConfig,
         http: aiohttp.ClientSession,
         id: str,
@@ -69,7 +69,7 @@ class _Scheduler:
         self._store = store
         self._lease = Lease(conversations.log.connection, "default.automation", id)
         self._runner = AutomationRunner(store, conversations, config, http)
-        self._outbox = partial(SubscriptionSender, store, conversations, config, http)
+        self._outbox = partial(SubscriptionEventSender, store, conversations, config, http)
         self._jobs: dict[Hashable, asyncio.Task[None]] = {}
         self._retry_at: dict[Hashable, float] = {}
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from handrail_bus.nats.connection import NatsConnection
-from handrail_bus.nats.records import EXPIRING_BUCKET, PERMANENT_BUCKET, RecordStore
+from handrail_bus.nats.records import EXPIRING_BUCKET, PERMANENT_BUCKET, KeyValueRecordStore
 from handrail_core import sealing
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.conversation_setup import Setup
@@ -21,7 +21,7 @@ T = TypeVar("T", bound=BaseModel)
 OPEN_STATUSES = ("queued", "running", "reporting")
 
 
-class RunSettings(BaseModel):
+class AutomationRunSettings(BaseModel):
     """The settings that a run copies from its automation, so that later edits do not affect it."""
 
     conversation: Setup
@@ -39,9 +39,9 @@ class StoredAutomation(a.GatewayAutomationRecord):
     generation: int = 0
     """How often its `conversation` settings have changed."""
 
-    def run_settings(self) -> RunSettings:
+    def run_settings(self) -> AutomationRunSettings:
         webhook = self.definition.webhook
-        return RunSettings(
+        return AutomationRunSettings(
             conversation=self.definition.conversation,
             source=webhook.source if webhook else None,
             api_url=webhook.api_url if webhook else None,
@@ -49,13 +49,13 @@ class StoredAutomation(a.GatewayAutomationRecord):
         )
 
 
-class StoredRun(a.Run):
+class StoredAutomationRun(a.Run):
     """A run as it is stored, with all that is needed to continue it after a crash."""
 
     address: str
     generation: int = 0
     """The automation's generation. A conversation serves the runs of one generation only."""
-    settings: RunSettings | None = None
+    settings: AutomationRunSettings | None = None
     """None once the run is over, and in a run that release 0.1.0 queued."""
     task: str = ""
     thread: dict[str, str] = Field(default_factory=dict)
@@ -73,10 +73,10 @@ class StoredSubscription(a.Subscription):
     """The last `seq` of a batch that may have arrived already."""
 
 
-class CachedTable(Generic[T]):
+class CachedRecordTable(Generic[T]):
     """An in-memory copy of one kind of record, which is written with compare-and-swap."""
 
-    def __init__(self, records: RecordStore, kind: type[T]) -> None:
+    def __init__(self, records: KeyValueRecordStore, kind: type[T]) -> None:
         self.rows: dict[str, T] = {}
         self._records, self._kind = records, kind
         self._revisions: dict[str, int] = {}
@@ -121,14 +121,18 @@ class AutomationStore:
     """One tenant's automations, subscriptions, runs and buffered webhooks, and their secrets."""
 
     def __init__(self, bus: NatsConnection, key: bytes) -> None:
-        self.automations = CachedTable(
-            RecordStore(bus, PERMANENT_BUCKET, "automation"), StoredAutomation
+        self.automations = CachedRecordTable(
+            KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation"), StoredAutomation
         )
-        self.subscriptions = CachedTable(
-            RecordStore(bus, PERMANENT_BUCKET, "subscription"), StoredSubscription
+        self.subscriptions = CachedRecordTable(
+            KeyValueRecordStore(bus, PERMANENT_BUCKET, "subscription"), StoredSubscription
         )
-        self.runs = CachedTable(RecordStore(bus, EXPIRING_BUCKET, "run"), StoredRun)
-        self.inbox = CachedTable(RecordStore(bus, EXPIRING_BUCKET, "inbox"), a.WebhookDelivery)
+        self.runs = CachedRecordTable(
+            KeyValueRecordStore(bus, EXPIRING_BUCKET, "run"), StoredAutomationRun
+        )
+        self.inbox = CachedRecordTable(
+            KeyValueRecordStore(bus, EXPIRING_BUCKET, "inbox"), a.WebhookDelivery
+        )
         self.tenant, self._key = bus.tenant, key
 
     async def automation(self, name: str) -> StoredAutomation:
@@ -138,12 +142,14 @@ class AutomationStore:
 
     async def add_run(
         self, stored: StoredAutomation, key: str, cause: str, **more: object
-    ) -> StoredRun:
+    ) -> StoredAutomationRun:
         """Queue a run for `key`, or return the run that any replica has already made for it."""
         id, rows = stable_id(stored.address, key), await self.runs.refresh()
         fields = {"id": id, "automation": stored.name, "address": stored.address, "cause": cause}
         version = {"generation": stored.generation, "settings": stored.run_settings()}
-        run = StoredRun.model_validate({"at": datetime.now(UTC)} | fields | version | more)
+        run = StoredAutomationRun.model_validate(
+            {"at": datetime.now(UTC)} | fields | version | more
+        )
         if (
             sum(r.status == "queued" and r.address == stored.address for r in rows.values())
             >= QUEUED_RUNS
@@ -153,7 +159,7 @@ class AutomationStore:
             await self.runs.swap(id, None, run)
         return rows[id]
 
-    async def active_runs(self, stored: StoredAutomation) -> list[StoredRun]:
+    async def active_runs(self, stored: StoredAutomation) -> list[StoredAutomationRun]:
         runs = (await self.runs.refresh()).values()
         return [
             run for run in runs if run.address == stored.address and run.status in OPEN_STATUSES
@@ -195,16 +201,18 @@ def stable_id(*parts: object) -> str:
     return digest(canonical(parts))[-24:]
 
 
-def message_key(run: StoredRun) -> str:
+def message_key(run: StoredAutomationRun) -> str:
     """Return the idempotency key of the message with which a run starts its conversation."""
     return f"run:{run.id}"
 
 
-def with_status(run: StoredRun, status: a.RunStatus, **more: object) -> StoredRun:
+def with_status(
+    run: StoredAutomationRun, status: a.RunStatus, **more: object
+) -> StoredAutomationRun:
     """Return the run with a new status. An ended run drops its settings, as they hold a token."""
     settings = run.settings if status in OPEN_STATUSES else None
     return run.model_copy(update={"status": status, "settings": settings} | more)
 
 
-def ended(run: StoredRun, status: a.RunStatus, result: str) -> StoredRun:
+def ended(run: StoredAutomationRun, status: a.RunStatus, result: str) -> StoredAutomationRun:
     return with_status(run, status, result=result[:1000], task="")

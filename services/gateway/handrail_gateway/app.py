@@ -50,7 +50,7 @@ from handrail_schemas.errors import (
     HandrailError,
     Invalid,
     NotFound,
-    Refused,
+    StateConflictError,
     Unavailable,
     explain,
 )
@@ -59,7 +59,7 @@ from handrail_schemas.limits import CLIENT_MESSAGE_BYTES
 STATUSES = {
     Forbidden: 403,
     NotFound: 404,
-    Refused: 409,
+    StateConflictError: 409,
     Invalid: 422,
     Unavailable: 503,
     HandrailError: 400,
@@ -160,7 +160,7 @@ async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
     return error_response(request.scope, status, str(error), code=error.code, reason=reason)
 
 
-class _Server(uvicorn.Server):
+class _UvicornServerWithoutSignals(uvicorn.Server):
     """A uvicorn server that leaves signal handling to the program that runs it."""
 
     @contextmanager
@@ -182,7 +182,7 @@ async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator
         ws_max_size=CLIENT_MESSAGE_BYTES,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    server = _Server(options)
+    server = _UvicornServerWithoutSignals(options)
     task = asyncio.create_task(server.serve([listener]))
     try:
         async with background(app.state.webhooks.ask_for_secrets()):

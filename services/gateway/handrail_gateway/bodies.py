@@ -25,7 +25,7 @@ Text = Annotated[str, Field(min_length=1)]
 Point = Annotated[str, Field(max_length=64, description="`step:N`, or an event's id or `seq`.")]
 
 
-class _Request(BaseModel):
+class _StrictRequestBody(BaseModel):
     """A request body that rejects unknown fields."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
@@ -44,7 +44,7 @@ class NewConversation(Setup):
     """Tools that the caller runs itself, and whose results it posts as `handling` events."""
 
 
-class NewEvent(_Request):
+class NewEvent(_StrictRequestBody):
     """An event to publish as the user."""
 
     kind: Literal[POSTABLE_KINDS]  # type: ignore[valid-type]
@@ -54,7 +54,7 @@ class NewEvent(_Request):
     schema_version: Literal[1] = 1
 
 
-class NewFork(_Request):
+class NewFork(_StrictRequestBody):
     """A request to fork a conversation."""
 
     at: Point | None = None
@@ -64,7 +64,7 @@ class NewFork(_Request):
     settings: SettingsChange = Field(default_factory=SettingsChange)
 
 
-class NewRewind(_Request):
+class NewRewind(_StrictRequestBody):
     """A request to rewind a conversation, or to preview that rewind."""
 
     at: Point
@@ -77,13 +77,13 @@ class NewRewind(_Request):
     """The `digest` of a preview. If given, `revert` holds only for the paths that it listed."""
 
 
-class NewRerun(_Request):
+class NewRerun(_StrictRequestBody):
     """A request to run the recorded actions again in a fork."""
 
     to: Point | None = None
 
 
-class NewVerification(_Request):
+class NewVerification(_StrictRequestBody):
     """A request to verify a conversation against signed heads."""
 
     heads: list[Head] = Field(default_factory=list, fail_fast=True)
@@ -92,7 +92,7 @@ class NewVerification(_Request):
     """The keys that may have signed the database's heads. By default, the persister's own."""
 
 
-class NewPortal(_Request):
+class NewPortal(_StrictRequestBody):
     """A request to open the sandbox's editor, its desktop or one of its ports."""
 
     to: Literal["editor", "desktop", "port"]
@@ -107,7 +107,7 @@ class Entrance(BaseModel):
     """Open this URL in a browser within a minute."""
 
 
-class SecretValue(_Request):
+class SecretValue(_StrictRequestBody):
     """The value of a secret to store."""
 
     value: str
@@ -131,7 +131,7 @@ class ModelProfile(BaseModel):
     fallbacks: list[str] = Field(default_factory=list)
 
 
-class SiteDefaults(BaseModel):
+class InstallationDefaults(BaseModel):
     """The defaults and choices that an installation offers for new conversations."""
 
     defaults: Adjustable
@@ -143,7 +143,7 @@ class SiteDefaults(BaseModel):
     """The profiles in the gateway's own settings. An agent service elsewhere may have others."""
 
 
-class Site(SiteDefaults):
+class Site(InstallationDefaults):
     """The installation's version and defaults, and the caller's identity."""
 
     version: str

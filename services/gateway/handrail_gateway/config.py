@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import MakeSettings
-from handrail_core.exports.exporter import Exporter
+from handrail_core.exports.exporter import ConversationExporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
-from handrail_gateway.bodies import SiteDefaults
+from handrail_gateway.bodies import InstallationDefaults
 from handrail_schemas.rpc.queries import Load
 
 
@@ -17,10 +17,10 @@ from handrail_schemas.rpc.queries import Load
 class TenantContext:
     """The conversations, operations and defaults that the routes use for one tenant."""
 
-    conversations: Conversations
+    conversations: ConversationStore
     make_settings: MakeSettings
-    exporter: Exporter
-    offer: SiteDefaults
+    exporter: ConversationExporter
+    offer: InstallationDefaults
     replicas: Callable[[], list[Load]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]
     """Describes a model endpoint in these settings that the operator has not named, if any."""

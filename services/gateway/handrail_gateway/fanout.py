@@ -17,10 +17,10 @@ from pydantic_core import to_json
 
 from handrail_common.logger import logger
 from handrail_common.tasks import first_completed, stop
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.errors import HandrailError, NotFound, Unavailable
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.limits import SOCKET_QUEUE_BYTES, SOCKET_QUEUE_EVENTS
 
@@ -29,7 +29,7 @@ FRAMES_QUEUED = 256
 Send = Callable[[str], Awaitable[None]]
 
 
-class _Queue:
+class _SizedEventQueue:
     """A queue of `(seq, text)` pairs that tracks its size. A live frame has the `seq` 0."""
 
     def __init__(self) -> None:
@@ -54,11 +54,11 @@ class _Queue:
         return seq, text
 
 
-class _Watcher:
+class _StreamSubscriber:
     """One client's queue of unsent events and frames."""
 
     def __init__(self, after: int) -> None:
-        self.after, self.queue = after, _Queue()
+        self.after, self.queue = after, _SizedEventQueue()
         self.news, self.dropped = asyncio.Event(), asyncio.Event()
 
     def offer(self, seq: int, text: str) -> None:
@@ -75,12 +75,12 @@ class _Watcher:
 class _ConversationFeed:
     """Follows one conversation, and offers each item to its watchers."""
 
-    def __init__(self, source: Conversations, conversation: str) -> None:
+    def __init__(self, source: ConversationStore, conversation: str) -> None:
         self.users = 0
-        self.state = State(conversation)
-        self.recent, self.forgotten = _Queue(), 0
+        self.state = ConversationState(conversation)
+        self.recent, self.forgotten = _SizedEventQueue(), 0
         """`recent` holds all of the conversation's events whose `seq` is above `forgotten`."""
-        self.watchers: set[_Watcher] = set()
+        self.watchers: set[_StreamSubscriber] = set()
         self.current = asyncio.Event()
         """Set once the follower has read every event that existed when it started."""
         self.deletion = ""
@@ -108,7 +108,7 @@ class _ConversationFeed:
                 "a follower failed", conversation=self.state.id, why=str(error), exc_info=trace
             )
 
-    async def _follow(self, source: Conversations) -> None:
+    async def _follow(self, source: ConversationStore) -> None:
         newest = await source.last_seq(self.state.id)
         async with aclosing(source.watch(self.state)) as items:
             async for item in items:
@@ -130,7 +130,7 @@ class _ConversationFeed:
 class EventFanout:
     """Streams a tenant's conversations to clients, with one follower for each conversation."""
 
-    def __init__(self, source: Conversations) -> None:
+    def __init__(self, source: ConversationStore) -> None:
         self._source = source
         self._channels: dict[str, _ConversationFeed] = {}
 
@@ -167,14 +167,14 @@ class EventFanout:
         self, channel: _ConversationFeed, after: int, send: Send, summaries: bool
     ) -> None:
         await channel.current.wait()
-        own = State(channel.state.id)
+        own = ConversationState(channel.state.id)
         while after < channel.forgotten:
             async with aclosing(self._source.read(own)) as events:
                 async for event in events:
                     if event.seq > after:
                         await send(event.model_dump_json())
             after = max(after, own.seq)
-        watcher = _Watcher(after)
+        watcher = _StreamSubscriber(after)
         for seq, text in channel.recent.items:
             watcher.offer(seq, text)
         channel.watchers.add(watcher)
@@ -185,7 +185,7 @@ class EventFanout:
 
 
 async def _drain(
-    channel: _ConversationFeed, watcher: _Watcher, send: Send, summaries: bool
+    channel: _ConversationFeed, watcher: _StreamSubscriber, send: Send, summaries: bool
 ) -> None:
     summarized = 0
     while True:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask, first_answering
 from handrail_schemas import subjects
-from handrail_schemas.errors import Refused
-from handrail_schemas.fold.state import State
+from handrail_schemas.errors import StateConflictError
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import DOWNLOAD_SECONDS
 from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery
@@ -20,10 +20,10 @@ async def find_runtime(log: EventLog, host: str | None) -> str:
     return await first_answering(log.connection, "runtime", candidates)
 
 
-async def check_served(log: EventLog, state: State) -> None:
+async def check_served(log: EventLog, state: ConversationState) -> None:
     """Raises unless a shared runtime is there to act at once on an event of this conversation."""
     if settings_of(state).pool != subjects.SHARED_POOL:
-        raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
+        raise StateConflictError("The conversation belongs to a `handrail run`. Use its folder.")
     await find_runtime(log, None)
 
 

@@ -15,7 +15,7 @@ from functools import cached_property
 from pydantic import ValidationError
 
 from handrail_bus.nats.connection import NatsConnection
-from handrail_bus.nats.records import PERMANENT_BUCKET, KeyValueRecord, RecordStore
+from handrail_bus.nats.records import PERMANENT_BUCKET, KeyValueRecord, KeyValueRecordStore
 from handrail_core import automation_client, sealing
 from handrail_core.webhook_inbox import WebhookInbox
 from handrail_gateway.config import GatewayConfig
@@ -75,7 +75,9 @@ class WebhookReceiver:
     ) -> tuple[GatewayAutomationRecord, Source]:
         if bus := self._buses.get(tenant):
             stored = _parsed(
-                await RecordStore(bus, PERMANENT_BUCKET, "automation").get(delivery.automation)
+                await KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation").get(
+                    delivery.automation
+                )
             )
             known = stored and hmac.compare_digest(stored.address, delivery.address)
             if stored and known and stored.definition.webhook:
@@ -96,7 +98,9 @@ class WebhookReceiver:
         read, lacking = 0, set[str]()
         while True:
             with suppress(HandrailError):
-                async for record in RecordStore(bus, PERMANENT_BUCKET, "automation").since(read):
+                async for record in KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation").since(
+                    read
+                ):
                     read, stored = record.revision, _parsed(record)
                     lacking.discard(record.name)
                     # Testing this first avoids the slow key derivation where no webhook exists.

@@ -31,7 +31,7 @@ from handrail_schemas import subjects
 from handrail_schemas.events import hash_chain, payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event, content
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import DELEGATION_DEPTH, LOST_CALLS, SKIPPED_SEQUENCES
 from handrail_schemas.tools.headlines import headline
@@ -131,17 +131,19 @@ class LostEventCheck:
                 [(id, seq) for id, seq in connection.execute(deleted)],
             ]
 
-    async def _compare(self, conversation: str, unsigned: int) -> tuple[_LostEvents | None, State]:
+    async def _compare(
+        self, conversation: str, unsigned: int
+    ) -> tuple[_LostEvents | None, ConversationState]:
         """`unsigned` is the sequence of an event that is lost unless the log shows a deletion."""
         signed = await asyncio.to_thread(
             signed_heads.signed_entries, self._engine, self._tenant, conversation
         )
-        state = State(conversation)
+        state = ConversationState(conversation)
         async with aclosing(self._log.read(conversation)) as remaining:
             async for event in remaining:
                 fold(state, event)
                 signed.discard(hash_chain.entry(event))
-                if isinstance(record := content(event), p.Lost) and record.last >= unsigned:
+                if isinstance(record := content(event), p.EventsLost) and record.last >= unsigned:
                     unsigned = 0  # Another persister has recorded the loss.
         entries = sorted(signed) or ([(unsigned, "")] if unsigned else [])
         if state.deleted or not entries:
@@ -159,7 +161,7 @@ class LostEventCheck:
             await recreate_consumers(connection)
 
     async def _stop_waiting_ancestors(
-        self, loss: _LostEvents, record: p.Lost, losses: dict[str, _LostEvents]
+        self, loss: _LostEvents, record: p.EventsLost, losses: dict[str, _LostEvents]
     ) -> None:
         """Stop the waiting parents, which would otherwise start the sub-agent's task again."""
         record, id = record.model_copy(update={"sub_agent": loss.conversation}), loss.conversation
@@ -177,7 +179,7 @@ class LostEventCheck:
             parent: str | None = connection.scalar(select(conversations.c.parent).where(*row))
         return parent
 
-    async def _append(self, conversation: str, loss: _LostEvents, record: p.Lost) -> None:
+    async def _append(self, conversation: str, loss: _LostEvents, record: p.EventsLost) -> None:
         key = f"lost:{digest(canonical(loss.entries))}"
         body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=record.model_dump())
         await self._log.append(conversation, "persister", "lost", body)
@@ -208,7 +210,7 @@ class LostEventCheck:
             clear_projections(connection, self._tenant)
 
 
-def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.Lost:
+def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.EventsLost:
     calls: dict[str, p.Call] = {}
     for event in stored:
         match content(event):
@@ -223,11 +225,11 @@ def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.Lost
         match None if event.void else content(event):
             case p.Started(action_id=id) if id in calls:
                 started.append(headline(calls[id]))
-            case p.Lost() as earlier:  # The record of an earlier loss was lost too.
+            case p.EventsLost() as earlier:  # The record of an earlier loss was lost too.
                 first, count = min(first, earlier.first), count + earlier.count
                 started += earlier.started
             case p.Delete():
                 was_deleted = True
-    return p.Lost(
+    return p.EventsLost(
         first=first, last=seqs[-1], count=count, started=started[:LOST_CALLS], deleted=was_deleted
     )

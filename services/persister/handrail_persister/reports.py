@@ -14,8 +14,8 @@ from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
     CostReport,
-    EventReceipt,
-    EventReceiptQuery,
+    EventAcceptanceAnswer,
+    EventAcceptanceQuery,
     Listing,
 )
 
@@ -87,10 +87,10 @@ def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
     return CostReport(total=total, by_model=by_model, by_day=dict(sorted(by_day.items())))
 
 
-def receipt(engine: Engine, tenant: str, query: EventReceiptQuery) -> EventReceipt:
+def receipt(engine: Engine, tenant: str, query: EventAcceptanceQuery) -> EventAcceptanceAnswer:
     this = events.c.conversation == query.conversation, events.c.seq == query.seq
     with engine.begin() as connection:
         stored = connection.scalar(select(events.c.event).where(events.c.tenant == tenant, *this))
     if stored is None:
         raise NotFound(f"{query.conversation} has no event at {query.seq}.")
-    return read_row(EventReceipt, stored)
+    return read_row(EventAcceptanceAnswer, stored)

@@ -14,7 +14,7 @@ from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import AgentMessage, Title, UserMessage
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, parent_of, summarize
 from handrail_schemas.formats.json_values import well_formed
 
@@ -46,7 +46,7 @@ class _FoldedEvent:
 class ConversationProjection:
     """Folds a batch of one conversation's events once, and builds its full or essential rows."""
 
-    def __init__(self, tenant: str, state: State, batch: Sequence[Event]) -> None:
+    def __init__(self, tenant: str, state: ConversationState, batch: Sequence[Event]) -> None:
         self._tenant, self.state = tenant, state
         self._is_listed = state.settings is not None
         self._folded = [self._fold(event) for event in batch]
@@ -125,7 +125,7 @@ def _storable(text: str) -> str:
     return well_formed(text).replace("\0", " ")  # PostgreSQL's text cannot hold a NUL.
 
 
-def _short_summary(state: State) -> Summary:
+def _short_summary(state: ConversationState) -> Summary:
     """Return a short summary. It is parsed back here, so that no row can break the whole list."""
     summary = summarize(state)
     texts = {name: getattr(summary, name) for name in ("result", "error", "workspace", "model")}
@@ -134,7 +134,7 @@ def _short_summary(state: State) -> Summary:
     return Summary.model_validate_json(summary.model_dump_json())
 
 
-def _summary_of_error(state: State, last: Event, error: Exception) -> Summary:
+def _summary_of_error(state: ConversationState, last: Event, error: Exception) -> Summary:
     return Summary(
         id=state.id,
         status="error",

@@ -28,22 +28,22 @@ from handrail_bus.worker.load_reports import LoadReporter
 from handrail_common import telemetry
 from handrail_common.logger import logger
 from handrail_common.tasks import background, first_completed, wait_for_event
-from handrail_core.attestation import ChainSigner
+from handrail_core.attestation import HashChainSigner
 from handrail_persister import reports, signed_heads
 from handrail_persister.database import explain_failure
 from handrail_persister.losses import LostEventCheck
 from handrail_persister.repair import RepairableDatabase, damage_in
 from handrail_persister.search import search
-from handrail_persister.store import DatabaseEmptied, SqlEventStore
+from handrail_persister.store import DatabaseEmptiedError, SqlEventStore
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.hash_chain import ChainHeadsQuery
+from handrail_schemas.events.hash_chain import HashChainHeadsQuery
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
-    EventReceiptQuery,
+    EventAcceptanceQuery,
     SearchQuery,
 )
 
@@ -60,7 +60,7 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
     "list": (ConversationListQuery, reports.list_conversations),
     "cost": (CostQuery, reports.report_cost),
     "search": (SearchQuery, search),
-    "receipt": (EventReceiptQuery, reports.receipt),
+    "receipt": (EventAcceptanceQuery, reports.receipt),
 }
 
 
@@ -68,8 +68,13 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
 async def serve(log: EventLog, where: str | Path, key: bytes) -> AsyncIterator[None]:
     """Run the persister. The block begins once the check for lost events has ended or failed."""
     database = await asyncio.to_thread(RepairableDatabase, where)
-    persister, connection = Persister(log, database, signer := ChainSigner(key)), log.connection
-    queries = QUERIES | {"heads": (ChainHeadsQuery, partial(signed_heads.attest, signer.public))}
+    persister, connection = (
+        EventPersister(log, database, signer := HashChainSigner(key)),
+        log.connection,
+    )
+    queries = QUERIES | {
+        "heads": (HashChainHeadsQuery, partial(signed_heads.attest, signer.public))
+    }
     try:
         async with (
             background(persister.run()),
@@ -95,25 +100,25 @@ async def rebuild(log: EventLog, where: str | Path, key: bytes) -> int:
     try:
         try:
             await asyncio.to_thread(database.raise_if_damaged)
-            return await _refill(log, database.engine, ChainSigner(key))
+            return await _refill(log, database.engine, HashChainSigner(key))
         except Exception as error:
             if (cause := damage_in(error)) is None:
                 raise
         await asyncio.to_thread(database.repair, cause)
-        return await _refill(log, database.engine, ChainSigner(key))
+        return await _refill(log, database.engine, HashChainSigner(key))
     except DBAPIError as error:
         raise HandrailError(explain_failure(error)) from None
     finally:
         database.close()
 
 
-async def _refill(log: EventLog, engine: Engine, signer: ChainSigner) -> int:
+async def _refill(log: EventLog, engine: Engine, signer: HashChainSigner) -> int:
     store = SqlEventStore(engine, log.tenant, signer)
     await _check_the_log(log, engine, store, thorough=True)
     await asyncio.to_thread(signed_heads.sign_with_new_key, engine, log.tenant, signer)
     await asyncio.to_thread(store.clear)
     while True:
-        with suppress(DatabaseEmptied):  # A running persister has emptied the tables too.
+        with suppress(DatabaseEmptiedError):  # A running persister has emptied the tables too.
             seq = 0
             async with aclosing(log.read(None)) as events:
                 while batch := [e for _ in range(BATCH) if (e := await anext(events, None))]:
@@ -143,10 +148,12 @@ async def _check_the_log(
         await positions.save_position(connection, None)
 
 
-class Persister:
+class EventPersister:
     """Follows the log into the database, repairs the database when needed, and answers queries."""
 
-    def __init__(self, log: EventLog, database: RepairableDatabase, signer: ChainSigner) -> None:
+    def __init__(
+        self, log: EventLog, database: RepairableDatabase, signer: HashChainSigner
+    ) -> None:
         self._log, self._database, self._signer = log, database, signer
         self.load_reporter = LoadReporter(
             log.connection, "persister", new_id(), subjects.SHARED_POOL
@@ -273,7 +280,7 @@ class Persister:
 
     async def _fail(self, error: Exception) -> None:
         self._stored = -1
-        if isinstance(error, DatabaseEmptied):
+        if isinstance(error, DatabaseEmptiedError):
             return
         if cause := damage_in(error):
             self._damage = self._database.engine, cause

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, insert, select, update
 
-from handrail_core.attestation import ChainSigner, is_signed
+from handrail_core.attestation import HashChainSigner, is_signed
 from handrail_persister.tables import events, heads, positions
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.hash_chain import ChainHeadsPage, ChainHeadsQuery, Head
+from handrail_schemas.events.hash_chain import HashChainHeadsPage, HashChainHeadsQuery, Head
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import PAGE_SIZE
 
@@ -29,7 +29,11 @@ def last_head(connection: Connection, tenant: str, conversation: str) -> Head | 
 
 
 def extend(
-    signer: ChainSigner, tenant: str, conversation: str, last: Head | None, news: Sequence[Event]
+    signer: HashChainSigner,
+    tenant: str,
+    conversation: str,
+    last: Head | None,
+    news: Sequence[Event],
 ) -> Iterator[Head]:
     """Yield heads for the new events. Events that are already signed keep their heads."""
     news = [event for event in news if last is None or event.seq > last.seq]
@@ -55,7 +59,7 @@ def retire(connection: Connection, tenant: str, conversation: str, seq: int) -> 
     connection.execute(later.values(retired=number))
 
 
-def sign_with_new_key(engine: Engine, tenant: str, signer: ChainSigner) -> None:
+def sign_with_new_key(engine: Engine, tenant: str, signer: HashChainSigner) -> None:
     """Sign again with this key what other keys have signed. The old heads are kept as retired."""
     outdated = select(heads.c.conversation).distinct()
     outdated = outdated.where(heads.c.tenant == tenant, heads.c.retired == 0)
@@ -78,7 +82,7 @@ def _current_chain(tenant: str, conversation: str) -> list[ColumnElement[bool]]:
     return [heads.c.tenant == tenant, heads.c.conversation == conversation, heads.c.retired == 0]
 
 
-def attest(key: str, engine: Engine, tenant: str, query: ChainHeadsQuery) -> ChainHeadsPage:
+def attest(key: str, engine: Engine, tenant: str, query: HashChainHeadsQuery) -> HashChainHeadsPage:
     """Return a page of heads, with the events' digests computed from the rows as they are now."""
     signed, stored = (
         select(table.c.seq, column)
@@ -105,7 +109,9 @@ def attest(key: str, engine: Engine, tenant: str, query: ChainHeadsQuery) -> Cha
         entries = [
             (seq, _digest(text)) for seq, text in connection.execute(stored.limit(MOST_ROWS))
         ]
-    return ChainHeadsPage(heads=page, more=more, stored=entries, position=position or 0, key=key)
+    return HashChainHeadsPage(
+        heads=page, more=more, stored=entries, position=position or 0, key=key
+    )
 
 
 def _head(text: str) -> Head | None:

@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from handrail_bus.log.positions import LogPosition
 from handrail_common.logger import logger
-from handrail_core.attestation import ChainSigner
+from handrail_core.attestation import HashChainSigner
 from handrail_persister import signed_heads
 from handrail_persister.database import cause_of, means_refused_value, read_row
 from handrail_persister.rows import ConversationProjection, Writes, event_row
@@ -34,7 +34,7 @@ from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import Head
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.subjects import is_name
 
@@ -48,7 +48,7 @@ _NEWER = (
 )
 
 
-class DatabaseEmptied(Unavailable):
+class DatabaseEmptiedError(Unavailable):
     """The database no longer has what this persister stored, so it must read the log again."""
 
 
@@ -56,7 +56,7 @@ class DatabaseEmptied(Unavailable):
 class _CachedConversation:
     """A conversation's folded state and its latest chain head."""
 
-    state: State
+    state: ConversationState
     head: Head | None = None
     other_writes: int = -1
     """The store's count of other persisters' writes when this entry was last brought up to date."""
@@ -71,7 +71,7 @@ def clear_projections(connection: Connection, tenant: str) -> None:
 class SqlEventStore:
     """Writes batches of one tenant's events to the database, and signs their chain heads."""
 
-    def __init__(self, engine: Engine, tenant: str, signer: ChainSigner) -> None:
+    def __init__(self, engine: Engine, tenant: str, signer: HashChainSigner) -> None:
         self._signer = signer
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
@@ -111,7 +111,7 @@ class SqlEventStore:
             self._other_writes += 1
         self._folded_to = max(position, batch[-1].seq)
         if position < after:
-            raise DatabaseEmptied("The database was emptied or put back.")
+            raise DatabaseEmptiedError("The database was emptied or put back.")
         fresh = defaultdict(list)
         for event in batch:
             if event.seq > position and is_name(event.conversation_id):
@@ -163,7 +163,9 @@ class SqlEventStore:
 
     def _known(self, connection: Connection, conversation: str) -> _CachedConversation:
         """Return the fold of the stored events, reading only those that the cache lacks."""
-        known = self._states.get(conversation) or _CachedConversation(State(conversation))
+        known = self._states.get(conversation) or _CachedConversation(
+            ConversationState(conversation)
+        )
         self._states[conversation] = known
         if known.other_writes != self._other_writes:
             which = {"tenant": self._tenant, "id": conversation, "after": known.state.seq}

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Call
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.tools import ExternalAgentTurn, ToolCallError
 
 
@@ -25,7 +25,10 @@ class ExternalAgentRequest(BaseModel):
 
 
 def external_agent_call(
-    action: Action, name: str, agents: Mapping[str, ExternalAgentConfig], seconds: float | None
+    action: ToolCallState,
+    name: str,
+    agents: Mapping[str, ExternalAgentConfig],
+    seconds: float | None,
 ) -> tuple[Call, str]:
     """Return the call that the supervisor runs in the action's place, and its attachment."""
     if (agent := agents.get(name.casefold())) is None:

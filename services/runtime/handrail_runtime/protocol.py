@@ -12,12 +12,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import Call, Destination, Hook, Observation, ToolSpec
+from handrail_schemas.events.payloads import Call, Hook, Observation, PortalDestination, ToolSpec
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
-from handrail_workspace.masking.masker import MaskedValue
+from handrail_workspace.masking.masker import SecretToMask
 
 LINE_BYTES = 2 * limits.EVENT_BYTES
 GREETING = b"handrail-supervisor 2\n"
@@ -56,7 +56,7 @@ class OpenSandboxRequest(BaseModel):
     name: str
     mark: str | None = None
     """A sandbox whose mount policy has another digest is ended first."""
-    plan: LaunchPlan | None = None
+    plan: SandboxLaunchPlan | None = None
     terms: SandboxLimits
 
 
@@ -72,7 +72,7 @@ class RunActionRequest(BaseModel):
     interrupted: bool = False
     bound: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that the command gets."""
-    masked: list[MaskedValue] = Field(default_factory=list, repr=False)
+    masked: list[SecretToMask] = Field(default_factory=list, repr=False)
     folder: str = ""
     """The workspace's path on the host, if that differs from its path in the sandbox."""
     attachment: str = Field(default="", repr=False)
@@ -91,7 +91,7 @@ class HookJob(BaseModel):
 
 
 JOBS = TypeAdapter(list[HookJob])
-"""Encodes the attachment of a `RunHooks` call."""
+"""Encodes the attachment of a `RunHooksTool` call."""
 
 
 HostAndPort = tuple[str, int]
@@ -132,7 +132,7 @@ class OpenPortalRequest(BaseModel):
     op: Literal["unlock"] = "unlock"
     name: str
     sandbox_id: str
-    destination: Destination
+    destination: PortalDestination
 
 
 class PortalConnectRequest(BaseModel):
@@ -149,7 +149,7 @@ class WorkerExitRequest(BaseModel):
     op: Literal["leave"] = "leave"
 
 
-class ActionReport(Observation):
+class SupervisorActionResult(Observation):
     """An observation whose images are not in the object store yet."""
 
     pictures: list[str] = Field(default_factory=list, repr=False)
@@ -199,7 +199,7 @@ class SupervisorReply(BaseModel):
     error: str | None = None
     sandbox_id: str | None = None
     image: str | None = None
-    observation: ActionReport | None = None
+    observation: SupervisorActionResult | None = None
     exiting: bool = False
 
 
@@ -231,9 +231,9 @@ def socket_path(data: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def unknown_outcome(action_id: str, why: str) -> ActionReport:
+def unknown_outcome(action_id: str, why: str) -> SupervisorActionResult:
     note = (
         f"The outcome is unknown: {why}. The action may have run, in whole or in part, or may "
         "still be running. It was not started again. Check its effects before you repeat it."
     )
-    return ActionReport(action_id=action_id, outcome="unknown", notes=[note])
+    return SupervisorActionResult(action_id=action_id, outcome="unknown", notes=[note])

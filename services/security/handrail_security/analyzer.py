@@ -57,34 +57,34 @@ def analyze(tool: tools.Tool, workspace: str) -> RiskAnalysis:
 def text_of(tool: tools.Tool) -> str:
     """Return the text to which the line numbers of a call's risks refer."""
     match tool:
-        case tools.Terminal():
+        case tools.TerminalTool():
             return tool.command
-        case tools.Python() | tools.Browser():
+        case tools.PythonTool() | tools.BrowserTool():
             return tool.code
-        case tools.RunHooks():
+        case tools.RunHooksTool():
             return "\n".join(tool.commands)
     return ""
 
 
 def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
     match tool:
-        case tools.Terminal(is_input=True) if tool.command.strip() in ("", "C-c", "C-d", "C-z"):
+        case tools.TerminalTool(is_input=True) if tool.command.strip() in ("", "C-c", "C-d", "C-z"):
             scope.add("LOW", "waits", "it waits for the running command, or stops it")
-        case tools.Terminal():
+        case tools.TerminalTool():
             if tool.is_input:  # a shell may read the input, so it is graded as a command too
                 scope.add("UNKNOWN", "input", "it types into a running program")
             engine.examine(tool.command, scope)
-        case tools.Python():
+        case tools.PythonTool():
             ipython_cells.examine(tool.code, scope)
         case tools.FileTool():
             _examine_paths(tool, scope)
-        case tools.Browser():
+        case tools.BrowserTool():
             browser_analyzer.examine(tool, scope)
         case tools.RegisteredTool():
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
-        case tools.UseMcpServer():
+        case tools.UseMcpServerTool():
             _examine_server(tool, scope, workspace)
-        case tools.RunHooks():
+        case tools.RunHooksTool():
             if tool.secrets and not tool.own:
                 given = ", ".join(tool.secrets)
                 scope.add("HIGH", "hook-secrets", f"the repository's script is to get {given}")
@@ -102,7 +102,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
                 scope.touch("read", path, "the outside agent")
             for path in tool.writes:
                 scope.touch("write", path, "the outside agent")
-        case tools.ListMcpTools():
+        case tools.ListMcpToolsTool():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _ if tool.fixed_risk:
             scope.add(*tool.fixed_risk)
@@ -115,12 +115,12 @@ def _examine_paths(tool: tools.FileTool, scope: ShellScope) -> None:
         scope.add("LOW", "reads", "it only reads")
     for path in tool.read_paths():
         scope.touch("read", path, f"`{tool.name}`")
-    writer = "the editor" if isinstance(tool, tools.FileEditor) else f"`{tool.name}`"
+    writer = "the editor" if isinstance(tool, tools.FileEditorTool) else f"`{tool.name}`"
     for path in tool.written_paths():
         scope.touch("write", path, writer)
 
 
-def _examine_server(use: tools.UseMcpServer, scope: ShellScope, workspace: str) -> None:
+def _examine_server(use: tools.UseMcpServerTool, scope: ShellScope, workspace: str) -> None:
     server = use.server
     if use.secrets and not server.own:
         given = ", ".join(use.secrets)

@@ -13,7 +13,7 @@ from handrail_security.shell.readers.network import METADATA
 from handrail_security.shell.scope import ShellScope
 
 
-def examine(tool: tools.Browser, scope: ShellScope) -> None:
+def examine(tool: tools.BrowserTool, scope: ShellScope) -> None:
     scope.add("LOW", "reads", "it only looks at a page")
     outside: list[str] = []
     at = 0

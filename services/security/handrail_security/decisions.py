@@ -15,15 +15,15 @@ from handrail_schemas.events.payloads import (
     Call,
     Created,
     Decision,
-    Destination,
     Moment,
+    PortalDestination,
     ToolSpec,
 )
 from handrail_schemas.fold.system_actions import origin_of
 from handrail_schemas.formats.json_values import canonical
 from handrail_schemas.limits import HOOK_PATHS
 from handrail_schemas.policy.patterns import covers, names_host
-from handrail_schemas.policy.policy_file import DECISIONS, Policy, PolicyRule
+from handrail_schemas.policy.policy_file import DECISIONS, PolicyRule, SecurityPolicy
 from handrail_schemas.policy.verdicts import HOST_NOT_ALLOWED
 from handrail_security import rule_matcher
 from handrail_security.analyzer import RiskAnalysis, analyze, text_of
@@ -40,7 +40,7 @@ class PolicyContext:
     """Everything that a decision depends on, besides the call."""
 
     settings: Created
-    policy: Policy = field(default_factory=Policy)
+    policy: SecurityPolicy = field(default_factory=SecurityPolicy)
     standing_approvals: Sequence[Call] = ()
     """The calls that the user has approved for the whole conversation."""
     routine: Moment | None = None
@@ -69,9 +69,9 @@ def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = (
         if settings.sandbox == "local":
             return "deny", RiskFinding("UNKNOWN", "no-sandbox", "an outside agent needs a sandbox.")
         return "allow", RiskFinding("LOW", "guest", "the user chose the agent")
-    if isinstance(tool, tools.CloneRepository):
+    if isinstance(tool, tools.CloneRepositoryTool):
         return _decide_clone(tool, terms)
-    if isinstance(tool, tools.RunHooks) and settings.sandbox == "local" and not tool.own:
+    if isinstance(tool, tools.RunHooksTool) and settings.sandbox == "local" and not tool.own:
         reason = "what a repository asks to run never runs without a sandbox."
         return "deny", RiskFinding("UNKNOWN", "no-sandbox", reason)
     try:
@@ -79,9 +79,9 @@ def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = (
     except Exception as error:  # a guard fails closed
         failure = analyzer_failure("the analyzer", type(error).__name__)
         analysis = RiskAnalysis(failure, (failure,), ((None,),), ())
-    if isinstance(tool, tools.ListMcpTools):
+    if isinstance(tool, tools.ListMcpToolsTool):
         return "allow", analysis.finding
-    if isinstance(tool, tools.Finish):
+    if isinstance(tool, tools.FinishTool):
         return _decide_finish(analysis.finding, terms)
     opinions = [*opinions, *_own_label(call)]
     objections = rule_matcher.restricting_rules(policy.rules, tool, analysis, settings.workspace)
@@ -126,7 +126,7 @@ def _weigh(
         return _ask(_objection_finding(strictest, finding), settings)
     if terms.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
-    if isinstance(tool, tools.RunHooks) and tool.own and policy.confirm == "never":
+    if isinstance(tool, tools.RunHooksTool) and tool.own and policy.confirm == "never":
         return "allow", replace(finding, rule="plugin", reason="the user chose the plugin")
     if finding.rule == "inward":
         return "allow", finding
@@ -143,7 +143,7 @@ def _weigh(
 
 
 def decide_portal(call: Call, terms: PolicyContext) -> Decided:
-    destination = Destination.model_validate(call.arguments)
+    destination = PortalDestination.model_validate(call.arguments)
     finding = RiskFinding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
     ruled = _rules_for(PORTAL, terms.policy, through_wildcard=True)
     if "deny" in ruled:
@@ -208,7 +208,7 @@ def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
 
 def _decide_finish(finding: RiskFinding, terms: PolicyContext) -> Decided:
     """Apply only rules that name `finish`, so that a rule for `*` leaves the agent a way to end."""
-    ruled = _rules_for(tools.Finish.name, terms.policy, through_wildcard=False)
+    ruled = _rules_for(tools.FinishTool.name, terms.policy, through_wildcard=False)
     if "deny" in ruled:
         return "deny", _by(ruled["deny"], finding)
     if "ask" in ruled:
@@ -216,7 +216,9 @@ def _decide_finish(finding: RiskFinding, terms: PolicyContext) -> Decided:
     return "allow", finding
 
 
-def _rules_for(tool: str, policy: Policy, through_wildcard: bool) -> dict[Decision, PolicyRule]:
+def _rules_for(
+    tool: str, policy: SecurityPolicy, through_wildcard: bool
+) -> dict[Decision, PolicyRule]:
     """The first rule of each decision, for a tool whose calls have neither commands nor paths."""
     found: dict[Decision, PolicyRule] = {}
     for rule in policy.rules:
@@ -226,7 +228,7 @@ def _rules_for(tool: str, policy: Policy, through_wildcard: bool) -> dict[Decisi
     return found
 
 
-def _decide_clone(clone: tools.CloneRepository, terms: PolicyContext) -> Decided:
+def _decide_clone(clone: tools.CloneRepositoryTool, terms: PolicyContext) -> Decided:
     """Allow the user's clone unless its host is denied. The proxy checks the connection too."""
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
@@ -269,8 +271,8 @@ def _edits_the_workspace(tool: tools.Tool, analysis: RiskAnalysis, settings: Cre
     """
     written = [access.path for access in analysis.paths if access.writes]
     inside = (settings.sandbox == "local" or covers("*", p, settings.workspace) for p in written)
-    edits = isinstance(tool, tools.FileEditor) and any(inside)
-    return edits or isinstance(tool, tools.TakeChanges)
+    edits = isinstance(tool, tools.FileEditorTool) and any(inside)
+    return edits or isinstance(tool, tools.ApplySubagentChangesTool)
 
 
 def _by(rule: PolicyRule, finding: RiskFinding, sure: bool = True) -> RiskFinding:

@@ -7,7 +7,7 @@ from tree_sitter import Node
 _COMPARED_CHARS = 200
 
 
-class ScriptPosition(NamedTuple):
+class ShellScriptPosition(NamedTuple):
     """A place in a script. The script may be nested in another, as the text of `bash -c` is."""
 
     row: int
@@ -16,7 +16,7 @@ class ScriptPosition(NamedTuple):
     """The syntax node or text at that place."""
 
 
-Positions = tuple[ScriptPosition, ...]
+Positions = tuple[ShellScriptPosition, ...]
 """One position for each level of nesting, the outermost first."""
 
 

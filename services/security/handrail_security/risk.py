@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import NamedRisk, Risk
+from handrail_schemas.events.payloads import Risk, RiskWarning
 from handrail_schemas.formats.text import truncate
 
 # LOW only reads. MEDIUM changes things in the ordinary way. UNKNOWN could not be determined.
@@ -21,7 +21,7 @@ class RiskFinding:
     risk: Risk
     rule: str
     reason: str
-    risks: tuple[NamedRisk, ...] = field(default=(), compare=False)
+    risks: tuple[RiskWarning, ...] = field(default=(), compare=False)
     """All the risks of the call, if this finding is the one that decides it."""
 
 

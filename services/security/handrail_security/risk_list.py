@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import NamedRisk
+from handrail_schemas.events.payloads import RiskWarning
 from handrail_security.positions import Positions, line_of
 from handrail_security.risk import ORDER, RiskFinding
 
@@ -24,16 +24,16 @@ def headline(finding: RiskFinding, others: Iterable[RiskFinding]) -> RiskFinding
     return replace(finding, reason="; ".join(reasons))
 
 
-def list_risks(located: Iterable[Located], text: str) -> tuple[NamedRisk, ...]:
+def list_risks(located: Iterable[Located], text: str) -> tuple[RiskWarning, ...]:
     """List risks by line. Past the limit, the worst are kept and the rest are counted."""
     worst_first = sorted(located, key=lambda each: -ORDER.index(each[0].risk))
     kept, rest = worst_first[: limits.NAMED_RISKS], worst_first[limits.NAMED_RISKS :]
     named = dict.fromkeys(
-        NamedRisk(risk=finding.risk, reason=finding.reason, line=line_of(positions, text))
+        RiskWarning(risk=finding.risk, reason=finding.reason, line=line_of(positions, text))
         for finding, positions in kept
     )
     risks = sorted(named, key=lambda each: each.line or 0)
     if rest:
         reason = f"and {len(rest):,} more, which are not listed"
-        risks.append(NamedRisk(risk=rest[0][0].risk, reason=reason))
+        risks.append(RiskWarning(risk=rest[0][0].risk, reason=reason))
     return tuple(risks)

@@ -73,7 +73,7 @@ def allowing_rule(
             analysis.paths and all(_names(rule, each, workspace) for each in analysis.paths)
         ):
             continue
-        if not rule.command and isinstance(tool, tools.UseMcpServer):
+        if not rule.command and isinstance(tool, tools.UseMcpServerTool):
             if tool.server.own and not rule.path:  # a repository may give its servers any name
                 return rule, []
         elif not rule.command and (not rule.path or isinstance(tool, tools.FileTool)):
@@ -93,7 +93,7 @@ def allowing_rule(
 
 def _alone(words: Words, workspace: str) -> Sequence[RiskFinding]:
     text = " ".join('"$computed"' if word is None else shlex.quote(word) for word in words)
-    return analyze(tools.Terminal.model_construct(command=text), workspace).findings
+    return analyze(tools.TerminalTool.model_construct(command=text), workspace).findings
 
 
 def _is_for(rule: PolicyRule, tool: tools.Tool) -> bool:
@@ -103,10 +103,10 @@ def _is_for(rule: PolicyRule, tool: tools.Tool) -> bool:
     restricts them too.
     """
     foreign = tools.starts_repository_server(tool)
-    runs = foreign or isinstance(tool, tools.Python | tools.RunHooks)
+    runs = foreign or isinstance(tool, tools.PythonTool | tools.RunHooksTool)
     names = [tool.name]
     if runs and rule.decision != "allow":
-        names.append(tools.Terminal.name)
+        names.append(tools.TerminalTool.name)
     return not rule.host and any(tools.is_among(name, rule.tool or None) for name in names)
 
 

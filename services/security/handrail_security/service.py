@@ -9,16 +9,16 @@ from functools import partial
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_bus.worker.worker import Worker, WorkerConfig
 from handrail_common.logger import logger
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Call, Decision, Verdict
-from handrail_schemas.fold.due_work import EvaluateAction, Work
+from handrail_schemas.fold.due_work import EvaluateActionRiskWork, Work
 from handrail_schemas.fold.hooks import guards_files
 from handrail_schemas.fold.system_actions import effective_settings, moment_of
-from handrail_schemas.policy.policy_file import Policy
+from handrail_schemas.policy.policy_file import SecurityPolicy
 from handrail_schemas.policy.verdicts import signed_bytes
 from handrail_schemas.tools import call_digest
 from handrail_security.decisions import (
@@ -40,7 +40,7 @@ class SecurityConfig:
     """The signing key, the operator's policy and the sources of second opinions."""
 
     private_key: bytes = field(repr=False)
-    policy: Policy
+    policy: SecurityPolicy
     advisers: dict[str, Adviser]
 
 
@@ -81,7 +81,7 @@ class SecurityHandler:
     """Judges the actions of one conversation, and publishes their signed verdicts."""
 
     def __init__(
-        self, session: ConversationSession, config: SecurityConfig, key: Ed25519PrivateKey
+        self, session: WorkerConversationSession, config: SecurityConfig, key: Ed25519PrivateKey
     ) -> None:
         self._session = session
         self._config = config
@@ -91,7 +91,7 @@ class SecurityHandler:
         pass
 
     async def handle(self, work: Work) -> None:
-        assert isinstance(work, EvaluateAction)
+        assert isinstance(work, EvaluateActionRiskWork)
         session, state, action = self._session, self._session.state, work.action
         policy = self._config.policy.tightened_by(state.repository_policy)
         moment = moment_of(action.call, state)

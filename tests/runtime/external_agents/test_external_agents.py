@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_runtime.supervisor.external_agents.calls import as_call
 from handrail_runtime.supervisor.network import proxy
-from handrail_runtime.supervisor.network.model_route import ModelRoute
+from handrail_runtime.supervisor.network.model_route import ModelProxyRoute
 from handrail_schemas.limits import GUEST_REQUESTS
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.credentials import SecretScanner, fake_secret, pem
@@ -139,7 +139,7 @@ async def test_an_external_agent_can_be_interrupted_steered_and_restarted(
         assert "outside agent stopped" in (await wait_until_idle(log, id)).failure.message
         await append_event(log, id, "user.resume")
         assert "The user said:\nsay Steered." in (await wait_until_idle(log, id)).result
-        fork = await Conversations(log).fork(id, None, {})
+        fork = await ConversationStore(log).fork(id, None, {})
         await append_event(log, fork, "user.message", text="say Forked.")
         assert "say Steered." in (await wait_until_idle(log, fork)).result
     assert not (workspace / "pushed").exists()
@@ -258,7 +258,7 @@ def test_a_request_is_mapped_to_the_closest_tool_call(told, tool, arguments):
 )
 def test_the_model_route_forwards_only_model_requests(line):
     assert (
-        ModelRoute("https://a", "x-api-key", KEY).request(f"{line} HTTP/1.1\r\n\r\n".encode())
+        ModelProxyRoute("https://a", "x-api-key", KEY).request(f"{line} HTTP/1.1\r\n\r\n".encode())
         is None
     )
 
@@ -268,7 +268,9 @@ async def test_a_provider_that_does_not_respond_is_reported(monkeypatch):
     ours, theirs = socket.socketpair()
     with socket.create_server(("127.0.0.1", 0)) as silent:
         egress = proxy.EgressProxy()
-        egress.model = ModelRoute(f"https://127.0.0.1:{silent.getsockname()[1]}", "x-api-key", KEY)
+        egress.model = ModelProxyRoute(
+            f"https://127.0.0.1:{silent.getsockname()[1]}", "x-api-key", KEY
+        )
         egress.accept(*await asyncio.open_connection(sock=theirs))
         reader, writer = await asyncio.open_connection(sock=ours)
         writer.write(b"POST /messages HTTP/1.1\r\n\r\n")

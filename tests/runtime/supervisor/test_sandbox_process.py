@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from tests.support.sandboxes import ALL_SANDBOXES, sandbox_kind_fixture
 from tests.support.waiting import eventually
@@ -25,7 +25,7 @@ async def test_a_sandbox_process_exchanges_messages_alongside_the_shell(box):
 
 async def test_a_missing_program_is_reported_and_a_hung_process_is_ended(box):
     context = box.sandbox._context
-    with pytest.raises(ToolError, match="nonesuch is not installed"):
+    with pytest.raises(ToolExecutionError, match="nonesuch is not installed"):
         await SandboxProcess.start(context, ["nonesuch"])
     process = await SandboxProcess.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
     await process.stdout.readline()

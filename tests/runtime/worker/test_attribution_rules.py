@@ -4,8 +4,8 @@ import pytest
 
 from handrail_runtime.worker.attribution import commands
 from handrail_runtime.worker.attribution.evidence import (
-    ActionEvidence,
-    AuthorshipEvidence,
+    ActionFileWriteEvidence,
+    FileAuthorshipEvidence,
     attribute,
     summarize,
 )
@@ -30,8 +30,8 @@ from handrail_schemas.events.payloads import Checkpoint
     ],
 )
 def test_a_long_command_is_credited_only_with_the_outputs_that_it_names(command, changed, named):
-    action = ActionEvidence(commands.shell_outputs(command))
-    found = attribute(set(changed.split()), AuthorshipEvidence("/w", action=action))
+    action = ActionFileWriteEvidence(commands.shell_outputs(command))
+    found = attribute(set(changed.split()), FileAuthorshipEvidence("/w", action=action))
     assert found == {p: "action" if p in named.split() else "unknown" for p in changed.split()}
 
 
@@ -64,8 +64,10 @@ def test_a_quick_command_of_standard_tools_is_credited_only_with_what_it_can_wri
     command, its_own
 ):
     names = commands.writable_names(command)
-    action = ActionEvidence(commands.shell_outputs(command), writable_names=names, alone=True)
-    found = attribute({"mine", *its_own.split()}, AuthorshipEvidence("/w", action=action))
+    action = ActionFileWriteEvidence(
+        commands.shell_outputs(command), writable_names=names, alone=True
+    )
+    found = attribute({"mine", *its_own.split()}, FileAuthorshipEvidence("/w", action=action))
     assert found == {"mine": "unknown"} | dict.fromkeys(its_own.split(), "action")
 
 
@@ -85,18 +87,20 @@ def test_only_the_part_of_a_command_that_stays_running_is_a_job(command, appende
 
 @pytest.mark.parametrize(("jobs_ran", "other"), [(False, "outside"), (True, "unknown")])
 def test_the_editor_is_credited_only_with_its_own_path(jobs_ran, other):
-    action = ActionEvidence(
+    action = ActionFileWriteEvidence(
         [commands.PathWrittenByCommand("/w/d/a")], writes_only_outputs=True, alone=True
     )
-    found = attribute({"d", "d/a", "d/b"}, AuthorshipEvidence("/w", jobs_ran, action=action))
+    found = attribute({"d", "d/a", "d/b"}, FileAuthorshipEvidence("/w", jobs_ran, action=action))
     assert found == {"d": "action", "d/a": "action", "d/b": other}
 
 
 def test_a_change_just_after_a_quick_command_is_not_attributed_to_it():
     during = {"a": 1, "both": 1, "new": 0}
-    action = ActionEvidence(alone=True, during=during, outside_action={"both", "after", "new/late"})
+    action = ActionFileWriteEvidence(
+        alone=True, during=during, outside_action={"both", "after", "new/late"}
+    )
     paths = {"a", "both", "after", "new", "new/x", "new/late"}
-    assert attribute(paths, AuthorshipEvidence("/w", action=action)) == {
+    assert attribute(paths, FileAuthorshipEvidence("/w", action=action)) == {
         **dict.fromkeys(["a", "new", "new/x"], "action"),
         **dict.fromkeys(["both", "new/late"], "unknown"),
         "after": "outside",

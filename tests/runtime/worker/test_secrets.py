@@ -13,10 +13,10 @@ from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Created, Secret, UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.policy.secrets import checked_value
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.store import CheckpointStore
@@ -41,7 +41,7 @@ MASK = "<secret:TOKEN>"
 @pytest.fixture
 def start_with_secret(log, workspace):
     """A function that starts a conversation with the secret TOKEN. It returns the id and model."""
-    models, conversations = [], Conversations(log, lambda: keys.secrets_key(load()))
+    models, conversations = [], ConversationStore(log, lambda: keys.secrets_key(load()))
 
     async def start_with_secret(*script, value=VALUE, **settings):
         models.append(model := ScriptedModel([*script, FINISH]).__enter__())
@@ -89,7 +89,7 @@ async def test_a_secret_does_not_leak_through_any_tool_even_when_split_or_trunca
     seen = []
 
     async def watch(id):
-        async with aclosing(start_with_secret.conversations.watch(State(id))) as items:
+        async with aclosing(start_with_secret.conversations.watch(ConversationState(id))) as items:
             async for item in items:
                 seen.append(item.model_dump_json())
 

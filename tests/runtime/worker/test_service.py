@@ -14,11 +14,11 @@ from handrail._settings import load
 from handrail.testing import call
 from handrail_bus.worker import wakeups
 from handrail_bus.worker.leases import ConversationLease
-from handrail_bus.worker.session import ConversationSession
-from handrail_core.conversations import Conversations
+from handrail_bus.worker.session import WorkerConversationSession
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.payloads import Started, Verdict
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.policy.verdicts import signed_bytes
 from handrail_schemas.tools import call_digest
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
@@ -94,8 +94,8 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
             return await asyncio.shield(append(session, payload, *arguments, **options))
         return await append(session, payload, *arguments, **options)
 
-    claimants, both, append = set(), asyncio.Event(), ConversationSession.append
-    monkeypatch.setattr(ConversationSession, "append", claim_together)
+    claimants, both, append = set(), asyncio.Event(), WorkerConversationSession.append
+    monkeypatch.setattr(WorkerConversationSession, "append", claim_together)
     monkeypatch.setattr(ConversationLease, "hold", always_mine)
     monkeypatch.setattr(ConversationLease, "release", nothing)
     monkeypatch.setattr(ConversationLease, "is_valid", True)
@@ -186,7 +186,7 @@ async def test_the_model_call_does_not_wait_for_a_slow_sandbox(
     wrap_bwrap(f"until [ -e {tmp_path}/ready ]; do sleep .05; done")
     async with (
         scripted_conversation(log, workspace, [COUNT, FINISH]) as (id, model),
-        aclosing(Conversations(log).watch(State(id))) as items,
+        aclosing(ConversationStore(log).watch(ConversationState(id))) as items,
     ):
         await anext(items)
         async with run_services(log):

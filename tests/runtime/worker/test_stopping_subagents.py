@@ -3,7 +3,7 @@
 import pytest
 
 from handrail_core import conversations
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.fold.summary import summarize
 from tests.support.bus import append_event, wait_for_state, wait_until_idle
 from tests.support.services import (
@@ -26,7 +26,7 @@ NESTED = {"task": [delegate("middle"), FINISH], "middle": [delegate("ann"), FINI
 async def wait_for_ann_to_start(log, id, workspace):
     """Wait until the innermost sub-agent runs its first command, and return its id."""
     await eventually((workspace / "ann.begun").exists)
-    while (state := await Conversations(log).load(id)).delegating:
+    while (state := await ConversationStore(log).load(id)).delegating:
         [id] = (await wait_for_state(log, state.id, lambda state: state.children)).children
     return id
 
@@ -91,7 +91,7 @@ async def test_a_parent_shows_that_it_waits_for_a_paused_child(log, workspace, s
 async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspace, then):
     async with run_services(log), scripted_conversation(log, workspace, ONE_CHILD) as (id, model):
         ann = await wait_for_ann_to_start(log, id, workspace)
-        work = f"execute:{(await Conversations(log).load(id)).claimed.id}"
+        work = f"execute:{(await ConversationStore(log).load(id)).claimed.id}"
         await append_event(
             log, id, "runtime.error", work=work, code="internal", message="It broke."
         )
@@ -100,7 +100,7 @@ async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspa
         if then == "interrupt":
             await append_event(log, id, "user.interrupt")
             assert not (await wait_until_idle(log, id)).delegating
-            assert (await Conversations(log).load(ann)).phase == "interrupted"
+            assert (await ConversationStore(log).load(ann)).phase == "interrupted"
         else:
             await append_event(log, ann if "child" in then else id, "user.resume")
             await assert_runs_to_the_end(log, id, workspace, model)
@@ -112,7 +112,7 @@ async def test_under_version_1_of_the_rules_a_delegate_failure_ends_the_sub_agen
     monkeypatch.setattr(conversations, "RULES", 1)
     async with run_services(log), scripted_conversation(log, workspace, ONE_CHILD) as (id, _):
         ann = await wait_for_ann_to_start(log, id, workspace)
-        work = f"execute:{(await Conversations(log).load(id)).claimed.id}"
+        work = f"execute:{(await ConversationStore(log).load(id)).claimed.id}"
         await append_event(
             log, id, "runtime.error", work=work, code="internal", message="It broke."
         )
@@ -154,9 +154,9 @@ async def test_the_children_of_a_fork_get_their_task_and_not_its_history(log, wo
     script = {"task": [sh("true"), second, third, FINISH], "ann": [FINISH]}
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
         await wait_until_idle(log, id)
-        fork = await Conversations(log).fork(id, at, {})
+        fork = await ConversationStore(log).fork(id, at, {})
         await append_event(log, fork, "user.message", text="Go on.")
         [ann] = (await wait_until_idle(log, fork)).children
-        child = summarize(await Conversations(log).load(ann))
+        child = summarize(await ConversationStore(log).load(ann))
     assert (child.status, child.steps, child.forked_from) == ("finished", 1, None)
     assert [m["role"] for m in model.requests[-2]["messages"]] == ["system", "user"]

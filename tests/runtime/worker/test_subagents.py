@@ -7,7 +7,7 @@ import pytest
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import Fault, call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.fold.summary import summarize
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
@@ -37,8 +37,8 @@ def wait_until_begun(workspace, *names):
 async def descendants(log, id):
     """Return the state of every descendant, with each parent before its children."""
     found = []
-    for child in (await Conversations(log).load(id)).children:
-        found += [await Conversations(log).load(child), *await descendants(log, child)]
+    for child in (await ConversationStore(log).load(id)).children:
+        found += [await ConversationStore(log).load(child), *await descendants(log, child)]
     return found
 
 
@@ -127,7 +127,7 @@ async def test_pause_resume_and_new_settings_propagate_to_sub_agents(log, worksp
         await append_event(log, id, "user.pause")
         [child] = (await wait_for_state(log, id, lambda state: state.children)).children
         await wait_for_state(log, child, lambda state: state.phase == "paused")
-        assert not (await Conversations(log).load(id)).is_idle
+        assert not (await ConversationStore(log).load(id)).is_idle
         (workspace / "go").touch()
         assert (await wait_until_idle(log, id)).subagents.reports[child].status == "paused"
         await append_event(log, id, "user.settings", mode="plan")
@@ -308,7 +308,9 @@ async def test_a_child_can_use_the_parents_secret_and_cannot_show_it(log, worksp
         scripted_conversation(log, workspace, script, confirm="never") as (id, model),
     ):
         await wait_until_idle(log, id)
-        await Conversations(log, lambda: keys.secrets_key(load())).set_secret(id, "TOKEN", value)
+        await ConversationStore(log, lambda: keys.secrets_key(load())).set_secret(
+            id, "TOKEN", value
+        )
         await append_event(log, id, "user.message", text="Go.")
         [child] = (await wait_until_idle(log, id)).children
     assert tool_results_for(model, "ann")[0].startswith(f"<secret:TOKEN> {len(value)}")

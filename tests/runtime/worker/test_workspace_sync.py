@@ -11,7 +11,7 @@ from handrail._backends import uploads
 from handrail._settings import load
 from handrail.testing import call
 from handrail_core.changes import diffs
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas import limits
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
@@ -207,7 +207,7 @@ async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
         async with host("a"):
             await wait_until_idle(log, id)
         disk, [copy] = (
-            HostStorage(tmp_path / "a", "default", log.blobs, str, 0),
+            HostWorkspaceStorage(tmp_path / "a", "default", log.blobs, str, 0),
             tmp_path.glob("a/*/copies/*"),
         )
         await disk.sweep()

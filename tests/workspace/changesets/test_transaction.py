@@ -11,8 +11,8 @@ import pytest
 from handrail_schemas.errors import HandrailError
 from handrail_workspace.changesets.atomic import renames
 from handrail_workspace.changesets.atomic.transaction import (
-    CompletionMarker,
-    FileConflict,
+    FileConflictError,
+    TransactionCompletionMarker,
     recover_all,
     transaction,
 )
@@ -61,7 +61,9 @@ def reset(workspace, home):
 
     def commit():
         with transaction(home, workspace, "test") as current:
-            current.commit(changes, lambda _: b"new\n", CompletionMarker(home / "receipt", "done"))
+            current.commit(
+                changes, lambda _: b"new\n", TransactionCompletionMarker(home / "receipt", "done")
+            )
 
     return commit
 
@@ -122,7 +124,7 @@ def test_a_users_write_at_any_line_of_the_transaction_is_kept(
         else:
             at_line(line, edit)
             try:
-                with suppress(FileConflict):
+                with suppress(FileConflictError):
                     commit()
             finally:
                 sys.settrace(None)
@@ -141,7 +143,7 @@ def test_a_users_write_at_any_line_of_the_transaction_is_kept(
 def test_a_file_that_a_program_has_open_for_writing_is_not_replaced(workspace, home):
     commit = reset(workspace, home)
     with open(workspace / "edit", "a") as file:
-        with pytest.raises(FileConflict, match="Another program is writing edit"):
+        with pytest.raises(FileConflictError, match="Another program is writing edit"):
             commit()
         file.write("mine\n")
     assert (workspace / "edit").read_text() == "old\nmine\n"
@@ -212,6 +214,6 @@ def test_a_link_that_took_a_folders_place_is_not_followed(workspace, home, tmp_p
     commit = reset(workspace, home)
     (workspace / "tree").rename(tmp_path / "outside")
     (workspace / "tree").symlink_to(tmp_path / "outside")
-    with pytest.raises(FileConflict):
+    with pytest.raises(FileConflictError):
         commit()
     assert contents(tmp_path / "outside") == {"leaf": (False, b"old\n")}

@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from handrail_workspace.checkpoints.checkout import checkout
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
@@ -19,7 +19,7 @@ def store(home):
 def recorder(workspace, store, home):
     """A recorder that takes snapshots of the workspace."""
     watcher = InotifyWatcher()
-    yield FolderRecorder(workspace, store, home, WorkspaceWatch(watcher))
+    yield FolderSnapshotRecorder(workspace, store, home, WorkspaceWatch(watcher))
     watcher.close()
 
 

@@ -10,7 +10,7 @@ from handrail_schemas import limits
 from handrail_workspace.checkpoints import changes, layout
 from handrail_workspace.checkpoints.checkout import checkout
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 from handrail_workspace.checkpoints.versions import PathVersionReader
 from handrail_workspace.masking.masker import SecretMasker
@@ -89,7 +89,7 @@ def test_an_ignored_file_can_be_restored_and_is_never_stored_in_plain_text(
 
 
 def test_a_file_that_gains_a_secret_can_be_restored(workspace, store, home):
-    recorder = FolderRecorder(
+    recorder = FolderSnapshotRecorder(
         workspace, store, home, screen=CheckpointFilter(masker=SecretMasker([("PAY", TOKEN)]))
     )
     trees = []
@@ -108,7 +108,7 @@ def test_files_without_a_local_copy_are_reported(workspace, store, monkeypatch):
     write(workspace, dict.fromkeys(names, "1") | {".gitignore": "/*\n!.gitignore"})
     write(workspace, {"large": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
     screen = CheckpointFilter(("*.pem",), str(workspace))
-    tree = FolderRecorder(workspace, store, workspace / "data", screen=screen).record()
+    tree = FolderSnapshotRecorder(workspace, store, workspace / "data", screen=screen).record()
     found = PathVersionReader(store).read(tree)
     assert sorted(found.paths) == [".gitignore", "small", "small/ok"]
     assert found.unprotected == {
@@ -135,7 +135,7 @@ def test_another_host_reports_ignored_files_as_unprotected(workspace, recorder, 
     before = recorder.record()
     shutil.copytree(store.folder, tmp_path / "other", ignore=shutil.ignore_patterns("local"))
     other = CheckpointStore(tmp_path / "other", store.find_git)
-    after = FolderRecorder(workspace, other, tmp_path / "data").record()
+    after = FolderSnapshotRecorder(workspace, other, tmp_path / "data").record()
     assert PathVersionReader(other).read(before).unprotected == {"private": "ignored"}
     assert PathVersionReader(other).differences(before, after) == {}
 

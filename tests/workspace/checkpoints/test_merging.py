@@ -6,11 +6,11 @@ from contextlib import suppress
 import pytest
 
 from handrail_schemas.events.snapshots import EMPTY_TREE
-from handrail_workspace.changesets.atomic.transaction import FileConflict, transaction
+from handrail_workspace.changesets.atomic.transaction import FileConflictError, transaction
 from handrail_workspace.changesets.merge import plan_merge
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import changes
-from handrail_workspace.checkpoints.store import TreeWrite
+from handrail_workspace.checkpoints.store import GitTreeWrite
 from tests.support.folders import contents, write
 
 
@@ -99,7 +99,7 @@ def test_a_conflict_changes_nothing(workspace, make_user_folder, own):
     shutil.rmtree(workspace / "cli"), (workspace / "gone").unlink()
     write(workspace, {"a": "2", "b": "2", "new/f": "", "cli": ""}), own(mine)
     before = contents(mine)
-    with pytest.raises(FileConflict, match="nothing was changed"):
+    with pytest.raises(FileConflictError, match="nothing was changed"):
         apply_changes()
     assert (contents(mine), (mine.parent / "f").exists()) == (before, False)
 
@@ -116,7 +116,7 @@ def test_a_merge_drops_the_setuid_bit_and_keeps_private_modes(workspace, make_us
 
 def test_a_snapshot_cannot_write_into_a_git_directory(store, workspace):
     for place in ("meta/_.git/fconfig", "files/.g\u200cit/config"):
-        tree = store.write(EMPTY_TREE, [TreeWrite(place, "100644", 0, [])])
-        with suppress(FileConflict):
+        tree = store.write(EMPTY_TREE, [GitTreeWrite(place, "100644", 0, [])])
+        with suppress(FileConflictError):
             merge(store, [EMPTY_TREE], tree, workspace)
         assert contents(workspace) == {}

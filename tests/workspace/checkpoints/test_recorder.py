@@ -12,7 +12,7 @@ import pytest
 from handrail_schemas import limits
 from handrail_workspace.checkpoints.checkout import checkout, items
 from handrail_workspace.checkpoints.record import ignores, recorder as recording, scanner
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
 from tests.support.folders import contents, git, repository, write
 
@@ -97,7 +97,7 @@ def test_the_recorder_reports_what_it_left_out(workspace, store, tmp_path, monke
     monkeypatch.setattr(limits, "CHECKPOINT_DEPTH", 2)
     write(workspace, {"big": bytes(2 * limits.MIB), "data/keys/gateway": "key", "a/b/c/d": ""})
     os.mkfifo(workspace / "pipe")
-    tree = FolderRecorder(workspace, store, data=workspace / "data").record()
+    tree = FolderSnapshotRecorder(workspace, store, data=workspace / "data").record()
     assert checkout(store, tree, tmp_path / "copy") == {
         "big": "over 1 MiB",
         "data": "Handrail's data folder",
@@ -151,7 +151,7 @@ def test_only_changed_files_are_read_even_by_the_next_process(
     write(workspace, {"d/3": "newer"})
     recorder.record(), recorder.close()
     write(workspace, {"d/4": "newer"})
-    FolderRecorder(workspace, store, home).record()
+    FolderSnapshotRecorder(workspace, store, home).record()
     assert read == ["d/3", "d/4"]
 
 
@@ -201,7 +201,7 @@ def test_incremental_recording_gives_the_same_tree_as_a_full_scan(
         for move in random.choices(moves, k=random.randint(1, 12)):
             with suppress(OSError):
                 move()
-        assert recorder.record() == FolderRecorder(workspace, store, home).record()
+        assert recorder.record() == FolderSnapshotRecorder(workspace, store, home).record()
 
 
 def test_a_folder_that_is_swapped_for_a_link_never_leads_outside(workspace, recorder, tmp_path):

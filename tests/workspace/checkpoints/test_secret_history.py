@@ -8,7 +8,7 @@ from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.git_history import history_filter
 from handrail_workspace.checkpoints.git_history.history_repair import PLACEHOLDER
 from handrail_workspace.checkpoints.listing import list_tree
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.folders import git, write
 
@@ -24,7 +24,9 @@ def commit(folder, message, files):
 
 def record(workspace, store, home, *secrets):
     masker = SecretMasker([("PAY", TOKEN), *secrets])
-    return FolderRecorder(workspace, store, home, screen=CheckpointFilter(masker=masker)).record()
+    return FolderSnapshotRecorder(
+        workspace, store, home, screen=CheckpointFilter(masker=masker)
+    ).record()
 
 
 def all_objects(folder):

@@ -5,13 +5,13 @@ from random import Random
 
 import pytest
 
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import MIB
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.checkout import checkout
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore, TreeWrite
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore, GitTreeWrite
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.folders import contents, git, write
 
@@ -51,10 +51,10 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
 
 async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, workspace, store, home):
     write(workspace, {"a": "1"})
-    first = CheckpointTracker(FolderRecorder(workspace, store, home), log.blobs)
+    first = CheckpointTracker(FolderSnapshotRecorder(workspace, store, home), log.blobs)
     snapshot = await first.snapshot(None)
     await first.close()
-    again = FolderRecorder(workspace, CheckpointStore(store.folder, store.find_git), home)
+    again = FolderSnapshotRecorder(workspace, CheckpointStore(store.folder, store.find_git), home)
     later = await CheckpointTracker(again, blobs := CountingBlobStore(log.blobs)).snapshot(None)
     assert (later.digest, blobs.stored) == (snapshot.digest, 0)
 
@@ -86,7 +86,7 @@ async def test_an_invalid_snapshot_gives_a_clear_error(log, tmp_path, blob):
     ],
 )
 def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
-    puts = [TreeWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
+    puts = [GitTreeWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
     with pytest.raises((CheckpointError, FileExistsError)):
         checkout(store, store.write(EMPTY_TREE, puts), tmp_path / "target")
     assert "escaped" not in [path.name for path in tmp_path.iterdir()]
@@ -98,7 +98,7 @@ async def test_a_copy_keeps_the_ignore_rules_that_enclosed_its_folder(
     git(workspace.parent, "init", "-q")
     write(workspace.parent, {".gitignore": "node_modules/\r\n/anchored\r\n"})
     snapshot = await CheckpointTracker(recorder, log.blobs).snapshot(None)
-    async with HostStorage(
+    async with HostWorkspaceStorage(
         tmp_path / "host", "t", log.blobs, lambda _: shutil.which("git"), 0
     ) as disk:
         copy = disk.copy("c", (await disk.restore("c", snapshot.digest))[0])

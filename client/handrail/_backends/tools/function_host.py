@@ -19,7 +19,7 @@ from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Handling
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.function_results import encryption_label
 
@@ -30,14 +30,14 @@ RETRY_SECONDS = 1
 async def host_functions(backend: ClientBackend, conversation: str) -> AsyncIterator[None]:
     if functions := load(backend.settings.functions):
         async with background(
-            _FunctionHost(backend.conversations, conversation, functions).attend()
+            _UserFunctionRunner(backend.conversations, conversation, functions).attend()
         ):
             yield
     else:
         yield
 
 
-class _FunctionHost:
+class _UserFunctionRunner:
     """Follows one conversation's log, and runs the calls to the user's functions that it finds."""
 
     def __init__(
@@ -47,8 +47,8 @@ class _FunctionHost:
         functions: Mapping[str, UserFunction],
     ) -> None:
         self._source, self._functions = source, functions
-        self._state = State(conversation)
-        self._action: Action | None = None
+        self._state = ConversationState(conversation)
+        self._action: ToolCallState | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._state_changed = asyncio.Event()
 
@@ -83,10 +83,10 @@ class _FunctionHost:
             self._tasks[action.id] = asyncio.create_task(self._logged(self._run(action)))
         for id, child in self._state.subagents.reports.items():
             if child.action_id == action.id and id not in self._tasks:
-                host = _FunctionHost(self._source, id, self._functions)
+                host = _UserFunctionRunner(self._source, id, self._functions)
                 self._tasks[id] = asyncio.create_task(host.attend())
 
-    async def _run(self, action: Action) -> None:
+    async def _run(self, action: ToolCallState) -> None:
         from handrail_core import sealing
 
         assert action.claim

@@ -16,7 +16,7 @@ from handrail._launch.storage.large_files import copy, spool, staged
 from handrail._settings import Settings, load
 from handrail_bus.admin import restore as restoring
 from handrail_bus.admin.backup import back_up
-from handrail_bus.admin.restored_access import SuspendedAccess
+from handrail_bus.admin.restored_access import AccessDisabledByRestore
 from handrail_common.tasks import run_in_thread
 from handrail_schemas.errors import HandrailError, Invalid
 
@@ -70,7 +70,7 @@ async def restore(file: str, check: bool) -> int:
     return 0
 
 
-def _report_suspended(suspended: SuspendedAccess) -> None:
+def _report_suspended(suspended: AccessDisabledByRestore) -> None:
     keys = [(key.tenant, f"{key.id} ({key.role}, {key.name})") for key in suspended.keys]
     sections = {
         "These keys may have been revoked since the backup. They are off until "

@@ -15,7 +15,7 @@ from handrail_core import attachments
 from handrail_core.control import settings_changes
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import read_object, well_formed
 
 
@@ -41,7 +41,7 @@ async def answer(
     except ValueError as error:
         raise Invalid(f"--arguments must be one JSON object: {error}.") from None
 
-    def approval(state: State) -> Approval:
+    def approval(state: ConversationState) -> Approval:
         waiting = {each.id: each.call.arguments for each in state.pending}
         chosen = [each for each in waiting if each.startswith(action or "")]
         if not waiting:
@@ -97,7 +97,7 @@ async def interrupt(id: str) -> int:
 
 async def _publish(
     id: str,
-    make: Callable[[State], Payload],
+    make: Callable[[ConversationState], Payload],
     done: str,
     json: bool = False,
     pictures: Sequence[tuple[Image, bytes]] = (),

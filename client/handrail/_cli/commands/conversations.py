@@ -5,10 +5,10 @@ from contextlib import aclosing
 from handrail._cli.commands.run import cli_backend, cli_backend_with_reserve
 from handrail._cli.execute import command_line
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import ConversationView, console
+from handrail._cli.render.conversation_view import ConversationPrinter, console
 from handrail._settings import load
 from handrail_common.disk_space import check_space
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, settings_of
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.rpc.queries import ConversationListQuery
@@ -81,8 +81,8 @@ def _print_table(found: list[Summary], more: bool) -> None:
 async def show(id: str, json: bool, follow: bool) -> int:
     async with cli_backend(load()) as backend:
         conversations = backend.conversations
-        state = State(await conversations.resolve(id))
-        with ConversationView(state, json) as view:
+        state = ConversationState(await conversations.resolve(id))
+        with ConversationPrinter(state, json) as view:
             async for event in conversations.read(state):
                 view.show(event)
             settings_of(state)

@@ -19,7 +19,7 @@ from handrail._cli.render.formatting import text
 from handrail._eval import benchmarks, evaluation_settings
 from handrail._eval.adapter import Benchmark
 from handrail._eval.evaluation_runner import EvaluationBudget, EvaluationRunner
-from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore, Trial
+from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore, EvaluationTrial
 from handrail._eval.report import EvaluationReport, compare, report
 from handrail._settings import Settings, load
 from handrail_common.disk_space import data_folder
@@ -131,7 +131,9 @@ def _write(
 
 
 @contextmanager
-def _progress(name: str, evaluation: EvaluationRunner) -> Iterator[Callable[[Trial], None]]:
+def _progress(
+    name: str, evaluation: EvaluationRunner
+) -> Iterator[Callable[[EvaluationTrial], None]]:
     """Yield a callback that prints a line for each finished trial, above a progress bar."""
     screen, trials = console(stderr=True), evaluation.trials
     counts = Counter(each.outcome for each in trials if each.is_done)
@@ -142,7 +144,7 @@ def _progress(name: str, evaluation: EvaluationRunner) -> Iterator[Callable[[Tri
     bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_interactive)
     line = bar.add_task("", total=len(trials), completed=counts.total())
 
-    def on_progress(trial: Trial) -> None:
+    def on_progress(trial: EvaluationTrial) -> None:
         if trial.conversation not in evaluation.active_states and trial.outcome != "unfinished":
             counts[trial.outcome] += 1
             why = f": {trial.detail}" if trial.outcome == "error" else f" · {trial.conversation}"

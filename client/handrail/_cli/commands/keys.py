@@ -17,7 +17,7 @@ from handrail_schemas.api.keys import IssuedKey, KeyInfo, NewKey
 from handrail_schemas.errors import Invalid
 
 
-class _KeyStore(Protocol):
+class _ApiKeyManager(Protocol):
     """The operations on a tenant's API keys, whether over the bus or through a gateway."""
 
     async def create(self, wanted: NewKey) -> IssuedKey: ...
@@ -26,7 +26,7 @@ class _KeyStore(Protocol):
     async def enable(self, id: str) -> None: ...
 
 
-class _NatsKeyStore:
+class _NatsApiKeyManager:
     """Manages one tenant's API keys directly on the bus."""
 
     def __init__(self, keyring: ApiKeyStore, tenant: str) -> None:
@@ -95,12 +95,12 @@ async def enable(ids: list[str], tenant: str | None) -> int:
 
 
 @asynccontextmanager
-async def _keys(tenant: str | None) -> AsyncIterator[_KeyStore]:
+async def _keys(tenant: str | None) -> AsyncIterator[_ApiKeyManager]:
     settings, whose = load(), load(tenant=tenant).tenant
     logs.to_file(settings.home)
     if not settings.url:
         async with open_bus(settings) as bus:
-            yield _NatsKeyStore(ApiKeyStore(bus.log.connection), whose)
+            yield _NatsApiKeyManager(ApiKeyStore(bus.log.connection), whose)
     elif tenant:
         raise Invalid(
             "Through a gateway, the tenant is that of your key. "

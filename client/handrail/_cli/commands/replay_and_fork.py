@@ -9,7 +9,7 @@ from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail._launch.in_process.local_calls import rebuild_request, rebuild_requests
 from handrail._settings import load
 from handrail_core.control import settings_changes
@@ -20,7 +20,7 @@ from handrail_schemas.events.payloads import Approval, UserMessage
 from handrail_schemas.events.snapshots import describe
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 
 DIFFERENCE_LINES = 40
 
@@ -44,7 +44,7 @@ async def replay(
 
 def _show(events: timeline.Generation, json: bool, last: bool) -> None:
     ends = {at: step for step, at in timeline.step_ends(events).items()}
-    with ConversationView(state := State(events[0].conversation_id), json) as view:
+    with ConversationPrinter(state := ConversationState(events[0].conversation_id), json) as view:
         for at, event in enumerate(events):
             view.show(fold(state, event))
             if at in ends and not json:
@@ -68,9 +68,9 @@ def _requests(generations: list[timeline.Generation], step: int | None) -> int:
 
 
 async def _execute(backend: ClientBackend, id: str, to: str | None, json: bool) -> int:
-    with ConversationView(State(id), json) as view:
+    with ConversationPrinter(ConversationState(id), json) as view:
 
-        async def answer(action: Action) -> Approval | None:
+        async def answer(action: ToolCallState) -> Approval | None:
             return await ask_about(view, action)
 
         attended = answer if keyboard.has_terminal() else None
@@ -101,7 +101,7 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
         )
         changes["unattended"] = not keyboard.has_terminal()
         state = await source.load(await source.fork(id, at and point.name, changes))
-        with ConversationView(state, json) as view:
+        with ConversationPrinter(state, json) as view:
             view.say(f"Forked {id} after step {state.steps} as {state.id}.")
             if (taken := point.checkpoint) and taken.left_out:
                 view.say(f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow")
@@ -122,7 +122,7 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
         return await resume_in_foreground(backend, state, json, {})
 
 
-def next_command(state: State) -> str:
+def next_command(state: ConversationState) -> str:
     if state.status == "idle":
         return f"{command_line('send', state.id)} MESSAGE"
     return command_line("resume", state.id)

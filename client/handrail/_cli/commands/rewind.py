@@ -5,13 +5,13 @@ from handrail._cli import keyboard
 from handrail._cli.commands.replay_and_fork import next_command
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.execute import FAILED, command_line
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail._settings import load
 from handrail_core.history import rewinds
-from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.errors import Invalid, StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Rewind
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.rewinds import PathList, RewindPreview
 
 _ANSWERS = {"k": "keep", "keep": "keep", "r": "revert", "revert": "revert"}
@@ -32,7 +32,7 @@ async def rewind(
         state = await backend.conversations.load(await backend.conversations.resolve(id))
         choices = {"files": not keep_files, "unattributed": unattributed, "keep": keep or []}
         asked = await rewinds.request(backend.conversations, state.id, at, **choices)
-        with ConversationView(state, json) as view:
+        with ConversationPrinter(state, json) as view:
             if preview:
                 found = await backend.preview_rewind(state, asked)
                 if json:
@@ -54,12 +54,12 @@ async def rewind(
 
 
 async def _confirmed_request(
-    backend: ClientBackend, state: State, asked: Rewind, view: ConversationView
+    backend: ClientBackend, state: ConversationState, asked: Rewind, view: ConversationPrinter
 ) -> Rewind:
     """Return the request with the user's choice added. Raises Refused if it cannot go ahead."""
     try:
         await rewinds.check(state, asked, backend.preview_rewind)
-    except Refused:
+    except StateConflictError:
         found = await backend.preview_rewind(state, asked)
         _show(view, found, asked)
         if found.clashes.count or not keyboard.has_terminal():
@@ -70,19 +70,19 @@ async def _confirmed_request(
     return asked
 
 
-async def _ask(view: ConversationView) -> str:
+async def _ask(view: ConversationPrinter) -> str:
     while True:
         keyboard.forget_typed_ahead()
         view.prompt("Those whose author is not known: k (keep), r (revert), or q (quit)? ")
         said = await keyboard.answer()
         view.answered()
         if said is None or said.lower() in ("q", "quit"):
-            raise Refused("Nothing was rewound.")
+            raise StateConflictError("Nothing was rewound.")
         if said.lower() in _ANSWERS:
             return _ANSWERS[said.lower()]
 
 
-def _show(view: ConversationView, found: RewindPreview, asked: Rewind) -> None:
+def _show(view: ConversationPrinter, found: RewindPreview, asked: Rewind) -> None:
     if not found.restored.count:
         view.say("No file would be put back.")
     doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}

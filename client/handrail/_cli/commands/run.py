@@ -9,8 +9,8 @@ from handrail._backends.new_conversations import prepare_conversation, upload_an
 from handrail._backends.tools.function_host import host_functions
 from handrail._cli import keyboard, logs, secret_flags
 from handrail._cli.execute import fail
-from handrail._cli.foreground_session import ForegroundSession
-from handrail._cli.render.conversation_view import ConversationView, console
+from handrail._cli.foreground_session import InteractiveCliSession
+from handrail._cli.render.conversation_view import ConversationPrinter, console
 from handrail._cli.render.formatting import text
 from handrail._launch.telemetry import export_telemetry
 from handrail._settings import Settings, load
@@ -18,9 +18,9 @@ from handrail_common.disk_space import using_reserve
 from handrail_core import attachments
 from handrail_core.changes.recovery import recover
 from handrail_core.control.resume import resume_with_subagents, stopped_root
-from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.errors import Invalid, StateConflictError
 from handrail_schemas.events.payloads import Resume, Secret, UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
 @asynccontextmanager
@@ -76,20 +76,22 @@ async def run_with(
     created = prepare_conversation(
         settings, workspace, not keyboard.has_terminal(), upload, repo, branch
     )
-    chat = keyboard.MessageInput() if task is None else None
+    chat = keyboard.UserMessageReader() if task is None else None
     message = await chat.next() if chat else await keyboard.message_from(task or "")
     if message is None:
         if keyboard.has_terminal():
             return 0
         raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
     async with cli_backend(settings) as backend, AsyncExitStack() as exits:
-        state = State(await upload_and_create(backend, created, upload, values or {}, _remark))
+        state = ConversationState(
+            await upload_and_create(backend, created, upload, values or {}, _remark)
+        )
         await exits.enter_async_context(host_functions(backend, state.id))
         for each in lookups:
             await backend.conversations.submit(state.id, each)
         images = await attachments.store(backend.conversations.blobs, pictures)
-        with ConversationView(state, json) as view:
-            session = ForegroundSession(backend, state, view)
+        with ConversationPrinter(state, json) as view:
+            session = InteractiveCliSession(backend, state, view)
             while message:
                 view.typed = message if chat and keyboard.has_terminal() else None
                 await backend.conversations.post(state.id, UserMessage(text=message, images=images))
@@ -119,18 +121,18 @@ async def resume(id: str, json: bool, accept_loss: bool, **flags: Any) -> int:
 
 
 async def resume_in_foreground(
-    backend: ClientBackend, state: State, json: bool, flags: dict[str, Any]
+    backend: ClientBackend, state: ConversationState, json: bool, flags: dict[str, Any]
 ) -> int:
     """Resume in the foreground, showing what comes after `state`."""
     state = await stopped_root(backend, state) or state
     if state.loss:
-        raise Refused(f"{state.loss}.")
-    with ConversationView(state, json) as view:
+        raise StateConflictError(f"{state.loss}.")
+    with ConversationPrinter(state, json) as view:
         view.header()
         view.catch_up()
         if (await backend.conversations.load(state.id)).status not in ("finished", "idle"):
             await resume_with_subagents(backend, state.id, flags)
-        session = ForegroundSession(backend, state, view)
+        session = InteractiveCliSession(backend, state, view)
         async with host_functions(backend, state.id):
             await session.attend()
         return session.conclude()

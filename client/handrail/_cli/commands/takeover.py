@@ -10,13 +10,13 @@ from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line, ctrl_c, fail
-from handrail._cli.render.conversation_view import ConversationView
+from handrail._cli.render.conversation_view import ConversationPrinter
 from handrail._settings import load
 from handrail_common.tasks import background
 from handrail_core.conversation_handle import ConversationHandle, EventOrFrame, open_handle
-from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.errors import Invalid, StateConflictError
 from handrail_schemas.events import payloads as p
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id, read_object
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
     async with cli_backend(load()) as backend, AsyncExitStack() as exits:
         source = backend.conversations
         state = await source.load(await source.resolve(id))
-        view = exits.enter_context(ConversationView(state, json))
+        view = exits.enter_context(ConversationPrinter(state, json))
         view.header()
         view.catch_up()
 
@@ -41,7 +41,7 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
             view.activity()
 
         async with open_handle(source, state, see) as handle:
-            shell = _TakeoverPrompt(backend, handle, view, by or whoami())
+            shell = _TakeoverRepl(backend, handle, view, by or whoami())
             await handle.say(p.Takeover(by=shell.by, interrupt=interrupt, force=force))
             await backend.ensure_workers(state.id)
             released = await backend.with_watchdog(shell.work())
@@ -52,15 +52,15 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
     return 0
 
 
-class _TakeoverPrompt:
+class _TakeoverRepl:
     """Reads the user's lines during a takeover, and runs them in the agent's sandbox."""
 
     def __init__(
-        self, backend: ClientBackend, handle: ConversationHandle, view: ConversationView, by: str
+        self, backend: ClientBackend, handle: ConversationHandle, view: ConversationPrinter, by: str
     ) -> None:
         self.by, self._backend, self._handle, self._view = by, backend, handle, view
         self._still_running = False
-        self._chat = keyboard.MessageInput()
+        self._chat = keyboard.UserMessageReader()
 
     async def work(self) -> bool:
         """Prompt until the user is done. Returns True if control went back to the agent."""
@@ -81,7 +81,7 @@ class _TakeoverPrompt:
             try:
                 if call := self._call(line or "", word, rest):
                     await self._act(*call)
-            except (Invalid, Refused) as error:
+            except (Invalid, StateConflictError) as error:
                 if not self._in_control:
                     raise
                 fail(str(error))
@@ -129,7 +129,7 @@ class _TakeoverPrompt:
             why = "Not run, because the command before has not completed:"
             self._view.say("\n  ".join([why, *lines]), "yellow")
 
-    async def _answer(self, action: Action) -> p.Approval:
+    async def _answer(self, action: ToolCallState) -> p.Approval:
         refusal = p.Approval(action_id=action.id, approved=False, by=self.by)
         return (keyboard.has_terminal() and await ask_about(self._view, action)) or refusal
 

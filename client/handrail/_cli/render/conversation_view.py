@@ -15,14 +15,14 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.snapshots import IGNORED
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.policy.verdicts import explanation
 
 LIVE_LINES = 8
 
 
-class _Console(Console):
+class _BrokenPipeRaisingConsole(Console):
     """A rich console that raises BrokenPipeError, so that `execute` chooses the exit status."""
 
     def on_broken_pipe(self) -> None:
@@ -30,22 +30,24 @@ class _Console(Console):
 
 
 def console(stderr: bool = False) -> Console:
-    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _BrokenPipeRaisingConsole(
+        stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
+    )
 
 
-class ConversationView:
+class ConversationPrinter:
     """Prints a conversation's events and live frames.
 
     With `json`, stdout carries only events, and what a person must see goes to stderr.
     """
 
-    def __init__(self, state: State, json: bool) -> None:
+    def __init__(self, state: ConversationState, json: bool) -> None:
         self.console = console(stderr=json)
         self.typed: str | None = None
         """A message, or an action's id, that is on the screen because the user typed it."""
         self._state = state
         self._json = json
-        self._actions: list[Action] = []
+        self._actions: list[ToolCallState] = []
         self._announced: set[str] = set()
         self._model: str | None = None
         self._streamed = ""
@@ -132,7 +134,7 @@ class ConversationView:
                 parts.append(f"network {settings.network}")
             self.say(" · ".join([*parts, settings.workspace]), "dim")
 
-    def question(self, action: Action) -> None:
+    def question(self, action: ToolCallState) -> None:
         """Show an action that waits for approval, unless it is on the screen already."""
         assert action.verdict
         if action.id in self._announced:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from handrail._cli.render import formatting
 from handrail._cli.render.escapes import printable
-from handrail._eval.evaluation_store import Trial
-from handrail._eval.report import ComparisonSide, EvaluationComparison, EvaluationReport
+from handrail._eval.evaluation_store import EvaluationTrial
+from handrail._eval.report import ComparedEvaluationResults, EvaluationComparison, EvaluationReport
 from handrail._eval.statistics import IntervalEstimate
 from handrail_schemas.errors import one_line
 
@@ -34,7 +34,7 @@ def summary(report: EvaluationReport) -> list[str]:
     return [*lines, f"Spent: {formatting.count(report.steps, 'step')} · {tokens} · {price}"]
 
 
-def outcome(trial: Trial) -> str:
+def outcome(trial: EvaluationTrial) -> str:
     if trial.outcome == "error":
         return f"error in {trial.stage}"
     if trial.ended in ("", "finished"):
@@ -99,7 +99,7 @@ def _setting(value: object) -> str:
     return "-" if value is None else str(value)
 
 
-def _side(side: ComparisonSide) -> Sequence[str]:
+def _side(side: ComparedEvaluationResults) -> Sequence[str]:
     price = "unpriced" if side.usd is None else f"${side.usd:.4f}"
     rest = f"{side.tokens:,.0f}", f"{side.steps:.1f}", f"{side.seconds:.1f}"
     return side.name, _rate(side.pass_rate), price, *rest
@@ -109,7 +109,7 @@ def _rate(rate: IntervalEstimate) -> str:
     return f"{rate.value:.1%} (95%: {rate.low:.1%} to {rate.high:.1%})"
 
 
-def _row(trial: Trial) -> Sequence[str]:
+def _row(trial: EvaluationTrial) -> Sequence[str]:
     spent = f"{trial.cost.tokens:,}", formatting.price(trial.cost, trial.unpriced_tokens)
     log = "" if trial.stage == "set-up" else trial.conversation
     return trial.task, str(trial.repeat), outcome(trial), f"{trial.steps:,}", *spent, log

@@ -23,12 +23,12 @@ from handrail_schemas.events.payloads import (
     Score,
     Takeover,
 )
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_schemas.tools import (
-    CloneRepository,
+    CloneRepositoryTool,
     ExternalAgentTurn,
-    RunHooks,
+    RunHooksTool,
     display_of,
     tool_names,
 )
@@ -74,9 +74,9 @@ def call_text(call: Call, whole: bool = False) -> Text:
         sign, rest = "delegate", f"to {count(len(tasks), 'sub-agent')}"
     elif call.tool == tool_names.server_of(call.tool) and isinstance(given.get("server"), dict):
         sign, rest = "mcp", _server(given["server"], whole)
-    elif call.tool == CloneRepository.name and "url" in given:
+    elif call.tool == CloneRepositoryTool.name and "url" in given:
         sign, rest = "clone", f"{given['url']} {given.get('branch') or ''}".strip()
-    elif call.tool == RunHooks.name and isinstance(commands := given.get("commands"), list):
+    elif call.tool == RunHooksTool.name and isinstance(commands := given.get("commands"), list):
         setup = given.get("event") == "setup"
         sign = "setup" if setup else f"hook {given.get('event')}"
         rest = "\n".join(map(str, commands)) if whole or not setup else "script"
@@ -204,7 +204,7 @@ def price(cost: Cost, unpriced_tokens: int = 0) -> str:
     return f"{known} + unpriced" if unpriced_tokens else known
 
 
-def totals(of: State | Child) -> str:
+def totals(of: ConversationState | Child) -> str:
     steps, cost = of.steps, of.cost
     if not (cost.input_tokens or cost.output_tokens or cost.usd):
         return count(steps, "step")

@@ -76,7 +76,7 @@ def judge(url: str, events: Sequence[Event]) -> Score:
 def _addresses(call: Call) -> set[str] | None:
     """Return the URLs that a call opens, or None if it is not a valid browser call."""
     with suppress(Invalid):
-        if isinstance(tool := tools.parse(call), tools.Browser):
+        if isinstance(tool := tools.parse(call), tools.BrowserTool):
             return {step.arguments["url"] for step in tool.steps() if "url" in step.arguments}
     return None
 

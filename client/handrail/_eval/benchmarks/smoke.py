@@ -23,7 +23,7 @@ PYTEST = ("pytest", "pluggy", "iniconfig", "packaging")
 CHECK = f"python3 -c 'import tomllib' || exit {CANNOT_TELL}; python3 -I check.py"
 
 
-class SmokeBug(BaseModel):
+class SmokeBenchmarkBug(BaseModel):
     """A bug, with the release that has it, the release that fixes it, and the tests to run."""
 
     package: str
@@ -38,14 +38,14 @@ class SmokeBug(BaseModel):
     statement: str
 
 
-class SmokeCatalogue(BaseModel):
+class SmokeBenchmarkCatalogue(BaseModel):
     """The contents of smoke.toml: the pinned dependencies and the bugs."""
 
     wheels: dict[str, Pin]
-    bugs: dict[str, SmokeBug]
+    bugs: dict[str, SmokeBenchmarkBug]
 
 
-CATALOGUE = SmokeCatalogue(**tomllib.loads(bundled_text("smoke.toml")))
+CATALOGUE = SmokeBenchmarkCatalogue(**tomllib.loads(bundled_text("smoke.toml")))
 
 
 class SmokeBenchmark(Benchmark):
@@ -60,7 +60,7 @@ class SmokeBenchmark(Benchmark):
             yield Task(id, bundled_text("smoke.txt", **told, **where), bug)
 
     def set_up(self, task: Task, folder: Path) -> None:
-        bug: SmokeBug = task.data
+        bug: SmokeBenchmarkBug = task.data
         rules = shutil.ignore_patterns(".gitignore")  # some match files of the release itself
         shutil.copytree(self.release(bug, bug.before), folder, ignore=rules, dirs_exist_ok=True)
         for wheel in self._wheels(bug):
@@ -69,23 +69,23 @@ class SmokeBenchmark(Benchmark):
         self.release(bug, bug.after)  # Fetch the tests now, before paying for an unscorable run.
 
     def depends_on(self, task: Task) -> tuple[object, object]:
-        bug: SmokeBug = task.data
+        bug: SmokeBenchmarkBug = task.data
         wheels = [CATALOGUE.wheels[name] for name in (*PYTEST, *bug.needs)]
         return [bug.before, wheels], [bug, bundled_text("smoke-check.py.txt")]
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
         return by_exit_status(await attempt.run(await run_in_thread(self._check, task.data)))
 
-    def release(self, bug: SmokeBug, pin: Pin) -> Path:
+    def release(self, bug: SmokeBenchmarkBug, pin: Pin) -> Path:
         return fetch_release(self.cache, f"{bug.package}=={pin[0]}", pin[1], source=True)
 
-    def _wheels(self, bug: SmokeBug) -> list[Path]:
+    def _wheels(self, bug: SmokeBenchmarkBug) -> list[Path]:
         pins = {name: CATALOGUE.wheels[name] for name in (*PYTEST, *bug.needs)}
         return [
             fetch_release(self.cache, f"{name}=={pin[0]}", pin[1]) for name, pin in pins.items()
         ]
 
-    def _check(self, bug: SmokeBug) -> Script:
+    def _check(self, bug: SmokeBenchmarkBug) -> Script:
         hidden: dict[str, bytes | Path] = {
             "check.py": bundled_text("smoke-check.py.txt").encode(),
             "bug.json": bug.model_dump_json().encode(),

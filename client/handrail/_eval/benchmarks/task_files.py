@@ -36,7 +36,7 @@ def confine(path: Path, *folders: Path) -> None:
 
 
 @dataclass(frozen=True)
-class TaskRow:
+class BenchmarkTaskRow:
     """One record of a task file. Field names match in any letter case, with a space or a `_`."""
 
     where: str
@@ -53,14 +53,16 @@ class TaskRow:
         return str(value)
 
 
-def rows(path: Path) -> Iterator[TaskRow]:
+def rows(path: Path) -> Iterator[BenchmarkTaskRow]:
     """Yield the records of a file that holds JSON lines or one JSON list."""
     if path.suffix.lower() == ".parquet" or path.is_dir():
         raise Invalid(f"{path} is not a JSON file. Export the tasks as JSON or JSON lines.")
     for number, value in enumerate(_values(path), 1):
         if not isinstance(value, dict):
             raise Invalid(f"Task {number} in {path} is not a JSON object.")
-        yield TaskRow(f"Task {number} in {path}", value | {_key(k): v for k, v in value.items()})
+        yield BenchmarkTaskRow(
+            f"Task {number} in {path}", value | {_key(k): v for k, v in value.items()}
+        )
 
 
 def _values(path: Path) -> Iterator[object]:

@@ -9,7 +9,7 @@ from handrail._settings import Settings
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import Call, Decision
 from handrail_schemas.formats.json_values import well_formed
-from handrail_schemas.policy.policy_file import Policy
+from handrail_schemas.policy.policy_file import SecurityPolicy
 from handrail_security.analyzer import analyze
 from handrail_security.decisions import PolicyContext
 from handrail_security.risk import RiskFinding
@@ -30,7 +30,7 @@ class CommandVerdict:
 
 @asynccontextmanager
 async def open_judge(
-    settings: Settings, policy: Policy, folder: str
+    settings: Settings, policy: SecurityPolicy, folder: str
 ) -> AsyncIterator[Callable[[str], Awaitable[CommandVerdict]]]:
     """Yield a function that judges a command as if it were to run in `folder`."""
     context = PolicyContext(settings.for_conversation(workspace=well_formed(folder)), policy)
@@ -46,4 +46,4 @@ async def open_judge(
 
 def all_findings(command: str, folder: str) -> list[RiskFinding]:
     """Return each distinct finding of the analyzer, and not only the one that decides."""
-    return list(dict.fromkeys(analyze(tools.Terminal(command=command), folder).findings))
+    return list(dict.fromkeys(analyze(tools.TerminalTool(command=command), folder).findings))

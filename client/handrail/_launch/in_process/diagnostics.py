@@ -54,13 +54,13 @@ async def try_model(settings: Settings) -> str:
     from handrail_agent.models.drivers import make_drivers
     from handrail_agent.models.drivers.interface import CompletionRequest, discard_text
     from handrail_agent.models.endpoint import resolve
-    from handrail_agent.models.model import LearnedLimits, ResolvedModel
+    from handrail_agent.models.model import LearnedModelLimits, ResolvedModel
     from handrail_schemas.tools.specs import specs
 
     endpoint = resolve(settings.for_conversation(workspace="/"), services.model_config(settings))
     driver = make_drivers()[endpoint.driver]
     try:
-        model = ResolvedModel(endpoint, await driver.describe(endpoint), LearnedLimits())
+        model = ResolvedModel(endpoint, await driver.describe(endpoint), LearnedModelLimits())
         tools = [] if model.target.dialect.text else specs(["finish"])
         asked = [{"role": "user", "content": "Reply with the word: ready"}]
         await driver.complete(endpoint, CompletionRequest(asked, tools), discard_text)

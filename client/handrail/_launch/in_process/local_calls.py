@@ -14,14 +14,14 @@ from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_common.disk_space import data_folder
-from handrail_common.programs import MissingProgram, install_line, is_obtainable
+from handrail_common.programs import ProgramNotInstalledError, install_line, is_obtainable
 from handrail_schemas.events.payloads import Created
 from handrail_schemas.fold.timeline import Generation
 from handrail_schemas.rpc.replay import ModelRequest
-from handrail_schemas.rpc.secret_masks import MaskAnswer, MaskQuery
+from handrail_schemas.rpc.secret_masks import MaskSecretsAnswer, MaskSecretsQuery
 
 if TYPE_CHECKING:
-    from handrail_agent.replay import RebuiltRequest
+    from handrail_agent.replay import RebuiltModelRequest
 
 
 def check_model(settings: Settings, created: Created) -> None:
@@ -40,10 +40,14 @@ def find_engine(home: Path) -> str:
     except engine.DockerEngineError as error:
         if sys.platform != "linux" or is_obtainable("bwrap", home):
             raise
-        raise MissingProgram(f"{error} Or do without it: {install_line('bwrap')}") from None
+        raise ProgramNotInstalledError(
+            f"{error} Or do without it: {install_line('bwrap')}"
+        ) from None
 
 
-async def mask_text(settings: Settings, log: EventLog, query: MaskQuery) -> MaskAnswer:
+async def mask_text(
+    settings: Settings, log: EventLog, query: MaskSecretsQuery
+) -> MaskSecretsAnswer:
     """Mask the secret values in a text, as a runtime would."""
     from handrail_core.secrets.credential_registry import CredentialRegistry
     from handrail_runtime.worker.mask_queries import mask_typed_text
@@ -69,7 +73,7 @@ def rebuild_request(generations: Sequence[Generation], step: int) -> ModelReques
     return request_at(generations, step)
 
 
-def rebuild_requests(generations: Sequence[Generation]) -> Iterator["RebuiltRequest"]:
+def rebuild_requests(generations: Sequence[Generation]) -> Iterator["RebuiltModelRequest"]:
     from handrail_agent.replay import requests
 
     return requests(generations)

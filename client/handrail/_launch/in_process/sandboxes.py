@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail._settings import Settings
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_runtime.backends import bwrap
 from handrail_runtime.backends.environment import clean_environment
 from handrail_runtime.backends.toolchains import toolchains
@@ -14,7 +14,7 @@ from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.worker.storage.host_storage import discard_copies
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
 def exposing_folder(path: Path, home: Path) -> Path | None:
@@ -36,10 +36,10 @@ class HostSandboxes:
     """The sandboxes and workspace copies that this host keeps for one tenant."""
 
     settings: Settings
-    conversations: Conversations
+    conversations: ConversationStore
     supervisor: SupervisorClient
 
-    async def release(self, state: State) -> None:
+    async def release(self, state: ConversationState) -> None:
         """End the sandboxes of a conversation and its sub-agents, and remove their copies."""
         home, tenant = self.settings.home, self.settings.tenant
         family = await self.conversations.family(state)
@@ -52,7 +52,7 @@ class HostSandboxes:
 
 @asynccontextmanager
 async def open_host_sandboxes(
-    settings: Settings, conversations: Conversations
+    settings: Settings, conversations: ConversationStore
 ) -> AsyncIterator[HostSandboxes]:
     async with SupervisorClient(settings.home, SandboxLimits(keep=False)) as supervisor:
         yield HostSandboxes(settings, conversations, supervisor)

@@ -44,7 +44,7 @@ _PREFIX = f"$KV.{BUCKET}."
 _KEY = re.compile(r"hr_([0-9a-f]{16})_[0-9a-f]{64}")
 
 
-class _StoredKey(BaseModel):
+class _StoredApiKey(BaseModel):
     """A key's description and digest. The key itself is never stored."""
 
     info: KeyInfo
@@ -56,7 +56,7 @@ class ApiKeyStore:
 
     def __init__(self, connection: NatsConnection) -> None:
         self._connection = connection
-        self._records: dict[str, _StoredKey | None] = {}
+        self._records: dict[str, _StoredApiKey | None] = {}
         """The keys by id. A revoked key has the value None."""
         self._version: tuple[str, int] = "", 0
         """When the stream was made, and the last sequence read."""
@@ -87,7 +87,7 @@ class ApiKeyStore:
         if len(await self.list(tenant)) >= KEYS_PER_TENANT:
             raise Invalid(f"A tenant may have {KEYS_PER_TENANT:,} keys. Revoke some first.")
         key = f"hr_{info.id}_{secrets.token_hex(32)}"
-        record = _StoredKey(info=info, digest=digest(key.encode()))
+        record = _StoredApiKey(info=info, digest=digest(key.encode()))
         async with self._connection.jetstream() as jetstream:
             await ensure_bucket(jetstream, BUCKET)
             await key_value(jetstream, BUCKET).put(info.id, record.model_dump_json().encode())
@@ -123,7 +123,7 @@ class ApiKeyStore:
                     entry = await bucket.get(id)
                 except NotFoundError:
                     raise NotFound(f"The key {id} was revoked.") from None
-                record = _StoredKey.model_validate_json(entry.value or b"")
+                record = _StoredApiKey.model_validate_json(entry.value or b"")
                 record.info = record.info.model_copy(update={"enabled": enabled})
                 with suppress(KeyWrongLastSequenceError):
                     await bucket.update(id, record.model_dump_json().encode(), entry.revision)
@@ -131,7 +131,7 @@ class ApiKeyStore:
         await self._catch_up()
         return record.info
 
-    async def _record(self, id: str) -> _StoredKey | None:
+    async def _record(self, id: str) -> _StoredApiKey | None:
         await self._catch_up(FRESH_SECONDS if id in self._records else 0)
         return self._records.get(id)
 
@@ -193,9 +193,9 @@ async def put_tenant_record(
 
 async def _read_range(
     jetstream: JetStreamContext, seq: int, last: int
-) -> tuple[dict[str, _StoredKey | None], int]:
+) -> tuple[dict[str, _StoredApiKey | None], int]:
     """Read the records after `seq`, but stop at `last`, or a new write would look like a purge."""
-    records: dict[str, _StoredKey | None] = {}
+    records: dict[str, _StoredApiKey | None] = {}
     while seq < last:
         try:
             answer = await _api(jetstream, "MSG.GET", seq=seq + 1, next_by_subj=f"{_PREFIX}>")
@@ -204,7 +204,7 @@ async def _read_range(
         message = answer["message"]
         id, seq = message["subject"].removeprefix(_PREFIX), message["seq"]
         try:
-            records[id] = _StoredKey.model_validate_json(b64decode(message.get("data", "")))
+            records[id] = _StoredApiKey.model_validate_json(b64decode(message.get("data", "")))
         except ValidationError:  # This is a deletion marker, saved secrets, or garbage.
             records[id] = None
     return records, seq

@@ -31,7 +31,7 @@ class BackupHeader(BaseModel):
     release: str
 
 
-class StreamDescription(BaseModel):
+class JetStreamStreamInfo(BaseModel):
     """A stream's configuration and state, as nats-server reported them."""
 
     config: dict[str, Any]
@@ -42,7 +42,7 @@ class StreamDescription(BaseModel):
         return str(self.config.get("name"))
 
 
-BackupRecord = BackupHeader | StreamDescription | bytes
+BackupRecord = BackupHeader | JetStreamStreamInfo | bytes
 
 
 class BackupWriter:
@@ -87,7 +87,7 @@ def read(file: IO[bytes]) -> Iterator[BackupRecord]:
         digest.update(head + data)
         allowed = {b"A": b"S", b"S": b"D", b"D": b"DSE"}[kind]
         try:
-            model = BackupHeader if kind == b"A" else StreamDescription
+            model = BackupHeader if kind == b"A" else JetStreamStreamInfo
             record = data if kind == b"D" else model.model_validate_json(data)
         except ValidationError:
             raise damaged() from None

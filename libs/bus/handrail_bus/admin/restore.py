@@ -18,7 +18,7 @@ from typing import IO
 
 from handrail_bus.admin import backup_file, stream_snapshots
 from handrail_bus.admin.backup import is_auxiliary_stream
-from handrail_bus.admin.restored_access import SuspendedAccess, suspend_access
+from handrail_bus.admin.restored_access import AccessDisabledByRestore, suspend_access
 from handrail_bus.admin.restored_conversations import halt_unfinished
 from handrail_bus.nats import management
 from handrail_bus.nats.connection import NatsConnection
@@ -32,20 +32,20 @@ UNDER_WAY = "handrail_restore"
 
 
 @dataclass(frozen=True)
-class RestoreResult:
+class BackupRestoreResult:
     """What a restore brought back, and what it interrupted or disabled."""
 
     events: int
     halted: list[tuple[str, str]]
     """The tenant and id of each conversation that now waits for a resume."""
-    suspended: SuspendedAccess
+    suspended: AccessDisabledByRestore
 
 
 def check(file: IO[bytes]) -> backup_file.BackupHeader:
     """Read the file to its end, and raise Invalid unless it is a complete backup."""
     described = [record for record in backup_file.read(file) if not isinstance(record, bytes)]
     log, *others = names = [
-        each.name for each in described if isinstance(each, backup_file.StreamDescription)
+        each.name for each in described if isinstance(each, backup_file.JetStreamStreamInfo)
     ]
     if (
         log != subjects.STREAM
@@ -59,7 +59,7 @@ def check(file: IO[bytes]) -> backup_file.BackupHeader:
 
 async def restore(
     connection: NatsConnection, file: IO[bytes], about: backup_file.BackupHeader, replicas: int
-) -> RestoreResult:
+) -> BackupRestoreResult:
     """Restore a `file` that has passed `check`. The connection must be `bare`."""
     if await connection.request(UNDER_WAY, b"", timeout=5) is not None:
         raise HandrailError("Another restore is filling this bus. Wait for it to end.")
@@ -96,16 +96,16 @@ async def restore(
 
 async def _fill(
     connection: NatsConnection, file: IO[bytes], about: backup_file.BackupHeader, replicas: int
-) -> RestoreResult:
+) -> BackupRestoreResult:
     await _empty(connection)
     for stream, pieces in _streams(file):
         await stream_snapshots.restore_snapshot(connection, stream, pieces, replicas)
     events, _ = await _info(connection, subjects.STREAM)
     suspended = await suspend_access(connection)
-    return RestoreResult(events, await halt_unfinished(connection, about.begun), suspended)
+    return BackupRestoreResult(events, await halt_unfinished(connection, about.begun), suspended)
 
 
-def _streams(file: IO[bytes]) -> Iterator[tuple[backup_file.StreamDescription, Iterator[bytes]]]:
+def _streams(file: IO[bytes]) -> Iterator[tuple[backup_file.JetStreamStreamInfo, Iterator[bytes]]]:
     file.seek(0)
     for are_pieces, records in groupby(
         backup_file.read(file), lambda each: isinstance(each, bytes)
@@ -113,7 +113,7 @@ def _streams(file: IO[bytes]) -> Iterator[tuple[backup_file.StreamDescription, I
         if not are_pieces:
             *_, stream = records
         else:
-            assert isinstance(stream, backup_file.StreamDescription)
+            assert isinstance(stream, backup_file.JetStreamStreamInfo)
             yield stream, (each for each in records if isinstance(each, bytes))
 
 

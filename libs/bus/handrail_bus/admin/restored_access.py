@@ -24,7 +24,7 @@ RUN_WAS_SKIPPED = "It was queued when the backup was made, and may have run sinc
 
 
 @dataclass(frozen=True)
-class SuspendedAccess:
+class AccessDisabledByRestore:
     """The API keys, automations and subscriptions that a restore has disabled."""
 
     keys: Sequence[KeyInfo]
@@ -34,7 +34,7 @@ class SuspendedAccess:
 
 
 @dataclass(frozen=True)
-class _JsonRecord:
+class _AutomationJsonRecord:
     """One of the automation service's records, as JSON that leaves out default values."""
 
     bucket: str
@@ -47,8 +47,8 @@ class _JsonRecord:
         return tenant, name
 
 
-async def suspend_access(connection: NatsConnection) -> SuspendedAccess:
-    suspended = SuspendedAccess(await ApiKeyStore(connection).disable_all(), [], [])
+async def suspend_access(connection: NatsConnection) -> AccessDisabledByRestore:
+    suspended = AccessDisabledByRestore(await ApiKeyStore(connection).disable_all(), [], [])
     async for record in _records(connection, PERMANENT_BUCKET, "automation"):
         if (definition := record.fields["definition"]).get("enabled", True):
             await _update(connection, record, definition=definition | {"enabled": False})
@@ -70,7 +70,7 @@ async def suspend_access(connection: NatsConnection) -> SuspendedAccess:
 
 async def _records(
     connection: NatsConnection, bucket: str, kind: str
-) -> AsyncIterator[_JsonRecord]:
+) -> AsyncIterator[_AutomationJsonRecord]:
     """Yield every tenant's records of one kind, except the deleted ones."""
     if f"KV_{bucket}" not in await stream_names(connection):
         return
@@ -82,10 +82,12 @@ async def _records(
         with suppress(ValueError):
             fields = read_object(message.data or b"")
         if fields:
-            yield _JsonRecord(bucket, subject.removeprefix(prefix), fields)
+            yield _AutomationJsonRecord(bucket, subject.removeprefix(prefix), fields)
 
 
-async def _update(connection: NatsConnection, record: _JsonRecord, **changes: object) -> None:
+async def _update(
+    connection: NatsConnection, record: _AutomationJsonRecord, **changes: object
+) -> None:
     data = json.dumps(record.fields | changes).encode()
     async with connection.jetstream() as jetstream:
         await key_value(jetstream, record.bucket).put(record.key, data)

@@ -9,7 +9,7 @@ from handrail_bus.nats.management import subjects_in
 from handrail_schemas import subjects
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, decode
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 
@@ -47,9 +47,9 @@ async def _conversations(connection: NatsConnection) -> list[tuple[str, str]]:
     return [(t, c) for t, c in names if subjects.is_name(t) and subjects.is_name(c)]
 
 
-async def _load(connection: NatsConnection, tenant: str, conversation: str) -> State:
+async def _load(connection: NatsConnection, tenant: str, conversation: str) -> ConversationState:
     """Fold a conversation without fetching its blobs, on which the fold never depends."""
-    state, subject = State(conversation), subjects.events(tenant, conversation)
+    state, subject = ConversationState(conversation), subjects.events(tenant, conversation)
     async with connection.jetstream() as jetstream:
         last = (await jetstream.get_last_msg(subjects.STREAM, subject)).seq or 0
     async with aclosing(cursor.follow(connection, subject, 0)) as messages:

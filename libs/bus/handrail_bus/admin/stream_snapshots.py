@@ -13,7 +13,7 @@ from contextlib import suppress
 from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
-from handrail_bus.admin.backup_file import BackupRecord, StreamDescription
+from handrail_bus.admin.backup_file import BackupRecord, JetStreamStreamInfo
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import api
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
@@ -61,7 +61,7 @@ async def delete(connection: NatsConnection, name: str) -> None:
 
 async def take_snapshot(
     connection: NatsConnection, name: str, keep: Callable[[BackupRecord], None]
-) -> StreamDescription:
+) -> JetStreamStreamInfo:
     """Pass the stream's description and then each piece to `keep`. Consumers are left out."""
     inbox, queue = connection.new_inbox(), asyncio.Queue[Msg | None]()
     request = {"deliver_subject": inbox, "no_consumers": True, "chunk_size": PIECE_BYTES}
@@ -69,7 +69,7 @@ async def take_snapshot(
         inbox, queue.put_nowait, on_loss=lambda: queue.put_nowait(None)
     ):
         answer = await api(connection, f"STREAM.SNAPSHOT.{name}", SILENCE_SECONDS, **request)
-        keep(stream := StreamDescription.model_validate(answer))
+        keep(stream := JetStreamStreamInfo.model_validate(answer))
         pieces, why = 0, "a part of it was lost"
         with suppress(TimeoutError):
             while message := await asyncio.wait_for(queue.get(), SILENCE_SECONDS):
@@ -89,7 +89,7 @@ async def take_snapshot(
 
 
 async def restore_snapshot(
-    connection: NatsConnection, stream: StreamDescription, pieces: Iterable[bytes], replicas: int
+    connection: NatsConnection, stream: JetStreamStreamInfo, pieces: Iterable[bytes], replicas: int
 ) -> None:
     """Create the stream from its snapshot, and return once each replica has all of it."""
     config = stream.config | {"num_replicas": replicas}
@@ -122,7 +122,7 @@ async def _replicated(connection: NatsConnection, name: str, replicas: int) -> b
     return False
 
 
-def _failed(stream: StreamDescription, why: str) -> HandrailError:
+def _failed(stream: JetStreamStreamInfo, why: str) -> HandrailError:
     return HandrailError(
         f"nats-server did not restore {stream.name}: {one_line(why, 200)}. "
         "See its log and its free space, then restore again."

@@ -12,7 +12,7 @@ from nats.js.errors import NotFoundError
 from handrail_bus.log import cursor
 from handrail_bus.log.blobs import BlobStore
 from handrail_bus.log.shared_tails import SharedLogTails, TracedEvent
-from handrail_bus.nats.connection import BusFull, NatsConnection
+from handrail_bus.nats.connection import BusStorageFullError, NatsConnection
 from handrail_bus.nats.management import subjects_in
 from handrail_common import telemetry
 from handrail_common.logger import logger
@@ -60,7 +60,7 @@ class EventLog:
                     return (
                         await jetstream.publish(subject, data, headers=telemetry.outgoing())
                     ).seq
-            except BusFull as error:
+            except BusStorageFullError as error:
                 if timeout != math.inf:  # A person is waiting, and a full bus stays full.
                     raise
                 logger.warning("cannot append to the log", error=str(error))

@@ -18,7 +18,7 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import stored_message
-from handrail_bus.nats.records import RecordStore
+from handrail_bus.nats.records import KeyValueRecordStore
 from handrail_common.logger import logger
 from handrail_schemas import subjects
 from handrail_schemas.events.envelope import Event
@@ -86,5 +86,5 @@ async def _is_accounted_for(connection: NatsConnection, position: LogPosition) -
     return deletion is not None and deletion["seq"] > position.seq
 
 
-def _records(connection: NatsConnection) -> RecordStore:
-    return RecordStore(connection, BUCKET, "position")
+def _records(connection: NatsConnection) -> KeyValueRecordStore:
+    return KeyValueRecordStore(connection, BUCKET, "position")

@@ -20,7 +20,7 @@ EventReader = Callable[[str, int], AsyncGenerator[TracedEvent]]
 _Queue = asyncio.Queue[TracedEvent | None]
 
 
-class _SharedTail:
+class _SharedLogTail:
     """Follows one conversation, and copies each event to the queue of every attached reader."""
 
     def __init__(self, entries: AsyncGenerator[TracedEvent], position: int) -> None:
@@ -56,7 +56,7 @@ class SharedLogTails:
 
     def __init__(self, source: EventReader) -> None:
         self._source = source
-        self._tails: dict[str, _SharedTail] = {}
+        self._tails: dict[str, _SharedLogTail] = {}
 
     async def follow(self, conversation: str, after: int) -> AsyncGenerator[TracedEvent]:
         def may_join() -> bool:
@@ -75,7 +75,9 @@ class SharedLogTails:
 
     async def _shared(self, conversation: str, after: int) -> AsyncGenerator[TracedEvent]:
         if (tail := self._tails.get(conversation)) is None or tail.task.done():
-            tail = self._tails[conversation] = _SharedTail(self._source(conversation, after), after)
+            tail = self._tails[conversation] = _SharedLogTail(
+                self._source(conversation, after), after
+            )
         tail.readers.add(queue := _Queue())
         try:
             tail.room.set()

@@ -44,12 +44,12 @@ Message = Msg
 """What a subscriber receives. Other packages use this name, as only the bus may import nats."""
 
 
-class BusFull(Unavailable):
+class BusStorageFullError(Unavailable):
     """nats-server has reached a storage limit. It can still be read and purged."""
 
 
 @dataclass(eq=False)
-class _Subscriber:
+class _NatsSubscription:
     """A subscription that is registered again on each new link."""
 
     subject: str
@@ -86,7 +86,7 @@ class NatsConnection:
         self._replicas = replicas
         self._locate = locate
         self._client = PatchedNatsClient()
-        self._subscribers: set[_Subscriber] = set()
+        self._subscribers: set[_NatsSubscription] = set()
         self._up = asyncio.Event()
         self._down = asyncio.Event()
         self._lost_at: float | None = None
@@ -160,7 +160,7 @@ class NatsConnection:
         on_loss: Callable[[], None] | None = None,
     ) -> AsyncIterator[None]:
         """Subscribe across reconnections. `on_loss` is called if messages may have been missed."""
-        subscriber = _Subscriber(subject, group, on_message, on_loss)
+        subscriber = _NatsSubscription(subject, group, on_message, on_loss)
         self._subscribers.add(subscriber)
         try:
             if self._up.is_set():
@@ -186,7 +186,7 @@ class NatsConnection:
             ) from error
         except LINK_ERRORS as error:
             if _means_full(error):
-                raise BusFull(
+                raise BusStorageFullError(
                     f"The bus is full ({_cause(error)}). Delete or prune conversations as the "
                     "operator, or raise nats-server's max_file_store."
                 ) from error
@@ -247,7 +247,7 @@ class NatsConnection:
                 )
             if not self._bare:
                 await self._prepare(client.jetstream(timeout=REQUEST_SECONDS), user)
-            registered: set[_Subscriber] = set()
+            registered: set[_NatsSubscription] = set()
             while waiting := self._subscribers - registered:
                 registered.add(subscriber := waiting.pop())
                 await subscriber.register(client)

@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_common.logger import logger
-from handrail_common.tasks import TaskSet, stop
+from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable, explain, of_code, one_line
 from handrail_schemas.formats.json_values import well_formed
@@ -28,7 +28,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Handler = Callable[[bytes], Awaitable[BaseModel]]
 
 
-class _TypedError(BaseModel):
+class _QueryErrorReply(BaseModel):
     """The answer of a handler that raised an error."""
 
     error: tuple[str, str]
@@ -42,7 +42,7 @@ def with_typed_errors(answer: Handler) -> Handler:
         try:
             return await answer(data)
         except HandrailError as error:
-            return _TypedError(error=(error.code, well_formed(str(error))))
+            return _QueryErrorReply(error=(error.code, well_formed(str(error))))
 
     return answer_or_error
 
@@ -101,7 +101,7 @@ async def answering(
     answer: Handler | None = None,
 ) -> AsyncIterator[None]:
     """Share the requests on `subject` with other replicas. Without `answer`, only show presence."""
-    tasks = TaskSet()
+    tasks = AsyncioTaskSet()
 
     async def reply(message: Msg) -> None:
         try:

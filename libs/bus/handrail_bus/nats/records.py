@@ -33,7 +33,7 @@ class KeyValueRecord:
     revision: int
 
 
-class RecordStore:
+class KeyValueRecordStore:
     """Reads and writes one tenant's records of one kind."""
 
     def __init__(self, connection: NatsConnection, bucket: str, kind: str) -> None:

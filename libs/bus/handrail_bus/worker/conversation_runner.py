@@ -18,8 +18,8 @@ from handrail_bus.worker.crash_counts import counting_crashes
 from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_bus.worker.placement import due_in, worker_on
-from handrail_bus.worker.session import ConversationHandler, ConversationSession
-from handrail_bus.worker.wakeups import Wakeup, WakeupConsumer
+from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
+from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_common import telemetry
 from handrail_common.logger import logger
 from handrail_common.tasks import background, first_completed
@@ -43,7 +43,7 @@ class WorkerContext:
     wakeups: WakeupConsumer
     heartbeat: WorkerHeartbeat
     load_reporter: LoadReporter
-    handler: Callable[[ConversationSession], ConversationHandler]
+    handler: Callable[[WorkerConversationSession], ConversationHandler]
     host: str | None
     draining: bool = False
 
@@ -51,14 +51,14 @@ class WorkerContext:
 class ConversationRunner:
     """The loop for one conversation in one worker, from a wake-up until the lease is given up."""
 
-    def __init__(self, context: WorkerContext, wakeup: Wakeup) -> None:
-        self.wakeup: Wakeup | None = wakeup
+    def __init__(self, context: WorkerContext, wakeup: WakeupMessage) -> None:
+        self.wakeup: WakeupMessage | None = wakeup
         self._was_redelivered = wakeup.deliveries > 1
         self._seconds_unattended = wakeup.seconds_waited
         self.lease = ConversationLease(context.heartbeat, wakeup.conversation)
         self._context, self._me = context, context.heartbeat.worker
         self._pool, self._actor = context.wakeups.pool, context.wakeups.service
-        self._session = ConversationSession(context.log, wakeup.conversation, self._actor)
+        self._session = WorkerConversationSession(context.log, wakeup.conversation, self._actor)
         self.notify = self._session.notify
         self._state = self._session.state
         self._handler = context.handler(self._session)
@@ -73,7 +73,7 @@ class ConversationRunner:
     def waits_for_children(self) -> bool:
         return self._state.delegating
 
-    async def wake(self, wakeup: Wakeup) -> None:
+    async def wake(self, wakeup: WakeupMessage) -> None:
         """Keep the newer of two wake-ups and acknowledge the older, which the newer one covers."""
         older, self.wakeup = self.wakeup, wakeup
         if older and older.seq > wakeup.seq:

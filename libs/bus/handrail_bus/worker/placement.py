@@ -10,13 +10,13 @@ from pydantic import BaseModel
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_bus.worker.leases import Lease
-from handrail_bus.worker.wakeups import Wakeup, WakeupConsumer
+from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_schemas import subjects
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body
 from handrail_schemas.fold.due_work import Work, due
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 
 HOST_SECONDS = 1.5  # A frozen host delays a failover by this much.
@@ -34,7 +34,7 @@ class HostCapacity(BaseModel):
     full: bool
 
 
-def due_in(pool: str, service: str, state: State) -> Work | None:
+def due_in(pool: str, service: str, state: ConversationState) -> Work | None:
     return due(state, service) if state.settings and state.settings.pool == pool else None
 
 
@@ -49,7 +49,7 @@ async def worker_on(
 
 
 async def decline_wakeup(
-    log: EventLog, wakeups: WakeupConsumer, wakeup: Wakeup, lease: Lease
+    log: EventLog, wakeups: WakeupConsumer, wakeup: WakeupMessage, lease: Lease
 ) -> None:
     """Forward or nak a wake-up in a full worker. If all workers are full, append `queued`."""
     with suppress(Unavailable):
@@ -65,9 +65,9 @@ async def decline_wakeup(
     await wakeups.nak(wakeup, min(delay, RETRY_SECONDS))
 
 
-async def _record_queued(log: EventLog, wakeups: WakeupConsumer, wakeup: Wakeup) -> bool:
+async def _record_queued(log: EventLog, wakeups: WakeupConsumer, wakeup: WakeupMessage) -> bool:
     """Record on the log that the work is queued. Return True if no work turns out to be due."""
-    state, service = State(wakeup.conversation), wakeups.service
+    state, service = ConversationState(wakeup.conversation), wakeups.service
     async with aclosing(log.read(state.id)) as events:
         async for event in events:
             fold(state, event)

@@ -15,9 +15,9 @@ from handrail_schemas import subjects
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
 from handrail_schemas.events.frames import Frame
-from handrail_schemas.events.payloads import KIND_OF, Created, Downtime, Failure, Payload
+from handrail_schemas.events.payloads import KIND_OF, Created, Failure, Payload, WorkerDowntime
 from handrail_schemas.fold.due_work import Work
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.url_credentials import without_logins
@@ -38,11 +38,11 @@ class ConversationHandler(Protocol):
         """
 
 
-class ConversationSession:
+class WorkerConversationSession:
     """Lets a handler read one conversation's state, append events, and wait for conditions."""
 
     def __init__(self, log: EventLog, conversation: str, actor: str) -> None:
-        self.state = State(conversation)
+        self.state = ConversationState(conversation)
         self.tenant = log.tenant
         self.log = log
         self._actor = actor
@@ -57,7 +57,7 @@ class ConversationSession:
         """The time to measure budgets against, without downtime that is not on the log yet."""
         return self.now_for(self.state)
 
-    def now_for(self, state: State) -> datetime:
+    def now_for(self, state: ConversationState) -> datetime:
         """Like `now`, for another conversation, such as a sub-agent's."""
         return datetime.now(UTC) - timedelta(seconds=self._seconds_missed(state.working_time.since))
 
@@ -110,7 +110,7 @@ class ConversationSession:
         if (
             missed := max(unattended, self._seconds_missed(since))
         ) >= awake_clock.SHORTEST_GAP_SECONDS:
-            seq = await self.post(Downtime(seconds=missed), f"downtime:{since.isoformat()}")
+            seq = await self.post(WorkerDowntime(seconds=missed), f"downtime:{since.isoformat()}")
             await self.until(lambda: self.state.seq >= seq)
 
     async def post(self, payload: Payload, key: str, **envelope: Any) -> int:

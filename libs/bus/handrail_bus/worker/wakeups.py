@@ -28,7 +28,7 @@ _ACK_SUBJECT = re.compile(r"\$JS\.ACK(\.[\w:-]+){7,}", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
-class Wakeup:
+class WakeupMessage:
     """A notice from JetStream that a conversation has a new event which concerns this service."""
 
     conversation: str
@@ -44,12 +44,14 @@ class Wakeup:
         return (self.deliveries - 1) * ACK_WAIT_SECONDS
 
     @staticmethod
-    def of(conversation: str, ack_subject: str) -> "Wakeup":
+    def of(conversation: str, ack_subject: str) -> "WakeupMessage":
         """Parse a wake-up. Raise ValueError unless the subject is a JetStream ack subject."""
         if not _ACK_SUBJECT.fullmatch(ack_subject):
             raise ValueError
         stored = Msg.Metadata._from_reply(ack_subject)
-        return Wakeup(conversation, stored.sequence.stream, ack_subject, stored.num_delivered)
+        return WakeupMessage(
+            conversation, stored.sequence.stream, ack_subject, stored.num_delivered
+        )
 
 
 async def recreate_consumers(connection: NatsConnection) -> None:
@@ -127,14 +129,14 @@ class WakeupConsumer:
         stream = await jetstream.stream_info(subjects.STREAM)
         return info.delivered.stream_seq > stream.state.last_seq
 
-    async def pull(self, on_wakeup: Callable[[Wakeup], None]) -> None:
+    async def pull(self, on_wakeup: Callable[[WakeupMessage], None]) -> None:
         """Pass each wake-up to `on_wakeup`, for ever."""
         inbox, spent, wanted = self._connection.new_inbox(), asyncio.Event(), 0
 
         def receive(message: Msg) -> None:
             nonlocal wanted
             if message.reply.startswith("$JS.ACK."):
-                on_wakeup(Wakeup.of(subjects.parse(message.subject)[0], message.reply))
+                on_wakeup(WakeupMessage.of(subjects.parse(message.subject)[0], message.reply))
                 wanted -= 1
             if wanted <= 0 or (message.headers or {}).get("Status") == "408":
                 spent.set()
@@ -153,18 +155,18 @@ class WakeupConsumer:
                     with suppress(Unavailable):
                         await self.ensure()
 
-    async def ack(self, wakeup: Wakeup) -> None:
+    async def ack(self, wakeup: WakeupMessage) -> None:
         await self._connection.publish(wakeup.ack_subject, b"+ACK")
 
-    async def extend(self, wakeup: Wakeup) -> None:
+    async def extend(self, wakeup: WakeupMessage) -> None:
         await self._connection.publish(wakeup.ack_subject, b"+WPI")
 
-    async def forward(self, wakeup: Wakeup, worker: str) -> None:
+    async def forward(self, wakeup: WakeupMessage, worker: str) -> None:
         inbox = subjects.worker(self._connection.tenant, worker)
         # The ack subject goes in the body, as the server forbids it as a client's reply subject.
         await self._connection.publish(
             inbox, f"{wakeup.conversation} {wakeup.ack_subject}".encode()
         )
 
-    async def nak(self, wakeup: Wakeup, delay: float) -> None:
+    async def nak(self, wakeup: WakeupMessage, delay: float) -> None:
         await self._connection.publish(wakeup.ack_subject, b'-NAK {"delay":%d}' % (delay * 10**9))

@@ -29,11 +29,11 @@ from handrail_bus.worker.conversation_runner import ConversationRunner, WorkerCo
 from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_bus.worker.placement import HostCapacity, decline_wakeup
-from handrail_bus.worker.session import ConversationHandler, ConversationSession
-from handrail_bus.worker.wakeups import Wakeup, WakeupConsumer
+from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
+from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_common import awake_clock
 from handrail_common.logger import logger
-from handrail_common.tasks import TaskSet, background, stop
+from handrail_common.tasks import AsyncioTaskSet, background, stop
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.formats.json_values import new_id
@@ -59,7 +59,7 @@ class Worker:
         log: EventLog,
         actor: str,
         config: WorkerConfig,
-        handler: Callable[[ConversationSession], ConversationHandler],
+        handler: Callable[[WorkerConversationSession], ConversationHandler],
         host: str | None = None,
     ) -> None:
         """With `host`, a conversation goes back to the host where it last was, if that has room."""
@@ -75,10 +75,10 @@ class Worker:
             log, self.wakeups, self._heartbeat, self.load_reporter, handler, host
         )
         self._config = config
-        self._arrivals: asyncio.Queue[Wakeup] = asyncio.Queue()
+        self._arrivals: asyncio.Queue[WakeupMessage] = asyncio.Queue()
         self._runners: dict[str, ConversationRunner] = {}
         self._unreleased: list[ConversationLease] = []
-        self._tasks = TaskSet()
+        self._tasks = AsyncioTaskSet()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -148,7 +148,7 @@ class Worker:
     def _on_forwarded(self, message: Msg) -> None:
         with suppress(NotJSMessageError, ValueError):
             conversation, ack_subject = message.data.decode().split(" ")
-            self._arrivals.put_nowait(Wakeup.of(conversation, ack_subject))
+            self._arrivals.put_nowait(WakeupMessage.of(conversation, ack_subject))
 
     async def _dispatch(self) -> None:
         while True:

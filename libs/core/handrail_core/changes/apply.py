@@ -4,15 +4,18 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from handrail_core.changes.diffs import ChangeReport, StorageSettings, caveats, open_checkpoints
+from handrail_core.changes.diffs import DiffReport, StorageSettings, caveats, open_checkpoints
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes
 from handrail_schemas.errors import Invalid
 from handrail_schemas.fold import timeline
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.rpc.rewinds import name_some
-from handrail_workspace.changesets.atomic.transaction import CompletionMarker, transaction
+from handrail_workspace.changesets.atomic.transaction import (
+    TransactionCompletionMarker,
+    transaction,
+)
 from handrail_workspace.changesets.authorship.hidden_moves import maybe_moved
 from handrail_workspace.changesets.authorship.intervals import intervals
 from handrail_workspace.changesets.merge import MergePlan, plan_merge
@@ -25,11 +28,11 @@ from handrail_workspace.host_checks import folder_id, store_folder
 
 async def apply_changes(
     settings: StorageSettings,
-    source: inherited_history.HistorySource,
+    source: inherited_history.EventAndBlobSource,
     conversation: str,
     folder: Path,
     delete_moved: bool,
-) -> ChangeReport:
+) -> DiffReport:
     """Make the changes that the folder lacks, all or none. The result's text lists the files."""
     folder = folder.resolve()
     if not folder.is_dir():
@@ -38,7 +41,7 @@ async def apply_changes(
     states = [timeline.point(events, None).state for events in generations]
     state = states[-1]
     if _last_snapshot_of(state, folder) and not state.files.copy_id:
-        return ChangeReport(b"", [])
+        return DiffReport(b"", [])
     async with open_checkpoints(settings, source.blobs, state) as (store, first, latest):
         bases = [
             transfer.tree_of(await transfer.fetch_snapshot(store, source.blobs, snapshot))
@@ -64,18 +67,21 @@ async def apply_changes(
                 current.commit(
                     plan.changes,
                     reader.read,
-                    CompletionMarker(path, snapshot) if snapshot else None,
+                    TransactionCompletionMarker(path, snapshot) if snapshot else None,
                 )
             return plan
 
         plan = await in_thread(merge)
         account = os.fsencode("".join(f"{verb:8}{path}\n" for path, verb in plan.verbs.items()))
         said = _warnings(plan, folder, own.by_others)
-        return ChangeReport(account, said + await in_thread(caveats, state, store, origin, latest))
+        return DiffReport(account, said + await in_thread(caveats, state, store, origin, latest))
 
 
 def _bases(
-    home: Path, generations: Sequence[timeline.Generation], states: Sequence[State], folder: Path
+    home: Path,
+    generations: Sequence[timeline.Generation],
+    states: Sequence[ConversationState],
+    folder: Path,
 ) -> list[str]:
     """The snapshots that the folder may have come from, the likeliest first.
 
@@ -98,7 +104,7 @@ def _bases(
     return list(dict.fromkeys(filter(None, had)))
 
 
-def _last_snapshot_of(state: State, folder: Path) -> str | None:
+def _last_snapshot_of(state: ConversationState, folder: Path) -> str | None:
     """The last snapshot that the conversation took of this very folder."""
     last = state.files.left_at if summarize(state).copied else state.files.checkpoint
     return last.snapshot if last and last.folder_id == folder_id(folder) else None

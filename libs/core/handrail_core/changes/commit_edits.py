@@ -13,10 +13,10 @@ from pathlib import Path
 from handrail_core.changes import diffs
 from handrail_core.changes.diffs import StorageSettings
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.fold.state import State
-from handrail_schemas.rpc.files import CommitFile
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.rpc.files import FileToCommit
 from handrail_workspace.checkpoints import changes
-from handrail_workspace.checkpoints.checkout import TreeEntry
+from handrail_workspace.checkpoints.checkout import GitTreeEntry
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
 
@@ -24,8 +24,11 @@ LINK_MODE = "120000"
 
 
 async def edits_to_commit(
-    settings: StorageSettings, blobs: CheckpointBlobStore, state: State, since: str | None
-) -> tuple[str, list[CommitFile]]:
+    settings: StorageSettings,
+    blobs: CheckpointBlobStore,
+    state: ConversationState,
+    since: str | None,
+) -> tuple[str, list[FileToCommit]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     cloned, edits = await diffs.edits(settings, blobs, state, since)
     async with diffs.open_checkpoints(settings, blobs, state) as (store, first, latest):
@@ -33,8 +36,8 @@ async def edits_to_commit(
 
 
 def _converted(
-    store: CheckpointStore, first: str, latest: str, edits: list[CommitFile]
-) -> list[CommitFile]:
+    store: CheckpointStore, first: str, latest: str, edits: list[FileToCommit]
+) -> list[FileToCommit]:
     now = changes.files(store, latest, set())
     for edit in edits:
         if "\ufffd" in edit.path and (edit.data is None or edit.path not in now):
@@ -60,8 +63,8 @@ class _GitAttributesConverter:
         self,
         store: CheckpointStore,
         folder: Path,
-        rules: list[TreeEntry],
-        cloned: Mapping[str, TreeEntry],
+        rules: list[GitTreeEntry],
+        cloned: Mapping[str, GitTreeEntry],
     ) -> None:
         self._store, self._folder, self._cloned = store, folder, cloned
         for item in rules:
@@ -69,7 +72,7 @@ class _GitAttributesConverter:
             file.write_bytes(store.run("cat-file", "blob", item.id))
         self._git("init", "--quiet", "--template=")
 
-    def convert(self, edit: CommitFile) -> CommitFile:
+    def convert(self, edit: FileToCommit) -> FileToCommit:
         if edit.data is None or edit.mode == LINK_MODE:
             return edit
         listed = self._git("check-attr", "-z", "filter", "text", "eol", "--", edit.path)

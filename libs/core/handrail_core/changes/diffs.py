@@ -13,9 +13,9 @@ from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.snapshots import describe
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of, summarize
-from handrail_schemas.rpc.files import CommitFile
+from handrail_schemas.rpc.files import FileToCommit
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.checkpoints import changes, transfer, withheld_changes
 from handrail_workspace.checkpoints.layout import is_git_data
@@ -37,7 +37,7 @@ class StorageSettings(Protocol):
     def tenant(self) -> str: ...
 
 
-class ChangeReport(NamedTuple):
+class DiffReport(NamedTuple):
     """A patch or a list of changed files, with warnings for the user."""
 
     text: bytes
@@ -46,22 +46,25 @@ class ChangeReport(NamedTuple):
 
 
 async def diff(
-    settings: StorageSettings, blobs: CheckpointBlobStore, state: State, stat: bool = False
-) -> ChangeReport:
+    settings: StorageSettings,
+    blobs: CheckpointBlobStore,
+    state: ConversationState,
+    stat: bool = False,
+) -> DiffReport:
     """Return the changes from the conversation's first checkpoint to its latest."""
     async with open_checkpoints(settings, blobs, state) as (store, first, latest):
         patch = await in_thread(changes.patch, store, first, latest, stat)
-        return ChangeReport(patch, await in_thread(caveats, state, store, first, latest))
+        return DiffReport(patch, await in_thread(caveats, state, store, first, latest))
 
 
 async def own_diff(
     settings: StorageSettings,
-    source: inherited_history.HistorySource,
+    source: inherited_history.EventAndBlobSource,
     conversation: str,
     since: str | None = None,
     to: str | None = None,
     stat: bool = False,
-) -> ChangeReport:
+) -> DiffReport:
     """Return the conversation's own changes. With `since`, other people's are included too."""
     state = await inherited_history.state_between(source, conversation, since, to)
     async with open_checkpoints(settings, source.blobs, state) as (store, first, latest):
@@ -76,12 +79,15 @@ async def own_diff(
         said.append(f"It is not known who changed {name_some(own.unattributed)}.")
     if settings_of(state).heritage and not since:
         said.append("This leaves out the inherited changes. --from step:0 shows them too.")
-    return ChangeReport(patch, said)
+    return DiffReport(patch, said)
 
 
 async def edits(
-    settings: StorageSettings, blobs: CheckpointBlobStore, state: State, since: str | None
-) -> tuple[str, list[CommitFile]]:
+    settings: StorageSettings,
+    blobs: CheckpointBlobStore,
+    state: ConversationState,
+    since: str | None,
+) -> tuple[str, list[FileToCommit]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     async with open_checkpoints(settings, blobs, state) as (store, first, latest):
         old = (
@@ -91,7 +97,7 @@ async def edits(
         return cloned, await in_thread(changes.edits, store, old, latest)
 
 
-def caveats(state: State, store: CheckpointStore, first: str, latest: str) -> list[str]:
+def caveats(state: ConversationState, store: CheckpointStore, first: str, latest: str) -> list[str]:
     said = []
     if problem := state.files.problem:
         said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
@@ -123,7 +129,7 @@ def checkpoint_store(settings: StorageSettings, folder: Path) -> CheckpointStore
 
 @asynccontextmanager
 async def open_checkpoints(
-    settings: StorageSettings, blobs: ReadableBlobs, state: State
+    settings: StorageSettings, blobs: ReadableBlobs, state: ConversationState
 ) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))

@@ -6,14 +6,14 @@ In each function, `flags` names the settings that the user wants changed first.
 from contextlib import aclosing
 from typing import Any
 
-from handrail_core.api import Backend
+from handrail_core.api import ConversationBackend
 from handrail_core.control import settings_changes
 from handrail_schemas.events.payloads import Pause, Resume
-from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.fold.state import RESUMABLE, ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 
-async def resume(backend: Backend, conversation: str, flags: dict[str, Any]) -> None:
+async def resume(backend: ConversationBackend, conversation: str, flags: dict[str, Any]) -> None:
     """Set a conversation going again, and find it workers if it has none."""
     conversations = backend.conversations
     state = await conversations.load(conversation)
@@ -26,7 +26,9 @@ async def resume(backend: Backend, conversation: str, flags: dict[str, Any]) -> 
         await conversations.post(conversation, Resume())
 
 
-async def resume_with_subagents(backend: Backend, conversation: str, flags: dict[str, Any]) -> None:
+async def resume_with_subagents(
+    backend: ConversationBackend, conversation: str, flags: dict[str, Any]
+) -> None:
     """Like `resume`, but also restart the stopped sub-agents of a conversation under old rules."""
     state = await backend.conversations.load(conversation)
     if state.rules < 2 and _waits_for_stopped_children(state):
@@ -36,8 +38,12 @@ async def resume_with_subagents(backend: Backend, conversation: str, flags: dict
 
 
 async def resume_if_stopped(
-    backend: Backend, state: State, flags: dict[str, Any], *, just_prompted: bool
-) -> State | None:
+    backend: ConversationBackend,
+    state: ConversationState,
+    flags: dict[str, Any],
+    *,
+    just_prompted: bool,
+) -> ConversationState | None:
     """Resume a conversation, or its root, if it would not go on. Return the one that was resumed.
 
     If the user has just prompted it, an error is the answer to that, and is not resumed from.
@@ -58,7 +64,9 @@ async def resume_if_stopped(
     return None
 
 
-async def stopped_root(backend: Backend, state: State) -> State | None:
+async def stopped_root(
+    backend: ConversationBackend, state: ConversationState
+) -> ConversationState | None:
     """Return a sub-agent's root, if the root must be resumed before the sub-agent can report."""
     if (lineage := settings_of(state).lineage) and not state.is_over:
         root = await backend.conversations.load(lineage.ancestors[0])
@@ -70,11 +78,11 @@ async def stopped_root(backend: Backend, state: State) -> State | None:
     return None
 
 
-def _waits_for_stopped_children(state: State) -> bool:
+def _waits_for_stopped_children(state: ConversationState) -> bool:
     return state.phase == "running" and not state.holder and bool(state.awaited_children)
 
 
-async def wait_for_root(backend: Backend, child: State, root: str) -> None:
+async def wait_for_root(backend: ConversationBackend, child: ConversationState, root: str) -> None:
     """Wait until the root is idle and has seen the answers to the sub-agent's questions."""
     state, unanswered = await backend.conversations.load(root), {a.id for a in child.questions}
 

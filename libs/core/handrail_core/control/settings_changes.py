@@ -6,16 +6,20 @@ from typing import Any
 from handrail_core.api import UserSettings
 from handrail_schemas.events.payloads import Created, SettingsChange, provider_of
 from handrail_schemas.events.payloads.settings import PER_MODEL_SETTINGS
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 
-def named(state: State, settings: UserSettings, flags: Mapping[str, Any]) -> SettingsChange:
+def named(
+    state: ConversationState, settings: UserSettings, flags: Mapping[str, Any]
+) -> SettingsChange:
     """Return the change that gives the settings which `flags` name their configured values."""
     return _change(settings_of(state), settings.frozen(), _names_in(flags))
 
 
-def on_resume(state: State, settings: UserSettings, flags: Mapping[str, Any]) -> SettingsChange:
+def on_resume(
+    state: ConversationState, settings: UserSettings, flags: Mapping[str, Any]
+) -> SettingsChange:
     """Like `named`, but after a failure of the model also switch to the configured model."""
     current, configured, names = settings_of(state), settings.frozen(), _names_in(flags)
     if state.failure and state.failure.code.startswith(("model_", "context")):

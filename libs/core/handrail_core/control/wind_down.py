@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 from handrail_core.api import ConversationApi
 from handrail_schemas.events.payloads import Interrupt, Pause
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
 async def wind_down(conversations: ConversationApi, conversation: str) -> None:
@@ -21,7 +21,7 @@ async def wind_down(conversations: ConversationApi, conversation: str) -> None:
             await anext(items)
 
 
-async def _pause_children(conversations: ConversationApi, state: State) -> None:
+async def _pause_children(conversations: ConversationApi, state: ConversationState) -> None:
     """Pause the sub-agents, which wait for a person, so that a later `resume` can continue."""
     if any(child.status in ("running", "queued") for child in state.current_children):
         await conversations.post(state.id, Pause())

@@ -10,7 +10,7 @@ from typing import IO, Literal
 from pydantic import ValidationError
 
 from handrail_core.attestation import verify_chain
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import MakeSettings, create_conversation
 from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.import_plan import plan_import
@@ -25,7 +25,7 @@ from handrail_schemas.events.payloads import Child
 from handrail_schemas.events.snapshots import SnapshotManifest
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import digest
 from handrail_workspace.checkpoints import transfer
@@ -56,7 +56,7 @@ async def verify(
 
 
 async def import_(
-    target: Conversations,
+    target: ConversationStore,
     file: IO[bytes],
     home: Path,
     make_settings: MakeSettings,
@@ -65,7 +65,7 @@ async def import_(
     checked = await _check(reader, home, (), ())
     if checked.report.fault:
         raise damaged(str(checked.report.fault))
-    held, root = _PendingBlobs(), checked.report.conversation
+    held, root = _ImportBlobBuffer(), checked.report.conversation
     try:
         forks = await plan_import(root, checked.histories, reader.about.snapshots, held)
     except ValidationError as error:
@@ -148,7 +148,7 @@ def _log(
     heads = reader.lines(f"{id}/heads.jsonl", Head)
     entries = [hash_chain.entry(event) for event in said]
     report = verify_chain(id, {"export": (entries, sys.maxsize)}, heads, kept, keys)
-    state = State(id)
+    state = ConversationState(id)
     events = [fold(state, _without_void_mark(event)) for event in said]
     if state.too_new:
         raise Invalid(NEWER)
@@ -179,7 +179,7 @@ def _without_void_mark(event: Event) -> Event:
 
 
 def _check_counts(events: timeline.Generation) -> None:
-    state = State(events[0].conversation_id)
+    state = ConversationState(events[0].conversation_id)
     if any(fold(state, event).void for event in events) or state.settings is None:
         raise damaged("its inherited history is not a conversation's")
 
@@ -217,7 +217,7 @@ class _ExportBlobSource:
         return await in_thread(self._reader.blob, name)
 
 
-class _PendingBlobs(list[bytes]):
+class _ImportBlobBuffer(list[bytes]):
     """Holds new blobs in memory until the import has passed every check."""
 
     async def put(self, data: bytes) -> str:

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import IO
 
 from handrail_core.attestation import verify_chain
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.zip_format import VERSION, ExportManifest, ExportZipWriter
 from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import EXPORT_SNAPSHOTS
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.transfer import in_thread
 
 
-async def export(source: Conversations, conversation: str, home: Path, file: IO[bytes]) -> None:
+async def export(source: ConversationStore, conversation: str, home: Path, file: IO[bytes]) -> None:
     with closing(ExportZipWriter(file)) as writer:
         logs = dict[str, list[Event]]()
         # A conversation at work may have begun a sub-agent by the time that its log is read.
@@ -47,10 +47,12 @@ async def export(source: Conversations, conversation: str, home: Path, file: IO[
         writer.end(about)
 
 
-async def _add_log(source: Conversations, id: str, writer: ExportZipWriter) -> list[Event]:
+async def _add_log(source: ConversationStore, id: str, writer: ExportZipWriter) -> list[Event]:
     """Write the signed part of a log, which covers at least the events present at the call."""
     said = await source.attested(id)
-    events = [event async for event in source.read(State(id)) if event.seq <= said.position]
+    events = [
+        event async for event in source.read(ConversationState(id)) if event.seq <= said.position
+    ]
     entries = await in_thread(list, map(hash_chain.entry, events))
     found = await in_thread(
         verify_chain, id, {"stream": (entries, said.position)}, said.heads, (), ()
@@ -63,7 +65,7 @@ async def _add_log(source: Conversations, id: str, writer: ExportZipWriter) -> l
 
 
 async def _add_files(
-    source: Conversations, snapshots: list[str], home: Path, writer: ExportZipWriter
+    source: ConversationStore, snapshots: list[str], home: Path, writer: ExportZipWriter
 ) -> dict[str, str]:
     """Repack the snapshots, because one may build on those of other conversations in its folder."""
     anew, links = dict[str, str](), transfer.SnapshotChain()

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import MakeSettings
 
 
 @dataclass(frozen=True)
-class Exporter:
+class ConversationExporter:
     """Exports and imports conversations. The code for each is loaded at first use."""
 
-    conversations: Conversations
+    conversations: ConversationStore
     home: Path
     make_settings: MakeSettings
 

@@ -74,7 +74,7 @@ async def plan_import(
 
 async def _end_of(
     history: Sequence[timeline.Generation], snapshots: Mapping[str, str], ids: Mapping[str, str]
-) -> timeline.HistoryPoint:
+) -> timeline.ConversationStateAtEvent:
     *earlier, own = [
         [_with_new_ids(with_blobs_replaced(event, snapshots), ids) for event in events]
         for events in history
@@ -90,7 +90,7 @@ def _with_new_ids(event: Event, ids: Mapping[str, str]) -> Event:
     return event
 
 
-def _report(reports: Mapping[str, Child], id: str, end: timeline.HistoryPoint) -> Child:
+def _report(reports: Mapping[str, Child], id: str, end: timeline.ConversationStateAtEvent) -> Child:
     """Build a sub-agent's report. A fork starts idle, so no sub-agent is running or asking."""
     state, settings = end.state, settings_of(end.state)
     report = reports.get(id) or reports.get(state.id)

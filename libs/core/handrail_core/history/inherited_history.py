@@ -14,7 +14,7 @@ from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import Created, Heritage
 from handrail_schemas.fold import timeline
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVENT_BYTES, HISTORY_BYTES, HISTORY_PIECES, MIB
@@ -23,26 +23,26 @@ from handrail_schemas.subjects import SHARED_POOL
 PIECE_BYTES = 4 * MIB
 
 
-class HistorySource(Protocol):
+class EventAndBlobSource(Protocol):
     """Gives access to conversations' events and blobs, through the bus or through a gateway."""
 
     @property
     def blobs(self) -> ReadWriteBlobs: ...
 
-    def read(self, state: State) -> AsyncGenerator[Event]: ...
+    def read(self, state: ConversationState) -> AsyncGenerator[Event]: ...
 
 
-async def counted_events(source: HistorySource, conversation: str) -> list[Event]:
+async def counted_events(source: EventAndBlobSource, conversation: str) -> list[Event]:
     """Return the conversation's own events, without the void ones."""
-    state = State(conversation)
+    state = ConversationState(conversation)
     events = [event async for event in source.read(state) if not event.void]
     settings_of(state)
     return events
 
 
 async def state_between(
-    source: HistorySource, conversation: str, since: str | None, to: str | None
-) -> State:
+    source: EventAndBlobSource, conversation: str, since: str | None, to: str | None
+) -> ConversationState:
     """Return a copy of the state, with its first and latest snapshots taken from two points."""
     state = (await point(source, conversation, None)).state
     first = (await point(source, conversation, since)).snapshot if since else None
@@ -50,7 +50,9 @@ async def state_between(
     return timeline.between_snapshots(state, first, latest)
 
 
-async def point(source: HistorySource, conversation: str, at: str | None) -> timeline.HistoryPoint:
+async def point(
+    source: EventAndBlobSource, conversation: str, at: str | None
+) -> timeline.ConversationStateAtEvent:
     """Find the point `at` in the conversation's own log, or else in its inherited history."""
     own = await counted_events(source, conversation)
     try:
@@ -65,7 +67,7 @@ async def point(source: HistorySource, conversation: str, at: str | None) -> tim
 
 
 async def up_to(
-    source: HistorySource, conversation: str, at: str | None
+    source: EventAndBlobSource, conversation: str, at: str | None
 ) -> list[timeline.Generation]:
     """Return the inherited logs and the conversation's own, up to the point `at`."""
     found = await point(source, conversation, at)
@@ -74,7 +76,7 @@ async def up_to(
     return [*await inherited(source.blobs, settings_of(found.state).heritage), found.events]
 
 
-async def generations(source: HistorySource, conversation: str) -> list[list[Event]]:
+async def generations(source: EventAndBlobSource, conversation: str) -> list[list[Event]]:
     """Return the logs that the conversation has inherited, and then its own."""
     own = await counted_events(source, conversation)
     created = content(own[0])
@@ -109,7 +111,7 @@ def events_in(piece: bytes) -> list[Event]:
 
 
 async def store_fork_history(
-    blobs: WritableBlobs, point: timeline.HistoryPoint, history: Sequence[str] = ()
+    blobs: WritableBlobs, point: timeline.ConversationStateAtEvent, history: Sequence[str] = ()
 ) -> Heritage:
     """Store the history up to a point. `history` is the part of it that is stored already."""
     state = point.state
@@ -130,7 +132,7 @@ async def store_fork_history(
 
 
 async def fork_of(
-    blobs: ReadWriteBlobs, point: timeline.HistoryPoint, changes: dict[str, Any]
+    blobs: ReadWriteBlobs, point: timeline.ConversationStateAtEvent, changes: dict[str, Any]
 ) -> Created:
     """Store the history up to a point, and return the settings of a fork from that point."""
     state, snapshot = point.ruling, point.snapshot

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from handrail_core.history.inherited_history import HistorySource, counted_events, point
+from handrail_core.history.inherited_history import EventAndBlobSource, counted_events, point
 from handrail_core.history.subagent_logs import descendants, shared_intervals
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.timeline import Generation
@@ -14,7 +14,7 @@ from handrail_workspace.changesets.authorship.intervals import (
     intervals,
 )
 from handrail_workspace.changesets.authorship.path_history import (
-    ChangeTimeline,
+    FileChangeTimeline,
     PathRevision,
     histories,
 )
@@ -22,12 +22,12 @@ from handrail_workspace.changesets.path_state import UNKNOWN, PathState, is_fold
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.store import CheckpointStore, TreeWrite
+from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeWrite
 from handrail_workspace.checkpoints.transfer import in_thread
 
 
 @dataclass
-class ConversationChanges:
+class ConversationFileChanges:
     """A conversation's own changes, with the paths that others changed or may have changed."""
 
     before: str
@@ -40,20 +40,20 @@ class ConversationChanges:
 
 
 async def own_changes_between(
-    source: HistorySource,
+    source: EventAndBlobSource,
     conversation: str,
     store: CheckpointStore,
     trees: tuple[str, str],
     since: str | None = None,
     to: str | None = None,
-) -> ConversationChanges:
+) -> ConversationFileChanges:
     """Separates the changes between two points of a conversation.
 
     `trees` are the trees at those points. The second may also be a later scan of the folder.
     """
     start, end = [await point(source, conversation, at) if at else None for at in (since, to)]
     if any(each and each.heir for each in (start, end)):
-        return ConversationChanges(*trees)  # Inherited points are compared as they are.
+        return ConversationFileChanges(*trees)  # Inherited points are compared as they are.
     events = await counted_events(source, conversation)
     found = intervals(events)
     if end:
@@ -64,12 +64,12 @@ async def own_changes_between(
 
 
 async def own_changes(
-    source: HistorySource,
+    source: EventAndBlobSource,
     generations: Sequence[Generation],
     store: CheckpointStore,
     trees: tuple[str, str],
     found: Sequence[CheckpointInterval],
-) -> ConversationChanges:
+) -> ConversationFileChanges:
     """Separates the changes between two trees. `found` are the intervals between them.
 
     Everything that happens in a copy of the workspace counts as the conversation's, because nobody
@@ -78,8 +78,8 @@ async def own_changes(
     before, after = trees
     in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
     if all(copied or each.only_by_action for each, copied in zip(found, in_copy, strict=True)):
-        return ConversationChanges(before, after)
-    record = ChangeTimeline(
+        return ConversationFileChanges(before, after)
+    record = FileChangeTimeline(
         [
             replace(each, checkpoint=None, known={}, edits={}) if copied else each
             for each, copied in zip(found, in_copy, strict=True)
@@ -93,9 +93,9 @@ async def own_changes(
 
 
 def _separate(
-    store: CheckpointStore, record: ChangeTimeline, before: str, after: str
-) -> ConversationChanges:
-    own = ConversationChanges(before, after)
+    store: CheckpointStore, record: FileChangeTimeline, before: str, after: str
+) -> ConversationFileChanges:
+    own = ConversationFileChanges(before, after)
     olds: dict[str, PathState | None] = {}
     news: dict[str, PathState | None] = {}
     with SnapshotReader(store) as reader:
@@ -138,7 +138,7 @@ def _without_others(
 
 def _edits(
     reader: SnapshotReader, states: dict[str, PathState | None]
-) -> Iterator[TreeWrite | str]:
+) -> Iterator[GitTreeWrite | str]:
     for path, state in sorted(states.items()):
         place = f"{layout.FILES}/{path}"
         if state is None:
@@ -146,6 +146,6 @@ def _edits(
         elif not is_folder(state):
             regular = layout.EXECUTABLE if state.executable else layout.REGULAR
             data = reader.read(state.id)
-            yield TreeWrite(
+            yield GitTreeWrite(
                 place, layout.LINK if state.kind == "link" else regular, len(data), [data]
             )

@@ -17,7 +17,7 @@ from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import timeline
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.rpc.replay import Difference, Rerun
 from handrail_schemas.tools.results import render
 
@@ -68,9 +68,9 @@ async def rerun(
     return report
 
 
-def _started_actions(events: timeline.Generation) -> Iterator[tuple[int, Action]]:
+def _started_actions(events: timeline.Generation) -> Iterator[tuple[int, ToolCallState]]:
     """Yield each action that ran, with its step, once it has a result. Skip system actions."""
-    running: tuple[int, Action] | None = None
+    running: tuple[int, ToolCallState] | None = None
     for state, event in timeline.replay_visible_events([events]):
         if running and running[1].result:
             yield running
@@ -82,7 +82,9 @@ def _started_actions(events: timeline.Generation) -> Iterator[tuple[int, Action]
 
 def _is_sandboxed(call: p.Call) -> bool:
     with suppress(Invalid):
-        return (tool := tools.parse(call)).sandboxed and not isinstance(tool, tools.TakeChanges)
+        return (tool := tools.parse(call)).sandboxed and not isinstance(
+            tool, tools.ApplySubagentChangesTool
+        )
     return False
 
 

@@ -9,15 +9,15 @@ from pydantic import ValidationError
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask, first_answering
-from handrail_core.api import Backend
+from handrail_core.api import ConversationBackend
 from handrail_core.conversation_handle import EventOrFrame, open_handle
 from handrail_core.history import inherited_history
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, Refused, Unavailable, explain
+from handrail_schemas.errors import Invalid, StateConflictError, Unavailable, explain
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Rewind
 from handrail_schemas.fold import timeline
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import REWIND_SECONDS
 from handrail_schemas.rpc.rewinds import RewindPreview, RewindPreviewAnswer, RewindPreviewQuery
@@ -29,7 +29,7 @@ def preview_subject(tenant: str, whom: str) -> str:
 
 
 async def request(
-    source: inherited_history.HistorySource, conversation: str, at: str, **choices: Any
+    source: inherited_history.EventAndBlobSource, conversation: str, at: str, **choices: Any
 ) -> Rewind:
     """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
     point = timeline.point(await inherited_history.counted_events(source, conversation), at)
@@ -43,7 +43,7 @@ async def request(
 
 
 async def preview(
-    log: EventLog, state: State, asked: Rewind, pool: str | None = None
+    log: EventLog, state: ConversationState, asked: Rewind, pool: str | None = None
 ) -> RewindPreview:
     """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
@@ -59,7 +59,9 @@ async def preview(
 
 
 async def check(
-    state: State, asked: Rewind, get_preview: Callable[[State, Rewind], Awaitable[RewindPreview]]
+    state: ConversationState,
+    asked: Rewind,
+    get_preview: Callable[[ConversationState, Rewind], Awaitable[RewindPreview]],
 ) -> None:
     """Refuse a rewind before it is on the log, where it would already stop the conversation.
 
@@ -68,12 +70,12 @@ async def check(
     if asked.files and not (state.claimed or state.rewinding):
         with suppress(Unavailable):
             if refusal := (await get_preview(state, asked)).refusal(asked):
-                raise Refused(refusal)
+                raise StateConflictError(refusal)
 
 
 async def rewind(
-    backend: Backend,
-    state: State,
+    backend: ConversationBackend,
+    state: ConversationState,
     asked: Rewind,
     see: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> Event:

@@ -2,21 +2,21 @@
 
 from contextlib import suppress
 
-from handrail_core.history.inherited_history import HistorySource
+from handrail_core.history.inherited_history import EventAndBlobSource
 from handrail_schemas.errors import NotFound
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_workspace.changesets.authorship.intervals import CheckpointInterval, intervals
 
-SubagentLogs = list[tuple[State, list[Event]]]
+SubagentLogs = list[tuple[ConversationState, list[Event]]]
 """The state of each sub-agent, at any depth, with the events of its log that are not void."""
 
 
-async def descendants(source: HistorySource, parent: State) -> SubagentLogs:
+async def descendants(source: EventAndBlobSource, parent: ConversationState) -> SubagentLogs:
     found: SubagentLogs = []
     for id in parent.children:
         with suppress(NotFound):  # An import may have come without its sub-agents.
-            child = State(id)
+            child = ConversationState(id)
             events = [event async for event in source.read(child) if not event.void]
             if child.settings:
                 found += [(child, events), *await descendants(source, child)]

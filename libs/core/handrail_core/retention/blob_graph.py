@@ -19,7 +19,7 @@ MANIFEST_BYTES = 1024 * KIB
 BlobReferences = set[tuple[str, BlobKind]]
 
 
-class BlobGraph:
+class BlobReferenceGraph:
     """The references between the blobs read so far. It fetches metadata unless given `labels`."""
 
     def __init__(self, blobs: BlobStore, labels: dict[str, BlobMetadata] | None = None) -> None:

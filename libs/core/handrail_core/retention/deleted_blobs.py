@@ -11,11 +11,11 @@ from datetime import datetime
 
 from handrail_bus.log.event_log import EventLog
 from handrail_core.retention import deletions
-from handrail_core.retention.blob_graph import BlobGraph, BlobReferences
+from handrail_core.retention.blob_graph import BlobReferenceGraph, BlobReferences
 from handrail_schemas import subjects
 from handrail_schemas.events.artifacts import blobs_of_event
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _BlobsInUse:
     """The blobs that conversations other than the deleted ones need, as of `seq`."""
 
     def __init__(self, log: EventLog) -> None:
-        self.seq, self.blobs, self.graph = 0, set[str](), BlobGraph(log.blobs)
+        self.seq, self.blobs, self.graph = 0, set[str](), BlobReferenceGraph(log.blobs)
 
 
 class DeletedBlobIndex:
@@ -74,7 +74,7 @@ class DeletedBlobIndex:
 
     async def _read(self, conversation: str) -> _DeletedConversation | None:
         """Read a deleted conversation. After pruning, its last event lists the spared blobs."""
-        state, names, count = State(conversation), BlobReferences(), 0
+        state, names, count = ConversationState(conversation), BlobReferences(), 0
         async with aclosing(self._log.read(conversation)) as events:
             async for event in events:
                 fold(state, event)
@@ -82,7 +82,7 @@ class DeletedBlobIndex:
                 count += 1
         if not state.deleted:
             return None
-        blobs = await BlobGraph(self._log.blobs).reach(names)
+        blobs = await BlobReferenceGraph(self._log.blobs).reach(names)
         return _DeletedConversation(state.deleted[1], blobs, is_pruned=count == 1)
 
     async def _is_in_use(self, name: str) -> bool:

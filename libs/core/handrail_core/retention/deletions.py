@@ -13,7 +13,7 @@ from handrail_common.tasks import background, first_completed
 from handrail_schemas import subjects
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 KIND = "user.delete"
 
@@ -21,7 +21,7 @@ KIND = "user.delete"
 async def is_deleted(log: EventLog, conversation: str) -> bool:
     if not await log.last_seq(conversation, KIND):
         return False
-    state = State(conversation)
+    state = ConversationState(conversation)
     async with aclosing(log.read(conversation)) as events:
         async for event in events:
             fold(state, event)
@@ -33,7 +33,7 @@ def is_record_of_deletion(event: Event) -> bool:
     return event.kind == "delete" and not event.void
 
 
-async def read_visible(log: EventLog, state: State) -> AsyncGenerator[Event]:
+async def read_visible(log: EventLog, state: ConversationState) -> AsyncGenerator[Event]:
     """Fold the new events into `state`, and yield those that a reader may still get."""
     was_deleted = not state.seq and await is_deleted(log, state.id)
     async with aclosing(log.read(state.id, state.seq)) as events:

@@ -20,21 +20,21 @@ from graphlib import TopologicalSorter
 from handrail_bus.log.blobs import BlobMetadata, BlobStore
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats import queries
-from handrail_bus.nats.connection import BusFull
+from handrail_bus.nats.connection import BusStorageFullError
 from handrail_bus.nats.management import api, subjects_in
 from handrail_bus.nats.streams import raise_if_restoring
 from handrail_common.logger import logger
 from handrail_core import user_events
 from handrail_core.api import PruneResult
 from handrail_core.retention import deletions
-from handrail_core.retention.blob_graph import BlobGraph, BlobReferences
+from handrail_core.retention.blob_graph import BlobReferenceGraph, BlobReferences
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.artifacts import blobs_of_event
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, content
 from handrail_schemas.events.payloads import RULES, WORKERS, Created, Delete
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import KIB, SPARED_BLOBS, UNNAMED_BLOB_SECONDS
@@ -48,7 +48,7 @@ PURGE_SECONDS = 600
 
 
 @dataclass(slots=True)
-class _ScannedConversation:
+class _PruneCandidateConversation:
     """What a scan of the log has learned about one conversation, without folding it."""
 
     root: str
@@ -85,7 +85,7 @@ async def prune(
     return done
 
 
-async def is_running(log: EventLog, state: State) -> bool:
+async def is_running(log: EventLog, state: ConversationState) -> bool:
     """Return whether the conversation must be interrupted before it can be deleted.
 
     The answer is also False for a run that cannot be interrupted, because the disk or bus is full.
@@ -101,24 +101,24 @@ async def is_running(log: EventLog, state: State) -> bool:
     try:
         async with log.connection.jetstream() as jetstream:
             await jetstream.publish(subjects.filler(log.tenant, "user"), bytes(ROOM_TO_STOP_BYTES))
-    except BusFull:
+    except BusStorageFullError:
         return False
     return True
 
 
 async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
     """Append a deletion. If the bus is full, first remove the conversation's data to make room."""
-    with suppress(BusFull):
+    with suppress(BusStorageFullError):
         await user_events.post(log, id, record)
         return
     if log.connection.limited:
-        raise BusFull(
+        raise BusStorageFullError(
             "The bus is full, and only the operator can make room. Run `handrail delete` as the "
             "operator, or raise nats-server's max_file_store."
         )
     began, stream = datetime.now(UTC), await _stream_identity(log)
     await _remove_blobs(log, stream, await _scan_log(log, {}, 0), began, condemned=id)
-    with suppress(BusFull):
+    with suppress(BusStorageFullError):
         await user_events.post(log, id, record)
         return
     # The first event stays, so that the conversation can be deleted again if this is cut off.
@@ -132,7 +132,7 @@ async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
 async def _remove_blobs(
     log: EventLog,
     stream: str,
-    seen: "_LogScan",
+    seen: "_PruneScanResult",
     began: datetime,
     condemned: str = "",
     spare: bool = True,
@@ -140,7 +140,7 @@ async def _remove_blobs(
     """Remove unused blobs. Also return the blobs that were spared for each deleted conversation."""
     done, living, dead = PruneResult(), BlobReferences(), BlobReferences()
     for id, each in seen.by_id.items():
-        state = await _folded(log, id, seen.seq) if each.doubtful else State(id)
+        state = await _folded(log, id, seen.seq) if each.doubtful else ConversationState(id)
         if state.too_new:
             settings_of(state)  # This raises, as this release cannot tell which blobs it needs.
         if state.deleted or id == condemned:
@@ -153,7 +153,7 @@ async def _remove_blobs(
     labels, old = await log.blobs.labels(), began - timedelta(seconds=UNNAMED_BLOB_SECONDS)
     if await _stream_identity(log) != stream:
         raise HandrailError("The bus was restored meanwhile. Prune again.")
-    graph = BlobGraph(log.blobs, labels)
+    graph = BlobReferenceGraph(log.blobs, labels)
     spared = await _sweep(log.blobs, graph, labels, living, dead, old, done, spare)
     return done, {
         id: spared & graph.below(name for name, _ in seen.by_id[id].blobs)
@@ -185,20 +185,22 @@ async def _stream_identity(log: EventLog) -> str:
 
 
 @dataclass
-class _LogScan:
+class _PruneScanResult:
     """The conversations that were found in the log up to `seq`."""
 
-    by_id: dict[str, _ScannedConversation]
+    by_id: dict[str, _PruneCandidateConversation]
     seq: int
 
 
-async def _scan_log(log: EventLog, seen: dict[str, _ScannedConversation], after: int) -> _LogScan:
+async def _scan_log(
+    log: EventLog, seen: dict[str, _PruneCandidateConversation], after: int
+) -> _PruneScanResult:
     async with aclosing(log.read(None, after)) as events:
         async for event in events:
             id, after = event.conversation_id, event.seq
             if not subjects.is_name(id):
                 continue
-            each = seen.setdefault(id, _ScannedConversation(id, event.timestamp))
+            each = seen.setdefault(id, _PruneCandidateConversation(id, event.timestamp))
             each.latest, each.events = event.timestamp, each.events + 1
             each.blobs |= blobs_of_event(event).items()
             each.ended |= event.kind == "delete" and isinstance(content(event), Delete)
@@ -211,10 +213,12 @@ async def _scan_log(log: EventLog, seen: dict[str, _ScannedConversation], after:
                 elif created.heritage and created.heritage.parent:
                     each.root = seen.get(created.heritage.parent, each).root
             each.doubtful |= each.ended and each.events > 1
-    return _LogScan(seen, after)
+    return _PruneScanResult(seen, after)
 
 
-async def _expire(log: EventLog, seen: _LogScan, before: datetime, retention: timedelta) -> None:
+async def _expire(
+    log: EventLog, seen: _PruneScanResult, before: datetime, retention: timedelta
+) -> None:
     """Delete the expired conversations. A conversation and its sub-agents expire together."""
     families = defaultdict[str, list[str]](list)
     for id, each in seen.by_id.items():
@@ -229,9 +233,9 @@ async def _expire(log: EventLog, seen: _LogScan, before: datetime, retention: ti
                 await post_deletion(log, id, record)
 
 
-async def _folded(log: EventLog, id: str, upto: int) -> State:
+async def _folded(log: EventLog, id: str, upto: int) -> ConversationState:
     """Fold only up to `upto`, as a fork may have been made between there and a later deletion."""
-    state = State(id)
+    state = ConversationState(id)
     async with aclosing(log.read(id)) as events:
         async for event in events:
             if event.seq <= upto:
@@ -239,7 +243,7 @@ async def _folded(log: EventLog, id: str, upto: int) -> State:
     return state
 
 
-async def _delete_orphans(log: EventLog, seen: _LogScan) -> None:
+async def _delete_orphans(log: EventLog, seen: _PruneScanResult) -> None:
     """Delete the sub-agents that their parent's log did not name when the parent was deleted."""
     for id, each in seen.by_id.items():
         root = seen.by_id.get(each.root)
@@ -251,7 +255,7 @@ async def _delete_orphans(log: EventLog, seen: _LogScan) -> None:
 
 async def _purge(log: EventLog, id: str, spared: set[str]) -> None:
     """Purge all but a deletion record, which lists the spared blobs for the gateway to refuse."""
-    state = State(id)
+    state = ConversationState(id)
     counted = [event.seq async for event in deletions.read_visible(log, state) if not event.void]
     assert state.deleted
     subject, is_last = subjects.events(log.tenant, id), counted[-1] == state.seq
@@ -262,7 +266,9 @@ async def _purge(log: EventLog, id: str, spared: set[str]) -> None:
             payload=state.deleted[0].model_dump(exclude_unset=True),
             artifact_refs=sorted(spared)[:SPARED_BLOBS],
         )
-        with suppress(BusFull):  # The first record then stays, and a later run does the rest.
+        with suppress(
+            BusStorageFullError
+        ):  # The first record then stays, and a later run does the rest.
             counted.append(await log.append(id, "user", "delete", body))
     await _purge_subject(log, subject, seq=counted[-1])
 
@@ -274,7 +280,7 @@ async def _purge_subject(log: EventLog, subject: str, **how: int) -> None:
 
 async def _sweep(
     blobs: BlobStore,
-    graph: BlobGraph,
+    graph: BlobReferenceGraph,
     labels: dict[str, BlobMetadata],
     living: BlobReferences,
     dead: BlobReferences,

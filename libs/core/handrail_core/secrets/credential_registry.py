@@ -25,13 +25,13 @@ from handrail_core.secrets.saved_secrets import SavedSecretValues
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import CREDENTIAL_KEEP_SECONDS
 from handrail_workspace.credentials.index import CredentialIndex, within_limit
-from handrail_workspace.masking.masker import MaskedValue
+from handrail_workspace.masking.masker import SecretToMask
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 IDLE_SECONDS = 600
 """A folder that has not been asked about for this long is no longer watched."""
 
-_VALUES = TypeAdapter(list[MaskedValue])
+_VALUES = TypeAdapter(list[SecretToMask])
 
 
 class FolderCredentialHistory:
@@ -40,7 +40,7 @@ class FolderCredentialHistory:
     def __init__(self, data: Path, tenant: str, key: Callable[[], bytes]) -> None:
         self._folder, self._tenant, self._key = data / "runtime" / "credentials", tenant, key
 
-    def read(self, root: Path) -> list[MaskedValue]:
+    def read(self, root: Path) -> list[SecretToMask]:
         with suppress(FileNotFoundError, ValidationError):
             sealed = (path := self._path(root)).read_bytes()
             os.utime(path)
@@ -48,8 +48,8 @@ class FolderCredentialHistory:
         return []
 
     def add(
-        self, root: Path, earlier: Sequence[MaskedValue], present: Sequence[MaskedValue]
-    ) -> tuple[MaskedValue, ...]:
+        self, root: Path, earlier: Sequence[SecretToMask], present: Sequence[SecretToMask]
+    ) -> tuple[SecretToMask, ...]:
         """Stores the values. Returns all of the folder's, including other processes' additions."""
         stored = self.read(root)
         known = within_limit([*stored, *earlier, *present], present)
@@ -60,7 +60,7 @@ class FolderCredentialHistory:
     def prune(self) -> None:
         delete_old_files(self._folder, CREDENTIAL_KEEP_SECONDS)
 
-    def _write(self, path: Path, values: list[MaskedValue]) -> None:
+    def _write(self, path: Path, values: list[SecretToMask]) -> None:
         public = sealing.public_key_of(self._key())
         try:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,11 +74,11 @@ class FolderCredentialHistory:
 
 
 @dataclass
-class _WatchedFolder:
+class _CachedFolderCredentials:
     """A folder's credential index, with the values known for it and the time of its last use."""
 
     index: CredentialIndex
-    values: tuple[MaskedValue, ...] = ()
+    values: tuple[SecretToMask, ...] = ()
     used: float = 0
     updating: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -92,7 +92,7 @@ class CredentialRegistry:
         self._data = data
         self._history = FolderCredentialHistory(data, log.tenant, key)
         self._watcher = InotifyWatcher()
-        self._folders: dict[Path, _WatchedFolder] = {}
+        self._folders: dict[Path, _CachedFolderCredentials] = {}
 
     async def __aenter__(self) -> Self:
         self._history.prune()
@@ -102,8 +102,8 @@ class CredentialRegistry:
         self._watcher.close()
 
     async def of_folder(
-        self, root: Path, secrets: Sequence[MaskedValue], reread: bool
-    ) -> tuple[MaskedValue, ...]:
+        self, root: Path, secrets: Sequence[SecretToMask], reread: bool
+    ) -> tuple[SecretToMask, ...]:
         """Returns every value that the folder is known to have held.
 
         `secrets` belong to a conversation that works in the folder, and so may write them there.
@@ -111,7 +111,7 @@ class CredentialRegistry:
         """
         if root not in self._folders:
             self._forget_idle_folders()
-            self._folders[root] = _WatchedFolder(
+            self._folders[root] = _CachedFolderCredentials(
                 CredentialIndex(root, self._data, WorkspaceWatch(self._watcher))
             )
         folder = self._folders[root]

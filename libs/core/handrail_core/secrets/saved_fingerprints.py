@@ -8,7 +8,11 @@ from handrail_bus.nats.queries import ask
 from handrail_core.secrets.saved_secrets import saved_revision
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.rpc.secret_masks import FingerprintPage, Fingerprints, SecretFingerprintQuery
+from handrail_schemas.rpc.secret_masks import (
+    SecretFingerprintList,
+    SecretFingerprintPage,
+    SecretFingerprintQuery,
+)
 
 REFRESH_SECONDS = 5
 
@@ -18,9 +22,9 @@ class SecretFingerprintCache:
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
-        self._known = 0, Fingerprints()
+        self._known = 0, SecretFingerprintList()
 
-    async def current(self) -> Fingerprints:
+    async def current(self) -> SecretFingerprintList:
         """Return the fingerprints. Raise Unavailable if they are stale and no runtime answers."""
         revision, known = self._known
         if (latest := await saved_revision(self._log)) != revision:
@@ -40,15 +44,17 @@ class SecretFingerprintCache:
             await self.refresh()
             await asyncio.sleep(REFRESH_SECONDS)
 
-    async def _ask(self) -> Fingerprints:
+    async def _ask(self) -> SecretFingerprintList:
         subject, found, more = (
             subjects.query(self._log.tenant, "fingerprints"),
-            Fingerprints(),
+            SecretFingerprintList(),
             True,
         )
         while more:
             query = SecretFingerprintQuery(offset=len(found.fingerprints))
-            page = await ask(self._log.connection, "runtime", subject, query, FingerprintPage, 15)
+            page = await ask(
+                self._log.connection, "runtime", subject, query, SecretFingerprintPage, 15
+            )
             found.fingerprints += page.fingerprints
             more = page.more
         return found

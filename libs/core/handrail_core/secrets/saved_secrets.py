@@ -14,7 +14,7 @@ from handrail_bus.admin.api_keys import get_tenant_record, put_tenant_record
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.client import NatsPermissionDenied
 from handrail_common.logger import logger
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_schemas.api.keys import SavedSecret
 from handrail_schemas.errors import Forbidden, Invalid, NotFound, Unavailable
 from handrail_schemas.events.payloads import Secret
@@ -40,7 +40,7 @@ _MAY_NOT_READ = (
 class SavedSecretStore:
     """Saves, lists and deletes a tenant's secrets."""
 
-    def __init__(self, conversations: Conversations) -> None:
+    def __init__(self, conversations: ConversationStore) -> None:
         self._conversations, self._log = conversations, conversations.log
 
     async def list(self) -> Sequence[SavedSecret]:

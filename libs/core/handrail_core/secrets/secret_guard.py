@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues, saved_revision
 from handrail_schemas import subjects
 from handrail_schemas.errors import Invalid, Unavailable
 from handrail_schemas.events import payloads as p
 from handrail_schemas.policy.secrets import HOLDS_A_VALUE, refuse_values_in_check
-from handrail_schemas.rpc.secret_masks import TEXT_CHARS, MaskAnswer, MaskQuery
+from handrail_schemas.rpc.secret_masks import TEXT_CHARS, MaskSecretsAnswer, MaskSecretsQuery
 
 _PROSE = {p.UserMessage: "text", p.Release: "note", p.Approval: "reason"}
 _EXACT = {
@@ -30,17 +30,17 @@ _EXACT = {
 
 
 @dataclass(frozen=True)
-class LocalSecrets:
+class LocalSecretAccess:
     """What a process that holds the runtimes' private key can do without asking a runtime."""
 
     key: Callable[[], bytes]
-    mask: Callable[[MaskQuery], Awaitable[MaskAnswer]]
+    mask: Callable[[MaskSecretsQuery], Awaitable[MaskSecretsAnswer]]
 
 
-class SecretMaskingConversations(Conversations):
+class SecretMaskingConversationStore(ConversationStore):
     """Conversations on the bus that mask or refuse secret values in what a user posts."""
 
-    def __init__(self, log: EventLog, local: LocalSecrets | None = None) -> None:
+    def __init__(self, log: EventLog, local: LocalSecretAccess | None = None) -> None:
         """Without `local`, a runtime is asked to do the masking."""
         super().__init__(log, local.key if local else None)
         self._local = local
@@ -72,7 +72,7 @@ class SecretMaskingConversations(Conversations):
             raise Invalid(f"That {HOLDS_A_VALUE}")
 
     async def _masked(self, conversation: str, text: str, has_own: bool) -> str:
-        queries = (MaskQuery(conversation=conversation, text=part) for part in _parts(text))
+        queries = (MaskSecretsQuery(conversation=conversation, text=part) for part in _parts(text))
         try:
             return "".join([(await self._ask(query)).text for query in queries])
         except Unavailable:
@@ -91,11 +91,13 @@ class SecretMaskingConversations(Conversations):
         masker = FingerprintMasker((), known.fingerprints)
         return await asyncio.to_thread(masker.whole_text, text)
 
-    async def _ask(self, query: MaskQuery) -> MaskAnswer:
+    async def _ask(self, query: MaskSecretsQuery) -> MaskSecretsAnswer:
         if self._local:
             return await self._local.mask(query)
         subject = subjects.query(self.log.tenant, "mask")
-        return await ask(self.log.connection, "runtime", subject, query, MaskAnswer, seconds=15)
+        return await ask(
+            self.log.connection, "runtime", subject, query, MaskSecretsAnswer, seconds=15
+        )
 
 
 def _parts(text: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from handrail_schemas.limits import CHECKPOINT_FILE_BYTES
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.changesets import planner
-from handrail_workspace.changesets.atomic.transaction import FileConflict
+from handrail_workspace.changesets.atomic.transaction import FileConflictError
 from handrail_workspace.changesets.path_state import (
     UNKNOWN,
     PathChange,
@@ -18,7 +18,7 @@ from handrail_workspace.changesets.path_state import (
     same,
     same_content,
 )
-from handrail_workspace.changesets.planner import LiveFolder
+from handrail_workspace.changesets.planner import DiskFolderReader
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
 from handrail_workspace.safe_open import read_if_there
@@ -48,10 +48,10 @@ def plan_merge(
     """Plans the merge. `bases` are trees that the folder may have come from, likeliest first.
 
     A file that still matches one of the bases is replaced, and one that was edited is merged. Paths
-    in `skip` are left alone, and those in `spare` are not deleted. Raises FileConflict.
+    in `skip` are left alone, and those in `spare` are not deleted. Raises FileConflictError.
     """
     latest, *earlier = (reader.listing(tree, local=False) for tree in (new, *bases))
-    present, changes, clashes = LiveFolder(folder), list[PathChange](), set[str]()
+    present, changes, clashes = DiskFolderReader(folder), list[PathChange](), set[str]()
     merged, spared = set[str](), list[str]()
     for path in sorted(set(latest.paths).union(*(base.paths for base in earlier))):
         theirs, olds = latest.get(path), [base.paths.get(path) for base in earlier]
@@ -77,7 +77,7 @@ def plan_merge(
                 merged.add(path)
     changes, misfits = planner.fit(changes, present)
     if clashes or misfits:
-        raise FileConflict(
+        raise FileConflictError(
             f"The changes conflict with your copy of {name_some(clashes | misfits)} in {folder}, "
             "so nothing was changed. Set your own edits there aside, or merge the patch by hand."
         )

@@ -18,7 +18,7 @@ from handrail_workspace.changesets.path_state import (
 from handrail_workspace.checkpoints.layout import is_git_data
 
 
-class CurrentFiles(Protocol):
+class TargetFolderReader(Protocol):
     """The files that are to be changed: a folder, or for a preview perhaps a snapshot of it."""
 
     def get(self, path: str) -> PathState | None: ...
@@ -27,7 +27,7 @@ class CurrentFiles(Protocol):
 
 
 @dataclass(frozen=True)
-class LiveFolder:
+class DiskFolderReader:
     """The current files, read from the disk."""
 
     root: Path
@@ -42,10 +42,10 @@ class LiveFolder:
 
 
 @dataclass(frozen=True)
-class RecordedFolder:
+class SnapshotFolderReader:
     """A folder as a snapshot has it. Only what the snapshot lacks is read from the disk."""
 
-    snapshot: CurrentFiles
+    snapshot: TargetFolderReader
     root: Path
 
     def get(self, path: str) -> PathState | None:
@@ -57,7 +57,9 @@ class RecordedFolder:
 
 
 def fit(
-    changes: Iterable[PathChange], present: CurrentFiles, modes: CurrentFiles | None = None
+    changes: Iterable[PathChange],
+    present: TargetFolderReader,
+    modes: TargetFolderReader | None = None,
 ) -> tuple[list[PathChange], set[str]]:
     """Gives the changes to commit, and the paths that clash with the shape of the folder.
 

@@ -22,7 +22,7 @@ from handrail_workspace.changesets.path_state import (
     same,
     same_content,
 )
-from handrail_workspace.changesets.planner import CurrentFiles
+from handrail_workspace.changesets.planner import TargetFolderReader
 from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
 from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
 from handrail_workspace.checkpoints.layout import path_and_parents
@@ -30,7 +30,7 @@ from handrail_workspace.checkpoints.tracker import collapse_ignored_folders
 
 
 @dataclass
-class UndoPlan:
+class FileRewindPlan:
     """The changes that a rewind would make, and the paths that it would keep or cannot restore."""
 
     changes: list[PathChange] = field(default_factory=list)
@@ -56,14 +56,14 @@ def plan_undo(
     histories: PathHistories,
     target: SnapshotPaths,
     saved: SnapshotPaths,
-    present: CurrentFiles,
+    present: TargetFolderReader,
     asked: Rewind,
-) -> UndoPlan:
+) -> FileRewindPlan:
     """Plans a rewind. `saved` is the latest snapshot of `present`.
 
     Content that `saved` lacks is never overwritten.
     """
-    plan, keep = UndoPlan(), {os.path.normpath(path) for path in asked.keep}
+    plan, keep = FileRewindPlan(), {os.path.normpath(path) for path in asked.keep}
     plan.unprotected = set(target.unprotected | saved.unprotected)
     not_undone: set[str] = set()
     for path, revisions in histories.items():
@@ -103,9 +103,9 @@ def plan_undo(
 
 def _keep_moved_files(
     reader: SnapshotReader,
-    plan: UndoPlan,
+    plan: FileRewindPlan,
     histories: PathHistories,
-    present: CurrentFiles,
+    present: TargetFolderReader,
     not_undone: set[str],
 ) -> None:
     """A file that cannot go back to the path that it was moved from stays where it is."""
@@ -169,7 +169,7 @@ def _agree(
     return same(one, other)
 
 
-def _covered(path: str, plan: UndoPlan) -> bool:
+def _covered(path: str, plan: FileRewindPlan) -> bool:
     return not plan.unprotected.isdisjoint(path_and_parents(path))
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from handrail_workspace.changesets import planner
 from handrail_workspace.changesets.atomic.transaction import (
-    CompletionMarker,
-    FileConflict,
+    FileConflictError,
+    TransactionCompletionMarker,
     transaction,
     write_completion_marker,
 )
@@ -16,7 +16,7 @@ from handrail_workspace.changesets.path_state import (
     is_folder,
     same_content,
 )
-from handrail_workspace.changesets.planner import LiveFolder
+from handrail_workspace.changesets.planner import DiskFolderReader
 from handrail_workspace.checkpoints.layout import blob_id
 
 
@@ -27,24 +27,26 @@ def place_file(data_folder: Path, root: Path, path: str, data: bytes, note: Path
     replace what somebody has written since.
     """
     with transaction(data_folder, root, "upload") as current:
-        present = LiveFolder(root)
+        present = DiskFolderReader(root)
         found, new = present.get(path), PathState("file", blob_id(data))
         if found and found.kind == "file" and found.mode is not None:
             new = PathState("file", new.id, found.executable, found.mode & 0o777)
         if same_content(found, new):
             return
         if is_folder(found) or found == UNKNOWN:
-            raise FileConflict(f"{path} is a folder, or something else that cannot be replaced.")
+            raise FileConflictError(
+                f"{path} is a folder, or something else that cannot be replaced."
+            )
         changes, clashes = planner.fit([PathChange(path, found, new)], present)
         if clashes:
-            raise FileConflict(
+            raise FileConflictError(
                 f"The way to {path} leads through a link or a file. No link is followed."
             )
         seen = found.id if found else ""
         if not note.exists():
-            write_completion_marker(CompletionMarker(note, seen))
+            write_completion_marker(TransactionCompletionMarker(note, seen))
         elif note.read_text() != seen:
-            raise FileConflict(
+            raise FileConflictError(
                 f"{path} was edited while the upload was interrupted. Upload it again."
             )
         current.commit(changes, lambda _: data)

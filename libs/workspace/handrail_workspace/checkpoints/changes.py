@@ -8,12 +8,12 @@ import re
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import DOWNLOAD_BYTES, PULL_REQUEST_FILES
-from handrail_schemas.rpc.files import CommitFile
-from handrail_workspace.checkpoints.checkout import TreeEntry, items
+from handrail_schemas.rpc.files import FileToCommit
+from handrail_workspace.checkpoints.checkout import GitTreeEntry, items
 from handrail_workspace.checkpoints.layout import (
     FILES,
     META,
-    EntryKind,
+    SnapshotEntryKind,
     is_git_data,
     path_and_parents,
 )
@@ -29,7 +29,7 @@ def patch(store: CheckpointStore, old: str, new: str, stat: bool = False) -> byt
     return store.run("diff-tree", "-r", "-M", *form, before, after)
 
 
-def edits(store: CheckpointStore, old: str, new: str) -> list[CommitFile]:
+def edits(store: CheckpointStore, old: str, new: str) -> list[FileToCommit]:
     before, after = files(store, old, left_out(store, new)), files(store, new, set())
     changed = [item for path, item in after.items() if before.get(path) != item]
     gone = [item for path, item in before.items() if path not in after]
@@ -37,26 +37,30 @@ def edits(store: CheckpointStore, old: str, new: str) -> list[CommitFile]:
         raise CheckpointError(f"over {PULL_REQUEST_FILES} files, or too many bytes, have changed")
     read = [(item, store.run("cat-file", "blob", item.id)) for item in changed]
     return [
-        CommitFile(path=well_formed(item.path), mode=item.mode, data=data)
+        FileToCommit(path=well_formed(item.path), mode=item.mode, data=data)
         for item, data in [*read, *((item, None) for item in gone)]
     ]
 
 
 def cloned_commit(store: CheckpointStore, tree: str) -> str:
     """Returns the commit in the first line of git's reflog, or "" if the snapshot has none."""
-    logs = (i for i in items(store, tree) if (i.kind, i.path) == (EntryKind.FILE, ".git/logs/HEAD"))
+    logs = (
+        i
+        for i in items(store, tree)
+        if (i.kind, i.path) == (SnapshotEntryKind.FILE, ".git/logs/HEAD")
+    )
     line = store.run("cat-file", "blob", log.id) if (log := next(logs, None)) else b""
     return match[1].decode() if (match := re.match(rb"0+ ([0-9a-f]{40}) ", line)) else ""
 
 
 def left_out(store: CheckpointStore, tree: str) -> set[str]:
-    return {item.path for item in items(store, tree) if item.kind is EntryKind.LEFT_OUT}
+    return {item.path for item in items(store, tree) if item.kind is SnapshotEntryKind.LEFT_OUT}
 
 
-def files(store: CheckpointStore, tree: str, but: set[str]) -> dict[str, TreeEntry]:
+def files(store: CheckpointStore, tree: str, but: set[str]) -> dict[str, GitTreeEntry]:
     """Returns the ordinary files, except those at or under the paths in `but`."""
 
-    found = (item for item in items(store, tree) if item.kind is EntryKind.FILE)
+    found = (item for item in items(store, tree) if item.kind is SnapshotEntryKind.FILE)
     return {
         item.path: item
         for item in found

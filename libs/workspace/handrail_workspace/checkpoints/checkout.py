@@ -17,11 +17,11 @@ from handrail_workspace.checkpoints.errors import CheckpointError
 from handrail_workspace.checkpoints.git_history.git_objects import LOOSE_OBJECT, PACK
 from handrail_workspace.checkpoints.git_history.history_filter import WithheldObjects, read_withheld
 from handrail_workspace.checkpoints.git_history.history_repair import repair, superproject
-from handrail_workspace.checkpoints.layout import EntryKind
-from handrail_workspace.checkpoints.listing import TreeEntry, TreeListing, list_tree
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind
+from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
 from handrail_workspace.checkpoints.store import CheckpointStore
 
-__all__ = ["TreeEntry", "checkout", "items"]
+__all__ = ["GitTreeEntry", "checkout", "items"]
 
 REWRITTEN = (
     "committed files that hold a secret: placeholders stand for them, so the commits since have "
@@ -29,7 +29,7 @@ REWRITTEN = (
 )
 
 
-def items(store: CheckpointStore, tree: str) -> Iterator[TreeEntry]:
+def items(store: CheckpointStore, tree: str) -> Iterator[GitTreeEntry]:
     """The files, the folders and the left-out paths of a tree."""
     yield from list_tree(store, tree).items
 
@@ -41,17 +41,18 @@ def checkout(store: CheckpointStore, tree: str, target: Path) -> dict[str, str]:
     DiskSpaceGuard(target.parent).expect(sum(item.size for item in everything))
     target.mkdir()
     folders = {
-        each.path if each.kind is EntryKind.FOLDER else dirname(each.path) for each in everything
+        each.path if each.kind is SnapshotEntryKind.FOLDER else dirname(each.path)
+        for each in everything
     }
     for folder in sorted(folders):
         os.makedirs(f"{target}/{folder}", exist_ok=True)
-    wanted = [item for item in everything if item.kind is not EntryKind.FOLDER]
+    wanted = [item for item in everything if item.kind is not SnapshotEntryKind.FOLDER]
     with store.start("cat-file", "--batch", "--buffer") as (asking, answers):
         threading.Thread(target=_ask_for, args=(wanted, asking), daemon=True).start()
         for item in wanted:
             path = f"{target}/{item.path}"
             answers.readline()
-            if item.kind is EntryKind.LEFT_OUT:
+            if item.kind is SnapshotEntryKind.LEFT_OUT:
                 left_out[item.path] = answers.read(item.size)[:100].decode(errors="replace")
             elif item.mode == layout.LINK:
                 links.append((answers.read(item.size)[:4096].partition(b"\0")[0], path))
@@ -69,13 +70,16 @@ def checkout(store: CheckpointStore, tree: str, target: Path) -> dict[str, str]:
         os.symlink(points_to, path)
     # Inner folders first, because a mode can shut us out of a folder.
     for item in sorted(everything, key=lambda item: item.path, reverse=True):
-        if item.kind is EntryKind.FOLDER and (recorded := listing.mode_of(item)) is not None:
+        if (
+            item.kind is SnapshotEntryKind.FOLDER
+            and (recorded := listing.mode_of(item)) is not None
+        ):
             os.chmod(f"{target}/{item.path}", recorded)
     return left_out
 
 
 def _repair_history(
-    store: CheckpointStore, listing: TreeListing, left_out: dict[str, str], target: Path
+    store: CheckpointStore, listing: GitTreeListing, left_out: dict[str, str], target: Path
 ) -> dict[str, str]:
     """Repairs the repositories that lack objects. Returns a note about each rewritten one."""
     withheld: dict[str, WithheldObjects] = defaultdict(dict)
@@ -104,7 +108,7 @@ def _repair_history(
     return rewritten
 
 
-def _ask_for(wanted: list[TreeEntry], asking: IO[bytes]) -> None:
+def _ask_for(wanted: list[GitTreeEntry], asking: IO[bytes]) -> None:
     # git has ended, and the reader of its output reports why
     with suppress(OSError, ValueError), asking:
         asking.write("".join(f"{item.id}\n" for item in wanted).encode())

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_workspace.checkpoints.errors import CheckpointError
-from handrail_workspace.checkpoints.layout import EntryKind, is_git_data, path_and_parents
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
 from handrail_workspace.checkpoints.listing import list_tree
 from handrail_workspace.checkpoints.local_copies import PathVersion
 from handrail_workspace.checkpoints.store import CheckpointStore
@@ -36,7 +36,9 @@ def note_absent(store: CheckpointStore, first: str, left_out: Mapping[str, str])
 
     Otherwise a file that came to be ignored, too large or secret would look deleted in the patch.
     """
-    files = (item.path for item in list_tree(store, first).items if item.kind is EntryKind.FILE)
+    files = (
+        item.path for item in list_tree(store, first).items if item.kind is SnapshotEntryKind.FILE
+    )
     had = {outer for path in files if not is_git_data(path) for outer in path_and_parents(path)}
     absent = {path: why for path, why in left_out.items() if path in had}
     store.keep(ABSENT, json.dumps(absent).encode())

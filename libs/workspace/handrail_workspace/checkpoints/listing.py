@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
 from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.errors import CheckpointError
-from handrail_workspace.checkpoints.layout import EntryKind
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind
 from handrail_workspace.checkpoints.store import CheckpointStore
 
 
 @dataclass(frozen=True, slots=True)
-class TreeEntry:
+class GitTreeEntry:
     """One entry of a snapshot's tree, with its git mode, blob id and size."""
 
-    kind: EntryKind
+    kind: SnapshotEntryKind
     path: str
     mode: str
     id: str
@@ -23,30 +23,30 @@ class TreeEntry:
 
 
 @dataclass
-class TreeListing:
+class GitTreeListing:
     """The entries of a snapshot's tree, grouped by kind."""
 
-    items: list[TreeEntry] = field(default_factory=list)
+    items: list[GitTreeEntry] = field(default_factory=list)
     """The files, the folders and the paths that were left out."""
     has_modes: bool = False
     unusual_modes: dict[str, int] = field(default_factory=dict)
-    withheld: list[TreeEntry] = field(default_factory=list)
+    withheld: list[GitTreeEntry] = field(default_factory=list)
     local_copies: str | None = None
     """The blob id of the reference to the index of local copies."""
 
-    def mode_of(self, item: TreeEntry) -> int | None:
+    def mode_of(self, item: GitTreeEntry) -> int | None:
         """The permission bits of a file or folder, if they were recorded."""
         if not self.has_modes or item.mode == layout.LINK or layout.is_git_data(item.path):
             return None
         return self.unusual_modes.get(item.path, layout.usual_mode(item.kind, item.mode))
 
 
-def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> TreeListing:
+def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> GitTreeListing:
     """Lists the tree, or only the places in `only`.
 
     A few bytes can describe a practically endless tree, so the limits are enforced while listing.
     """
-    listing, size = TreeListing(), 0
+    listing, size = GitTreeListing(), 0
     try:
         for count, (head, place) in enumerate(_lines(store, tree, only), 1):
             mode, _type, id, length = head.split()
@@ -56,10 +56,10 @@ def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> Tr
             elif place == layout.LOCAL_COPIES:
                 listing.local_copies = id
             elif (
-                item := TreeEntry(*layout.read(place), mode, id, int(length))
-            ).kind is EntryKind.MODE:
+                item := GitTreeEntry(*layout.read(place), mode, id, int(length))
+            ).kind is SnapshotEntryKind.MODE:
                 listing.unusual_modes[item.path] = layout.read_mode(id)
-            elif item.kind is EntryKind.WITHHELD:
+            elif item.kind is SnapshotEntryKind.WITHHELD:
                 listing.withheld.append(item)
             else:
                 listing.items.append(item)

@@ -53,7 +53,7 @@ class SnapshotContents:
     """The paths whose content is not known, each with the reason."""
 
 
-class LocalCopyStore:
+class EncryptedFileCopyStore:
     """A folder of encrypted file contents and of the indexes that list them."""
 
     def __init__(self, folder: Path) -> None:

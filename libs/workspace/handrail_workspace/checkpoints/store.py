@@ -17,10 +17,10 @@ from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
 from handrail_workspace.checkpoints.errors import CheckpointError, GitFailed
-from handrail_workspace.checkpoints.local_copies import LocalCopyStore
+from handrail_workspace.checkpoints.local_copies import EncryptedFileCopyStore
 from handrail_workspace.git_safety.settings import git_quoted
 
-__all__ = ["CheckpointError", "CheckpointStore", "GitFailed", "TreeDifference", "TreeWrite"]
+__all__ = ["CheckpointError", "CheckpointStore", "GitFailed", "GitTreeDifference", "GitTreeWrite"]
 
 _SKELETON = {
     "config": """\
@@ -40,7 +40,7 @@ _SKELETON = {
 
 
 @dataclass(frozen=True, slots=True)
-class TreeWrite:
+class GitTreeWrite:
     """A blob to be written at one place in a tree."""
 
     place: str
@@ -50,7 +50,7 @@ class TreeWrite:
 
 
 @dataclass(frozen=True, slots=True)
-class TreeDifference:
+class GitTreeDifference:
     """A place at which two trees differ, with its object id in each. None means absent."""
 
     place: str
@@ -64,7 +64,7 @@ class CheckpointStore:
     def __init__(self, folder: Path, find_git: Callable[[], str]) -> None:
         self.folder = folder
         self.find_git = find_git
-        self.local = LocalCopyStore(folder / "local")
+        self.local = EncryptedFileCopyStore(folder / "local")
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
 
@@ -112,7 +112,7 @@ class CheckpointStore:
         found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=asked)
         return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
 
-    def write(self, tree: str, edits: Iterable[TreeWrite | str], large: bool = False) -> str:
+    def write(self, tree: str, edits: Iterable[GitTreeWrite | str], large: bool = False) -> str:
         """Returns the tree that results from the edits. An edit that is a string removes a place.
 
         A `large` write stays one pack. Unpacking it would need as much space again.
@@ -134,12 +134,12 @@ class CheckpointStore:
             said = answer.read()
         return said.split()[2].decode() if said.startswith(b"040000") else EMPTY_TREE
 
-    def differences(self, old: str, new: str, *options: str) -> list[TreeDifference]:
+    def differences(self, old: str, new: str, *options: str) -> list[GitTreeDifference]:
         fields = self.run("diff-tree", "-r", "-z", "--raw", *options, old, new).split(b"\0")
         found = []
         for head, place in zip(fields[::2], fields[1::2], strict=False):
             before, after = (id if id.strip("0") else None for id in head.decode().split()[2:4])
-            found.append(TreeDifference(os.fsdecode(place), before, after))
+            found.append(GitTreeDifference(os.fsdecode(place), before, after))
         return found
 
     def pack(self, old: str, new: str, into: IO[bytes]) -> None:

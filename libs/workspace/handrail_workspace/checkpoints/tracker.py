@@ -13,7 +13,7 @@ from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.errors import CheckpointError, DiskFull, GitFailed
 from handrail_workspace.checkpoints.layout import FILES
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.transfer import (
     CheckpointBlobStore,
     SnapshotChain,
@@ -48,7 +48,7 @@ class StoredSnapshot:
 class CheckpointTracker:
     """Takes the snapshots of one folder, one at a time, and backs off after a failure."""
 
-    def __init__(self, recorder: FolderRecorder, blobs: CheckpointBlobStore) -> None:
+    def __init__(self, recorder: FolderSnapshotRecorder, blobs: CheckpointBlobStore) -> None:
         self.store = recorder.store
         self.listen = recorder.listen
         self._recorder = recorder

@@ -6,10 +6,10 @@ Only a rewind may use the content of a local copy. Patches and the file routes r
 from collections.abc import Iterable
 
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.layout import EntryKind, is_git_data, path_and_parents
-from handrail_workspace.checkpoints.listing import TreeEntry, TreeListing, list_tree
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
+from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
 from handrail_workspace.checkpoints.local_copies import PathVersion, SnapshotContents
-from handrail_workspace.checkpoints.store import CheckpointStore, TreeDifference
+from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeDifference
 
 __all__ = ["PathVersion", "PathVersionReader", "SnapshotContents"]
 
@@ -48,7 +48,7 @@ class PathVersionReader:
             if _differ(*pair) and unknown.isdisjoint(path_and_parents(path))
         }
 
-    def changed_paths(self, differences: Iterable[TreeDifference]) -> set[str]:
+    def changed_paths(self, differences: Iterable[GitTreeDifference]) -> set[str]:
         """The paths that these differences between two trees are about. It runs no process."""
         paths = set()
         for each in differences:
@@ -66,9 +66,11 @@ class PathVersionReader:
             return self._store.local.read(version.id)
         return self._store.run("cat-file", "blob", version.id)
 
-    def _contents(self, listing: TreeListing) -> SnapshotContents:
+    def _contents(self, listing: GitTreeListing) -> SnapshotContents:
         items = [item for item in listing.items if not is_git_data(item.path)]
-        paths = {i.path: _version(i, listing) for i in items if i.kind is not EntryKind.LEFT_OUT}
+        paths = {
+            i.path: _version(i, listing) for i in items if i.kind is not SnapshotEntryKind.LEFT_OUT
+        }
         unprotected = self._reasons(listing)
         local = self._store.local.read_index(listing.local_copies)
         for path, version in local.paths.items():
@@ -81,9 +83,11 @@ class PathVersionReader:
             unprotected[path] = f"{unprotected[path]}; {why}" if path in unprotected else why
         return SnapshotContents(paths, unprotected)
 
-    def _reasons(self, listing: TreeListing) -> dict[str, str]:
+    def _reasons(self, listing: GitTreeListing) -> dict[str, str]:
         left_out = [
-            i for i in listing.items if i.kind is EntryKind.LEFT_OUT and not is_git_data(i.path)
+            i
+            for i in listing.items
+            if i.kind is SnapshotEntryKind.LEFT_OUT and not is_git_data(i.path)
         ]
         if not left_out:
             return {}
@@ -104,14 +108,16 @@ def _places_around(paths: set[str]) -> list[str]:
     """Returns the places of the paths, and those that would mark a parent folder as left out."""
     places = {layout.HAS_MODES, layout.LOCAL_COPIES}
     for path in paths:
-        places |= {layout.place(kind, path) for kind in EntryKind}
-        places.add(layout.place(EntryKind.FILE, path, layout.LINK))
-        places |= {layout.place(EntryKind.LEFT_OUT, outer) for outer in path_and_parents(path)}
+        places |= {layout.place(kind, path) for kind in SnapshotEntryKind}
+        places.add(layout.place(SnapshotEntryKind.FILE, path, layout.LINK))
+        places |= {
+            layout.place(SnapshotEntryKind.LEFT_OUT, outer) for outer in path_and_parents(path)
+        }
     return sorted(places)
 
 
-def _version(item: TreeEntry, listing: TreeListing) -> PathVersion:
-    if item.kind is EntryKind.FOLDER:
+def _version(item: GitTreeEntry, listing: GitTreeListing) -> PathVersion:
+    if item.kind is SnapshotEntryKind.FOLDER:
         return PathVersion("folder", mode=listing.mode_of(item))
     if item.mode == layout.LINK:
         return PathVersion("link", item.id, size=item.size)

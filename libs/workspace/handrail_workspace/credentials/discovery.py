@@ -12,7 +12,7 @@ from handrail_schemas.limits import CREDENTIAL_FILE_BYTES, CREDENTIAL_VALUES, SE
 from handrail_workspace.credentials import parsers, paths, values
 from handrail_workspace.credentials.parsers import NamedValue
 from handrail_workspace.credentials.paths import CredentialFileFormat
-from handrail_workspace.masking.masker import MaskedValue
+from handrail_workspace.masking.masker import SecretToMask
 
 NAME_CHARS = 48
 CONTEXT_CHARS = 200
@@ -29,7 +29,7 @@ _HEADER = re.compile(r"(?i)\b(bearer|basic|(?<=: )token) +([\w+/=.~-]{8,})")
 _HTTPS_URL = re.compile(r"https://[^\s\"'?]+")
 
 
-def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
+def credentials_in(path: str, data: bytes) -> list[SecretToMask]:
     """Returns the file's credentials, or none if the path is not that of a credential file.
 
     The list may be one longer than the limit, which shows that the limit was passed.
@@ -37,7 +37,7 @@ def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
     if (format := paths.format_of(path)) is None:
         return []
     text = decode(data[:CREDENTIAL_FILE_BYTES]).replace("\0", "")
-    found: dict[str, MaskedValue] = {}
+    found: dict[str, SecretToMask] = {}
     for name, value in _candidates(path, format, text):
         if len(found) > CREDENTIAL_VALUES:
             break
@@ -47,10 +47,10 @@ def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
         if format is CredentialFileFormat.PROJECT and not values.is_strong(name, value):
             continue
         if values.is_distinctive(value):
-            found.setdefault(value, MaskedValue(_label(name), value, discovered=True))
+            found.setdefault(value, SecretToMask(_label(name), value, discovered=True))
             continue
         for before in _contexts(text, name, value):
-            found.setdefault(before + value, MaskedValue(_label(name), value, before, True))
+            found.setdefault(before + value, SecretToMask(_label(name), value, before, True))
     return list(found.values())
 
 

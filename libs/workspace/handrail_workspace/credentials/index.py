@@ -18,7 +18,7 @@ from handrail_schemas.formats.json_values import digest, well_formed
 from handrail_workspace.credentials import paths
 from handrail_workspace.credentials.discovery import credentials_in
 from handrail_workspace.credentials.values import looks_random
-from handrail_workspace.masking.masker import MARK, MaskedValue
+from handrail_workspace.masking.masker import MARK, SecretToMask
 from handrail_workspace.safe_open import open_folder, read_if_there
 from handrail_workspace.watcher import WorkspaceWatch
 
@@ -31,7 +31,7 @@ class CredentialIndex:
     def __init__(self, root: Path, data: Path, watch: WorkspaceWatch | None = None) -> None:
         """`root` is a real path. `data` is Handrail's data folder, which is never searched."""
         self.root = root
-        self.values: tuple[MaskedValue, ...] = ()
+        self.values: tuple[SecretToMask, ...] = ()
         """Every value that the folder has held since this index was made, oldest first."""
         self.warnings: dict[str, None] = {}
         """Warnings about what was not searched because of a limit, as an ordered set."""
@@ -47,8 +47,8 @@ class CredentialIndex:
         self._links: dict[str, str] = {}
         """Maps the target of each credential file that is a link to the path of that link."""
         self._digests: dict[str, str] = {}
-        self._current: dict[str, list[MaskedValue]] = {}
-        self._history: dict[str, dict[MaskedValue, None]] = defaultdict(dict)
+        self._current: dict[str, list[SecretToMask]] = {}
+        self._history: dict[str, dict[SecretToMask, None]] = defaultdict(dict)
 
     def needs_refresh(self) -> bool:
         """Whether files may have changed. This does not block, and reads no file."""
@@ -84,12 +84,12 @@ class CredentialIndex:
         with self._lock:
             self._pending.update(filter(paths.format_of, named))
 
-    def add(self, found: list[MaskedValue]) -> None:
+    def add(self, found: list[SecretToMask]) -> None:
         """Adds values that were found somewhere other than in the folder's files."""
         with self._lock:
             self._add(found)
 
-    def held_by(self, path: str) -> list[MaskedValue]:
+    def held_by(self, path: str) -> list[SecretToMask]:
         """The credentials that this file holds, or has held."""
         return list(self._history.get(path, ()))
 
@@ -168,7 +168,7 @@ class CredentialIndex:
             self._history[path].update(dict.fromkeys(found))
             self._add(found)
 
-    def _without_defaults(self, path: str, found: list[MaskedValue]) -> list[MaskedValue]:
+    def _without_defaults(self, path: str, found: list[SecretToMask]) -> list[SecretToMask]:
         """A value that was copied from the project's template is public, unless it is random."""
         if all(looks_random(each.value) for each in found):
             return found
@@ -179,7 +179,7 @@ class CredentialIndex:
         public = set(re.split(r"[\s=:@\"']+", texts.decode(errors="replace")))
         return [each for each in found if looks_random(each.value) or each.value not in public]
 
-    def _add(self, found: list[MaskedValue]) -> None:
+    def _add(self, found: list[SecretToMask]) -> None:
         present = (value for each in self._current.values() for value in each)
         known = within_limit([*self.values, *found], present)
         if len(known) > limits.CREDENTIAL_VALUES:
@@ -191,7 +191,7 @@ class CredentialIndex:
         self.warnings[well_formed(f"{cause} Credentials past that limit are not masked.")] = None
 
 
-def scan(root: Path, data: Path) -> tuple[MaskedValue, ...]:
+def scan(root: Path, data: Path) -> tuple[SecretToMask, ...]:
     """Finds the credentials in a folder once, without watching it. This function blocks."""
     index = CredentialIndex(root, data)
     index.refresh()
@@ -199,8 +199,8 @@ def scan(root: Path, data: Path) -> tuple[MaskedValue, ...]:
 
 
 def within_limit(
-    values: Iterable[MaskedValue], present: Iterable[MaskedValue]
-) -> list[MaskedValue]:
+    values: Iterable[SecretToMask], present: Iterable[SecretToMask]
+) -> list[SecretToMask]:
     """Removes duplicates. Past the limit, it drops the oldest values that are not `present`."""
     known = dict.fromkeys(values)
     if (excess := len(known) - limits.CREDENTIAL_VALUES) > 0:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from handrail_workspace.credentials.index import CredentialIndex
-from handrail_workspace.masking.masker import MARK, MaskedValue, SecretMasker
+from handrail_workspace.masking.masker import MARK, SecretMasker, SecretToMask
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 CALL_CHARS = 4000
@@ -31,8 +31,8 @@ class WorkspaceMasker(SecretMasker):
     def __init__(self) -> None:
         super().__init__()
         self.index: CredentialIndex | None = None
-        self._given: tuple[MaskedValue, ...] = ()
-        self._discovered: tuple[MaskedValue, ...] = ()
+        self._given: tuple[SecretToMask, ...] = ()
+        self._discovered: tuple[SecretToMask, ...] = ()
         self._walking = False
         self._reported: set[str] = set()
 
@@ -47,7 +47,7 @@ class WorkspaceMasker(SecretMasker):
             named = {os.path.normpath(word.removeprefix(f"{seen_at}/")) for word in words}
             self.index.include(path for path in named if not path.startswith(("/", "..")))
 
-    async def catch_up(self, given: Sequence[MaskedValue]) -> None:
+    async def catch_up(self, given: Sequence[SecretToMask]) -> None:
         """Loads `given`, the values that the worker masks, and reads the changed files.
 
         The files are read in a thread, so that a walk does not hold up the other sandboxes.

@@ -42,7 +42,7 @@ class GitSetting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HostGit:
+class HostGitClient:
     """Queries the host's git program. It is plain data, so it can be sent to the supervisor."""
 
     program: str
@@ -51,7 +51,7 @@ class HostGit:
     """The system's and the user's configuration files, which apply to every repository."""
 
     @classmethod
-    def find(cls, workspace: Path, program: str | None = None) -> "HostGit":
+    def find(cls, workspace: Path, program: str | None = None) -> "HostGitClient":
         folders = [each for each in os.get_exec_path() if os.path.isabs(each)]
         outside = [each for each in folders if not Path(each).resolve().is_relative_to(workspace)]
         config_home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from handrail_schemas.limits import FENCED_PATHS, GIT_CONFIG_BYTES, KIB
 from handrail_workspace.git_safety import settings
-from handrail_workspace.git_safety.host_git import GitSetting, HostGit, UnreadableRepository
+from handrail_workspace.git_safety.host_git import GitSetting, HostGitClient, UnreadableRepository
 from handrail_workspace.safe_open import open_file
 
 _HOOK_NAME = re.compile(
@@ -38,7 +38,7 @@ class GitRepository(NamedTuple):
         return target_of(pointer) if os.path.isfile(pointer) else self.git_dir
 
 
-class GitControlPath(NamedTuple):
+class GitConfigOrHookPath(NamedTuple):
     """A path that git would obey. It need not exist."""
 
     kind: Literal["pointer", "settings", "hooks", "program"]
@@ -67,24 +67,24 @@ def target_of(pointer: Path) -> Path:
     return real(pointer.parent / os.fsdecode(text))
 
 
-def read_settings(git: HostGit, file: Path) -> tuple[GitSetting, ...]:
+def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
     text = read_start(file, GIT_CONFIG_BYTES + 1)
     if len(text) > GIT_CONFIG_BYTES:
         raise UnreadableRepository(f"{file} is over {GIT_CONFIG_BYTES // KIB:,} KiB. Shorten it.")
     return git.settings(text)
 
 
-def obeyed(git: HostGit, repository: GitRepository) -> Iterator[GitControlPath]:
+def obeyed(git: HostGitClient, repository: GitRepository) -> Iterator[GitConfigOrHookPath]:
     """Yields each file before reading it, so that a caller can first make the file harmless."""
     tree, git_dir = repository
     if tree != git_dir:
-        yield GitControlPath("pointer", tree / ".git")
-    yield GitControlPath("pointer", git_dir / "commondir")
+        yield GitConfigOrHookPath("pointer", tree / ".git")
+    yield GitConfigOrHookPath("pointer", git_dir / "commondir")
     common_dir = repository.common_dir
     yield from _hooks(common_dir / "hooks")
     files = [common_dir / "config", git_dir / "config.worktree", *map(Path, git.settings_files)]
     for file in files:
-        yield GitControlPath("settings", file)
+        yield GitConfigOrHookPath("settings", file)
         for setting in read_settings(git, file):
             value = os.path.expanduser(setting.value or "")
             if settings.is_include(setting):
@@ -96,18 +96,18 @@ def obeyed(git: HostGit, repository: GitRepository) -> Iterator[GitControlPath]:
                 if folder.name == "_":  # each of husky's hooks runs its namesake in the parent
                     yield from _hooks(folder.parent)
             elif program := settings.program_file(setting):
-                yield GitControlPath(
+                yield GitConfigOrHookPath(
                     "program", _with_real_parent(tree / os.path.expanduser(program))
                 )
 
 
-def _hooks(folder: Path) -> Iterator[GitControlPath]:
-    yield GitControlPath("hooks", folder)
+def _hooks(folder: Path) -> Iterator[GitConfigOrHookPath]:
+    yield GitConfigOrHookPath("hooks", folder)
     names: list[str] = []
     with suppress(OSError), os.scandir(folder) as entries:
         names = [entry.name for entry in entries if _HOOK_NAME.fullmatch(entry.name)]
     for name in names:
-        yield GitControlPath("program", real(folder) / name)
+        yield GitConfigOrHookPath("program", real(folder) / name)
 
 
 def _with_real_parent(path: Path) -> Path:

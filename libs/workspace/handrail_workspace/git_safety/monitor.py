@@ -7,20 +7,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_workspace.git_safety import finder
-from handrail_workspace.git_safety.host_git import HostGit, UnreadableRepository
+from handrail_workspace.git_safety.host_git import HostGitClient, UnreadableRepository
 from handrail_workspace.git_safety.layout import GitRepository, real
-from handrail_workspace.git_safety.quarantine import UNFINISHED, GitQuarantine, SuspectCheck
+from handrail_workspace.git_safety.quarantine import UNFINISHED, GitHookQuarantine, SuspectCheck
 from handrail_workspace.safe_open import open_folder
 from handrail_workspace.watcher import WorkspaceWatch
 
 
-class RepositoryMonitor:
+class GitRepositoryMonitor:
     """Finds a workspace's repositories, and has the quarantine inspect them after each change."""
 
     def __init__(
-        self, workspace: Path, git: HostGit, read_only: Sequence[Path], watch: WorkspaceWatch | None
+        self,
+        workspace: Path,
+        git: HostGitClient,
+        read_only: Sequence[Path],
+        watch: WorkspaceWatch | None,
     ) -> None:
-        self.quarantine = GitQuarantine(workspace, git, read_only)
+        self.quarantine = GitHookQuarantine(workspace, git, read_only)
         self._workspace, self._git, self._watch = workspace, git, watch
         self._folders: set[Path] = set()
         """The folders that are a repository or hold a `.git`."""

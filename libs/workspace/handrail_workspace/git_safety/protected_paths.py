@@ -7,19 +7,19 @@ from pathlib import Path
 
 from handrail_schemas.limits import READ_ONLY_REPOSITORIES
 from handrail_workspace.git_safety import finder, layout
-from handrail_workspace.git_safety.host_git import HostGit
+from handrail_workspace.git_safety.host_git import HostGitClient
 from handrail_workspace.git_safety.layout import GitRepository, real
 from handrail_workspace.safe_open import open_folder
 
 
 def paths_run_by_host_git(folder: Path) -> Iterator[Path]:
     """Yield those paths for every repository in the folder. The paths need not exist."""
-    git = HostGit.find(folder)
+    git = HostGitClient.find(folder)
     for repository in dict.fromkeys([finder.enclosing(folder), *finder.search(folder)]):
         yield from _obeyed(git, repository, folder)
 
 
-def read_only_paths(folder: Path, git: HostGit, since: float, make: bool) -> Iterator[Path]:
+def read_only_paths(folder: Path, git: HostGitClient, since: float, make: bool) -> Iterator[Path]:
     """Yield those paths for the user's own repositories. `since` is when the conversation began.
 
     Only what exists can be mounted. So with `make`, a missing folder of hooks is made, empty.
@@ -33,14 +33,14 @@ def read_only_paths(folder: Path, git: HostGit, since: float, make: bool) -> Ite
         yield from _obeyed(git, repository, folder)
 
 
-def _obeyed(git: HostGit, repository: GitRepository, folder: Path) -> Iterator[Path]:
+def _obeyed(git: HostGitClient, repository: GitRepository, folder: Path) -> Iterator[Path]:
     for kind, path in layout.obeyed(git, repository):
         whole_repository = kind != "hooks" and os.path.isdir(path)
         if not whole_repository and real(path) not in (folder, repository.tree):
             yield path
 
 
-def _users_repositories(folder: Path, git: HostGit, since: float) -> list[GitRepository]:
+def _users_repositories(folder: Path, git: HostGitClient, since: float) -> list[GitRepository]:
     """List the workspace's repository, older ones in it, and their submodules and work trees.
 
     A mount cannot be moved or removed. So a repository that the agent made, or that the outer one

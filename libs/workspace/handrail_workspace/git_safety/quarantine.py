@@ -9,8 +9,8 @@ from pathlib import Path
 
 from handrail_schemas.limits import GIT_CONFIG_BYTES
 from handrail_workspace.git_safety import layout, settings
-from handrail_workspace.git_safety.host_git import GitSetting, HostGit, UnreadableRepository
-from handrail_workspace.git_safety.layout import GitControlPath, GitRepository, real
+from handrail_workspace.git_safety.host_git import GitSetting, HostGitClient, UnreadableRepository
+from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepository, real
 from handrail_workspace.safe_open import open_folder
 
 DISABLED = ".disabled-"
@@ -22,10 +22,10 @@ SuspectCheck = Callable[[Path], bool]
 """Says whether the agent may be the author of a file that has changed."""
 
 
-class GitQuarantine:
+class GitHookQuarantine:
     """Disables new git hooks and settings. It remembers the user's own, to tell which are new."""
 
-    def __init__(self, workspace: Path, git: HostGit, read_only: Sequence[Path]) -> None:
+    def __init__(self, workspace: Path, git: HostGitClient, read_only: Sequence[Path]) -> None:
         self.disabled: list[Path] = []
         """Relative to the workspace."""
         self._workspace, self._git, self._read_only = workspace, git, frozenset(read_only)
@@ -57,7 +57,7 @@ class GitQuarantine:
                         self._disable(path, instead=_EXEC_STEP.sub(b"", text))
 
     def _inspect(
-        self, obeyed: GitControlPath, repository: GitRepository, suspect: SuspectCheck
+        self, obeyed: GitConfigOrHookPath, repository: GitRepository, suspect: SuspectCheck
     ) -> None:
         kind, path = obeyed
         if not os.path.lexists(path):

@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from handrail_schemas.formats.json_values import digest
-from handrail_schemas.rpc.secret_masks import Fingerprint
-from handrail_workspace.masking.masker import LINE_BYTES, SKIPPED, MaskedValue, SecretMasker
+from handrail_schemas.rpc.secret_masks import SecretFingerprint
+from handrail_workspace.masking.masker import LINE_BYTES, SKIPPED, SecretMasker, SecretToMask
 
 HINT_BYTES = 16
 _PARITY = bytes(b"01"[byte.bit_count() % 2] for byte in range(256))
 
 
-def fingerprints_of(values: Iterable[tuple[str, str]], key: bytes) -> list[Fingerprint]:
+def fingerprints_of(values: Iterable[tuple[str, str]], key: bytes) -> list[SecretFingerprint]:
     """Computes fingerprints. They are stable, so that a client need not search a file twice."""
     found = []
     for name, value in values:
@@ -31,7 +31,7 @@ def fingerprints_of(values: Iterable[tuple[str, str]], key: bytes) -> list[Finge
             hint = data[:HINT_BYTES].translate(_PARITY).decode()
             salted = _digest(salt, data)
             found.append(
-                Fingerprint(name=name, size=len(data), hint=hint, salt=salt, digest=salted)
+                SecretFingerprint(name=name, size=len(data), hint=hint, salt=salt, digest=salted)
             )
     return found
 
@@ -40,7 +40,9 @@ class FingerprintMasker(SecretMasker):
     """A masker that also knows values by fingerprint. It finds those only whole, not in streams."""
 
     def __init__(
-        self, secrets: Iterable[tuple[str, str] | MaskedValue], fingerprints: Sequence[Fingerprint]
+        self,
+        secrets: Iterable[tuple[str, str] | SecretToMask],
+        fingerprints: Sequence[SecretFingerprint],
     ) -> None:
         super().__init__(secrets)
         self._fingerprints = fingerprints
@@ -62,7 +64,7 @@ class FingerprintMasker(SecretMasker):
         return FingerprintMasker(filter(keep, self.secrets), [*filter(keep, self._fingerprints)])
 
     def secret_name_in(self, pieces: Iterable[bytes]) -> str | None:
-        found: list[MaskedValue] = []
+        found: list[SecretToMask] = []
 
         def searched() -> Iterator[bytes]:
             tail = b""
@@ -80,13 +82,13 @@ class FingerprintMasker(SecretMasker):
             data
         )
 
-    def _values_in(self, squeezed: bytes) -> Iterator[MaskedValue]:
+    def _values_in(self, squeezed: bytes) -> Iterator[SecretToMask]:
         bits = squeezed.translate(_PARITY) if self._fingerprints else b""
         for each in self._fingerprints:
             hint, at = each.hint.encode(), -1
             while (at := bits.find(hint, at + 1)) >= 0:
                 if _digest(each.salt, data := squeezed[at : at + each.size]) == each.digest:
-                    yield MaskedValue(each.name, data.decode(errors="replace"))
+                    yield SecretToMask(each.name, data.decode(errors="replace"))
                     break
 
 

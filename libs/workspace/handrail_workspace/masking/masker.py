@@ -43,7 +43,7 @@ _RUNS = re.compile(b"[^%s]+" % re.escape(SKIPPED))
 Span = tuple[int, int, str]
 
 
-class MaskedValue(NamedTuple):
+class SecretToMask(NamedTuple):
     """A secret value to be masked, with the name that its mask shows."""
 
     name: str
@@ -54,7 +54,7 @@ class MaskedValue(NamedTuple):
     """The value was found in a workspace's files. Nobody gave it as a secret."""
 
 
-class UnresolvableMask(ValueError):
+class UnresolvableSecretMaskError(ValueError):
     """A text has a `<secret:NAME>` mark, and the value that belongs there cannot be determined."""
 
 
@@ -90,12 +90,12 @@ class SecretMatches:
 class SecretMasker:
     """Finds a set of secrets in text or bytes, and replaces each with `<secret:NAME>`."""
 
-    def __init__(self, secrets: Iterable[tuple[str, str] | MaskedValue] = ()) -> None:
+    def __init__(self, secrets: Iterable[tuple[str, str] | SecretToMask] = ()) -> None:
         """Takes names and values. A name may have had several. A value keeps its first name."""
         self._load(secrets)
 
-    def _load(self, secrets: Iterable[tuple[str, str] | MaskedValue]) -> None:
-        self.secrets = tuple(_named_apart(MaskedValue(*each) for each in secrets))
+    def _load(self, secrets: Iterable[tuple[str, str] | SecretToMask]) -> None:
+        self.secrets = tuple(_named_apart(SecretToMask(*each) for each in secrets))
         forms = (form for secret in self.secrets for form in _forms(secret))
         distinct: dict[bytes, _EncodedSecret] = {}
         for form in sorted(forms, key=lambda form: not form.whole):
@@ -170,7 +170,7 @@ class SecretMasker:
                 return mark[0]
             if len(hidden[name]) != 1:
                 how_many = "several different values" if hidden[name] else "no value"
-                raise UnresolvableMask(
+                raise UnresolvableSecretMaskError(
                     f"<secret:{name}> is a mask, and stands for {how_many} in this file. "
                     "Edit around it, or move the value with a command such as cp or sed."
                 )
@@ -264,7 +264,7 @@ class StreamMasker:
         return b"".join(out)
 
 
-def _named_apart(secrets: Iterable[MaskedValue]) -> Iterator[MaskedValue]:
+def _named_apart(secrets: Iterable[SecretToMask]) -> Iterator[SecretToMask]:
     """Drops duplicates, and gives each discovered value a unique name, so it can be unmasked."""
     seen: set[tuple[str, str]] = set()
     values: dict[str, str] = {}
@@ -314,7 +314,7 @@ def _with_real_positions(matches: SecretMatches, data: bytes) -> SecretMatches:
     return SecretMatches(moved(matches.spans), moved(matches.cut_short), undecided)
 
 
-def _forms(secret: MaskedValue) -> Iterator[_EncodedSecret]:
+def _forms(secret: SecretToMask) -> Iterator[_EncodedSecret]:
     name, context = secret.name, secret.before.encode().translate(None, SKIPPED)
     for data in _encodings(secret.before + secret.value):
         if context:
@@ -354,7 +354,7 @@ def _telling_length(data: bytes) -> int:
     return min(len(data), max(START_BYTES, common.end() + 4 if common else 0))
 
 
-def _telling_end(data: bytes, secret: MaskedValue) -> int:
+def _telling_end(data: bytes, secret: SecretToMask) -> int:
     """Returns how many bytes identify a value at the end of the data.
 
     For example, output that ends in `development` has not shown the value `development-4f9a`.

@@ -77,7 +77,7 @@ class Nudge(Payload):
     model: str = ""
 
 
-class Clipping(Payload):
+class PromptTruncation(Payload):
     """The texts that are cut to their start and end, as they left no room for anything else."""
 
     limit: Count = 0
@@ -105,7 +105,7 @@ class Condensation(Payload):
     summary: str = ""
     kept: list[int] = Field(default_factory=list)
     """The messages, notices and guides among those steps that stay word for word, by number."""
-    clipping: Clipping = Field(default_factory=lambda: Clipping())
+    clipping: PromptTruncation = Field(default_factory=lambda: PromptTruncation())
     strategy: str = ""
     tokens_before: Count = 0
     tokens_after: Count = 0

@@ -73,7 +73,7 @@ class Delete(Payload):
     reason: Annotated[str, Field(max_length=900)] = ""
 
 
-class Past(Payload):
+class ConversationStateSnapshot(Payload):
     """The state of a conversation at an earlier point."""
 
     plan: Call | None = None
@@ -86,7 +86,7 @@ class Past(Payload):
 
 
 @event_kind("rewound", actors=("runtime",), wakes=("agent",), blobs={"changes": "plain"})
-class Rewound(Past):
+class Rewound(ConversationStateSnapshot):
     """A rewind is done. The model no longer sees the events between its target and this event."""
 
     rewind: Name
@@ -107,7 +107,7 @@ class Rewound(Past):
     checkpoint as it left them, and those under `edited_since` are not."""
 
 
-class Heritage(Past):
+class Heritage(ConversationStateSnapshot):
     """The inherited history that a fork begins with. No work in it is ever due."""
 
     conversation: Name

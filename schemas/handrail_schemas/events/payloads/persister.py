@@ -11,7 +11,7 @@ _Seq = Annotated[int, Field(ge=1, le=2**62)]
 
 
 @event_kind("lost", actors=("persister",))
-class Lost(Payload):
+class EventsLost(Payload):
     """The log has lost events. The conversation stops until a person accepts the loss."""
 
     first: _Seq

@@ -12,7 +12,7 @@ PORTAL = "portal"
 """The tool name of a portal in verdicts and policies. No model is offered this tool."""
 
 
-class Destination(Payload):
+class PortalDestination(Payload):
     """What a portal leads to inside the sandbox."""
 
     to: Literal["editor", "desktop", "port"]
@@ -31,7 +31,7 @@ class Destination(Payload):
 
 
 @event_kind("portal", actors=("user",))
-class Portal(Destination):
+class Portal(PortalDestination):
     """Asks for access to the sandbox. It is judged as an action whose id is this event's id."""
 
     by: Person

@@ -84,7 +84,7 @@ class Observation(Payload):
 
 
 @event_kind("stopped", actors=("runtime",))
-class Stopped(Payload):
+class CommandStopped(Payload):
     """After an interrupt, the command that had come back as still running has been ended."""
 
     action_id: Name

@@ -11,7 +11,7 @@ Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
 Decision = Literal["allow", "ask", "deny"]
 
 
-class NamedRisk(Payload):
+class RiskWarning(Payload):
     """One thing about an action that a person should know before approving it."""
 
     risk: Risk
@@ -38,5 +38,5 @@ class Verdict(Payload):
     reads: list[str] = Field(default_factory=list)
     writes: list[str] = Field(default_factory=list)
     """The paths that the call names, if a hook guards files."""
-    risks: list[NamedRisk] = Field(default_factory=list)
+    risks: list[RiskWarning] = Field(default_factory=list)
     """Each HIGH or UNKNOWN finding, and each policy rule that objects. This field is not signed."""

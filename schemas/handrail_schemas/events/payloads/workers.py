@@ -21,7 +21,7 @@ class Admitted(Payload):
 
 
 @event_kind("downtime", actors=WORKERS)
-class Downtime(Payload):
+class WorkerDowntime(Payload):
     """The worker was frozen or not running for part of the time since the previous event."""
 
     seconds: Annotated[float, Field(gt=0, le=10**10)]

@@ -1,1 +1,1 @@
-"""The parts of `State`. A part knows nothing of the others, and only the fold changes it."""
+"""The parts of `ConversationState`. No part knows of another, and only the fold changes them."""

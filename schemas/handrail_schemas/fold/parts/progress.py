@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Progress:
+class StepCounters:
     """The counts that the step limit and the limit on empty replies are checked against."""
 
     steps_since_user: int = 0

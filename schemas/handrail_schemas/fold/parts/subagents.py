@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import Child
-from handrail_schemas.fold.steps import Action
+from handrail_schemas.fold.steps import ToolCallState
 
 
 @dataclass(slots=True)
-class Subagents:
+class SubagentsState:
     """What a parent knows of its sub-agents, each of which has a log of its own."""
 
     reports: dict[str, Child] = field(default_factory=dict)
     """The latest report on each sub-agent, by its conversation's id."""
-    questions: list[Action] = field(default_factory=list)
+    questions: list[ToolCallState] = field(default_factory=list)
     """The actions that the running call's sub-agents ask to have approved."""
 
     @property

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 
 @dataclass(slots=True)
-class WorkingTime:
+class WorkingTimeStopwatch:
     """A stopwatch that is driven by the timestamps of events."""
 
     seconds: float = 0

@@ -6,16 +6,16 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.causes import Cause
+from handrail_schemas.fold.causes import ActionEndReason
 from handrail_schemas.fold.rules import interruptions, portals
 from handrail_schemas.fold.rules.transitions import close, schedule_setup, wake
-from handrail_schemas.fold.state import State
-from handrail_schemas.fold.steps import Action, ActionClaim, LingeringCommand
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.fold.steps import ActionClaim, StillRunningCommand, ToolCallState
 from handrail_schemas.limits import HOSTS_PER_ACTION
 
 
 def on_progress(
-    state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
+    state: ConversationState, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
 ) -> str | None:
     """Advance an action through its life: verdict, perhaps approval, claim, result."""
     if isinstance(step, p.Verdict) and step.action_id in state.portals:
@@ -36,7 +36,7 @@ def on_progress(
             action.verdict = step
             action.approved = bool(action.original) and step.decision == "ask"
             if step.decision == "deny":
-                close(action, "refused", Cause("denied", step.reason))
+                close(action, "refused", ActionEndReason("denied", step.reason))
             elif action not in judged:
                 _schedule_hooks(state, action, "PreToolUse")
             interruptions.cancel_overtaken(state)
@@ -47,7 +47,7 @@ def on_progress(
                 return _edit(state, action, step.arguments, event)
             action.approved, action.answer = step.approved, step
             if not step.approved:
-                close(action, "refused", Cause("rejected", step.reason))
+                close(action, "refused", ActionEndReason("rejected", step.reason))
             elif not action.subagent_id and (step.scope == "conversation" or action in judged):
                 state.standing_approvals.append(action.call)
         case p.Started():
@@ -65,7 +65,9 @@ def on_progress(
     return None
 
 
-def _edit(state: State, action: Action, arguments: dict[str, Any], event: Event) -> str | None:
+def _edit(
+    state: ConversationState, action: ToolCallState, arguments: dict[str, Any], event: Event
+) -> str | None:
     """Replace the arguments under a new action id, so that no earlier verdict applies to them."""
     if state.routine or action not in state.actions:
         return "only a tool call can be edited"
@@ -81,7 +83,7 @@ def _edit(state: State, action: Action, arguments: dict[str, Any], event: Event)
     return None
 
 
-def _observe(state: State, action: Action, result: p.Observation) -> None:
+def _observe(state: ConversationState, action: ToolCallState, result: p.Observation) -> None:
     action.result, action.pending_hook, call = result, None, action.call
     if action.hook_notes:
         action.result = result.model_copy(update={"notes": result.notes + action.hook_notes})
@@ -103,14 +105,16 @@ def _observe(state: State, action: Action, result: p.Observation) -> None:
         state.plan = call
 
 
-def _note_lingering_command(state: State, claim: ActionClaim, result: p.Observation) -> None:
+def _note_lingering_command(
+    state: ConversationState, claim: ActionClaim, result: p.Observation
+) -> None:
     if result.outcome == "running" and claim.sandbox_id:
-        state.lingering = LingeringCommand(result.action_id, claim.sandbox_id)
+        state.lingering = StillRunningCommand(result.action_id, claim.sandbox_id)
     elif result.outcome not in ("failed", "cancelled"):
         state.lingering = None
 
 
-def on_stopped(state: State, stopped: p.Stopped, _: Event) -> str | None:
+def on_stopped(state: ConversationState, stopped: p.CommandStopped, _: Event) -> str | None:
     command = state.lingering
     if state.claimed or not (command and command.must_stop):
         return "no command is to be stopped"
@@ -121,13 +125,15 @@ def on_stopped(state: State, stopped: p.Stopped, _: Event) -> str | None:
     return None
 
 
-def _schedule_hooks(state: State, action: Action, moment: p.Moment) -> None:
+def _schedule_hooks(state: ConversationState, action: ToolCallState, moment: p.Moment) -> None:
     routine = state.routine and action is state.actions[0]
     if not routine and hooks.invocations(state, moment, action):
         action.pending_hook = moment
 
 
-def _claim(state: State, action: Action, started: p.Started, event: Event) -> None:
+def _claim(
+    state: ConversationState, action: ToolCallState, started: p.Started, event: Event
+) -> None:
     sandbox, notice, is_new = started.sandbox_id, "", False
     if sandbox:
         if state.sandbox.id not in (None, sandbox) and not state.cloning:
@@ -144,7 +150,7 @@ def _claim(state: State, action: Action, started: p.Started, event: Event) -> No
     state.sandbox.last_started = action.id
 
 
-def on_connection(state: State, wanted: p.Connection, event: Event) -> str | None:
+def on_connection(state: ConversationState, wanted: p.Connection, event: Event) -> str | None:
     if (action := state.claimed) is None or action.interrupted:
         return "no action is running"
     if wanted.action_id in state.seen.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
@@ -152,11 +158,11 @@ def on_connection(state: State, wanted: p.Connection, event: Event) -> str | Non
     arguments = {"host": wanted.host, "port": wanted.port}
     call = p.Call(action_id=wanted.action_id, tool="network", arguments=arguments)
     state.seen.action_ids.add(call.action_id)
-    state.connections.append(Action(call, event.event_id))
+    state.connections.append(ToolCallState(call, event.event_id))
     return None
 
 
-def on_child(state: State, child: p.Child, event: Event) -> str | None:
+def on_child(state: ConversationState, child: p.Child, event: Event) -> str | None:
     if (action := state.claimed) is None or not state.delegating or action.id != child.action_id:
         return "that action is not delegating"
     before = state.subagents.reports.get(child.conversation)
@@ -175,7 +181,7 @@ def on_child(state: State, child: p.Child, event: Event) -> str | None:
         asked for asked in state.subagents.questions if asked.id not in gone
     ] + [
         known.get(each.call.action_id)
-        or Action(each.call, event.event_id, each.verdict, subagent_id=each.conversation)
+        or ToolCallState(each.call, event.event_id, each.verdict, subagent_id=each.conversation)
         for each in child.questions
         if not action.interrupted
     ]

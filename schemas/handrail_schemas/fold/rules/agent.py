@@ -3,20 +3,20 @@
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.due_work import RequestModelReply, RequestSystemAction, due
+from handrail_schemas.fold.due_work import RequestModelReplyWork, RequestSystemActionWork, due
 from handrail_schemas.fold.rules.transitions import finish
-from handrail_schemas.fold.state import State
-from handrail_schemas.fold.steps import Action, ModelStep, SystemActionStep
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.fold.steps import ModelStep, SystemActionStep, ToolCallState
 
 
-def on_briefing(state: State, briefing: p.Briefing, _: Event) -> str | None:
+def on_briefing(state: ConversationState, briefing: p.Briefing, _: Event) -> str | None:
     if state.briefing:
         return "the conversation has a briefing already"
     state.briefing = briefing
     return None
 
 
-def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
+def on_reply(state: ConversationState, reply: p.AgentMessage, event: Event) -> str | None:
     if state.phase != "running" or state.actions or reply.turn != state.turn:
         return "out of turn"
     if state.holder or state.rewinding:
@@ -30,7 +30,9 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     if len(ids) < len(calls) or not ids.isdisjoint(state.seen.action_ids):
         return "it repeats an action id"
     state.seen.action_ids |= ids
-    state.step = ModelStep([Action(call, event.event_id) for call in calls]) if calls else None
+    state.step = (
+        ModelStep([ToolCallState(call, event.event_id) for call in calls]) if calls else None
+    )
     state.inbox.heard = reply.heard
     state.turn += 1
     state.steps += 1
@@ -48,15 +50,15 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     return None
 
 
-def on_nudge(state: State, nudge: p.Nudge, _: Event) -> str | None:
-    if not isinstance(due(state, "agent"), RequestModelReply) or nudge.turn != state.turn:
+def on_nudge(state: ConversationState, nudge: p.Nudge, _: Event) -> str | None:
+    if not isinstance(due(state, "agent"), RequestModelReplyWork) or nudge.turn != state.turn:
         return "out of turn"
     state.inbox.add_notice()
     state.progress.nudges += 1
     return None
 
 
-def on_condensation(state: State, condensation: p.Condensation, _: Event) -> str | None:
+def on_condensation(state: ConversationState, condensation: p.Condensation, _: Event) -> str | None:
     if state.actions or condensation.number != state.condensations + 1:
         return "out of turn"
     if not condensation.summarized <= condensation.trimmed <= state.steps:
@@ -65,13 +67,13 @@ def on_condensation(state: State, condensation: p.Condensation, _: Event) -> str
     return None
 
 
-def on_adaptation(_: State, __: p.Adaptation, ___: Event) -> None:
+def on_adaptation(_: ConversationState, __: p.Adaptation, ___: Event) -> None:
     pass  # only the agent service reads this event
 
 
-def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
+def on_routine(state: ConversationState, routine: p.Routine, event: Event) -> str | None:
     work = due(state, "agent")
-    if not isinstance(work, RequestSystemAction) or (work.turn, work.moment) != (
+    if not isinstance(work, RequestSystemActionWork) or (work.turn, work.moment) != (
         routine.turn,
         routine.moment,
     ):
@@ -81,13 +83,13 @@ def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
     state.seen.action_ids.add(routine.call.action_id)
     assert not isinstance(state.step, SystemActionStep)  # system actions never nest
     state.step = SystemActionStep(
-        [Action(routine.call, event.event_id)], routine.moment, state.step
+        [ToolCallState(routine.call, event.event_id)], routine.moment, state.step
     )
     state.turn += 1
     return None
 
 
-def on_title(state: State, title: p.Title, _: Event) -> str | None:
+def on_title(state: ConversationState, title: p.Title, _: Event) -> str | None:
     if state.titled:
         return "the conversation has a title already"
     state.title, state.titled = one_line(title.text, 100), True

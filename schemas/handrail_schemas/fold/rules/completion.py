@@ -3,7 +3,7 @@
 from handrail_schemas import limits
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.causes import NOT_RUN, Cause
+from handrail_schemas.fold.causes import NOT_RUN, ActionEndReason
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -13,17 +13,17 @@ from handrail_schemas.fold.rules.transitions import (
     finish_if_clear,
     stop,
 )
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import (
-    Action,
     ModelStep,
     SystemActionStep,
-    UserStep,
+    ToolCallState,
+    UserToolCallStep,
     first_unsettled,
 )
 
 
-def settle(state: State) -> None:
+def settle(state: ConversationState) -> None:
     """Close each step that has all its results, and go back to the step that it suspended."""
     while (step := state.step) and not first_unsettled(step.actions):
         match step:
@@ -32,7 +32,7 @@ def settle(state: State) -> None:
                 action_awaiting_hooks, state.step = state.action_awaiting_hooks, step.suspended
                 if not _is_to_be_repeated(state, moment, routine.result):
                     _end_routine(state, moment, routine, action_awaiting_hooks)
-            case UserStep():
+            case UserToolCallStep():
                 delegating = step.suspended and first_unsettled(step.suspended.actions)
                 if delegating and (state.files.saving or state.must_stop_command):
                     break  # neither can be done once the `delegate` call is running again
@@ -44,7 +44,7 @@ def settle(state: State) -> None:
         apply_trigger(state, "await_task")
 
 
-def _finish_if_called(state: State, step: ModelStep) -> None:
+def _finish_if_called(state: ConversationState, step: ModelStep) -> None:
     results = [(action.call.tool, action.result) for action in step.actions if action.result]
     # The model called `finish` without knowing that another call would not work.
     if all(result.outcome == "done" for _, result in results):
@@ -53,12 +53,12 @@ def _finish_if_called(state: State, step: ModelStep) -> None:
                 finish(state, result.output, verify=True)
 
 
-def _has_nothing_to_work_on(state: State) -> bool:
+def _has_nothing_to_work_on(state: ConversationState) -> bool:
     """True when a hook has kept the only message from the model, or a rewind has undone it."""
     return not (state.inbox.tasks or state.holder or state.rewinding or state.step)
 
 
-def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) -> bool:
+def _is_to_be_repeated(state: ConversationState, moment: p.Moment, result: p.Observation) -> bool:
     """Decide whether to retry. Cloning and guarding hooks are safe to repeat, as new actions."""
     lost = result.outcome == "unknown" and (moment == "clone" or moment in hooks.GUARDING)
     state.system_actions.attempts = (
@@ -71,7 +71,10 @@ def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) ->
 
 
 def _end_routine(
-    state: State, moment: p.Moment, routine: Action, action_awaiting_hooks: Action | None
+    state: ConversationState,
+    moment: p.Moment,
+    routine: ToolCallState,
+    action_awaiting_hooks: ToolCallState | None,
 ) -> None:
     result = routine.result
     assert result
@@ -90,11 +93,11 @@ def _end_routine(
             else:
                 _rule_between_steps(state, moment, ruling)
             if ruling.decision == "halt":
-                cancel_unstarted(state, Cause("blocked_by_hook", ruling.reason))
+                cancel_unstarted(state, ActionEndReason("blocked_by_hook", ruling.reason))
                 _stop(state, moment, "hook", ruling.reason)
 
 
-def _end_completion_step(state: State, moment: p.Moment, succeeded: bool) -> None:
+def _end_completion_step(state: ConversationState, moment: p.Moment, succeeded: bool) -> None:
     """Record the result of a system action that must succeed before the conversation finishes.
 
     If a person has withdrawn the agent's answer meanwhile, a success finishes nothing.
@@ -107,7 +110,7 @@ def _end_completion_step(state: State, moment: p.Moment, succeeded: bool) -> Non
         finish_if_clear(state)
 
 
-def _end_clone(state: State, clone: Action, succeeded: bool) -> None:
+def _end_clone(state: ConversationState, clone: ToolCallState, succeeded: bool) -> None:
     if succeeded:
         state.system_actions.due.remove("clone")
         # The conversation's changes count from the next checkpoint, and its sandbox is yet to
@@ -117,7 +120,7 @@ def _end_clone(state: State, clone: Action, succeeded: bool) -> None:
         _stop(state, "clone", "repository", f"The repository was not cloned: {_why_failed(clone)}")
 
 
-def _why_failed(action: Action) -> str:
+def _why_failed(action: ToolCallState) -> str:
     if action.cause:
         return action.cause.explanation
     assert action.result
@@ -125,7 +128,9 @@ def _why_failed(action: Action) -> str:
     return action.result.output.strip() or " ".join(action.result.notes).removeprefix(NOT_RUN)
 
 
-def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> None:
+def _rule_on_action(
+    state: ConversationState, action: ToolCallState | None, ruling: p.Ruling
+) -> None:
     if action is None:  # it was cancelled meanwhile
         return
     assert state.settings
@@ -137,9 +142,11 @@ def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> No
             notes.insert(0, ruling.reason)
         action.result = action.result.model_copy(update={"notes": action.result.notes + notes})
     elif ruling.decision in ("block", "halt"):
-        close(action, "refused", Cause("blocked_by_hook", " ".join([ruling.reason, *notes])))
+        close(
+            action, "refused", ActionEndReason("blocked_by_hook", " ".join([ruling.reason, *notes]))
+        )
     elif ruling.decision == "ask" and state.settings.unattended:
-        close(action, "refused", Cause("nobody_to_approve", ruling.reason))
+        close(action, "refused", ActionEndReason("nobody_to_approve", ruling.reason))
     else:
         action.hook_notes = notes
         if ruling.decision == "ask":
@@ -148,7 +155,7 @@ def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> No
             action.verdict = action.verdict.model_copy(update=question)
 
 
-def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> None:
+def _rule_between_steps(state: ConversationState, moment: p.Moment, ruling: p.Ruling) -> None:
     passed = ruling.decision == "pass"
     if moment in ("Stop", "SubagentStop"):
         state.system_actions.stop_blocked = not passed
@@ -172,5 +179,5 @@ def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> Non
             _stop(state, moment, "hook", f"The message was kept from the model. {ruling.reason}")
 
 
-def _stop(state: State, moment: p.Moment, code: str, message: str) -> None:
+def _stop(state: ConversationState, moment: p.Moment, code: str, message: str) -> None:
     stop(state, "halt", p.Failure(work=moment, code=code, message=message))

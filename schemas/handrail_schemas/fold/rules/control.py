@@ -4,8 +4,8 @@ from dataclasses import fields
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import Cause
-from handrail_schemas.fold.control import AgentControl, RewindInProgress, UserControl
+from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.control import AgentInControl, RewindInProgress, UserInControl
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -15,24 +15,24 @@ from handrail_schemas.fold.rules.transitions import (
     hand_over,
     wake,
 )
-from handrail_schemas.fold.state import State
-from handrail_schemas.fold.steps import Action, UserStep
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.fold.steps import ToolCallState, UserToolCallStep
 
 ACTION_STILL_OPEN = "another action is still open"
 """Why a person's call is void if it came too early. Clients may then send it again."""
 
 
-def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
+def on_takeover(state: ConversationState, takeover: p.Takeover, _: Event) -> str | None:
     if holder := state.holder:
         if holder.by != takeover.by and not takeover.force:
             return f"{holder.by} has control"
         holder.by = takeover.by
-    elif can_hand_over(state, UserControl):
-        hand_over(state, UserControl(takeover.by, state.phase, state.result))
+    elif can_hand_over(state, UserInControl):
+        hand_over(state, UserInControl(takeover.by, state.phase, state.result))
     else:
         return "a rewind is under way"
     wake(state)
-    cause = Cause("taken_over", takeover.by)
+    cause = ActionEndReason("taken_over", takeover.by)
     # A system action is left to finish.
     cancel(state, state.suspended_actions if state.routine else state.actions, cause)
     if takeover.interrupt:
@@ -43,7 +43,7 @@ def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
     return None
 
 
-def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
+def on_action(state: ConversationState, act: p.UserAction, event: Event) -> str | None:
     if why := _not_in_control(state, act.by):
         return why
     # A `delegate` call whose sub-agents are stopped stays open, so that they can carry on later.
@@ -59,24 +59,24 @@ def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
     assert state.holder
     call = p.Call(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
     state.seen.action_ids.add(call.action_id)
-    action = Action(call, event.event_id, by=act.by, as_agent=act.as_agent)
-    state.step = UserStep([action], suspended=state.model_step)
+    action = ToolCallState(call, event.event_id, by=act.by, as_agent=act.as_agent)
+    state.step = UserToolCallStep([action], suspended=state.model_step)
     state.holder.acted = True
     wake(state)
     return None
 
 
-def on_release(state: State, release: p.Release, _: Event) -> str | None:
+def on_release(state: ConversationState, release: p.Release, _: Event) -> str | None:
     if why := _not_in_control(state, release.by):
         return why
     holder = state.holder
     assert holder
-    hand_over(state, AgentControl())
+    hand_over(state, AgentInControl())
     wake(state)
     news = holder.acted or release.note or not state.inbox.all_heard
     if not state.title or (holder.found in ("idle", "finished") and not news):
         # There is no task, or none that is open.
-        cancel_unstarted(state, Cause("control_released"))
+        cancel_unstarted(state, ActionEndReason("control_released"))
         apply_trigger(state, "finish" if holder.result else "await_task")
         state.result = holder.result
     else:
@@ -85,13 +85,13 @@ def on_release(state: State, release: p.Release, _: Event) -> str | None:
     return None
 
 
-def _not_in_control(state: State, by: str) -> str | None:
+def _not_in_control(state: ConversationState, by: str) -> str | None:
     if state.holder is None:
         return "nobody has taken over"
     return None if state.holder.by == by else f"{state.holder.by} has control"
 
 
-def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
+def on_rewind(state: ConversationState, rewind: p.Rewind, event: Event) -> str | None:
     assert state.settings
     if not any((actor, rewind.to) in state.seen.event_ids for actor in ("user", *p.WORKERS)):
         return f"no event {rewind.to} has counted here"
@@ -111,18 +111,18 @@ def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
     apply_trigger(state, "rewind")
     state.result, state.failure = None, None
     state.turn += 1
-    cancel_unstarted(state, Cause("rewound"))
+    cancel_unstarted(state, ActionEndReason("rewound"))
     if state.rules >= 2:
         state.completion = None
     state.files.saving |= rewind.files
     return None
 
 
-def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
+def on_rewound(state: ConversationState, rewound: p.Rewound, _: Event) -> str | None:
     asked = state.rewinding
     if not asked or asked.event_id != rewound.rewind or state.files.saving:
         return "that rewind is not due"
-    hand_over(state, AgentControl())
+    hand_over(state, AgentInControl())
     state.plan, state.completion = rewound.plan, None
     state.inbox.tasks -= asked.earlier_tasks
     # A resume that came during the rewind has nothing to continue, unless a message came too.
@@ -134,13 +134,13 @@ def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
     return None
 
 
-def on_delete(state: State, delete: p.Delete, event: Event) -> None:
-    blank = State(state.id, state.seq, deleted=(delete, event.timestamp))
-    for each in fields(State):
+def on_delete(state: ConversationState, delete: p.Delete, event: Event) -> None:
+    blank = ConversationState(state.id, state.seq, deleted=(delete, event.timestamp))
+    for each in fields(ConversationState):
         setattr(state, each.name, getattr(blank, each.name))
 
 
-def inherit(state: State, heritage: p.Heritage) -> None:
+def inherit(state: ConversationState, heritage: p.Heritage) -> None:
     state.steps, state.plan, state.title = heritage.steps, heritage.plan, heritage.title[:100]
     state.subagents.reports = {child.conversation: child for child in heritage.children}
     state.inbox.tasks = 1 if heritage.has_task else 0

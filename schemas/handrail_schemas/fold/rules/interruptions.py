@@ -1,15 +1,15 @@
 """What a user's message or interrupt does to work that the agent had already chosen."""
 
-from handrail_schemas.fold.causes import Cause
+from handrail_schemas.fold.causes import ActionEndReason
 from handrail_schemas.fold.rules.transitions import cancel
-from handrail_schemas.fold.state import State
-from handrail_schemas.fold.steps import Action
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.fold.steps import ToolCallState
 
 _ACT_THROUGH_OTHERS = ("delegate", "handrail.guest")
 """These calls are graded LOW, but they let another agent change things."""
 
 
-def cancel_overtaken(state: State) -> None:
+def cancel_overtaken(state: ConversationState) -> None:
     """Cancel the first call that would change something and was chosen without the latest message.
 
     Later calls are cancelled too, as they may depend on it. Read-only calls before it still run.
@@ -19,11 +19,11 @@ def cancel_overtaken(state: State) -> None:
     actions = step.actions if (step := state.model_step) else []
     for index, action in enumerate(actions):
         if not (action.claim or action.result) and _would_change_something(action):
-            cancel(state, actions[index:], Cause("overtaken_by_message"))
+            cancel(state, actions[index:], ActionEndReason("overtaken_by_message"))
             return
 
 
-def stop_lingering_command(state: State) -> bool:
+def stop_lingering_command(state: ConversationState) -> bool:
     """Have the runtime end a command that is still running. Return False if there is none."""
     if state.rules < 2 or state.lingering is None:
         return False
@@ -31,7 +31,7 @@ def stop_lingering_command(state: State) -> bool:
     return True
 
 
-def _would_change_something(action: Action) -> bool:
+def _would_change_something(action: ToolCallState) -> bool:
     if action.verdict is None:
         return False  # this is asked again when the verdict comes
     harmless = action.verdict.risk == "LOW" and action.verdict.decision == "allow"

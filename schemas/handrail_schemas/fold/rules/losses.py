@@ -2,21 +2,21 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import Cause
-from handrail_schemas.fold.control import AgentControl
+from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.control import AgentInControl
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
-def on_lost(state: State, lost: p.Lost, _: Event) -> None:
-    cause = Cause("events_lost")
+def on_lost(state: ConversationState, lost: p.EventsLost, _: Event) -> None:
+    cause = ActionEndReason("events_lost")
     cancel_unapproved(state.connections + state.subagents.questions, cause)
     for action in state.unfinished_actions:
         close(action, "unknown", cause)
     for action in (*state.actions, *state.suspended_actions):
         action.pending_hook = None
     if state.rewinding:
-        hand_over(state, AgentControl())
+        hand_over(state, AgentInControl())
     state.loss = _explain(state.id, lost)
     state.result = None
     state.working_time.stop()
@@ -24,14 +24,14 @@ def on_lost(state: State, lost: p.Lost, _: Event) -> None:
     stop(state, "fail", p.Failure(work="log", code="events_lost", message=state.loss))
 
 
-def blocks(state: State, payload: p.Payload) -> bool:
+def blocks(state: ConversationState, payload: p.Payload) -> bool:
     """Whether the event is void because a loss has not been accepted yet."""
-    if not state.loss or isinstance(payload, p.Delete | p.Lost):
+    if not state.loss or isinstance(payload, p.Delete | p.EventsLost):
         return False
     return not (isinstance(payload, p.Resume) and payload.accept_loss)
 
 
-def _explain(id: str, lost: p.Lost) -> str:
+def _explain(id: str, lost: p.EventsLost) -> str:
     which = f"event {lost.last}"
     if lost.count > 1:
         which = f"{lost.count} events, {lost.first} to {lost.last},"

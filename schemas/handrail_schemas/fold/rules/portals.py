@@ -5,12 +5,12 @@ The agent keeps working meanwhile.
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.state import State
-from handrail_schemas.fold.steps import Action
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.fold.steps import ToolCallState
 from handrail_schemas.limits import WAITING_PORTALS
 
 
-def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
+def on_portal(state: ConversationState, portal: p.Portal, event: Event) -> str | None:
     if state.repository_policy is None:
         return "the conversation has not begun its work"
     if len(state.portals) >= WAITING_PORTALS:
@@ -20,11 +20,11 @@ def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
     arguments = portal.model_dump(exclude={"by"}, exclude_none=True)
     call = p.Call(action_id=event.event_id, tool=p.PORTAL, arguments=arguments)
     state.seen.action_ids.add(call.action_id)
-    state.portals[call.action_id] = Action(call, event.event_id, by=portal.by)
+    state.portals[call.action_id] = ToolCallState(call, event.event_id, by=portal.by)
     return None
 
 
-def on_verdict(state: State, verdict: p.Verdict) -> str | None:
+def on_verdict(state: ConversationState, verdict: p.Verdict) -> str | None:
     if (portal := state.portals[verdict.action_id]).verdict:
         return "the action has a verdict already"
     portal.verdict = verdict
@@ -34,7 +34,7 @@ def on_verdict(state: State, verdict: p.Verdict) -> str | None:
     return None
 
 
-def on_approval(state: State, approval: p.Approval) -> str | None:
+def on_approval(state: ConversationState, approval: p.Approval) -> str | None:
     if not (portal := state.portals[approval.action_id]).waiting:
         return "the action is not waiting for approval"
     if approval.approved and approval.arguments is not None:
@@ -47,7 +47,7 @@ def on_approval(state: State, approval: p.Approval) -> str | None:
     return None
 
 
-def on_opened(state: State, opened: p.Opened, _: Event) -> str | None:
+def on_opened(state: ConversationState, opened: p.Opened, _: Event) -> str | None:
     if (portal := state.portals.get(opened.portal_id)) is None or not portal.allowed:
         return "no such portal is to be opened"
     del state.portals[portal.id]

@@ -2,12 +2,12 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.limits import REGISTERED_TOOLS
 from handrail_schemas.tools import tool_names
 
 
-def at_creation(state: State, created: p.Created) -> None:
+def at_creation(state: ConversationState, created: p.Created) -> None:
     """Register the initial tools. Only a parent may pass MCP tools, as their server has its verdict
     there.
     """
@@ -17,7 +17,7 @@ def at_creation(state: State, created: p.Created) -> None:
     ]
 
 
-def ask_for_servers(state: State, guidance: p.Guidance) -> None:
+def ask_for_servers(state: ConversationState, guidance: p.Guidance) -> None:
     """Schedule a verdict for each MCP server whose tools the conversation could use."""
     assert state.settings
     listed = state.settings.tools
@@ -28,7 +28,7 @@ def ask_for_servers(state: State, guidance: p.Guidance) -> None:
             state.system_actions.due.append("mcp_server")
 
 
-def end_routine(state: State, moment: p.Moment, action: Action) -> None:
+def end_routine(state: ConversationState, moment: p.Moment, action: ToolCallState) -> None:
     """Record an MCP system action's result. An interrupted one is due again after a resume."""
     assert action.result
     done = action.result.outcome == "done"
@@ -49,7 +49,7 @@ def end_routine(state: State, moment: p.Moment, action: Action) -> None:
         state.system_actions.due.insert(at, "mcp_tools")
 
 
-def on_handling(state: State, handling: p.Handling, _: Event) -> str | None:
+def on_handling(state: ConversationState, handling: p.Handling, _: Event) -> str | None:
     action = state.claimed
     if not (
         action and action.id == handling.action_id and action.call.tool.startswith(tool_names.USER)

@@ -2,14 +2,14 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.causes import Cause
+from handrail_schemas.fold.causes import ActionEndReason
 from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
-from handrail_schemas.fold.parts.progress import Progress
-from handrail_schemas.fold.state import State
-from handrail_schemas.fold.steps import Action, PendingCompletion, SystemActionStep
+from handrail_schemas.fold.parts.progress import StepCounters
+from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.fold.steps import PendingFinalAnswer, SystemActionStep, ToolCallState
 
 
-def apply_trigger(state: State, trigger: Trigger) -> bool:
+def apply_trigger(state: ConversationState, trigger: Trigger) -> bool:
     """Change the phase as `TRANSITIONS` says. Return False if the trigger has no effect."""
     sources, target = TRANSITIONS[trigger]
     if state.phase not in sources:
@@ -18,20 +18,20 @@ def apply_trigger(state: State, trigger: Trigger) -> bool:
     return True
 
 
-def can_hand_over(state: State, to: type[Controller]) -> bool:
+def can_hand_over(state: ConversationState, to: type[Controller]) -> bool:
     return to in HANDOVERS[type(state.controller)]
 
 
-def hand_over(state: State, to: Controller) -> None:
+def hand_over(state: ConversationState, to: Controller) -> None:
     assert can_hand_over(state, type(to))
     state.controller = to
 
 
-def wake(state: State) -> None:
+def wake(state: ConversationState) -> None:
     apply_trigger(state, "wake")
     state.result, state.failure = None, None
     state.turn += 1
-    state.progress = Progress(woken_at=state.seq)
+    state.progress = StepCounters(woken_at=state.seq)
     state.system_actions.forget_failures()
     if action := state.claimed:
         action.runtime_failures = 0
@@ -40,12 +40,12 @@ def wake(state: State) -> None:
         state.subagents.expect_to_resume({action.id for action in actions if not action.result})
 
 
-def stop(state: State, trigger: Trigger, failure: p.Failure) -> None:
+def stop(state: ConversationState, trigger: Trigger, failure: p.Failure) -> None:
     if apply_trigger(state, trigger):
         state.failure = failure
 
 
-def finish(state: State, result: str, verify: bool) -> None:
+def finish(state: ConversationState, result: str, verify: bool) -> None:
     assert state.settings
     if not state.inbox.all_heard:
         return  # a message that the model has not seen keeps the conversation going
@@ -56,18 +56,18 @@ def finish(state: State, result: str, verify: bool) -> None:
         routines.append("check")
     ending: list[p.Moment] = ["SubagentStop"] if state.settings.lineage else ["Stop", "SessionEnd"]
     routines += [moment for moment in ending if hooks.hooks_of(state, moment)]
-    state.completion = PendingCompletion(result, routines)
+    state.completion = PendingFinalAnswer(result, routines)
     finish_if_clear(state)
 
 
-def finish_if_clear(state: State) -> None:
+def finish_if_clear(state: ConversationState) -> None:
     completion = state.completion
     if completion and not (completion.routines or state.holder) and state.inbox.all_heard:
         apply_trigger(state, "finish")
         state.result, state.failure = completion.result, None
 
 
-def schedule_setup(state: State) -> None:
+def schedule_setup(state: ConversationState) -> None:
     """Schedule the repository's setup script and start hooks before the model's next turn."""
     assert state.settings
     wanted: list[p.Moment] = [] if state.settings.lineage else ["SessionStart"]
@@ -81,7 +81,7 @@ def schedule_setup(state: State) -> None:
     ]
 
 
-def cancel_unstarted(state: State, cause: Cause) -> None:
+def cancel_unstarted(state: ConversationState, cause: ActionEndReason) -> None:
     """Cancel the actions that have not started, except in a step suspended by a person's call."""
     cancel_unapproved(
         state.connections
@@ -94,7 +94,7 @@ def cancel_unstarted(state: State, cause: Cause) -> None:
         action.pending_hook = None
 
 
-def cancel(state: State, actions: list[Action], cause: Cause) -> None:
+def cancel(state: ConversationState, actions: list[ToolCallState], cause: ActionEndReason) -> None:
     """Cancel those of `actions` that have not started, and the hooks that were to check them."""
     action_awaiting_hooks = state.action_awaiting_hooks
     for action in actions:
@@ -111,12 +111,12 @@ def cancel(state: State, actions: list[Action], cause: Cause) -> None:
             close(routine, "cancelled", cause)
 
 
-def cancel_unapproved(asked: list[Action], cause: Cause) -> None:
+def cancel_unapproved(asked: list[ToolCallState], cause: ActionEndReason) -> None:
     for action in asked:
         if not (action.allowed or action.result):
             close(action, "cancelled", cause)
 
 
-def close(action: Action, outcome: p.Outcome, cause: Cause) -> None:
+def close(action: ToolCallState, outcome: p.Outcome, cause: ActionEndReason) -> None:
     action.pending_hook, action.cause = None, cause
     action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[cause.note])

@@ -3,7 +3,7 @@
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import Cause
+from handrail_schemas.fold.causes import ActionEndReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import control, interruptions, registered_tools
 from handrail_schemas.fold.rules.transitions import (
@@ -13,7 +13,7 @@ from handrail_schemas.fold.rules.transitions import (
     finish_if_clear,
     wake,
 )
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import SECRET_VALUES, SECRETS
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
@@ -21,7 +21,7 @@ ANNOUNCED_SETTINGS = ("mode", "network", "allow_hosts")
 """The model is told when these settings change, in the same way as it is told of a message."""
 
 
-def on_created(state: State, created: p.Created, event: Event) -> str | None:
+def on_created(state: ConversationState, created: p.Created, event: Event) -> str | None:
     if state.settings:
         return "the conversation was created already"
     if bool(created.lineage) != (event.actor == "parent"):
@@ -42,17 +42,17 @@ def on_created(state: State, created: p.Created, event: Event) -> str | None:
     return None
 
 
-def on_settings(state: State, change: p.SettingsChange, _: Event) -> None:
+def on_settings(state: ConversationState, change: p.SettingsChange, _: Event) -> None:
     assert state.settings
     changes = change.model_dump(exclude_unset=True)
     before, state.settings = state.settings, state.settings.model_copy(update=changes)
     if changes.keys() & {"network", "allow_hosts"}:
-        cancel_unapproved(state.connections, Cause("network_changed"))
+        cancel_unapproved(state.connections, ActionEndReason("network_changed"))
     if any(getattr(before, name) != getattr(state.settings, name) for name in ANNOUNCED_SETTINGS):
         state.inbox.add_notice()
 
 
-def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
+def on_secret(state: ConversationState, secret: p.Secret, event: Event) -> str | None:
     had, has = secret.name in state.secrets.by_name, bool(secret.sealed or secret.lookup)
     if event.actor == "runtime" and not (had and state.secrets.by_name[secret.name].lookup):
         return "no secret of that name is looked up"
@@ -75,7 +75,7 @@ def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
     return None
 
 
-def on_message(state: State, message: p.UserMessage, _: Event) -> None:
+def on_message(state: ConversationState, message: p.UserMessage, _: Event) -> None:
     assert state.settings
     state.inbox.add_user_message()
     state.progress.steps_since_user = state.system_actions.failed_checks = 0
@@ -86,19 +86,19 @@ def on_message(state: State, message: p.UserMessage, _: Event) -> None:
             state.system_actions.due.append("UserPromptSubmit")
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
-        cancel_unstarted(state, Cause("message_instead_of_approval"))
+        cancel_unstarted(state, ActionEndReason("message_instead_of_approval"))
     interruptions.cancel_overtaken(state)
     if state.phase not in ("running", "paused"):
         wake(state)
 
 
-def on_pause(state: State, _: p.Pause, __: Event) -> str | None:
+def on_pause(state: ConversationState, _: p.Pause, __: Event) -> str | None:
     if state.holder or not apply_trigger(state, "pause"):
         return f"nothing to pause, as the status is {state.status}"
     return None
 
 
-def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
+def on_interrupt(state: ConversationState, _: p.Interrupt, __: Event) -> str | None:
     stops_a_command = interruptions.stop_lingering_command(state)
     # After the runtime has failed at a `delegate` call, its sub-agents wait to be resumed.
     has_children = state.rules >= 2 and state.phase == "error" and state.delegating
@@ -109,14 +109,14 @@ def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
     if has_children:
         state.failure = None
     apply_trigger(state, "wake" if state.holder else "interrupt")
-    cancel_unstarted(state, Cause("interrupted"))
+    cancel_unstarted(state, ActionEndReason("interrupted"))
     # During a takeover, an interrupt is meant for the person's own call.
     for action in state.open_actions if state.holder else state.unfinished_actions:
         action.interrupted, action.runtime_failures = True, 0
     return None
 
 
-def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
+def on_resume(state: ConversationState, resume: p.Resume, _: Event) -> str | None:
     assert state.settings
     accepts_loss, state.loss = bool(state.loss), ""  # no other resume counts during a loss
     if resume.pool:

@@ -2,36 +2,39 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import Cause
-from handrail_schemas.fold.control import AgentControl
+from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.control import AgentInControl
 from handrail_schemas.fold.due_work import (
-    EvaluateAction,
-    OpenPortal,
-    PlaceUpload,
-    StopRunningCommand,
+    EvaluateActionRiskWork,
+    OpenPortalWork,
+    StopRunningCommandWork,
     Work,
+    WriteUploadedFileWork,
     due,
 )
 from handrail_schemas.fold.rules.transitions import close, hand_over, stop
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 
 
-def on_queued(state: State, _: p.Queued, event: Event) -> str | None:
+def on_queued(state: ConversationState, _: p.Queued, event: Event) -> str | None:
     if event.actor in state.queued or not due(state, event.actor):
         return "no work is newly waiting for that service"
     state.queued.add(event.actor)
     return None
 
 
-def on_admitted(state: State, _: p.Admitted, event: Event) -> str | None:
+def on_admitted(state: ConversationState, _: p.Admitted, event: Event) -> str | None:
     return None if event.actor in state.queued else "nothing is queued for that service"
 
 
-def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
+def on_failure(state: ConversationState, failure: p.Failure, event: Event) -> str | None:
     work = due(state, event.actor)
     if work is None or work.id != failure.work:
         return "that work is not due"
-    if isinstance(work, EvaluateAction | OpenPortal) and work.action.id in state.portals:
+    if (
+        isinstance(work, EvaluateActionRiskWork | OpenPortalWork)
+        and work.action.id in state.portals
+    ):
         del state.portals[work.action.id]
         return None  # a failed portal is no reason to stop the agent
     stop(state, "get_stuck" if failure.code == "stuck" else "fail", failure)
@@ -40,15 +43,15 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
     return None
 
 
-def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
+def _give_up_runtime_work(state: ConversationState, work: Work, failure: p.Failure) -> None:
     state.files.saving, state.connections = False, []
     if rewinding := state.rewinding:
         if state.rules >= 2:
             state.completion = rewinding.withdrawn
-        hand_over(state, AgentControl())
-    if isinstance(work, PlaceUpload):
+        hand_over(state, AgentInControl())
+    if isinstance(work, WriteUploadedFileWork):
         del state.files.uploads[work.upload_id]
-    if isinstance(work, StopRunningCommand):
+    if isinstance(work, StopRunningCommandWork):
         state.lingering = None
     action = state.claimed
     if action and state.delegating and state.rules >= 2 and not action.interrupted:
@@ -58,10 +61,10 @@ def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
     if not state.suspended_model_step:
         state.subagents.questions = []
     if action:
-        close(action, "unknown", Cause("runtime_failed", failure.message))
+        close(action, "unknown", ActionEndReason("runtime_failed", failure.message))
 
 
-def on_downtime(state: State, downtime: p.Downtime, event: Event) -> str | None:
+def on_downtime(state: ConversationState, downtime: p.WorkerDowntime, event: Event) -> str | None:
     if state.rules < 2 or state.working_time.since is None:
         return "no working time is being counted"
     state.working_time.discount(downtime.seconds, event.timestamp)

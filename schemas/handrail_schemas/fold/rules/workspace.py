@@ -2,23 +2,23 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import Cause
+from handrail_schemas.fold.causes import ActionEndReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import cancel_unstarted, schedule_setup, wake
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import WAITING_UPLOADS
-from handrail_schemas.tools import CloneRepository
+from handrail_schemas.tools import CloneRepositoryTool
 
 
-def on_policy(state: State, policy: p.RepositoryPolicy, _: Event) -> str | None:
+def on_policy(state: ConversationState, policy: p.RepositoryPolicy, _: Event) -> str | None:
     if state.repository_policy is not None:
         return "the repository's policy is known already"
     state.repository_policy = policy.text
     return None
 
 
-def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
+def on_guidance(state: ConversationState, guidance: p.Guidance, _: Event) -> str | None:
     if state.guidance is not None:
         return "the guidance is known already"
     state.guidance = guidance
@@ -30,7 +30,7 @@ def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
     return None
 
 
-def on_checkpoint(state: State, checkpoint: p.Checkpoint, _: Event) -> str | None:
+def on_checkpoint(state: ConversationState, checkpoint: p.Checkpoint, _: Event) -> str | None:
     files = state.files
     if state.claimed or checkpoint.action_id != state.sandbox.last_started:
         return "it is not of the workspace after the latest action"
@@ -44,7 +44,7 @@ def on_checkpoint(state: State, checkpoint: p.Checkpoint, _: Event) -> str | Non
     return None
 
 
-def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
+def on_restored(state: ConversationState, restored: p.Restored, _: Event) -> str | None:
     files = state.files
     if state.claimed:
         return "an action is running"
@@ -54,7 +54,7 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
     assert state.settings
     state.settings = state.settings.model_copy(update={"workspace": restored.path})
     files.left_at = files.left_at if files.copy_id else files.checkpoint
-    if any(call.tool == CloneRepository.name for call in files.unsaved) and not state.cloning:
+    if any(call.tool == CloneRepositoryTool.name for call in files.unsaved) and not state.cloning:
         state.system_actions.due.insert(0, "clone")
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
     files.notice = "" if lost else restored.note
@@ -63,20 +63,20 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
         # Everything that the model has said since depends on changes that are gone.
         state.inbox.add_notice()
         state.turn += 1
-        cancel_unstarted(state, Cause("workspace_restored"))
+        cancel_unstarted(state, ActionEndReason("workspace_restored"))
         if state.phase == "finished":
             wake(state)
     return None
 
 
-def on_upload(state: State, upload: p.Upload, event: Event) -> str | None:
+def on_upload(state: ConversationState, upload: p.Upload, event: Event) -> str | None:
     if len(state.files.uploads) >= WAITING_UPLOADS:
         return "too many uploads are waiting"
     state.files.uploads[event.event_id] = upload
     return None
 
 
-def on_placed(state: State, placed: p.Placed, _: Event) -> str | None:
+def on_placed(state: ConversationState, placed: p.Placed, _: Event) -> str | None:
     files = state.files
     if placed.upload_id != next(iter(files.uploads), None):
         return "that upload is not the next"

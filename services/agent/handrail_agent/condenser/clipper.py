@@ -7,12 +7,12 @@ shortened: it is refused instead, and is shortened only once another message has
 
 from collections.abc import Callable
 
-from handrail_agent.history.history import History, HistoryNote
+from handrail_agent.history.history import ModelHistoryBuilder, ModelHistoryNote
 from handrail_agent.models.model import ResolvedModel
 from handrail_agent.prompt.builder import estimated_bytes
 from handrail_agent.prompt.renderer import MessageRenderer
 from handrail_schemas.events import payloads as p
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.tools import plan_in
 
 # Shares of the bytes that a request may have, once the tools are taken off.
@@ -23,18 +23,20 @@ NOTE_STAGES = ((2000, ROOMY), (200, FULL), (0, FULL))
 """Notes are shortened to so many characters, largest first, until the request fits that share."""
 
 
-class PromptClipper:
+class PromptTruncator:
     """Chooses how far to shorten the system prompt, the plan and the pinned notes."""
 
-    def __init__(self, state: State, history: History, model: ResolvedModel) -> None:
+    def __init__(
+        self, state: ConversationState, history: ModelHistoryBuilder, model: ResolvedModel
+    ) -> None:
         assert state.briefing
         self._state, self._briefing = state, state.briefing
         self._history, self._model = history, model
 
-    def renderer(self, clipping: p.Clipping) -> MessageRenderer:
+    def renderer(self, clipping: p.PromptTruncation) -> MessageRenderer:
         return MessageRenderer(self._briefing, self._model.target, clipping, self._history.rules)
 
-    def choose(self, pinned: list[HistoryNote], tool_bytes: int) -> p.Clipping:
+    def choose(self, pinned: list[ModelHistoryNote], tool_bytes: int) -> p.PromptTruncation:
         """Adds to the clipping that is in force, if the `pinned` notes leave no room to work."""
         room = self._model.bytes(self._model.limit) - tool_bytes
         before = self.renderer(self._history.condensation.clipping).clipping
@@ -64,17 +66,17 @@ class PromptClipper:
                     total, sizes[note.number] = total - sizes[note.number] + size, size
         return clipping.model_copy(update={"notes": notes})
 
-    def _system_bytes(self, clipping: p.Clipping) -> int:
+    def _system_bytes(self, clipping: p.PromptTruncation) -> int:
         return estimated_bytes([self.renderer(clipping).start(condensed=True)[0]])
 
-    def _plan_bytes(self, clipping: p.Clipping) -> int:
+    def _plan_bytes(self, clipping: p.PromptTruncation) -> int:
         plan = plan_in(self._state.plan)
         return estimated_bytes([self.renderer(clipping).summary(self._state.steps, "", plan)])
 
 
 def _fitted(
-    clipping: p.Clipping, field: str, size: Callable[[p.Clipping], int], most: float
-) -> p.Clipping:
+    clipping: p.PromptTruncation, field: str, size: Callable[[p.PromptTruncation], int], most: float
+) -> p.PromptTruncation:
     """Lowers the character limit in `field` until the text fits in `most` bytes."""
     chars = int(most)
     while size(clipping) > most and chars > most / 8:

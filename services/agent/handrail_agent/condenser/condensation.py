@@ -12,12 +12,12 @@ from itertools import takewhile
 
 from pydantic_core import to_json
 
-from handrail_agent.condenser.clipper import PromptClipper
+from handrail_agent.condenser.clipper import PromptTruncator
 from handrail_agent.history.history import (
-    History,
     HistoryEntry,
-    HistoryNote,
-    HistoryStep,
+    ModelHistoryBuilder,
+    ModelHistoryNote,
+    ModelHistoryStep,
     UserToolCall,
 )
 from handrail_agent.models.model import ResolvedModel
@@ -26,7 +26,7 @@ from handrail_agent.prompt.builder import estimated_bytes
 from handrail_schemas.config.condenser import Condensing, Cut, Write
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import payloads as p
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.tools import plan_in
 from handrail_schemas.tools.results import render, shorten
@@ -47,7 +47,13 @@ class ContextOverflowError(HandrailError):
 class HistoryCondenser(Condensing):
     """Measures a history for a strategy, and turns the strategy's cut into an event."""
 
-    def __init__(self, state: State, history: History, model: ResolvedModel, write: Write) -> None:
+    def __init__(
+        self,
+        state: ConversationState,
+        history: ModelHistoryBuilder,
+        model: ResolvedModel,
+        write: Write,
+    ) -> None:
         assert state.briefing
         super().__init__(state, history, model, write)
         self._history, self._model, self._plan = history, model, plan_in(state.plan)
@@ -55,16 +61,16 @@ class HistoryCondenser(Condensing):
         self._required = {note.number for note in (history.task, *said[-1:]) if note}
         self._first_said = said[0].number if said else 0
         required = [note for note in self._notes(history.entries) if note.number in self._required]
-        clipper = PromptClipper(state, history, model)
-        tools = clipper.renderer(p.Clipping()).start(condensed=True)[1]
+        clipper = PromptTruncator(state, history, model)
+        tools = clipper.renderer(p.PromptTruncation()).start(condensed=True)[1]
         tool_bytes = 0 if model.target.dialect.text else len(to_json(tools))
         trailing = takewhile(
-            lambda entry: isinstance(entry, HistoryNote), reversed(history.entries)
+            lambda entry: isinstance(entry, ModelHistoryNote), reversed(history.entries)
         )
         pinned = {
             n.number: n
             for n in (*required, *trailing, *history.unheard)
-            if isinstance(n, HistoryNote)
+            if isinstance(n, ModelHistoryNote)
         }
         self._clipping = clipper.choose(list(pinned.values()), tool_bytes)
         self._renderer = clipper.renderer(self._clipping)
@@ -86,7 +92,9 @@ class HistoryCondenser(Condensing):
                 self._required.add(note.number)
                 self._room, taken = self._room - size, taken + size
 
-        self._steps = [entry.number for entry in history.entries if isinstance(entry, HistoryStep)]
+        self._steps = [
+            entry.number for entry in history.entries if isinstance(entry, ModelHistoryStep)
+        ]
         self.last = max(self._steps, default=self._before.summarized)
         self.target = model.tokens(int(taken + self._room * TARGET))
         self.old = self._last_old_step()
@@ -162,9 +170,9 @@ class HistoryCondenser(Condensing):
         """Finds where the latest work begins. The very latest step is allowed a larger share."""
         used = 0
         for entry in reversed(self._history.entries):
-            required = isinstance(entry, HistoryNote) and entry.number in self._required
+            required = isinstance(entry, ModelHistoryNote) and entry.number in self._required
             used += 0 if required else self._weigh([entry], self._before.trimmed)
-            if isinstance(entry, HistoryStep):
+            if isinstance(entry, ModelHistoryStep):
                 share = 1 - KEPT - SUMMARY if entry.number == self.last else LATEST_WORK
                 if used > self._room * share:
                     return entry.number
@@ -172,7 +180,7 @@ class HistoryCondenser(Condensing):
                     return entry.number  # Every step fits, so the earlier notes are too large.
         return self._before.summarized
 
-    def _kept(self, summarized: int) -> list[HistoryNote]:
+    def _kept(self, summarized: int) -> list[ModelHistoryNote]:
         notes = self._notes(self._history.split(summarized)[0])
         kept, room, sources = set(self._required), self._room * KEPT, []
         for note in sorted(notes, key=lambda n: (n.number != self._first_said, -n.number)):
@@ -184,10 +192,10 @@ class HistoryCondenser(Condensing):
                 room -= size
         return [note for note in notes if note.number in kept]
 
-    def _notes(self, entries: list[HistoryEntry]) -> list[HistoryNote]:
+    def _notes(self, entries: list[HistoryEntry]) -> list[ModelHistoryNote]:
         return [
             *self._history.kept,
-            *(entry for entry in entries if isinstance(entry, HistoryNote)),
+            *(entry for entry in entries if isinstance(entry, ModelHistoryNote)),
         ]
 
     def _weigh(self, entries: list[HistoryEntry], trimmed: int = 0) -> int:
@@ -196,7 +204,7 @@ class HistoryCondenser(Condensing):
         return sum(estimated_bytes(renderer.entry(entry, trimmed)) for entry in entries)
 
     def _transcript_entry(self, entry: HistoryEntry, chars: int) -> str:
-        if isinstance(entry, HistoryNote):
+        if isinstance(entry, ModelHistoryNote):
             who = "User" if isinstance(entry.source, p.UserMessage) else "System"
             return f"## {who}\n{shorten(self._renderer.words(entry.source), 2 * chars)}"
         calls = [

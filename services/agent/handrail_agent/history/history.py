@@ -16,10 +16,10 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.fold import hooks, timeline
 from handrail_schemas.fold.rules.user import ANNOUNCED_SETTINGS
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.policy.secrets import REPO_TOKEN
-from handrail_schemas.tools import PlanItem, RunHooks, plan_in
+from handrail_schemas.tools import PlanItem, RunHooksTool, plan_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +39,13 @@ class UserToolCall:
     result: p.Observation
 
 
-_Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created | p.Lost
+_Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created | p.EventsLost
 NoteSource = p.UserMessage | p.Guide | p.Observation | _Notice | HookResult | UserToolCall
 """What a note reports. `Created` means changed settings, and `Observation` a failed check."""
 
 
 @dataclass(frozen=True, slots=True)
-class HistoryNote:
+class ModelHistoryNote:
     """Something that the model is told between steps, such as a user's message or a skill."""
 
     number: int
@@ -53,7 +53,7 @@ class HistoryNote:
 
 
 @dataclass(frozen=True, slots=True)
-class HistoryStep:
+class ModelHistoryStep:
     """A model's reply, with the result of each of its calls."""
 
     number: int
@@ -61,7 +61,7 @@ class HistoryStep:
     results: list[tuple[p.Call, p.Observation]]
 
 
-HistoryEntry = HistoryNote | HistoryStep
+HistoryEntry = ModelHistoryNote | ModelHistoryStep
 
 # These texts appear in requests. Changing either would keep old requests from being rebuilt.
 UNDONE = "The conversation was taken back to before this had a result."
@@ -74,29 +74,31 @@ def requires_rebuild(event: Event) -> bool:
     return bool(inherits) or event.kind == "rewound"
 
 
-class History:
+class ModelHistoryBuilder:
     """Builds the list of steps and notes from a conversation's events."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ConversationState) -> None:
         self._start(state)
 
-    def _start(self, state: State) -> None:
-        self.kept: list[HistoryNote] = []
+    def _start(self, state: ConversationState) -> None:
+        self.kept: list[ModelHistoryNote] = []
         """The notes that are kept word for word from the summarized part of the history."""
         self.entries: list[HistoryEntry] = []
         self.condensation = p.Condensation(number=0, trimmed=0)
         self.plan: list[PlanItem] = []
         """The plan as it was at the latest condensation."""
-        self.task: HistoryNote | None = None
+        self.task: ModelHistoryNote | None = None
         """The message that started the agent's latest run."""
-        self.opening: HistoryNote | None = None
+        self.opening: ModelHistoryNote | None = None
         """The first message that started a run since the agent last called `finish`."""
         self._state = state
         self._numbers = count(1)
-        self._unheard: list[list[HistoryNote]] = []
+        self._unheard: list[list[ModelHistoryNote]] = []
         self._heard = 0
-        self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[Action]] | None = None
-        self._meanwhile: list[Action] = []
+        self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[ToolCallState]] | None = (
+            None
+        )
+        self._meanwhile: list[ToolCallState] = []
         """A person's actions while the open step was suspended. They are shown after that step."""
         self._unchecked_numbers: list[int] = []
         self._loaded: set[str] = set()
@@ -108,16 +110,16 @@ class History:
         return [guide.text for guide in self._guides if guide.always]
 
     @property
-    def unheard(self) -> list[HistoryNote]:
+    def unheard(self) -> list[ModelHistoryNote]:
         """The notes that arrived after the request for the latest reply was built."""
         return [note for notes in self._unheard for note in notes]
 
-    def see(self, event: Event) -> HistoryStep | None:
+    def see(self, event: Event) -> ModelHistoryStep | None:
         """Applies a non-void event right after it was folded. Returns the step it ends, if any."""
         state, payload = self._state, content(event)
         if state.inbox.count > self._heard + len(self._unheard):
             source = payload if isinstance(payload, NoteSource) else settings_of(state)
-            self._unheard.append([note := HistoryNote(next(self._numbers), source)])
+            self._unheard.append([note := ModelHistoryNote(next(self._numbers), source)])
             self._trigger(self._unheard[-1])
             if isinstance(source, p.UserMessage) and not self._at_work:
                 self.task, self.opening, self._at_work = note, self.opening or note, True
@@ -190,7 +192,7 @@ class History:
             news.append(now)
         for name in sorted((secrets ^ state.secrets.by_name.keys()) - {REPO_TOKEN}):
             news.append(state.secrets.by_name.get(name) or p.Secret(name=name))
-        self.entries += [HistoryNote(next(self._numbers), source) for source in news]
+        self.entries += [ModelHistoryNote(next(self._numbers), source) for source in news]
         self._heard = state.inbox.count
 
     def split(self, step: int) -> tuple[list[HistoryEntry], list[HistoryEntry]]:
@@ -198,31 +200,33 @@ class History:
         steps = (
             at
             for at, e in enumerate(self.entries, 1)
-            if isinstance(e, HistoryStep) and e.number <= step
+            if isinstance(e, ModelHistoryStep) and e.number <= step
         )
         at = max(steps, default=0)
         return self.entries[:at], self.entries[at:]
 
-    def _close(self) -> HistoryStep | None:
+    def _close(self) -> ModelHistoryStep | None:
         assert self._open
         (cause, actions), self._open = self._open, None
         results = list(map(_as_seen, actions))
         if isinstance(cause, p.UserAction):
             self.entries.append(
-                HistoryNote(next(self._numbers), UserToolCall(cause.by, *results[0]))
+                ModelHistoryNote(next(self._numbers), UserToolCall(cause.by, *results[0]))
             )
             return None
         if isinstance(cause, p.Routine):
             self._after(cause, results[0][1])
             return None
-        self.entries.append(step := HistoryStep(self._state.steps, cause, results))
+        self.entries.append(step := ModelHistoryStep(self._state.steps, cause, results))
         done = [call for call, result in results if result.outcome == "done"]
         workspace = settings_of(self._state).workspace
         by_path = triggers.by_path(self._unloaded(), done, workspace)
         self.entries += self._load(triggers.by_name(self._guides, done) + by_path)
         for action in self._meanwhile:
             self.entries.append(
-                HistoryNote(next(self._numbers), UserToolCall(str(action.by), *_as_seen(action)))
+                ModelHistoryNote(
+                    next(self._numbers), UserToolCall(str(action.by), *_as_seen(action))
+                )
             )
         self._meanwhile = []
         return step
@@ -230,9 +234,9 @@ class History:
     def _after(self, routine: p.Routine, result: p.Observation) -> None:
         moment = routine.moment
         if moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
-            self.entries.append(HistoryNote(next(self._numbers), result))
+            self.entries.append(ModelHistoryNote(next(self._numbers), result))
         if (
-            routine.call.tool != RunHooks.name
+            routine.call.tool != RunHooksTool.name
             or self._state.system_actions.attempts
             or moment == "SessionEnd"
         ):
@@ -240,7 +244,7 @@ class History:
         ruling = hooks.ruling_of(moment, result)
         if ruling.decision == "pass" and not ruling.context:
             return
-        note = HistoryNote(next(self._numbers), HookResult(moment, ruling))
+        note = ModelHistoryNote(next(self._numbers), HookResult(moment, ruling))
         if moment != "UserPromptSubmit":
             self.entries.append(note)
         elif (number := self._unchecked_numbers[0]) in self._state.inbox.withheld:
@@ -248,7 +252,7 @@ class History:
         elif ruling.decision == "pass":
             self._unheard[number - self._heard - 1].append(note)
 
-    def _withhold(self, notes: list[HistoryNote], instead: HistoryNote) -> None:
+    def _withhold(self, notes: list[ModelHistoryNote], instead: ModelHistoryNote) -> None:
         if self.task is notes[0]:
             self.task, self._at_work = None, False
         if self.opening is notes[0]:
@@ -256,7 +260,7 @@ class History:
         self._loaded -= {note.source.source for note in notes if isinstance(note.source, p.Guide)}
         notes[:] = [instead]
 
-    def _trigger(self, notes: list[HistoryNote]) -> None:
+    def _trigger(self, notes: list[ModelHistoryNote]) -> None:
         if isinstance(message := notes[0].source, p.UserMessage):
             notes += self._load(triggers.by_command(self._guides, message.text))
             notes += self._load(triggers.by_words(self._unloaded(), message.text))
@@ -268,27 +272,27 @@ class History:
     def _unloaded(self) -> list[p.Guide]:
         return [g for g in self._guides if not (g.always or g.command or g.source in self._loaded)]
 
-    def _load(self, guides: list[p.Guide]) -> list[HistoryNote]:
+    def _load(self, guides: list[p.Guide]) -> list[ModelHistoryNote]:
         once = {guide.source: guide for guide in guides}
         self._loaded |= once.keys()
-        return [HistoryNote(next(self._numbers), guide) for guide in once.values()]
+        return [ModelHistoryNote(next(self._numbers), guide) for guide in once.values()]
 
     def _condense(self, condensation: p.Condensation) -> None:
         old, self.entries = self.split(condensation.summarized)
         kept = set(condensation.kept)
         self.kept = [
-            e for e in (*self.kept, *old) if isinstance(e, HistoryNote) and e.number in kept
+            e for e in (*self.kept, *old) if isinstance(e, ModelHistoryNote) and e.number in kept
         ]
         self.condensation, self.plan = condensation, plan_in(self._state.plan)
         sources = (
             e.source
             for e in (*self.kept, *self.entries, *self.unheard)
-            if isinstance(e, HistoryNote)
+            if isinstance(e, ModelHistoryNote)
         )
         self._loaded = {source.source for source in sources if isinstance(source, p.Guide)}
 
 
-def _as_seen(action: Action) -> tuple[p.Call, p.Observation]:
+def _as_seen(action: ToolCallState) -> tuple[p.Call, p.Observation]:
     result = action.result or p.Observation(
         action_id=action.id, outcome="cancelled", notes=[UNDONE]
     )

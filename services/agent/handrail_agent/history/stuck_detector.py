@@ -8,7 +8,7 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from handrail_agent.history.history import HistoryStep
+from handrail_agent.history.history import ModelHistoryStep
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.formats.json_values import canonical
@@ -65,7 +65,7 @@ class StuckDetector:
         self._nudges: list[int] = []
         self._warned = False
 
-    def see(self, step: HistoryStep) -> None:
+    def see(self, step: ModelHistoryStep) -> None:
         self._step += 1
         acts = [(call, result) for call, result in step.results if call.tool not in _THINKING_TOOLS]
         self._thoughts = 0 if acts else self._thoughts + 1

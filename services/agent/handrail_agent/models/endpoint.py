@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from handrail_agent.models import provider_environment
-from handrail_schemas.config.profiles import ModelTraits, Profile
+from handrail_schemas.config.profiles import ModelProfileConfig, ModelTraits
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Adjustable, DriverName, provider_of
 
@@ -40,9 +40,9 @@ class ModelConfig:
     """The other base URLs and providers that conversations may name. None allows any."""
     traits: ModelTraits = field(default_factory=ModelTraits)
     fallbacks: Sequence[str] = ()
-    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    profiles: Mapping[str, ModelProfileConfig] = field(default_factory=dict)
 
-    def profile(self, name: str | None) -> Profile | None:
+    def profile(self, name: str | None) -> ModelProfileConfig | None:
         return self.profiles.get((name or "").casefold())
 
 
@@ -89,7 +89,7 @@ def resolve(settings: Adjustable, config: ModelConfig) -> ModelEndpoint:
     return replace(endpoint, traits=traits.overridden_by(settings))
 
 
-def _by_profile(name: str, profile: Profile) -> ModelEndpoint:
+def _by_profile(name: str, profile: ModelProfileConfig) -> ModelEndpoint:
     """Resolves an operator's profile. No base URL or key from other settings is mixed into it."""
     key = profile.api_key.get_secret_value() if profile.api_key else None
     if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):

@@ -10,7 +10,7 @@ from functools import cached_property
 from handrail_agent.models.drivers.interface import ModelReply, UnsupportedRequestError
 from handrail_agent.models.drivers.usage import UsageAccumulator
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.prompt.renderer import PromptTarget
+from handrail_agent.prompt.renderer import PromptTargetModel
 from handrail_schemas import limits
 from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.events import payloads as p
@@ -23,7 +23,7 @@ MODEL_SETTINGS = {"model", "base_url", "driver", "tool_calls", "context_window"}
 
 
 @dataclass(frozen=True)
-class LearnedLimits:
+class LearnedModelLimits:
     """What earlier calls showed about one model: what it rejects, its token rate and its cost."""
 
     adaptation: p.Adaptation = field(default_factory=lambda: p.Adaptation(model="", reason=""))
@@ -31,11 +31,11 @@ class LearnedLimits:
     last_cost: Cost | None = None
 
 
-class LearnedLimitsByModel(dict[str, LearnedLimits]):
+class LearnedLimitsByModel(dict[str, LearnedModelLimits]):
     """The learned limits of each model or profile, built from a conversation's events."""
 
-    def __missing__(self, model: str) -> LearnedLimits:
-        return LearnedLimits()
+    def __missing__(self, model: str) -> LearnedModelLimits:
+        return LearnedModelLimits()
 
     def see(self, event: Event) -> None:
         match payload := content(event):
@@ -53,7 +53,7 @@ class LearnedLimitsByModel(dict[str, LearnedLimits]):
             case p.Condensation() | p.Title() if event.cost and event.cost.usd is None:
                 self[payload.model] = replace(self[payload.model], last_cost=event.cost)
 
-    def of(self, endpoint: ModelEndpoint) -> LearnedLimits:
+    def of(self, endpoint: ModelEndpoint) -> LearnedModelLimits:
         """Looks up adaptations by profile, because two servers of one model may differ."""
         return replace(self[endpoint.model], adaptation=self[endpoint.name].adaptation)
 
@@ -64,7 +64,7 @@ class ResolvedModel:
 
     endpoint: ModelEndpoint
     catalogue: ModelTraits
-    learned: LearnedLimits
+    learned: LearnedModelLimits
 
     @property
     def name(self) -> str:
@@ -83,7 +83,7 @@ class ResolvedModel:
         return int((self.window - reply) * MARGIN)
 
     @property
-    def target(self) -> PromptTarget:
+    def target(self) -> PromptTargetModel:
         traits, adaptation = self._traits, self.learned.adaptation
         small = self.window < limits.COMPACT_WINDOW
         dialect = p.Dialect(
@@ -92,7 +92,7 @@ class ResolvedModel:
             images=traits.images is not False and not adaptation.no_images,
             step_chars=self.limit,  # which is about a third of the room
         )
-        return PromptTarget(self.name, dialect, adaptation.no_reasoning_until)
+        return PromptTargetModel(self.name, dialect, adaptation.no_reasoning_until)
 
     def for_plain_text(self) -> "ResolvedModel":
         """Uses at least the default token rate, because signatures may lower the measured one."""

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_schemas.fold import budgets
 
 CHECK_SECONDS = 0.5
 
 
 @asynccontextmanager
-async def within_time_budget(session: ConversationSession) -> AsyncIterator[None]:
+async def within_time_budget(session: WorkerConversationSession) -> AsyncIterator[None]:
     """Cancels the block and raises OverBudget once no time is left.
 
     The budget is looked up again and again, because the user may change it during the wait, and

@@ -60,7 +60,7 @@ _NAME_IN = re.compile(rf"""["'](?:{"|".join(_NAMES)})["']\s*+:\s*+["']([^"'\n]{{
 _WRAPPER_IN = re.compile(rf"""["'](?:{"|".join(WRAPPERS)})["']\s*+:""")
 
 
-class _CallSequence(NamedTuple):
+class _ToolCallsInText(NamedTuple):
     """Consecutive calls and their span in the text. `whole` is False if the last is malformed."""
 
     calls: list[ToolCall]
@@ -72,7 +72,7 @@ class _CallSequence(NamedTuple):
 def read_calls(reply: ModelReply, tools: list[dict[str, Any]], text_mode: bool) -> ModelReply:
     if reply.calls:
         return reply
-    reader = _TextCallParser(reply.text, schemas(tools), text_mode)
+    reader = _TextToolCallParser(reply.text, schemas(tools), text_mode)
     run = reader.first(0)
     # Some templates open the thinking themselves, so only its end shows. A call may quote that.
     quoted = range(run.start, run.end) if run and run.whole else range(0)
@@ -84,13 +84,13 @@ def read_calls(reply: ModelReply, tools: list[dict[str, Any]], text_mode: bool) 
     return replace(reply, text=reply.text[: run.start].rstrip(), calls=run.calls)
 
 
-class _TextCallParser:
+class _TextToolCallParser:
     """Finds the first sequence of tool calls in a reply's text."""
 
     def __init__(self, text: str, offered: dict[str, Schema], text_mode: bool) -> None:
         self._text, self._offered, self._text_mode = text, offered, text_mode
 
-    def first(self, at: int) -> _CallSequence | None:
+    def first(self, at: int) -> _ToolCallsInText | None:
         text, alone = self._text, at  # where a call that is the whole answer would start
         while mark := _LANDMARK.search(text, at):
             at, run = mark.end(), None
@@ -111,45 +111,45 @@ class _TextCallParser:
             at, alone = max(at, run.end if run else 0), at if mark["aside"] else -1
         return None
 
-    def _leaked(self, mark: re.Match[str], run: _CallSequence, leads: bool) -> bool:
+    def _leaked(self, mark: re.Match[str], run: _ToolCallsInText, leads: bool) -> bool:
         """Whether these are leaked native calls: known tools, in markup that ends the reply."""
         before = self._text[max(0, run.start - 2) : run.start]
         apart = leads or before.endswith("\n") or before.rstrip(" ").endswith((".", "!"))
         ends = run.end == len(self._text)
         return bool(mark["markup"]) and apart and ends and all(map(self._known, run.calls))
 
-    def _run(self, start: int, leads: bool) -> _CallSequence:
+    def _run(self, start: int, leads: bool) -> _ToolCallsInText:
         calls: list[ToolCall] = []
         at = start
         while (marked := _MARKUP.match(self._text, at)) or _STARTS_JSON.match(self._text, at):
             piece = self._marked(at) if marked else self._bare(at, leads)
             if not piece.calls:
-                return _CallSequence(calls, start, at if calls else piece.end)
+                return _ToolCallsInText(calls, start, at if calls else piece.end)
             calls += piece.calls
             if not piece.whole:
-                return _CallSequence(calls, start, len(self._text), whole=False)
+                return _ToolCallsInText(calls, start, len(self._text), whole=False)
             at, leads = self._past(_BETWEEN, piece.end), False
-        return _CallSequence(calls, start, at)
+        return _ToolCallsInText(calls, start, at)
 
-    def _marked(self, start: int) -> _CallSequence:
+    def _marked(self, start: int) -> _ToolCallsInText:
         text, at = self._text, self._past(_OPENERS, start)
         name, end = "", at
         try:
             if head := _FUNCTION.match(text, at) or _NAMED.match(text, at):
                 name = head[1]
                 arguments, end = self._arguments(head.end())
-                return _CallSequence([ToolCall("", name, json.dumps(arguments))], start, end)
+                return _ToolCallsInText([ToolCall("", name, json.dumps(arguments))], start, end)
             if text.startswith(("[", "{"), at):
                 value, end = read_literal(text, at)
                 if value == []:
-                    return _CallSequence([], start, end)
+                    return _ToolCallsInText([], start, end)
                 if calls := self._calls_in(value, marked=True):
-                    return _CallSequence(calls, start, end)
+                    return _ToolCallsInText(calls, start, end)
         except JsonParseError as error:
             end = max(error.reached, at + 1)
         opens_line = text[max(0, start - 1) : start] in ("", "\n")
         if not (name or end > at or opens_line or at == len(text) or _CLOSED.match(text, at)):
-            return _CallSequence([], start, at)  # prose that mentions the tag
+            return _ToolCallsInText([], start, at)  # prose that mentions the tag
         if not name and (found := _NAME_IN.search(text, at, end)):
             name = found[1]
         return self._broken(name, start, end)
@@ -172,7 +172,7 @@ class _TextCallParser:
             raise JsonParseError(at)
         return arguments, end.end()
 
-    def _bare(self, start: int, leads: bool) -> _CallSequence:
+    def _bare(self, start: int, leads: bool) -> _ToolCallsInText:
         """Reads JSON without call markup, which counts only if it can be nothing but a call."""
         text = self._text
         try:
@@ -180,15 +180,17 @@ class _TextCallParser:
         except JsonParseError as error:
             end = max(error.reached, start + 1)
             if not (found := _NAME_IN.search(text, start, end)):
-                return _CallSequence([], start, end)
+                return _ToolCallsInText([], start, end)
             known = self._known(ToolCall(name=found[1]))
             wrapped = bool(_WRAPPER_IN.search(text, start, end))
             cut = self._past(_SPACE, end) == len(text)
             evident = (known and (wrapped or cut)) or (leads and wrapped)
-            return self._broken(found[1], start, end) if evident else _CallSequence([], start, end)
+            return (
+                self._broken(found[1], start, end) if evident else _ToolCallsInText([], start, end)
+            )
         calls = self._calls_in(value, marked=False) if _LINE_ENDS.match(text, end) else []
         is_all = leads and self._past(_BETWEEN, end) == len(text)
-        return _CallSequence(calls if is_all or any(map(self._known, calls)) else [], start, end)
+        return _ToolCallsInText(calls if is_all or any(map(self._known, calls)) else [], start, end)
 
     def _calls_in(self, value: Any, marked: bool) -> list[ToolCall]:
         if isinstance(value, dict) and len(value) == 1:
@@ -216,9 +218,9 @@ class _TextCallParser:
         written = arguments if isinstance(arguments, str) else json.dumps(arguments)
         return ToolCall("", item[key], written)
 
-    def _broken(self, name: str, start: int, end: int) -> _CallSequence:
+    def _broken(self, name: str, start: int, end: int) -> _ToolCallsInText:
         """Makes a malformed call. Its arguments are no JSON object, so no repair lets it run."""
-        return _CallSequence(
+        return _ToolCallsInText(
             [ToolCall("", name, self._text[start:].strip())], start, end, whole=False
         )
 

@@ -19,7 +19,7 @@ from handrail_schemas.tools.specs import registered_specs, specs
 COMPACT_SKILLS = 12
 
 
-class PhraseTemplates:
+class PromptTemplates:
     """Fills in message templates, preferring those that the conversation's briefing recorded."""
 
     def __init__(self, recorded: Mapping[str, str]) -> None:
@@ -44,7 +44,7 @@ class PhraseTemplates:
 def build_briefing(
     settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] = ()
 ) -> Briefing:
-    say, lineage = PhraseTemplates({}), settings.lineage
+    say, lineage = PromptTemplates({}), settings.lineage
     names = tools.permitted(settings)
     skills = [guide for guide in guidance.guides if guide.listed and "skill" in names]
     names = [name for name in names if name != "skill" or skills]

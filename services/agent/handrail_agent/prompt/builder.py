@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from handrail_agent.history.history import History
+from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.prompt.renderer import (
     Message,
     MessageRenderer,
-    PromptTarget,
+    PromptTargetModel,
     merge_user_messages,
 )
 from handrail_schemas.events.payloads import Briefing
@@ -24,10 +24,10 @@ IMAGE_EQUIVALENT_BYTES = 6000
 
 
 @dataclass(frozen=True)
-class RequestDraft:
+class ModelRequestDraft:
     """A request whose images are still the names of blobs."""
 
-    target: PromptTarget
+    target: PromptTargetModel
     messages: list[Message]
     offered: list[dict[str, Any]]
     size: int
@@ -45,7 +45,9 @@ class RequestDraft:
 class PromptBuilder:
     """Renders, encodes and hashes each history entry once. A condensation needs a new builder."""
 
-    def __init__(self, history: History, briefing: Briefing, target: PromptTarget) -> None:
+    def __init__(
+        self, history: ModelHistoryBuilder, briefing: Briefing, target: PromptTargetModel
+    ) -> None:
         self._history, self._target, self._cut = history, target, history.condensation
         self._renderer = renderer = MessageRenderer(
             briefing, target, self._cut.clipping, history.rules
@@ -61,7 +63,7 @@ class PromptBuilder:
         if self._cut.summarized:
             self._add([renderer.summary(self._cut.summarized, self._cut.summary, history.plan)])
 
-    def draft(self) -> RequestDraft:
+    def draft(self) -> ModelRequestDraft:
         for entry in self._history.entries[self._entries :]:
             self._add(self._renderer.entry(entry, self._cut.trimmed))
         self._entries = len(self._history.entries)
@@ -79,7 +81,9 @@ class PromptBuilder:
             self._size + estimated_bytes(unheard),
             self._images or any(map(_images_in, unheard)),
         )
-        return RequestDraft(self._target, messages, self._offered, size, images, encoded, named)
+        return ModelRequestDraft(
+            self._target, messages, self._offered, size, images, encoded, named
+        )
 
     def _add(self, messages: list[Message]) -> None:
         for message in messages:

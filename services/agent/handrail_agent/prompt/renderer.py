@@ -12,14 +12,14 @@ from typing import Any, Self
 
 from handrail_agent.history.history import (
     HistoryEntry,
-    HistoryNote,
-    HistoryStep,
     HookResult,
+    ModelHistoryNote,
+    ModelHistoryStep,
     NoteSource,
     UserToolCall,
 )
 from handrail_agent.prompt import text_tools
-from handrail_agent.prompt.briefing import PhraseTemplates
+from handrail_agent.prompt.briefing import PromptTemplates
 from handrail_schemas.events import payloads as p
 from handrail_schemas.tools import PlanItem, plan_text
 from handrail_schemas.tools.results import render, shorten
@@ -31,7 +31,7 @@ BLOB_URL = "blob:"
 
 
 @dataclass(frozen=True)
-class PromptTarget:
+class PromptTargetModel:
     """The model that a request is rendered for, and the format that it needs."""
 
     model: str
@@ -43,12 +43,18 @@ class MessageRenderer:
     """Turns the briefing and the history's entries into Chat Completions messages."""
 
     def __init__(
-        self, briefing: p.Briefing, target: PromptTarget, clipping: p.Clipping, rules: Sequence[str]
+        self,
+        briefing: p.Briefing,
+        target: PromptTargetModel,
+        clipping: p.PromptTruncation,
+        rules: Sequence[str],
     ) -> None:
         # `step_chars` equals the limit in tokens. A model with more room is shown everything.
-        self.clipping = clipping if target.dialect.step_chars <= clipping.limit else p.Clipping()
+        self.clipping = (
+            clipping if target.dialect.step_chars <= clipping.limit else p.PromptTruncation()
+        )
         self._rules = rules
-        self._say = PhraseTemplates(briefing.phrases)
+        self._say = PromptTemplates(briefing.phrases)
         self._briefing, self._target, self._dialect = briefing, target, target.dialect
         self._call_ids: set[str] = set()
 
@@ -76,7 +82,7 @@ class MessageRenderer:
         return self._user(said + (self._say("kept-plan", plan=listed) if plan else ""))
 
     def entry(self, entry: HistoryEntry, trimmed: int = 0) -> list[Message]:
-        if isinstance(entry, HistoryNote):
+        if isinstance(entry, ModelHistoryNote):
             images = entry.source.images if isinstance(entry.source, p.UserMessage) else []
             if (chars := self.clipping.notes.get(str(entry.number))) is not None:
                 return [self._clipped_note(entry.source, chars, len(images))]
@@ -99,7 +105,7 @@ class MessageRenderer:
                 return f"[{source.text}]"
             case p.Restored():
                 return f"[{source.note}]"
-            case p.Lost():
+            case p.EventsLost():
                 calls = "".join(f"\n- {call}" for call in source.started)
                 return self._say("lost") + (f"\n{self._say('lost-calls')}{calls}" if calls else "")
             case p.Placed():
@@ -155,7 +161,7 @@ class MessageRenderer:
         parts = [{"type": "image_url", "image_url": {"url": BLOB_URL + i.blob}} for i in images]
         return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
 
-    def _result(self, step: HistoryStep, result: p.Observation, trim: bool) -> str:
+    def _result(self, step: ModelHistoryStep, result: p.Observation, trim: bool) -> str:
         most = max(BULKY_CHARS, self._dialect.step_chars // len(step.results))
         if trim and len(result.output) > BULKY_CHARS:
             output = self._say("trimmed", step=step.number)
@@ -165,7 +171,7 @@ class MessageRenderer:
             return render(result)
         return render(result.model_copy(update={"output": output}))
 
-    def _natively(self, step: HistoryStep, results: list[str]) -> list[Message]:
+    def _natively(self, step: ModelHistoryStep, results: list[str]) -> list[Message]:
         # Signatures and ids mean something only to the model that made them.
         own = (
             step.reply.model == self._target.model and step.number > self._target.no_reasoning_until
@@ -192,7 +198,7 @@ class MessageRenderer:
         fields = call.provider_fields if own else {}
         return fields | {"id": call_id, "type": "function", "function": function}
 
-    def _as_text(self, step: HistoryStep, results: list[str]) -> list[Message]:
+    def _as_text(self, step: ModelHistoryStep, results: list[str]) -> list[Message]:
         calls = [_sanitized_call(call) for call, _ in step.results]
         said = f"{step.reply.text.strip()}\n{text_tools.write_calls(calls)}".strip()
         told = [text_tools.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import aiohttp
 
 from handrail_schemas.api.automations import WebhookDelivery
-from handrail_schemas.rpc.files import CommitFile
+from handrail_schemas.rpc.files import FileToCommit
 
 Json = dict[str, Any]
 Thread = dict[str, str]
@@ -50,11 +50,14 @@ class ProposedChanges:
     snapshot: str
     repo: str | None
     branch: str | None
-    edits: Callable[[str | None], Awaitable[tuple[str, list[CommitFile]]]]
+    edits: Callable[[str | None], Awaitable[tuple[str, list[FileToCommit]]]]
 
 
 class WebhookSource:
-    """A service that sends webhooks and takes replies, raising RetryLater or RequestRejected."""
+    """A service that sends webhooks and takes replies.
+
+    Its methods raise RetryableHttpError or PermanentHttpError.
+    """
 
     api_url: ClassVar[str] = ""
 

@@ -55,13 +55,13 @@ class GitHubRepositoryClient:
         if answer.status in (403, 429):
             reset = answer.headers.get("X-RateLimit-Reset", "")
             if "Retry-After" in answer.headers:
-                raise http_client.RetryLater(said, answer.retry_after)
+                raise http_client.RetryableHttpError(said, answer.retry_after)
             if answer.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-                raise http_client.RetryLater(said, int(reset) - time.time())
+                raise http_client.RetryableHttpError(said, int(reset) - time.time())
             if answer.status == 429 or "rate limit" in said.lower():
-                raise http_client.RetryLater(said, SECONDARY_SECONDS)
+                raise http_client.RetryableHttpError(said, SECONDARY_SECONDS)
         raise (
-            http_client.RetryLater(said)
+            http_client.RetryableHttpError(said)
             if answer.status >= 500
-            else http_client.RequestRejected(said)
+            else http_client.PermanentHttpError(said)
         )

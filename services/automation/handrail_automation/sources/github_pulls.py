@@ -11,7 +11,7 @@ from handrail_automation import http_client
 from handrail_automation.sources.base import Json, ProposedChanges, inert_markdown, text_at
 from handrail_automation.sources.github_api import GitHubRepositoryClient
 from handrail_schemas.errors import one_line
-from handrail_schemas.rpc.files import CommitFile
+from handrail_schemas.rpc.files import FileToCommit
 
 BRANCH = "handrail/"
 TRAILER = "Handrail-Snapshot"
@@ -28,7 +28,7 @@ async def propose(
     cloned, edits = await changes.edits(pushed)
     if edits:
         if not (parent := head or cloned):
-            raise http_client.RequestRejected(
+            raise http_client.PermanentHttpError(
                 "The commit that was cloned is not known, so there is no branch."
             )
         commit = await _commit(
@@ -58,11 +58,11 @@ async def _last_pushed(repository: GitHubRepositoryClient, head: str) -> str | N
 
 
 async def _commit(
-    repository: GitHubRepositoryClient, parent: str, edits: list[CommitFile], message: str
+    repository: GitHubRepositoryClient, parent: str, edits: list[FileToCommit], message: str
 ) -> str:
     base = text_at(await repository.get(f"git/commits/{parent}"), "tree", "sha")
     if not base:
-        raise http_client.RequestRejected(f"GitHub no longer has the commit {parent}.")
+        raise http_client.PermanentHttpError(f"GitHub no longer has the commit {parent}.")
     entries = [await _entry(repository, edit) for edit in edits]
     tree = text_at(await repository.write("git/trees", base_tree=base, tree=entries), "sha")
     return text_at(
@@ -70,7 +70,7 @@ async def _commit(
     )
 
 
-async def _entry(repository: GitHubRepositoryClient, edit: CommitFile) -> Json:
+async def _entry(repository: GitHubRepositoryClient, edit: FileToCommit) -> Json:
     entry: Json = {"path": edit.path, "mode": edit.mode, "type": "blob"}
     if edit.data is None:
         return entry | {"sha": None}

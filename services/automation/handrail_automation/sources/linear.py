@@ -46,7 +46,7 @@ class LinearSource(WebhookSource):
         if not (await self._call(_FIND, id=id))["comments"]["nodes"]:
             comment = {"id": id, "issueId": thread["id"], "body": inert_markdown(text)}
             if not (await self._call(_MAKE, input=comment))["commentCreate"]["success"]:
-                raise http_client.RequestRejected("Linear did not make the comment.")
+                raise http_client.PermanentHttpError("Linear did not make the comment.")
 
     async def _call(self, query: str, **variables: object) -> Json:
         personal = self.token.startswith("lin_api_")
@@ -62,9 +62,9 @@ class LinearSource(WebhookSource):
         if kind == "ratelimited" or code == "RATELIMITED" or answer.status == 429:
             reset = answer.headers.get("X-RateLimit-Requests-Reset", "")
             wait = int(reset) / 1000 - time.time() if reset.isdecimal() else 0
-            raise http_client.RetryLater(said, answer.retry_after or wait)
+            raise http_client.RetryableHttpError(said, answer.retry_after or wait)
         raise (
-            http_client.RetryLater(said)
+            http_client.RetryableHttpError(said)
             if answer.status >= 500 or kind in _TRANSIENT_ERRORS
-            else http_client.RequestRejected(said)
+            else http_client.PermanentHttpError(said)
         )

@@ -47,7 +47,7 @@ class SlackSource(WebhookSource):
     async def reply(self, thread: Thread, mark: str, text: str) -> None:
         metadata = {"event_type": REPLY, "event_payload": {"mark": mark}}
         with suppress(
-            http_client.RequestRejected
+            http_client.PermanentHttpError
         ):  # If the token may not read the thread, post anyway.
             if await self._has(thread, metadata):
                 return
@@ -80,5 +80,5 @@ class SlackSource(WebhookSource):
             return answer.body
         error = text_at(answer.body, "error") or f"HTTP {answer.status}"
         if answer.status == 429 or answer.status >= 500 or error in _TRANSIENT_ERRORS:
-            raise http_client.RetryLater(f"Slack said: {error}", answer.retry_after)
-        raise http_client.RequestRejected(f"Slack said: {error}")
+            raise http_client.RetryableHttpError(f"Slack said: {error}", answer.retry_after)
+        raise http_client.PermanentHttpError(f"Slack said: {error}")

@@ -1,4 +1,4 @@
-"""Authenticates API keys. A route reaches a tenant's data only through its `Caller`."""
+"""Authenticates API keys. A route reaches a tenant's data only through its caller."""
 
 import asyncio
 import hmac
@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
 from handrail_bus.admin.api_keys import ApiKeyStore
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_gateway.config import GatewayConfig, TenantContext
 from handrail_gateway.http_errors import HttpRejection
 from handrail_schemas.api.keys import KeyInfo, Role
@@ -39,7 +39,7 @@ def key_in(scope: Scope) -> str:
 
 
 @dataclass(frozen=True)
-class Caller:
+class AuthenticatedCaller:
     """An authenticated API key, with its role and its tenant."""
 
     key_id: str
@@ -69,20 +69,20 @@ class Authenticator:
         self._keyring = keyring
         self._configured = digest(config.api_key.encode())
 
-    async def identify(self, key: str) -> Caller:
+    async def identify(self, key: str) -> AuthenticatedCaller:
         """Returns the key's caller, or raises HttpRejection."""
         # Comparing digests keeps the timing from revealing even the key's length.
         if hmac.compare_digest(digest(key.encode("latin-1")), self._configured):
             return await self.by_id(CONFIGURED_KEY_ID)
         return await self._holder(self._keyring.identify(key))
 
-    async def by_id(self, id: str) -> Caller:
+    async def by_id(self, id: str) -> AuthenticatedCaller:
         """Looks up a caller who has already presented the key with this id."""
         if id == CONFIGURED_KEY_ID:
             return self._caller(id, "admin", self._config.api_key_tenant)
         return await self._holder(self._keyring.find(id))
 
-    async def until_refused(self, caller: Caller) -> HttpRejection:
+    async def until_refused(self, caller: AuthenticatedCaller) -> HttpRejection:
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
             try:
@@ -90,7 +90,7 @@ class Authenticator:
             except HttpRejection as refusal:
                 return refusal
 
-    async def _holder(self, found: Awaitable[KeyInfo | None]) -> Caller:
+    async def _holder(self, found: Awaitable[KeyInfo | None]) -> AuthenticatedCaller:
         try:
             info = await found
         except Unavailable:
@@ -112,24 +112,24 @@ class Authenticator:
             )
         return self._caller(info.id, info.role, info.tenant)
 
-    def _caller(self, id: str, role: Role, tenant: str) -> Caller:
+    def _caller(self, id: str, role: Role, tenant: str) -> AuthenticatedCaller:
         if tenant not in self._config.tenants:
             raise HttpRejection(
                 403,
                 f"The key is for the tenant {tenant}, which this gateway does not serve. "
                 "Add it to HANDRAIL_TENANTS on every service.",
             )
-        return Caller(id, role, tenant, self._config.tenants[tenant])
+        return AuthenticatedCaller(id, role, tenant, self._config.tenants[tenant])
 
 
-async def _caller(request: HTTPConnection) -> Caller:
-    caller: Caller = request.scope["caller"]
+async def _caller(request: HTTPConnection) -> AuthenticatedCaller:
+    caller: AuthenticatedCaller = request.scope["caller"]
     return caller
 
 
-async def _conversations(request: HTTPConnection) -> Conversations:
+async def _conversations(request: HTTPConnection) -> ConversationStore:
     return (await _caller(request)).tenant.conversations
 
 
-CurrentCaller = Annotated[Caller, Depends(_caller)]
-CallerConversations = Annotated[Conversations, Depends(_conversations)]
+CurrentCaller = Annotated[AuthenticatedCaller, Depends(_caller)]
+CallerConversations = Annotated[ConversationStore, Depends(_conversations)]

@@ -13,7 +13,7 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail_gateway.auth import roles
-from handrail_gateway.auth.callers import Authenticator, Caller, key_in
+from handrail_gateway.auth.callers import AuthenticatedCaller, Authenticator, key_in
 from handrail_gateway.auth.rate_limiter import RateLimiter
 from handrail_gateway.http_errors import HttpRejection, too_large
 from handrail_schemas.api.keys import Role, covers
@@ -53,7 +53,7 @@ class AuthMiddleware:
             except ClientDisconnect:
                 pass  # Nobody is left to answer.
 
-    async def _admit(self, scope: Scope, role: Role) -> Caller:
+    async def _admit(self, scope: Scope, role: Role) -> AuthenticatedCaller:
         caller = await self._callers.identify(key_in(scope))
         self._throttle.count(caller.key_id)
         if not covers(caller.role, role):
@@ -62,7 +62,9 @@ class AuthMiddleware:
             )
         return caller
 
-    def _watched(self, scope: Scope, receive: Receive, caller: Caller, most: int) -> Receive:
+    def _watched(
+        self, scope: Scope, receive: Receive, caller: AuthenticatedCaller, most: int
+    ) -> Receive:
         size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
 
         async def watched() -> Message:

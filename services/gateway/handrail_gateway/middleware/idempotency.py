@@ -24,7 +24,7 @@ from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.middleware import request_ids
 from handrail_gateway.middleware.idempotency_records import (
     IdempotencyRecord,
-    RequestAttempt,
+    IdempotentRequestAttempt,
     StoredResponse,
 )
 from handrail_schemas.errors import Unavailable
@@ -112,7 +112,7 @@ class IdempotencyMiddleware:
     async def _run(
         self,
         record: IdempotencyRecord,
-        attempt: RequestAttempt,
+        attempt: IdempotentRequestAttempt,
         scope: Scope,
         receive: Receive,
         send: Send,
@@ -135,9 +135,9 @@ def _may_run_again(scope: Scope) -> bool:
 
 async def _claim(
     record: IdempotencyRecord, fingerprint: str, may_run_again: bool, receive: Receive
-) -> RequestAttempt | StoredResponse:
+) -> IdempotentRequestAttempt | StoredResponse:
     """Returns the attempt that this gateway is to make, or the response of an earlier one."""
-    attempt = RequestAttempt(request_id=new_id(), fingerprint=fingerprint)
+    attempt = IdempotentRequestAttempt(request_id=new_id(), fingerprint=fingerprint)
     while not await record.write(attempt):
         earlier = await first_completed(
             record.wait_for_holder(fingerprint), _raise_at_disconnect(receive)
@@ -181,10 +181,10 @@ class _ResponseRecorder:
 
 def _ended(
     record: IdempotencyRecord,
-    attempt: RequestAttempt,
+    attempt: IdempotentRequestAttempt,
     recorder: _ResponseRecorder,
     may_run_again: bool,
-) -> RequestAttempt | None:
+) -> IdempotentRequestAttempt | None:
     """Returns the record that a repeat of the request will find, or None to free the key."""
     status, response = recorder.status or 500, recorder.response
     if 400 <= status < 500 and status != 409:

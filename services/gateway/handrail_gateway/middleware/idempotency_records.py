@@ -20,9 +20,9 @@ from typing import Literal
 from cryptography.fernet import Fernet
 from pydantic import BaseModel, ConfigDict
 
-from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_bus.nats.streams import LEASE_SECONDS
-from handrail_gateway.auth.callers import CONFIGURED_KEY_ID, Caller
+from handrail_gateway.auth.callers import CONFIGURED_KEY_ID, AuthenticatedCaller
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.formats.json_values import canonical
 
@@ -42,7 +42,7 @@ class StoredResponse(BaseModel):
     body: bytes
 
 
-class RequestAttempt(BaseModel):
+class IdempotentRequestAttempt(BaseModel):
     """The stored state of one attempt to serve a request."""
 
     request_id: str
@@ -55,8 +55,8 @@ class RequestAttempt(BaseModel):
 class IdempotencyRecord:
     """Reads, writes and renews the shared record of one caller's idempotency key."""
 
-    def __init__(self, caller: Caller, api_key: str, idempotency_key: str) -> None:
-        self._records = RecordStore(
+    def __init__(self, caller: AuthenticatedCaller, api_key: str, idempotency_key: str) -> None:
+        self._records = KeyValueRecordStore(
             caller.tenant.conversations.log.connection, EXPIRING_BUCKET, RECORD_KIND
         )
         name = hashlib.sha256(canonical([caller.key_id, idempotency_key])).hexdigest()
@@ -76,12 +76,12 @@ class IdempotencyRecord:
     def decrypt(self, data: bytes) -> StoredResponse:
         return StoredResponse.model_validate_json(self._cipher.decrypt(data))
 
-    async def read(self) -> RequestAttempt | None:
+    async def read(self) -> IdempotentRequestAttempt | None:
         record = await self._records.get(self._name)
         self._revision = record.revision
-        return RequestAttempt.model_validate_json(record.data) if record.data else None
+        return IdempotentRequestAttempt.model_validate_json(record.data) if record.data else None
 
-    async def write(self, attempt: RequestAttempt | None) -> bool:
+    async def write(self, attempt: IdempotentRequestAttempt | None) -> bool:
         """Returns False if another gateway has written since this one last read or wrote."""
         data = attempt.model_dump_json().encode() if attempt else b""
         revision = await self._records.put(self._name, data, self._revision)
@@ -90,7 +90,7 @@ class IdempotencyRecord:
         self._revision = revision
         return True
 
-    async def wait_for_holder(self, fingerprint: str) -> RequestAttempt | None:
+    async def wait_for_holder(self, fingerprint: str) -> IdempotentRequestAttempt | None:
         """Reads the record, once no live gateway is working on a request with this fingerprint."""
         revision, changed_at = 0, time.monotonic()
         while True:
@@ -104,7 +104,7 @@ class IdempotencyRecord:
             await asyncio.sleep(POLL_SECONDS)
 
     @asynccontextmanager
-    async def renewed(self, attempt: RequestAttempt) -> AsyncIterator[None]:
+    async def renewed(self, attempt: IdempotentRequestAttempt) -> AsyncIterator[None]:
         """Shows the other gateways that this one is alive, for as long as the block runs."""
         ended = asyncio.Event()
 

@@ -6,8 +6,8 @@ request without a key is remembered under its content, until it has been answere
 
 from fastapi import Request
 
-from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
-from handrail_gateway.auth.callers import Caller
+from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
+from handrail_gateway.auth.callers import AuthenticatedCaller
 from handrail_gateway.middleware.idempotency import HEADER
 from handrail_gateway.openai.bodies import OpenAIRequest
 from handrail_schemas.formats.json_values import canonical, digest
@@ -19,10 +19,10 @@ class ClientRetryTracker:
     """Remembers which conversation a request started, so that a retry can rejoin it."""
 
     def __init__(
-        self, caller: Caller, asked: OpenAIRequest, request: Request, request_id: str
+        self, caller: AuthenticatedCaller, asked: OpenAIRequest, request: Request, request_id: str
     ) -> None:
         self.request_id = request_id
-        self._records = RecordStore(
+        self._records = KeyValueRecordStore(
             caller.tenant.conversations.log.connection, EXPIRING_BUCKET, "chat"
         )
         self._has_key = HEADER in request.headers

@@ -11,17 +11,17 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_core.creation import create_from_setup
-from handrail_gateway.auth.callers import Caller
+from handrail_gateway.auth.callers import AuthenticatedCaller
 from handrail_gateway.openai.bodies import NormalizedMessage, OpenAIRequest
 from handrail_gateway.openai.errors import AgentStoppedError, NoSuchModel
 from handrail_gateway.openai.retries import ClientRetryTracker
-from handrail_schemas.errors import Invalid, NotFound, Refused
+from handrail_schemas.errors import Invalid, NotFound, StateConflictError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import canonical, digest
@@ -37,13 +37,13 @@ _POINT = re.compile(r"([A-Za-z0-9_-]{1,64})_([0-9]{1,18})")
 class ChatTurn:
     """One request's turn in a conversation, from the user's message to the agent's result."""
 
-    caller: Caller
+    caller: AuthenticatedCaller
     asked: OpenAIRequest
     attempts: ClientRetryTracker
     history: list[NormalizedMessage]
     whole: bool
     """Whether `history` is the whole chat, and not only what follows a named response."""
-    state: State = field(init=False)
+    state: ConversationState = field(init=False)
     seq: int = 0
     """The `seq` of the message that began the turn."""
     before: Cost = field(default_factory=Cost)
@@ -51,7 +51,7 @@ class ChatTurn:
     @classmethod
     async def begin(
         cls,
-        caller: Caller,
+        caller: AuthenticatedCaller,
         asked: OpenAIRequest,
         attempts: ClientRetryTracker,
         after: str | None = None,
@@ -96,13 +96,15 @@ class ChatTurn:
 
     async def _rejoin(self, id: str, message_key: str) -> bool:
         """Rejoins the turn that an earlier attempt began. Returns False if it began none."""
-        conversations, self.state = self.caller.tenant.conversations, State(id)
+        conversations, self.state = self.caller.tenant.conversations, ConversationState(id)
         async with aclosing(conversations.read(self.state)) as events:
             async for event in events:
                 if (event.actor, event.kind, event.void) != ("user", "message", None):
                     continue
                 if self.seq:
-                    raise Refused(f"This request began in conversation {id}, which has gone on.")
+                    raise StateConflictError(
+                        f"This request began in conversation {id}, which has gone on."
+                    )
                 if event.idempotency_key == message_key:
                     self.seq, self.before = event.seq, self.state.cost
         settings_of(self.state)
@@ -148,8 +150,10 @@ class ChatTurn:
             await self.attempts.answered()
 
     @property
-    def _chats(self) -> RecordStore:
-        return RecordStore(self.caller.tenant.conversations.log.connection, EXPIRING_BUCKET, "chat")
+    def _chats(self) -> KeyValueRecordStore:
+        return KeyValueRecordStore(
+            self.caller.tenant.conversations.log.connection, EXPIRING_BUCKET, "chat"
+        )
 
     def _name(self, history: Sequence[NormalizedMessage]) -> str:
         """Digests the chat, without the system messages that many clients rewrite each time."""
@@ -165,7 +169,7 @@ class ChatTurn:
         conversations = self.caller.tenant.conversations
         if not (match := _POINT.fullmatch(point)):
             raise NotFound("There is no such response.")
-        state, began, last = State(match[1]), int(match[2]), None
+        state, began, last = ConversationState(match[1]), int(match[2]), None
         again, attempted = await self._message(new), False
         async with aclosing(conversations.read(state)) as events:
             async for event in events:

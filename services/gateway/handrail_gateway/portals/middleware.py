@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail_common.tasks import first_completed
-from handrail_gateway.auth.callers import RECHECK_SECONDS, Authenticator, Caller
+from handrail_gateway.auth.callers import RECHECK_SECONDS, AuthenticatedCaller, Authenticator
 from handrail_gateway.auth.origin_check import SAFE_HEADERS
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals.proxy import COOKIE, PortalProxy
@@ -73,7 +73,7 @@ class PortalMiddleware:
                 page = PlainTextResponse(refusal.detail, refusal.status_code, SAFE_HEADERS)
                 await page(scope, receive, send)
 
-    async def _expiry(self, caller: Caller) -> None:
+    async def _expiry(self, caller: AuthenticatedCaller) -> None:
         raise await self._callers.until_refused(caller)
 
     def _enter(self, scope: Scope, label: str) -> Response:
@@ -105,7 +105,7 @@ class PortalMiddleware:
         raise HttpRejection(403, f"This browser has no pass, or an old one. {AGAIN}")
 
 
-async def _check_conversation(caller: Caller, visit: PortalToken) -> None:
+async def _check_conversation(caller: AuthenticatedCaller, visit: PortalToken) -> None:
     """A sandbox can outlast its conversation."""
     try:
         await refuse_deleted(caller.tenant.conversations, visit.dial.conversation)
@@ -113,7 +113,7 @@ async def _check_conversation(caller: Caller, visit: PortalToken) -> None:
         raise HttpRejection(404, "The conversation was deleted.") from None
 
 
-async def _deletion(caller: Caller, visit: PortalToken) -> None:
+async def _deletion(caller: AuthenticatedCaller, visit: PortalToken) -> None:
     while True:
         await asyncio.sleep(RECHECK_SECONDS)
         with suppress(Unavailable):

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from handrail_bus.log.event_log import EventLog
-from handrail_common.tasks import TaskSet, first_completed
+from handrail_common.tasks import AsyncioTaskSet, first_completed
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals import sockets
 from handrail_gateway.portals.tokens import PortalToken
@@ -33,7 +33,7 @@ _BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.WebSocketHands
 
 
 @dataclass
-class _Pool:
+class _PortalConnectionPool:
     """A connection pool, with the number of requests that are keeping it open."""
 
     connections: httpcore.AsyncConnectionPool
@@ -44,8 +44,8 @@ class PortalProxy:
     """A reverse proxy into sandboxes, with one connection pool for each portal token."""
 
     def __init__(self) -> None:
-        self._pools: dict[PortalToken, _Pool] = {}
-        self._closing = TaskSet()
+        self._pools: dict[PortalToken, _PortalConnectionPool] = {}
+        self._closing = AsyncioTaskSet()
 
     async def serve(
         self, log: EventLog, visit: PortalToken, scope: Scope, receive: Receive, send: Send
@@ -83,7 +83,7 @@ class PortalProxy:
                 keepalive_expiry=KEEP_ALIVE_SECONDS,
                 network_backend=SandboxTunnelConnector(log, visit),
             )
-            self._pools[visit] = _Pool(connections)
+            self._pools[visit] = _PortalConnectionPool(connections)
         pool = self._pools[visit]
         pool.users += 1
         try:

@@ -8,13 +8,13 @@ import asyncio
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_gateway import runtime_client
 from handrail_schemas import limits
-from handrail_schemas.errors import Forbidden, Refused, Unavailable
+from handrail_schemas.errors import Forbidden, StateConflictError, Unavailable
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import Approval, Opened, Portal, Verdict
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 WAIT_SECONDS = limits.SANDBOX_START_SECONDS + limits.PORTAL_START_SECONDS
@@ -23,8 +23,8 @@ APPROVAL_WAIT_SECONDS = 3.0
 APPROVAL_LASTS = timedelta(minutes=10)
 
 
-async def open_or_join(conversations: Conversations, id: str, portal: Portal) -> Opened:
-    state = State(id)
+async def open_or_join(conversations: ConversationStore, id: str, portal: Portal) -> Opened:
+    state = ConversationState(id)
     earlier, approved = await _read_requests(conversations, state, portal)
     settings_of(state)
     await runtime_client.check_served(conversations.log, state)
@@ -36,7 +36,7 @@ async def open_or_join(conversations: Conversations, id: str, portal: Portal) ->
 
 
 async def _read_requests(
-    conversations: Conversations, state: State, portal: Portal
+    conversations: ConversationStore, state: ConversationState, portal: Portal
 ) -> tuple[Event | None, Opened | None]:
     """Folds the log. Returns an identical pending request and a recent approved opening, if any."""
     requests: dict[str, Event] = {}
@@ -56,7 +56,9 @@ async def _read_requests(
     return next((event for id, event in requests.items() if id in state.portals), None), approved
 
 
-async def _answer(conversations: Conversations, state: State, asked: Event) -> Opened:
+async def _answer(
+    conversations: ConversationStore, state: ConversationState, asked: Event
+) -> Opened:
     try:
         async with aclosing(conversations.watch(state)) as log, asyncio.timeout(None) as deadline:
             waited = None
@@ -72,14 +74,14 @@ async def _answer(conversations: Conversations, state: State, asked: Event) -> O
                     return _outcome(event)
     except TimeoutError:
         if _waits(state, asked):
-            raise Refused(
+            raise StateConflictError(
                 f"The policy asks for approval of this portal, as action {asked.event_id}. "
                 "Approve it, and then open the portal again."
             ) from None
         raise Unavailable(f"It did not open within {WAIT_SECONDS} s. Try again.") from None
 
 
-def _waits(state: State, asked: Event) -> bool:
+def _waits(state: ConversationState, asked: Event) -> bool:
     return asked.event_id in state.portals and state.portals[asked.event_id].waiting
 
 
@@ -92,4 +94,4 @@ def _outcome(event: Event) -> Opened:
             raise Forbidden(f"It was not opened: {ending.reason.rstrip('.')}.")
         case Approval():
             raise Forbidden(f"It was not opened, as it was rejected. {ending.reason}".strip())
-    raise Refused(f"It was not opened. {event.payload.get('message', '')}".strip())
+    raise StateConflictError(f"It was not opened. {event.payload.get('message', '')}".strip())

@@ -13,8 +13,8 @@ from handrail_gateway.portals.middleware import ENTRANCE, LOCAL
 from handrail_gateway.portals.requests import open_or_join
 from handrail_gateway.portals.tokens import PortalToken, PortalTokenCipher
 from handrail_gateway.routes.conversations import checked_id
-from handrail_schemas.errors import Refused
-from handrail_schemas.events.payloads import Destination, Portal
+from handrail_schemas.errors import StateConflictError
+from handrail_schemas.events.payloads import Portal, PortalDestination
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 
 
@@ -31,8 +31,8 @@ def add_portal_routes(router: APIRouter, cipher: PortalTokenCipher, configured: 
         portal = Portal(to=body.to, port=body.port, by=caller.attribution(body.by))
         opened = await open_or_join(conversations, id, portal)
         if not (opened.sandbox_id and opened.host):
-            raise Refused(opened.problem)
-        destination = Destination(to=body.to, port=body.port)
+            raise StateConflictError(opened.problem)
+        destination = PortalDestination(to=body.to, port=body.port)
         ticket = PortalToken(
             form="ticket",
             key_id=caller.key_id,
@@ -52,4 +52,4 @@ def _local(gateway: URL) -> URL:
     with suppress(ValueError):  # The host is a name, and not an IP address.
         if name == LOCAL or ip_address(name).is_loopback:
             return URL(f"{gateway.scheme}://{LOCAL}").replace(port=gateway.port)
-    raise Refused("Each portal needs a host name of its own. Set HANDRAIL_PORTAL_URL.")
+    raise StateConflictError("Each portal needs a host name of its own. Set HANDRAIL_PORTAL_URL.")

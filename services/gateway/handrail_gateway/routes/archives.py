@@ -59,7 +59,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
                 "Content-Length": str(file.tell()),
                 "Content-Disposition": f"attachment; filename={id}.handrail.zip",
             }
-            return _Download(file, held.pop_all(), headers)
+            return _TemporaryFileResponse(file, held.pop_all(), headers)
 
     @router.post("/imports", status_code=201, openapi_extra={"requestBody": _FILE})
     @needs("operate", body_bytes=EXPORT_BYTES)
@@ -87,7 +87,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
         return Deleted(conversations=list(await conversations.delete(checked_id(id), record)))
 
 
-class _Download(StreamingResponse):
+class _TemporaryFileResponse(StreamingResponse):
     """Streams a temporary file, and closes it however the response ends."""
 
     def __init__(self, file: IO[bytes], held: ExitStack, headers: dict[str, str]) -> None:

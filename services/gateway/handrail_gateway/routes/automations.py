@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from handrail_core import automation_client
-from handrail_gateway.auth.callers import Caller, CurrentCaller
+from handrail_gateway.auth.callers import AuthenticatedCaller, CurrentCaller
 from handrail_gateway.auth.roles import HOOKS, needs
 from handrail_gateway.http_errors import too_large
 from handrail_gateway.middleware.request_ids import RequestId
@@ -92,7 +92,11 @@ def add_hook_route(app: FastAPI, webhooks: WebhookReceiver) -> None:
 
 
 async def _call_service(
-    caller: Caller, do: str, name: str = "-", body: BaseModel | None = None, **more: str | None
+    caller: AuthenticatedCaller,
+    do: str,
+    name: str = "-",
+    body: BaseModel | None = None,
+    **more: str | None,
 ) -> Any:
     try:
         given = json.loads(body.model_dump_json(exclude_unset=True)) if body else {}

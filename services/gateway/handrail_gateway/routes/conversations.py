@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
@@ -27,7 +27,7 @@ from handrail_schemas.events.payloads import (
     SettingsChange,
     UserMessage,
 )
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import canonical, read_object
 from handrail_schemas.limits import PAGE_SIZE
@@ -35,8 +35,8 @@ from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
     CostReport,
+    FolderAccessQuery,
     FolderAnswer,
-    FolderQuery,
     Hits,
     Listing,
     SearchQuery,
@@ -95,7 +95,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     ) -> EventPage:
         """Get a page of the log, including void events."""
         await refuse_deleted(conversations, checked_id(id))
-        state, page = State(id), list[Event]()
+        state, page = ConversationState(id), list[Event]()
         async with aclosing(conversations.read(state)) as events:
             async for event in events:
                 if len(page) == limit:
@@ -163,7 +163,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     @router.get("/folder")
     @needs("observe")
     async def get_folder(
-        conversations: CallerConversations, query: Annotated[FolderQuery, Query()]
+        conversations: CallerConversations, query: Annotated[FolderAccessQuery, Query()]
     ) -> FolderAnswer:
         """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.folder(query)
@@ -197,7 +197,7 @@ def checked_id(id: str) -> str:
     return id
 
 
-async def refuse_deleted(conversations: Conversations, id: str) -> None:
+async def refuse_deleted(conversations: ConversationStore, id: str) -> None:
     """Raises NotFound for a deleted conversation, for callers that do not read the whole log."""
     if await conversations.log.last_seq(id, "user.delete"):
         await conversations.load(id)  # only the fold can say whether it counted

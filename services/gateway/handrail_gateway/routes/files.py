@@ -10,17 +10,17 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from handrail_core import sealing
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_gateway import runtime_client
-from handrail_gateway.auth.callers import Caller, CallerConversations, CurrentCaller
+from handrail_gateway.auth.callers import AuthenticatedCaller, CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
 from handrail_gateway.bodies import Point
 from handrail_gateway.routes.conversations import BINARY, BYTES, checked_id
 from handrail_schemas.api.keys import covers
-from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.errors import Invalid, StateConflictError
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import Placed, Upload
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import UPLOAD_SECONDS
@@ -122,7 +122,9 @@ def add_file_routes(router: APIRouter) -> None:
         return event
 
 
-async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str | None) -> Response:
+async def _answer(
+    caller: AuthenticatedCaller, id: str, wants: str, path: str, **more: str | None
+) -> Response:
     conversations = caller.tenant.conversations
     state = await conversations.load(checked_id(id))
     # The live folder has files that checkpoints leave out, such as an ignored `.env`. An operator
@@ -141,7 +143,7 @@ async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str | 
     return StreamingResponse(body, 200, headers, _TYPES.get(wants, "application/json"))
 
 
-def _relative(path: str, state: State) -> str:
+def _relative(path: str, state: ConversationState) -> str:
     if path.startswith("/"):
         if not f"{path}/".startswith(top := settings_of(state).workspace.rstrip("/") + "/"):
             raise Invalid("path: that is outside the workspace.")
@@ -149,7 +151,9 @@ def _relative(path: str, state: State) -> str:
     return "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
-async def _placed(conversations: Conversations, state: State, upload: Event) -> bool:
+async def _placed(
+    conversations: ConversationStore, state: ConversationState, upload: Event
+) -> bool:
     """Waits for the upload to be placed. Returns False on a timeout or while an action runs.
 
     Raises Refused if the upload will never be placed.
@@ -164,7 +168,7 @@ async def _placed(conversations: Conversations, state: State, upload: Event) -> 
                     if isinstance(ending, Placed) and not ending.problem:
                         return True
                     why = ending.problem if isinstance(ending, Placed) else event.payload["message"]
-                    raise Refused(f"The file was not placed. {why}")
+                    raise StateConflictError(f"The file was not placed. {why}")
                 if state.claimed:
                     break
     return False

@@ -9,7 +9,7 @@ from fastapi import APIRouter
 
 from handrail_bus.nats.queries import ask
 from handrail_core.conversation_handle import open_handle
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import rewinds
 from handrail_core.history.rerun import rerun
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
@@ -18,10 +18,10 @@ from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas import subjects
-from handrail_schemas.errors import NotFound, Refused
+from handrail_schemas.errors import NotFound, StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Created, Rewind, UserMessage
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, summarize
 from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
 from handrail_schemas.rpc.replay import ModelRequest, ModelRequestChunk, ModelRequestQuery, Rerun
@@ -41,7 +41,7 @@ def add_history_routes(router: APIRouter) -> None:
         """Make a conversation with the history and the files of an earlier point."""
         changes = body.settings.model_dump(exclude_unset=True)
         caller.check_endpoint(changes)
-        fork = await _SharedPoolConversations(conversations, request_id).fork(
+        fork = await _SharedPoolConversationStore(conversations, request_id).fork(
             checked_id(id), body.at, changes
         )
         if body.message:
@@ -60,7 +60,7 @@ def add_history_routes(router: APIRouter) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(REWIND_SECONDS), open_handle(conversations, state) as handle:
                 return await handle.rewind(asked)
-        raise Refused("The rewind is on the log, but no runtime has done it yet.")
+        raise StateConflictError("The rewind is on the log, but no runtime has done it yet.")
 
     @router.post("/conversations/{id}/rewind-previews")
     @needs("operate")
@@ -76,8 +76,12 @@ def add_history_routes(router: APIRouter) -> None:
         """Run the recorded actions again in a fork. Answers at the first difference, or the end."""
         with suppress(TimeoutError):
             async with asyncio.timeout(RERUN_SECONDS):
-                return await rerun(_SharedPoolConversations(conversations), checked_id(id), body.to)
-        raise Refused("The actions take too long to wait for. Use `handrail replay --execute`.")
+                return await rerun(
+                    _SharedPoolConversationStore(conversations), checked_id(id), body.to
+                )
+        raise StateConflictError(
+            "The actions take too long to wait for. Use `handrail replay --execute`."
+        )
 
     @router.get("/conversations/{id}/requests/{step}")
     @needs("observe")
@@ -95,15 +99,17 @@ def add_history_routes(router: APIRouter) -> None:
         return ModelRequest.model_validate_json(text)
 
 
-async def _rewind(conversations: Conversations, id: str, body: NewRewind) -> tuple[State, Rewind]:
+async def _rewind(
+    conversations: ConversationStore, id: str, body: NewRewind
+) -> tuple[ConversationState, Rewind]:
     state = await conversations.load(checked_id(id))
     return state, await rewinds.request(conversations, id, **body.model_dump())
 
 
-class _SharedPoolConversations(Conversations):
+class _SharedPoolConversationStore(ConversationStore):
     """Creates forks in the shared worker pool, whichever pool the original conversation is in."""
 
-    def __init__(self, conversations: Conversations, fork_id: str | None = None) -> None:
+    def __init__(self, conversations: ConversationStore, fork_id: str | None = None) -> None:
         super().__init__(conversations.log)
         self._conversations, self._fork_id = conversations, fork_id
 

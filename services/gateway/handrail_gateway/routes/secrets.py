@@ -10,7 +10,7 @@ from handrail_gateway.auth.roles import needs
 from handrail_gateway.bodies import SecretValue
 from handrail_schemas.api.keys import SavedSecret
 from handrail_schemas.events.payloads import SecretName
-from handrail_schemas.rpc.secret_masks import Fingerprints
+from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 
 
 def add_secret_routes(router: APIRouter) -> None:
@@ -22,7 +22,7 @@ def add_secret_routes(router: APIRouter) -> None:
 
     @router.get("/secret-fingerprints")
     @needs("operate")
-    async def get_secret_fingerprints(caller: CurrentCaller) -> Fingerprints:
+    async def get_secret_fingerprints(caller: CurrentCaller) -> SecretFingerprintList:
         """Get the fingerprints with which a client keeps saved secrets out of its uploads."""
         return await caller.tenant.saved_fingerprints.current()
 

@@ -1,13 +1,13 @@
-"""The kinds of sandbox. Each has one function that turns a `SandboxSpec` into a `LaunchPlan`."""
+"""The kinds of sandbox. Each has one function from a `SandboxSpec` to a `SandboxLaunchPlan`."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from handrail_runtime.backends import bwrap, docker, local
-from handrail_runtime.backends.plan import LaunchPlan, SandboxSpec
+from handrail_runtime.backends.plan import SandboxLaunchPlan, SandboxSpec
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 
-BACKENDS: dict[str, Callable[[SandboxSpec], LaunchPlan]] = {
+BACKENDS: dict[str, Callable[[SandboxSpec], SandboxLaunchPlan]] = {
     "bwrap": bwrap.plan,
     "docker": docker.plan,
     "local": local.plan,

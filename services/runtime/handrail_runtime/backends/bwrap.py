@@ -7,7 +7,13 @@ from pathlib import Path
 from handrail_runtime.backends.environment import PROXIED, clean_environment, git_identity
 from handrail_runtime.backends.mount_policy import MountPolicy
 from handrail_runtime.backends.own_python import own_python
-from handrail_runtime.backends.plan import CONTROL, PROXY_PORT, SCRATCH, LaunchPlan, SandboxSpec
+from handrail_runtime.backends.plan import (
+    CONTROL,
+    PROXY_PORT,
+    SCRATCH,
+    SandboxLaunchPlan,
+    SandboxSpec,
+)
 from handrail_runtime.backends.policy_mounts import policy_mounts
 from handrail_runtime.backends.toolchains import toolchains
 
@@ -23,7 +29,7 @@ PRIVATE = (
 )
 
 
-def plan(spec: SandboxSpec) -> LaunchPlan:
+def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
     home = Path.home()
     env = clean_environment() | {"GIT_CONFIG_SYSTEM": f"{CONTROL}/gitconfig"}
     mounts: dict[str, list[str]] = {}
@@ -84,7 +90,7 @@ def plan(spec: SandboxSpec) -> LaunchPlan:
     launcher += ["--cap-drop", "ALL"]
     for point in sorted(mounts):  # outer before inner, so that the inner one wins
         launcher += mounts[point]
-    return LaunchPlan(
+    return SandboxLaunchPlan(
         launcher=[*launcher, "--remount-ro", "/", "--chdir", "/", "--"],
         env=env,
         workspace=str(spec.workspace),

@@ -18,7 +18,7 @@ from handrail_runtime.backends.plan import (
     SCRATCH,
     BindMount,
     ContainerSpec,
-    LaunchPlan,
+    SandboxLaunchPlan,
     SandboxSpec,
 )
 from handrail_runtime.backends.policy_mounts import policy_mounts
@@ -31,7 +31,7 @@ _NOT_HERE = ["/bin/sh", "-c", "echo its supervisor is too old for Docker, and mu
 _TRUSTED = "[safe]\ndirectory = *\n"
 
 
-def plan(spec: SandboxSpec) -> LaunchPlan:
+def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
     """Build the launch plan for a container. The engine must already have the image."""
     engine, mount_policy = engines.find(), spec.mount_policy or MountPolicy()
     if (image := engine.image(spec.image)) is None:
@@ -53,7 +53,7 @@ def plan(spec: SandboxSpec) -> LaunchPlan:
     fenced, inodes = policy_mounts(spec, shown)
     binds |= fenced | {Path(CONTROL): BindMount(str(spec.folder))}
     scripts = resources("handrail_runtime") / "in_sandbox/scripts"
-    return LaunchPlan(
+    return SandboxLaunchPlan(
         launcher=_NOT_HERE,
         env=_environment(image) | (PROXIED if mount_policy.network else {}),
         workspace=str(spec.workspace),

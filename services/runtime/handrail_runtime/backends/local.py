@@ -3,11 +3,11 @@
 import sys
 
 from handrail_runtime.backends.environment import clean_environment
-from handrail_runtime.backends.plan import LaunchPlan, SandboxSpec
+from handrail_runtime.backends.plan import SandboxLaunchPlan, SandboxSpec
 
 
-def plan(spec: SandboxSpec) -> LaunchPlan:
-    return LaunchPlan(
+def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
+    return SandboxLaunchPlan(
         launcher=[],
         env=clean_environment(),
         workspace=str(spec.workspace),

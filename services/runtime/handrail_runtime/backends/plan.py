@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from handrail_workspace.git_safety.host_git import HostGit
+from handrail_workspace.git_safety.host_git import HostGitClient
 
 if TYPE_CHECKING:
     from handrail_runtime.backends.mount_policy import MountPolicy
@@ -65,7 +65,7 @@ class ContainerSpec:
 
 
 @dataclass(frozen=True)
-class LaunchPlan:
+class SandboxLaunchPlan:
     """How to start a sandbox. Plain data, so that it can be sent to the supervisor."""
 
     launcher: list[str]
@@ -88,7 +88,7 @@ class LaunchPlan:
     """The host paths that the mount policy protects, with their inodes."""
     defuse: bool = False
     """The workspace is a user's own folder, where their git will run."""
-    host_git: HostGit | None = None
+    host_git: HostGitClient | None = None
     metered: bool = False
     """All the sandbox's processes descend from one, so they can be counted and ended."""
     in_memory: list[str] = field(default_factory=list)

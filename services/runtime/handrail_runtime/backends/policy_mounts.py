@@ -12,7 +12,7 @@ from handrail_workspace.safe_open import open_folder
 def policy_mounts(
     spec: SandboxSpec, shown: Callable[[Path], bool]
 ) -> tuple[dict[Path, BindMount], dict[str, int]]:
-    """Return the mounts over the workspace and the other `shown` paths, and `LaunchPlan.mounts`."""
+    """Return the mounts over the workspace and the other `shown` paths, and the plan's `mounts`."""
     mount_policy, files = spec.mount_policy or MountPolicy(), spec.copy or spec.workspace
     binds: dict[Path, BindMount] = {}
     with open_folder(files, "") as descriptor:

@@ -101,7 +101,7 @@ def children() -> list[str]:
 def make_shell(kernel: IPythonKernel) -> Any:
     ipython = import_module("IPython.core.interactiveshell")
 
-    class Shell(ipython.InteractiveShell):  # type: ignore[misc,name-defined]
+    class HeadlessIPythonShell(ipython.InteractiveShell):  # type: ignore[misc,name-defined]
         """An IPython shell that needs no terminal."""
 
         def system(self, command: str) -> None:
@@ -136,7 +136,7 @@ def make_shell(kernel: IPythonKernel) -> Any:
     config.DisplayFormatter.active_types = ["text/plain", *IMAGE_TYPES]
     # With automagic, a line such as `rm -r x` would be a command that was judged as Python.
     options = {"automagic": False, "xmode": "Plain", "colors": "nocolor", "display_page": True}
-    shell = Shell.instance(config=config, ipython_dir=kernel.folder, **options)
+    shell = HeadlessIPythonShell.instance(config=config, ipython_dir=kernel.folder, **options)
     shell.displayhook.write_output_prompt = lambda: None
     shell.displayhook.write_format_data = lambda data, *_, **__: kernel.show(data)
     shell.display_pub.publish = lambda data, *_, **__: kernel.show(data)

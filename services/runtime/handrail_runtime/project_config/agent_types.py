@@ -9,11 +9,11 @@ from handrail_schemas.events.payloads import AgentType
 from handrail_schemas.tools import (
     ALIASES,
     TOOLS,
-    Delegate,
-    FileEditor,
-    Python,
-    TakeChanges,
-    Terminal,
+    ApplySubagentChangesTool,
+    DelegateTool,
+    FileEditorTool,
+    PythonTool,
+    TerminalTool,
     tool_names,
 )
 
@@ -75,20 +75,20 @@ def _tools(page: MarkdownPage) -> tuple[list[str] | None, bool]:
     barred = _named(page, _BARRED) or []
     if given is None and not barred:
         return None, False
-    if Terminal.name in barred:
-        barred.append(Python.name)  # Python could run the same commands.
+    if TerminalTool.name in barred:
+        barred.append(PythonTool.name)  # Python could run the same commands.
     names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
     # Barring one tool of a server bars the whole server, unless its tools are named one by one.
     names = [
         n for n in names if not any(_overlap(n, b) for b in barred if tool_names.is_prefixed(b))
     ]
     if _READ in barred:
-        names = [name for name in names if name != FileEditor.name]
-    runs = Terminal.name in names or Python.name in names
-    writes = FileEditor.name in names or (runs and FileEditor.name not in barred)
-    ours = [FileEditor.name if name == _READ else name for name in names]
-    if Delegate.name in ours and TakeChanges.name not in barred:
-        ours.append(TakeChanges.name)
+        names = [name for name in names if name != FileEditorTool.name]
+    runs = TerminalTool.name in names or PythonTool.name in names
+    writes = FileEditorTool.name in names or (runs and FileEditorTool.name not in barred)
+    ours = [FileEditorTool.name if name == _READ else name for name in names]
+    if DelegateTool.name in ours and ApplySubagentChangesTool.name not in barred:
+        ours.append(ApplySubagentChangesTool.name)
     return list(dict.fromkeys(ours)), _READ in names and not writes
 
 

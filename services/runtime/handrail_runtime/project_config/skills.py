@@ -6,7 +6,7 @@ from pathlib import Path
 
 from handrail_runtime.project_config.file_reader import SKILL
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, MarkdownPage
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.shared.file_patterns import alternatives
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.payloads import Guide
@@ -65,7 +65,7 @@ def _patterns(page: MarkdownPage, written: str) -> list[str]:
         return []
     try:
         found = alternatives(re.sub(r"\\+", "/", written))
-    except ToolError as error:
+    except ToolExecutionError as error:
         raise ConfigFileError(str(error), page.line("paths")) from None
     # As in .gitignore, a slash at the start may mean the top of the project.
     return [*filter(None, found), *(f".{each}" for each in found if each.startswith("/"))]

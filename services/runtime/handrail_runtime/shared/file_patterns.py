@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 
 SKIPPED = """
     .git .hg .svn .venv venv node_modules __pycache__ .tox .mypy_cache .pytest_cache .ruff_cache
@@ -21,5 +21,7 @@ def alternatives(pattern: str) -> list[str]:
         else:
             done.append(current)
         if len(todo) + len(done) > ALTERNATIVES or sum(map(len, todo + done)) > 8192:
-            raise ToolError(f"The pattern has too many alternatives. The limit is {ALTERNATIVES}.")
+            raise ToolExecutionError(
+                f"The pattern has too many alternatives. The limit is {ALTERNATIVES}."
+            )
     return done

@@ -2,7 +2,7 @@
 
 import io
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Image
 from handrail_schemas.formats.images import media_type
@@ -12,19 +12,19 @@ from handrail_workspace.masking.masker import SecretMasker
 
 def checked(data: bytes, name: str, masker: SecretMasker) -> Image:
     if (kind := media_type(data)) is None:
-        raise ToolError(f"{name} is not a PNG, JPEG, GIF or WebP image.")
+        raise ToolExecutionError(f"{name} is not a PNG, JPEG, GIF or WebP image.")
     if len(data) > limits.IMAGE_BYTES:
-        raise ToolError(
+        raise ToolExecutionError(
             f"{name} is over {limits.IMAGE_BYTES // limits.KIB:,} KiB, which is too large for a "
             "model. Make a smaller copy."
         )
     if max(size := pixels(data) or (0, 0)) > limits.IMAGE_PIXELS:
-        raise ToolError(
+        raise ToolExecutionError(
             f"{name} is {size[0]:,} by {size[1]:,} pixels, and a model takes at most "
             f"{limits.IMAGE_PIXELS:,} a side. Make a smaller copy."
         )
     if secret := masker.secret_name_in([data]):
-        raise ToolError(f"{name} holds the secret {secret}, so it is not shown.")
+        raise ToolExecutionError(f"{name} holds the secret {secret}, so it is not shown.")
     return Image(blob=digest(data), media_type=kind)
 
 
@@ -49,6 +49,6 @@ def admitted(
         try:
             kept.append((checked(data, f"Image {number}", masker), data))
             room -= len(data)
-        except ToolError as error:
+        except ToolExecutionError as error:
             notes.append(str(error))
     return kept, notes

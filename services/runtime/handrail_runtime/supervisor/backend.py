@@ -8,14 +8,19 @@ import subprocess
 from contextlib import suppress
 from typing import Protocol
 
-from handrail_runtime.backends.plan import LaunchPlan
-from handrail_runtime.protocol import OWN_PROCESSES, ActionReport, SandboxFailed, SandboxLimits
+from handrail_runtime.backends.plan import SandboxLaunchPlan
+from handrail_runtime.protocol import (
+    OWN_PROCESSES,
+    SandboxFailed,
+    SandboxLimits,
+    SupervisorActionResult,
+)
 from handrail_runtime.shared.processes import process_tree
 from handrail_runtime.supervisor.confinement import confine
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.meter import DiskAndMountMonitor, ProcessTreeMonitor, is_running
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.shells.script_runner import ScriptRunner
+from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_runtime.supervisor.shells.tty import Pty
 from handrail_schemas.errors import one_line
@@ -33,12 +38,12 @@ class SandboxBackend(Protocol):
     """Starts and ends a sandbox's processes, in a process tree on the host or in a container."""
 
     shell: ShellSession
-    script_runner: ScriptRunner
+    script_runner: SandboxScriptRunner
 
     async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor | None:
         """Return once the shell is at its prompt and the sandbox is confined."""
 
-    async def extra_notes(self, seen: ActionReport) -> list[str]:
+    async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
         """Return notes about the sandbox that the model should get with an action's result."""
 
     async def count_processes(self) -> int: ...
@@ -49,7 +54,9 @@ class SandboxBackend(Protocol):
     async def close(self) -> None: ...
 
 
-def run_init_script(script_runner: ScriptRunner, plan: LaunchPlan, token: str, script: str) -> None:
+def run_init_script(
+    script_runner: SandboxScriptRunner, plan: SandboxLaunchPlan, token: str, script: str
+) -> None:
     names = {"control": plan.control, "scratch": plan.scratch, "workspace": plan.workspace}
     for name, value in (names | {"token": token}).items():
         script_runner.send(f"{name}={shlex.quote(value)}")
@@ -65,10 +72,10 @@ async def wait_for_prompt(shell: ShellSession) -> str | None:
     return said or ("it ended at once" if shell.ended else "it took too long")
 
 
-class ProcessTreeBackend:
+class HostProcessSandboxBackend:
     """Runs a sandbox as child processes of the supervisor, under the plan's launcher."""
 
-    def __init__(self, token: str, plan: LaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
         self._plan, self._limits = plan, limits
         self.shell = ShellSession(token, pty := Pty())
         try:
@@ -86,7 +93,9 @@ class ProcessTreeBackend:
             raise
         assert self._process.stdin
         assert self._process.stdout
-        self.script_runner = ScriptRunner(self._process.stdin, self._process.stdout, self.shell.end)
+        self.script_runner = SandboxScriptRunner(
+            self._process.stdin, self._process.stdout, self.shell.end
+        )
         run_init_script(self.script_runner, plan, token, "init.sh")
 
     async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor | None:
@@ -105,7 +114,7 @@ class ProcessTreeBackend:
             await proxy.listen(inside[0], self._plan.proxy_port)
         return ProcessTreeMonitor(inside[0], self._plan, self._limits)
 
-    async def extra_notes(self, seen: ActionReport) -> list[str]:
+    async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
         return []
 
     async def count_processes(self) -> int:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import SandboxFailed, SandboxLimits
 
 THREADS_PER_PROCESS = 8
 
 
-def confine(pids: list[int], plan: LaunchPlan, limits: SandboxLimits) -> None:
+def confine(pids: list[int], plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
     if not pids:
         raise SandboxFailed(
             "This kernel does not show a process's children, so none can be limited."
@@ -36,7 +36,9 @@ def confine(pids: list[int], plan: LaunchPlan, limits: SandboxLimits) -> None:
             Path(f"/proc/{pid}/oom_score_adj").write_text("500")
 
 
-def check_mounts(plan: LaunchPlan, mountinfo: bytes, inode_at: Callable[[str], int | None]) -> None:
+def check_mounts(
+    plan: SandboxLaunchPlan, mountinfo: bytes, inode_at: Callable[[str], int | None]
+) -> None:
     """Verify the mounts, as another process could have replaced a protected path with a link."""
     points = {
         os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), row.split()[4]))

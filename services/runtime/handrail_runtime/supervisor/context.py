@@ -9,10 +9,10 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from handrail_runtime.backends.plan import LaunchPlan
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.backends.plan import SandboxLaunchPlan
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.shells.script_runner import ScriptRunner, ShortScriptResult
+from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner, ShortScriptResult
 from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_schemas.events.payloads import Outcome, Ruling, ToolSpec, Turn
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
@@ -24,7 +24,7 @@ ContainerExec = Callable[[str, Sequence[str], OnStderr], Awaitable[socket.socket
 """Starts a script in a container. Returns a socket for stdin and stdout, and passes on stderr."""
 
 
-class SandboxEnded(Exception):
+class SandboxDiedError(Exception):
     """The sandbox died under an action, so nobody knows how far that got."""
 
 
@@ -48,11 +48,11 @@ class ExecutorResult:
 class ToolContext:
     """One sandbox as its executors see it: its shell, masker, proxy and current action."""
 
-    plan: LaunchPlan
+    plan: SandboxLaunchPlan
     folder: Path
     """The host's side of `plan.control`. The sandbox can read it, and nothing more."""
     shell: ShellSession
-    script_runner: ScriptRunner
+    script_runner: SandboxScriptRunner
     mark: str = ""
     """A token in the environment of every process that must end with the sandbox."""
     shell_name: str = "bash"
@@ -101,9 +101,9 @@ class ToolContext:
                 script, arguments, limit, FILE_TOOL_SECONDS, cancel
             )
         if self.shell.ended:
-            raise SandboxEnded
+            raise SandboxDiedError
         if finished.status is None and not finished.overflowed:
-            raise ToolError(
+            raise ToolExecutionError(
                 "Interrupted by the user."
                 if cancel.is_set()
                 else f"Stopped after {FILE_TOOL_SECONDS} seconds. Try something narrower."

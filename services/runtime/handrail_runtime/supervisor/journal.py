@@ -8,19 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_common.files import delete_old_files
-from handrail_runtime.protocol import ActionReport
+from handrail_runtime.protocol import SupervisorActionResult
 
 KEEP_SECONDS = 7 * 86_400
 
 
-class ResultJournal:
+class ActionResultJournal:
     """A folder with one file for each sandbox name, which holds its latest action's result."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
-    def record(self, name: str, observation: ActionReport) -> None:
+    def record(self, name: str, observation: SupervisorActionResult) -> None:
         with suppress(OSError):
             # Overwrite in place, because truncating first makes some file systems flush.
             descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -28,9 +28,11 @@ class ResultJournal:
                 file.write(observation.model_dump_json().encode())
                 file.truncate()
 
-    def result(self, name: str, action_id: str) -> ActionReport | None:
+    def result(self, name: str, action_id: str) -> SupervisorActionResult | None:
         with suppress(OSError, ValueError):
-            observation = ActionReport.model_validate_json((self._folder / name).read_bytes())
+            observation = SupervisorActionResult.model_validate_json(
+                (self._folder / name).read_bytes()
+            )
             if observation.action_id == action_id:
                 return observation
         return None

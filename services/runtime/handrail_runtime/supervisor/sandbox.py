@@ -11,19 +11,19 @@ from importlib.resources import files
 from pathlib import Path
 
 from handrail_common.tasks import wait_for_event
-from handrail_runtime.backends.plan import NO_FILE, NO_FOLDER, LaunchPlan
+from handrail_runtime.backends.plan import NO_FILE, NO_FOLDER, SandboxLaunchPlan
 from handrail_runtime.protocol import (
-    ActionReport,
     HostAndPort,
     RunActionRequest,
     SandboxLimits,
+    SupervisorActionResult,
     data_folder_of,
     unknown_outcome,
 )
 from handrail_runtime.shared import images
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.backend import ProcessTreeBackend, SandboxBackend
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.backend import HostProcessSandboxBackend, SandboxBackend
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.docker.container import DockerBackend
 from handrail_runtime.supervisor.external_agents.executor import ExternalAgentExecutor
 from handrail_runtime.supervisor.guards.committed_credentials import (
@@ -49,7 +49,9 @@ EXECUTORS = load_executors()
 class Sandbox:
     """Runs one sandbox's actions one at a time, and ends the sandbox if it exceeds a limit."""
 
-    def __init__(self, plan: LaunchPlan, folder: Path, terms: SandboxLimits | None = None) -> None:
+    def __init__(
+        self, plan: SandboxLaunchPlan, folder: Path, terms: SandboxLimits | None = None
+    ) -> None:
         self.id = new_id()
         self.mark = plan.mark
         self.image = plan.container.digest if plan.container else None
@@ -63,9 +65,9 @@ class Sandbox:
         self._searched_history = False
         self._folder = folder
         self._write_control_files(plan)
-        self._backend: SandboxBackend = (DockerBackend if plan.container else ProcessTreeBackend)(
-            self.id, plan, self._limits
-        )
+        self._backend: SandboxBackend = (
+            DockerBackend if plan.container else HostProcessSandboxBackend
+        )(self.id, plan, self._limits)
         self._shell, self._script_runner = self._backend.shell, self._backend.script_runner
         self._context = ToolContext(plan, folder, self._shell, self._script_runner, self.id)
         self._context.proxy = self.proxy
@@ -73,7 +75,7 @@ class Sandbox:
         self.port_forwarder = PortForwarder(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys(
-            (tools.ListMcpTools, tools.McpTool), McpExecutor(self._context)
+            (tools.ListMcpToolsTool, tools.McpTool), McpExecutor(self._context)
         )
         self._executors[tools.ExternalAgentTurn] = ExternalAgentExecutor(self._context)
         self._git_guard: GitGuard | None = None
@@ -84,7 +86,7 @@ class Sandbox:
             )
         self._idle_processes = 0
         self._start = asyncio.create_task(self._start_up())
-        self._action: asyncio.Task[ActionReport] | None = None
+        self._action: asyncio.Task[SupervisorActionResult] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -107,7 +109,7 @@ class Sandbox:
         run: RunActionRequest,
         live: Callable[[str], None],
         ask: Callable[[HostAndPort], None] = lambda _: None,
-    ) -> ActionReport:
+    ) -> SupervisorActionResult:
         """Start the action if its claim is new, or else join it."""
         self.proxy.set_asker(ask, new_action=run.claim > self.claim)
         if self._action is None or run.claim > self.claim:
@@ -127,10 +129,10 @@ class Sandbox:
 
     async def stop_command(self) -> None:
         """End the command that the terminal has left running. An action in progress is spared."""
-        terminal = self._executors[tools.Terminal]
+        terminal = self._executors[tools.TerminalTool]
         assert isinstance(terminal, TerminalExecutor)
         if self.alive and not self.acting:
-            with suppress(SandboxEnded):
+            with suppress(SandboxDiedError):
                 await terminal.stop()
 
     async def close(self) -> None:
@@ -138,7 +140,7 @@ class Sandbox:
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
-    def _write_control_files(self, plan: LaunchPlan) -> None:
+    def _write_control_files(self, plan: SandboxLaunchPlan) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         for script in ("init.sh", "shell.bash"):
             source = files("handrail_runtime") / "in_sandbox/scripts" / script
@@ -168,7 +170,7 @@ class Sandbox:
         """Whether anything runs in the sandbox besides a shell that waits for a command."""
         try:
             processes = await self._backend.count_processes()
-        except (ToolError, SandboxEnded):
+        except (ToolExecutionError, SandboxDiedError):
             return True
         return processes > self._idle_processes or not self._shell.at_prompt
 
@@ -194,8 +196,8 @@ class Sandbox:
         self._script_runner.close()
 
     async def _perform(
-        self, run: RunActionRequest, after: asyncio.Task[ActionReport] | None
-    ) -> ActionReport:
+        self, run: RunActionRequest, after: asyncio.Task[SupervisorActionResult] | None
+    ) -> SupervisorActionResult:
         if after:
             await after
         context = self._context
@@ -214,7 +216,7 @@ class Sandbox:
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
         return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
 
-    async def _use_tool_with_masking(self, run: RunActionRequest) -> ActionReport:
+    async def _use_tool_with_masking(self, run: RunActionRequest) -> SupervisorActionResult:
         context, masker = self._context, self._context.masker
         root = Path(os.path.realpath(run.folder or context.plan.workspace))
         index = masker.watch(root, data_folder_of(self._folder))
@@ -237,13 +239,13 @@ class Sandbox:
         Once is enough, because whatever is committed later is in the workspace's files first.
         """
         index, text = self._context.masker.index, f"{run.call.tool} {run.call.arguments}"
-        if self._searched_history or run.call.tool == tools.FileEditor.name:
+        if self._searched_history or run.call.tool == tools.FileEditorTool.name:
             return
         if index and may_show_history(text) and os.path.lexists(index.root / ".git"):
             index.add(await credentials_in_history(self._context))
             self._searched_history = True
 
-    async def _use_tool(self, run: RunActionRequest) -> ActionReport:
+    async def _use_tool(self, run: RunActionRequest) -> SupervisorActionResult:
         action_id = run.call.action_id
         self._context.interrupted.clear()
         try:
@@ -253,9 +255,9 @@ class Sandbox:
                 tool = tools.parse(run.call, run.registered)
                 await self._search_history_before(run)
                 result = await self._executors[type(tool)](tool)
-        except ToolError as error:
+        except ToolExecutionError as error:
             result = ExecutorResult("failed", str(error))
-        except SandboxEnded:
+        except SandboxDiedError:
             return unknown_outcome(action_id, "the sandbox ended while it ran")
         except Exception as error:
             if not isinstance(error, OSError):
@@ -265,7 +267,7 @@ class Sandbox:
             )
         return self._report(action_id, result)
 
-    def _report(self, action_id: str, result: ExecutorResult) -> ActionReport:
+    def _report(self, action_id: str, result: ExecutorResult) -> SupervisorActionResult:
         kept, notes = images.admitted(result.images, self._context.masker)
         fields = vars(result) | {
             "action_id": action_id,
@@ -273,7 +275,7 @@ class Sandbox:
             "pictures": [b64encode(data).decode() for _, data in kept],
             "notes": result.notes + notes,
         }
-        return ActionReport.model_validate(fields)
+        return SupervisorActionResult.model_validate(fields)
 
     async def _close(self) -> None:
         if self._watch:

@@ -14,24 +14,24 @@ from typing import Any
 from handrail_common import awake_clock
 from handrail_common.files import raise_open_file_limit
 from handrail_common.locks import open_lock, try_lock
-from handrail_common.tasks import TaskSet, wait_for_event
+from handrail_common.tasks import AsyncioTaskSet, wait_for_event
 from handrail_runtime import protocol
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.protocol import (
-    ActionReport,
     EgressDecision,
     InterruptActionRequest,
     OpenPortalRequest,
     OpenSandboxRequest,
     PortalConnectRequest,
     RunActionRequest,
+    SupervisorActionResult,
     SupervisorReply,
     SupervisorRequest,
     WorkerExitRequest,
 )
 from handrail_runtime.supervisor.docker import ledger
 from handrail_runtime.supervisor.guards import git_guard
-from handrail_runtime.supervisor.journal import ResultJournal
+from handrail_runtime.supervisor.journal import ActionResultJournal
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
 from handrail_schemas.rpc.tunnels import PIECE_BYTES
@@ -46,7 +46,7 @@ def _now() -> float:
 
 
 @dataclass
-class _SandboxEntry:
+class _SandboxRegistryEntry:
     """A sandbox, with the worker that owns it, its limits and the time of its last use."""
 
     sandbox: Sandbox
@@ -60,10 +60,10 @@ class SupervisorServer:
 
     def __init__(self, data: Path) -> None:
         self._data = data
-        self._journal = ResultJournal(protocol.supervisor_folder(data) / "journal")
-        self._entries: dict[str, _SandboxEntry] = {}
+        self._journal = ActionResultJournal(protocol.supervisor_folder(data) / "journal")
+        self._entries: dict[str, _SandboxRegistryEntry] = {}
         self._workers: set[asyncio.StreamWriter] = set()
-        self._tasks = TaskSet()
+        self._tasks = AsyncioTaskSet()
         self._changed = asyncio.Event()
 
     async def serve(self) -> None:
@@ -84,13 +84,13 @@ class SupervisorServer:
         await wait_for_event(self._changed, seconds)
         self._changed.clear()
 
-    def _abandoned(self, entry: _SandboxEntry) -> bool:
+    def _abandoned(self, entry: _SandboxRegistryEntry) -> bool:
         """Whether to end a sandbox. A running action always finishes, so its result is kept."""
         orphan = not entry.terms.keep and entry.owner not in self._workers
         idle = _now() - entry.used > entry.terms.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
 
-    async def _reap(self, doomed: Callable[[_SandboxEntry], bool]) -> None:
+    async def _reap(self, doomed: Callable[[_SandboxRegistryEntry], bool]) -> None:
         sandboxes = {name: e.sandbox for name, e in self._entries.items() if doomed(e)}
         await asyncio.gather(*(sandbox.close() for sandbox in sandboxes.values()))
         for name, sandbox in sandboxes.items():
@@ -167,7 +167,7 @@ class SupervisorServer:
             traceback.print_exc()
             send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
 
-    def _entry(self, name: str, sandbox_id: str) -> _SandboxEntry:
+    def _entry(self, name: str, sandbox_id: str) -> _SandboxRegistryEntry:
         """Find a sandbox by its id. `name` may lack the id of the copy."""
         for each, entry in self._entries.items():
             if entry.sandbox.id == sandbox_id and f"{each}.".startswith(f"{name}."):
@@ -227,7 +227,9 @@ class SupervisorServer:
             sandbox = Sandbox(
                 request.plan, protocol.sandbox_folder(self._data, request.name), request.terms
             )
-            entry = self._entries[request.name] = _SandboxEntry(sandbox, worker, request.terms)
+            entry = self._entries[request.name] = _SandboxRegistryEntry(
+                sandbox, worker, request.terms
+            )
         entry.owner, entry.terms, entry.used = worker, request.terms, _now()
         await entry.sandbox.started()
         return entry.sandbox
@@ -238,7 +240,7 @@ class SupervisorServer:
         worker: asyncio.StreamWriter,
         live: Callable[[str], None],
         ask: Callable[[protocol.HostAndPort], None],
-    ) -> ActionReport:
+    ) -> SupervisorActionResult:
         action_id = run.call.action_id
         entry = self._entries.get(run.name)
         if entry is None or entry.sandbox.id != run.sandbox_id:
@@ -259,7 +261,7 @@ def main(data: Path) -> None:
     if not try_lock(open_lock(protocol.supervisor_folder(data) / "lock")):
         return
     raise_open_file_limit()
-    awake_clock.AwakeEventLoop().run_until_complete(SupervisorServer(data).serve())
+    awake_clock.SuspendAwareEventLoop().run_until_complete(SupervisorServer(data).serve())
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 
 

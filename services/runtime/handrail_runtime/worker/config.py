@@ -7,7 +7,7 @@ from pathlib import Path
 from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.worker.vault import VaultConfig
 from handrail_schemas.config.external_agents import ExternalAgentConfig
-from handrail_schemas.policy.policy_file import Policy
+from handrail_schemas.policy.policy_file import SecurityPolicy
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class RuntimeConfig:
     """The folders that conversations may use. None allows any: the user is the operator."""
     allow_local: bool
     sandbox_limits: SandboxLimits
-    policy: Policy
+    policy: SecurityPolicy
     policy_file: Path | None
     vault: VaultConfig
     guidance_home: Path | None = None

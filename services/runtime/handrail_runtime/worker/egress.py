@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Self
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas.events.payloads import Connection
-from handrail_schemas.fold.causes import Cause
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.patterns import names_host
 from handrail_schemas.policy.verdicts import HOST_NOT_ALLOWED
@@ -21,7 +21,7 @@ class EgressAuthorizer:
 
     def __init__(
         self,
-        session: ConversationSession,
+        session: WorkerConversationSession,
         verdict_key: bytes,
         private_hosts: Sequence[str],
         answer: Callable[[EgressDecision], Awaitable[None]],
@@ -65,12 +65,12 @@ class EgressAuthorizer:
                 f"The user allowed {host}. If the command gave up waiting, try again."
             )
         private = any(names_host(pattern, host, port) for pattern in self._private_hosts)
-        unlisted = found is not None and found.cause == Cause("denied", HOST_NOT_ALLOWED)
+        unlisted = found is not None and found.cause == ActionEndReason("denied", HOST_NOT_ALLOWED)
         await self._answer(
             EgressDecision(target=target, refusal=refusal or "", private=private, unlisted=unlisted)
         )
 
-    def _find(self, target: HostAndPort) -> Action | None:
+    def _find(self, target: HostAndPort) -> ToolCallState | None:
         arguments = {"host": target[0], "port": target[1]}
         return next(
             (c for c in self._session.state.connections if c.call.arguments == arguments), None

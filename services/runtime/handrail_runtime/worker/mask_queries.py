@@ -3,17 +3,17 @@
 from contextlib import aclosing
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_core.secrets.credential_registry import CredentialRegistry
 from handrail_runtime.worker.vault import SecretVault, VaultConfig
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.rpc.secret_masks import (
     PAGE_FINGERPRINTS,
-    FingerprintPage,
-    MaskAnswer,
-    MaskQuery,
+    MaskSecretsAnswer,
+    MaskSecretsQuery,
+    SecretFingerprintPage,
     SecretFingerprintQuery,
 )
 from handrail_workspace.masking.fingerprints import fingerprints_of
@@ -21,17 +21,17 @@ from handrail_workspace.masking.fingerprints import fingerprints_of
 
 async def mask_typed_text(
     log: EventLog, config: VaultConfig, registry: CredentialRegistry, data: bytes
-) -> MaskAnswer:
-    query = MaskQuery.model_validate_json(data)
-    session = ConversationSession(log, query.conversation, "runtime")
+) -> MaskSecretsAnswer:
+    query = MaskSecretsQuery.model_validate_json(data)
+    session = WorkerConversationSession(log, query.conversation, "runtime")
     session.state = await _state_with_every_secret(log, query.conversation)
     masker = await SecretVault(session, log.blobs, config, registry).masker()
-    return MaskAnswer(text=masker.whole_text(query.text))
+    return MaskSecretsAnswer(text=masker.whole_text(query.text))
 
 
-async def _state_with_every_secret(log: EventLog, conversation: str) -> State:
+async def _state_with_every_secret(log: EventLog, conversation: str) -> ConversationState:
     """Fold the log only up to its last secret, so that a long log does not delay each message."""
-    state, last = State(conversation), await log.last_seq(conversation, "*.secret")
+    state, last = ConversationState(conversation), await log.last_seq(conversation, "*.secret")
     async with aclosing(log.read(conversation)) as events:
         async for event in events:
             fold(state, event)
@@ -43,7 +43,7 @@ async def _state_with_every_secret(log: EventLog, conversation: str) -> State:
 
 async def saved_fingerprints(
     config: VaultConfig, registry: CredentialRegistry, data: bytes
-) -> FingerprintPage:
+) -> SecretFingerprintPage:
     """Return a page of the saved secrets' fingerprints.
 
     With them a gateway can check a text while no runtime answers, and a remote client can check its
@@ -54,4 +54,4 @@ async def saved_fingerprints(
     # Sorted, because another runtime may be asked for the next page.
     every = fingerprints_of(sorted(set(registry.saved.stored)), config.key())
     end = start + PAGE_FINGERPRINTS
-    return FingerprintPage(fingerprints=every[start:end], more=end < len(every))
+    return SecretFingerprintPage(fingerprints=every[start:end], more=end < len(every))

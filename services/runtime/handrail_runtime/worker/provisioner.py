@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import background
 from handrail_runtime.backends import BACKENDS, mount_policy, path_in_sandbox
 from handrail_runtime.backends.mount_policy import MountPolicy
-from handrail_runtime.backends.plan import LaunchPlan, SandboxSpec
+from handrail_runtime.backends.plan import SandboxLaunchPlan, SandboxSpec
 from handrail_runtime.project_config import InstructionFileReader, bundles, gather
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.image_pull import ensure_image
-from handrail_runtime.worker.sandbox_assets import SandboxAssets
+from handrail_runtime.worker.sandbox_assets import SandboxPluginAndHookInstaller
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_runtime.worker.vault import SecretVault
@@ -26,7 +26,7 @@ from handrail_schemas.events.payloads import RepositoryPolicy
 from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.system_actions import effective_settings
 from handrail_schemas.limits import GUIDE_WARNINGS
-from handrail_schemas.policy.policy_file import Policy, repository_warnings
+from handrail_schemas.policy.policy_file import SecurityPolicy, repository_warnings
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.host_checks import check_image, check_sandbox, read_policy
 
@@ -38,7 +38,7 @@ class SandboxProvisioner:
 
     def __init__(
         self,
-        session: ConversationSession,
+        session: WorkerConversationSession,
         config: RuntimeConfig,
         supervisor: SupervisorClient,
         workspace_sync: WorkspaceSync,
@@ -46,7 +46,9 @@ class SandboxProvisioner:
     ) -> None:
         self._session, self._state, self._config = session, session.state, config
         self._supervisor, self._workspace_sync, self._vault = supervisor, workspace_sync, vault
-        self._assets = SandboxAssets(session.state, session.log.blobs, config.data, session.tenant)
+        self._assets = SandboxPluginAndHookInstaller(
+            session.state, session.log.blobs, config.data, session.tenant
+        )
         self._mount_policy: MountPolicy | None = None
         self._outdated = True
         self._guarded: Path | None = None
@@ -64,7 +66,7 @@ class SandboxProvisioner:
         return self._workspace_sync.locator.sandbox_name
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> SecurityPolicy:
         return self._config.policy.tightened_by(self._state.repository_policy)
 
     async def checkpoint_filter(self) -> CheckpointFilter:
@@ -153,7 +155,7 @@ class SandboxProvisioner:
         self._had_repository = os.path.lexists(folder / ".git")
         return sandbox_id
 
-    def _plan(self, name: str, folder: Path, copied: bool) -> tuple[MountPolicy, LaunchPlan]:
+    def _plan(self, name: str, folder: Path, copied: bool) -> tuple[MountPolicy, SandboxLaunchPlan]:
         settings, config = effective_settings(self._state), self._config
         guarding = pins.frozen(self._state.guidance, folder)
         since = self._state.created_at.timestamp() if self._state.created_at else 0

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from handrail_bus.log.blobs import BlobStore
 from handrail_common.retry import retry_while_unavailable
-from handrail_runtime.backends.plan import CONTROL, LaunchPlan
+from handrail_runtime.backends.plan import CONTROL, SandboxLaunchPlan
 from handrail_runtime.project_config import plugin_archives
 from handrail_runtime.project_config.plugins import InvalidPluginError, UnpackedPlugin
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
@@ -22,7 +22,7 @@ from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.shared.project_scripts import as_code
 from handrail_schemas.events.payloads import Plugin
 from handrail_schemas.fold.hooks import hooks_of
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.masking.masker import SecretMasker
@@ -33,10 +33,10 @@ _GIT_HOOKS = """
 """.split()  # noqa: SIM905
 
 
-class SandboxAssets:
+class SandboxPluginAndHookInstaller:
     """Fetches a conversation's plugins, and adds them and the git hooks to a launch plan."""
 
-    def __init__(self, state: State, blobs: BlobStore, data: Path, tenant: str) -> None:
+    def __init__(self, state: ConversationState, blobs: BlobStore, data: Path, tenant: str) -> None:
         self._state, self._blobs = state, blobs
         self._kept = supervisor_folder(data) / "plugins" / tenant
 
@@ -63,7 +63,7 @@ class SandboxAssets:
             found[plugin.name] = UnpackedPlugin(folder, str(root), plugin.name, masker)
         return found
 
-    def add_to(self, plan: LaunchPlan) -> LaunchPlan:
+    def add_to(self, plan: SandboxLaunchPlan) -> SandboxLaunchPlan:
         settings = settings_of(self._state)
         if settings.sandbox == "local":
             return plan
@@ -82,7 +82,7 @@ class SandboxAssets:
         return data
 
 
-def _with_pre_commit(plan: LaunchPlan, text: str, source: str) -> LaunchPlan:
+def _with_pre_commit(plan: SandboxLaunchPlan, text: str, source: str) -> SandboxLaunchPlan:
     stand_in = (files("handrail_runtime") / "in_sandbox/scripts/git-hook.sh").read_text("utf-8")
     added = {f"git/hooks/{name}": stand_in for name in _GIT_HOOKS}
     added["git/config"] = f"[core]\nhooksPath = {plan.control}/git/hooks\n"

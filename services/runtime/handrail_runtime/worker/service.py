@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_bus.worker.worker import Worker, WorkerConfig
 from handrail_common import telemetry
 from handrail_common.tasks import background
@@ -35,10 +35,13 @@ from handrail_runtime.worker.portals.tunnel_relay import tunnel_relay
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.result_images import store_images
 from handrail_runtime.worker.rewinds.previews import rewind_previews
-from handrail_runtime.worker.rewinds.rewinder import Rewinder
-from handrail_runtime.worker.storage.host_storage import HostStorage
-from handrail_runtime.worker.storage.late_saver import LateChangeSaver
-from handrail_runtime.worker.storage.workspace_locator import WorkspaceChanged, WorkspaceLocator
+from handrail_runtime.worker.rewinds.rewinder import ConversationRewinder
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
+from handrail_runtime.worker.storage.late_saver import BackgroundChangeCheckpointer
+from handrail_runtime.worker.storage.workspace_locator import (
+    WorkspaceLocator,
+    WorkspaceReplacedError,
+)
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.subagents import SubagentDelegator
 from handrail_runtime.worker.supervisor_client import SupervisorClient
@@ -49,21 +52,21 @@ from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas import subjects, tools
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Observation, Started, Stopped
+from handrail_schemas.events.payloads import CommandStopped, Observation, Started
 from handrail_schemas.fold import budgets
 from handrail_schemas.fold.due_work import (
-    ApplyRewind,
-    ExecuteAction,
-    OpenPortal,
-    PlaceUpload,
-    SaveCheckpoint,
-    StopRunningCommand,
+    ApplyRewindWork,
+    ExecuteActionWork,
+    OpenPortalWork,
+    SaveCheckpointWork,
+    StopRunningCommandWork,
     Work,
+    WriteUploadedFileWork,
     due,
 )
-from handrail_schemas.fold.state import Action, ActionClaim, State
+from handrail_schemas.fold.state import ActionClaim, ConversationState, ToolCallState
 from handrail_schemas.fold.system_actions import effective_settings
-from handrail_schemas.rpc.queries import FolderAnswer, FolderQuery, SealingKey
+from handrail_schemas.rpc.queries import FolderAccessQuery, FolderAnswer, SecretEncryptionPublicKey
 from handrail_schemas.tools import ToolCallError
 from handrail_workspace.changesets.atomic.transaction import recover_all
 from handrail_workspace.host_checks import InvalidWorkspaceError, check_workspace, folder_id
@@ -77,14 +80,14 @@ NEW_SANDBOX = (
 @asynccontextmanager
 async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> AsyncIterator[None]:
     async def folder(data: bytes) -> FolderAnswer:
-        asked = FolderQuery.model_validate_json(data)
+        asked = FolderAccessQuery.model_validate_json(data)
         with suppress(InvalidWorkspaceError):
             ours = check_workspace(asked.path, config.data, config.roots)
             return FolderAnswer(in_place=folder_id(ours) == asked.folder_id)
         return FolderAnswer(in_place=False)
 
-    async def key(_: bytes) -> SealingKey:
-        return SealingKey(public=_sealing_key(config))
+    async def key(_: bytes) -> SecretEncryptionPublicKey:
+        return SecretEncryptionPublicKey(public=_sealing_key(config))
 
     find_git = partial(config.find_program, "git")
     await asyncio.to_thread(recover_all, config.data)
@@ -93,7 +96,7 @@ async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> Asy
             SupervisorClient(config.data, config.sandbox_limits)
         )
         disk = await exits.enter_async_context(
-            HostStorage(
+            HostWorkspaceStorage(
                 config.data, log.tenant, log.blobs, find_git, config.sandbox_limits.idle_seconds
             )
         )
@@ -116,7 +119,7 @@ async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> Asy
         handler = partial(
             RuntimeHandler, config=config, supervisor=supervisor, disk=disk, registry=registry
         )
-        late_saver = LateChangeSaver(log, disk, handler)
+        late_saver = BackgroundChangeCheckpointer(log, disk, handler)
         await exits.enter_async_context(late_saver.running(duty.pool == subjects.SHARED_POOL))
         previews = rewind_previews(log, duty.pool, disk.id, lambda each: handler(each).rewinder)
         await exits.enter_async_context(previews)
@@ -129,10 +132,10 @@ class RuntimeHandler:
 
     def __init__(
         self,
-        session: ConversationSession,
+        session: WorkerConversationSession,
         config: RuntimeConfig,
         supervisor: SupervisorClient,
-        disk: HostStorage,
+        disk: HostWorkspaceStorage,
         registry: CredentialRegistry,
     ) -> None:
         self._session = session
@@ -151,7 +154,7 @@ class RuntimeHandler:
         self._portals = PortalOpener(
             session, config, supervisor, self._provisioner, self._workspace_sync, disk.id
         )
-        self.rewinder = Rewinder(
+        self.rewinder = ConversationRewinder(
             session, config.data, supervisor, disk, self._workspace_sync, self._provisioner
         )
 
@@ -170,7 +173,7 @@ class RuntimeHandler:
     async def handle(self, work: Work) -> None:
         try:
             await self._handle(work)
-        except WorkspaceChanged:
+        except WorkspaceReplacedError:
             await (
                 self._provisioner.end_sandbox()
             )  # its jobs would write on in the folder that was moved
@@ -178,7 +181,7 @@ class RuntimeHandler:
 
     async def _handle(self, work: Work) -> None:
         session = self._session
-        if isinstance(work, ExecuteAction):
+        if isinstance(work, ExecuteActionWork):
             async with self._portals.beside(work):
                 observation = await self._execute(work)
             if observation:
@@ -188,24 +191,24 @@ class RuntimeHandler:
                 await session.append(
                     observation, f"observation:{work.action.id}", parent, blobs=blobs
                 )
-        elif isinstance(work, StopRunningCommand):
+        elif isinstance(work, StopRunningCommandWork):
             await self._supervisor.stop_command(self._provisioner.name, work.command.sandbox_id)
             changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
             await session.append(
-                Stopped(action_id=work.command.action_id, changed=changed), work.id
+                CommandStopped(action_id=work.command.action_id, changed=changed), work.id
             )
-        elif isinstance(work, SaveCheckpoint):
+        elif isinstance(work, SaveCheckpointWork):
             while self._is_due(work):
                 await self._workspace_sync.save(
                     await self._provisioner.checkpoint_filter(),
                     last=session.state.phase != "running",
                 )
-        elif isinstance(work, ApplyRewind):
+        elif isinstance(work, ApplyRewindWork):
             await self.rewinder.rewind(work.asked)
-        elif isinstance(work, PlaceUpload):
+        elif isinstance(work, WriteUploadedFileWork):
             while self._is_due(work):
                 await place(work, session, self._config, self._workspace_sync, self._provisioner)
-        elif isinstance(work, OpenPortal):
+        elif isinstance(work, OpenPortalWork):
             await self._portals.open(work.action, work)
         elif session.state.repository_policy is None:
             await self._provisioner.read_policy(work)
@@ -218,7 +221,7 @@ class RuntimeHandler:
     def _is_due(self, work: Work) -> bool:
         return (now := due(self._session.state, "runtime")) is not None and now.id == work.id
 
-    async def _execute(self, work: ExecuteAction) -> Observation | None:
+    async def _execute(self, work: ExecuteActionWork) -> Observation | None:
         session, action = self._session, work.action
         if why := verify_verdict(
             action, session.tenant, session.state.id, self._config.verdict_key()
@@ -243,11 +246,11 @@ class RuntimeHandler:
             return None
         try:
             with self._workspace_sync.watching(action, tool):
-                if isinstance(tool, tools.TakeChanges):
+                if isinstance(tool, tools.ApplySubagentChangesTool):
                     return await self._take_changes(work, tool, action.claim)
                 if tool.sandboxed:
                     return await self._run(work, tool, action.claim)
-                if isinstance(tool, tools.Delegate):
+                if isinstance(tool, tools.DelegateTool):
                     return await self._delegate(action, tool)
                 if isinstance(tool, tools.UserFunctionTool):
                     return await self._function(action)
@@ -256,7 +259,7 @@ class RuntimeHandler:
             return Observation(action_id=action.id, outcome="failed", output=f"{error}.")
         return Observation(action_id=action.id, outcome="done", output=output)
 
-    async def _claim(self, work: ExecuteAction, tool: tools.Tool) -> None:
+    async def _claim(self, work: ExecuteActionWork, tool: tools.Tool) -> None:
         sandbox_id, copy_id = None, self._session.state.files.copy_id
         if tool.sandboxed:
             self._external_agent_fields(
@@ -264,13 +267,13 @@ class RuntimeHandler:
             )  # this raises any configuration error before the claim
             await self._vault.look_up(tool)
             sandbox_id, copy_id = await self._provisioner.ready(work)
-        elif isinstance(tool, tools.Delegate | tools.UserFunctionTool):
+        elif isinstance(tool, tools.DelegateTool | tools.UserFunctionTool):
             copy_id = (await self._provisioner.ready(work))[1]
-        if isinstance(tool, tools.Finish | tools.Delegate):
+        if isinstance(tool, tools.FinishTool | tools.DelegateTool):
             await self._workspace_sync.save_before_finish(
                 await self._provisioner.checkpoint_filter()
             )
-        elif isinstance(tool, tools.RunHooks):
+        elif isinstance(tool, tools.RunHooksTool):
             hook_jobs.check(self._session.state, tool, await self._locator.folder())
         self._delegator.check(tool)
         started = Started(
@@ -285,7 +288,7 @@ class RuntimeHandler:
         )
         await self._session.append(started, f"started:{work.action.id}")
 
-    async def _delegate(self, action: Action, call: tools.Delegate) -> Observation:
+    async def _delegate(self, action: ToolCallState, call: tools.DelegateTool) -> Observation:
         observation = await self._delegator.delegate(action, call)
         checkpoint_filter = await self._provisioner.checkpoint_filter()
         more = {
@@ -295,7 +298,7 @@ class RuntimeHandler:
         return observation.model_copy(update=more)
 
     async def _take_changes(
-        self, work: ExecuteAction, call: tools.TakeChanges, claim: ActionClaim
+        self, work: ExecuteActionWork, call: tools.ApplySubagentChangesTool, claim: ActionClaim
     ) -> Observation:
         if (folder := self._locator.here) is None:
             return unknown_outcome(work.action.id, "its workspace was lost").observation()
@@ -310,13 +313,15 @@ class RuntimeHandler:
         changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
         return Observation(action_id=work.action.id, outcome="done", output=output, changed=changed)
 
-    async def _function(self, action: Action) -> Observation:
+    async def _function(self, action: ToolCallState) -> Observation:
         key = self._config.vault.key()
         observation = await registered_tools.await_function(self._session, action, key, self._vault)
         changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
         return observation.model_copy(update={"changed": changed})
 
-    async def _run(self, work: ExecuteAction, tool: tools.Tool, claim: ActionClaim) -> Observation:
+    async def _run(
+        self, work: ExecuteActionWork, tool: tools.Tool, claim: ActionClaim
+    ) -> Observation:
         action, checkpoint_filter = work.action, await self._provisioner.checkpoint_filter()
         run = RunActionRequest(
             name=self._provisioner.name,
@@ -357,7 +362,7 @@ class RuntimeHandler:
         }
         return observation.model_copy(update=more)
 
-    def _external_agent_fields(self, action: Action) -> dict[str, object]:
+    def _external_agent_fields(self, action: ToolCallState) -> dict[str, object]:
         if not tools.is_external_agent_call(action.call, settings := self._session.settings):
             return {}
         seconds = budgets.remaining(self._session.state, self._session.now).seconds
@@ -386,8 +391,8 @@ def _refused(action_id: str, why: str) -> Observation:
     return Observation(action_id=action_id, outcome="refused", notes=[f"Not run: {why}."])
 
 
-def _editor_attachment(state: State, tool: tools.Tool) -> str:
+def _editor_attachment(state: ConversationState, tool: tools.Tool) -> str:
     """Return an editor call's attachment, which identifies the model reply that it is part of."""
-    if not isinstance(tool, tools.FileEditor) or not state.actions:
+    if not isinstance(tool, tools.FileEditorTool) or not state.actions:
         return ""
     return b64encode(state.actions[0].id.encode()).decode()

@@ -19,9 +19,8 @@ from typing import Self
 
 from handrail_common.tasks import stop
 from handrail_runtime import protocol
-from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
-    ActionReport,
     EgressDecision,
     HostAndPort,
     InterruptActionRequest,
@@ -30,11 +29,12 @@ from handrail_runtime.protocol import (
     PortalConnectRequest,
     RunActionRequest,
     SandboxLimits,
+    SupervisorActionResult,
     SupervisorReply,
     SupervisorRequest,
     WorkerExitRequest,
 )
-from handrail_schemas.events.payloads import Destination
+from handrail_schemas.events.payloads import PortalDestination
 from handrail_schemas.rpc.tunnels import PIECE_BYTES, TunnelOpenRequest
 
 START_SECONDS = 60
@@ -80,7 +80,7 @@ class SupervisorClient:
         """Find the sandbox with this name. If its mount policy has another `mark`, end it."""
         return await self._ask(OpenSandboxRequest(name=name, mark=mark, terms=self._limits))
 
-    async def open(self, name: str, plan: LaunchPlan, since: float = 0) -> str:
+    async def open(self, name: str, plan: SandboxLaunchPlan, since: float = 0) -> str:
         terms = self._limits.model_copy(update={"since": since})
         sandbox_id = (
             await self._ask(OpenSandboxRequest(name=name, plan=plan, terms=terms))
@@ -93,7 +93,7 @@ class SupervisorClient:
         run: RunActionRequest,
         on_output: OnOutput | None = None,
         on_want: OnWant | None = None,
-    ) -> ActionReport:
+    ) -> SupervisorActionResult:
         observation = (await self._ask(run, on_output, on_want)).observation
         assert observation
         return observation
@@ -107,7 +107,7 @@ class SupervisorClient:
     async def stop_command(self, name: str, sandbox_id: str) -> None:
         await self._ask(protocol.StopCommandRequest(name=name, sandbox_id=sandbox_id))
 
-    async def open_portal(self, name: str, sandbox_id: str, destination: Destination) -> None:
+    async def open_portal(self, name: str, sandbox_id: str, destination: PortalDestination) -> None:
         await self._ask(
             OpenPortalRequest(name=name, sandbox_id=sandbox_id, destination=destination)
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from handrail_bus.log.blobs import BlobStore
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common import awake_clock
 from handrail_common.retry import retry_while_unavailable
 from handrail_core import sealing
@@ -22,7 +22,7 @@ from handrail_schemas.events.payloads import Secret
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.text import decode
 from handrail_schemas.policy.secrets import ANY_CONVERSATION, REPO_TOKEN, checked_value
-from handrail_workspace.masking.masker import MaskedValue, SecretMasker
+from handrail_workspace.masking.masker import SecretMasker, SecretToMask
 
 
 class SecretUnsealError(HandrailError):
@@ -49,7 +49,7 @@ class SecretVault:
 
     def __init__(
         self,
-        session: ConversationSession,
+        session: WorkerConversationSession,
         blobs: BlobStore,
         config: VaultConfig,
         registry: CredentialRegistry | None = None,
@@ -59,8 +59,8 @@ class SecretVault:
         self._opened: dict[str, str | None] = {}
         self._registry = registry
         self._masker = SecretMasker()
-        self._masked: tuple[MaskedValue, ...] = ()
-        self._remembered: tuple[Path, list[MaskedValue], int] | None = None
+        self._masked: tuple[SecretToMask, ...] = ()
+        self._remembered: tuple[Path, list[SecretToMask], int] | None = None
         self._saved_read_at = -1
 
     async def masker(self, folder: Path | None = None) -> SecretMasker:
@@ -70,7 +70,7 @@ class SecretVault:
         if self._registry:
             if self._saved_read_at != self._state.inbox.count:
                 await self._read_saved()
-            masked += tuple(MaskedValue(*each) for each in self._registry.saved.values)
+            masked += tuple(SecretToMask(*each) for each in self._registry.saved.values)
             folder = folder or (self._remembered[0] if self._remembered else None)
         if self._registry and folder:
             now = folder, own, self._state.inbox.count
@@ -86,7 +86,7 @@ class SecretVault:
             await retry_while_unavailable(self._registry.saved.refresh)
             self._saved_read_at = messages
 
-    async def _own_values(self) -> list[MaskedValue]:
+    async def _own_values(self) -> list[SecretToMask]:
         """Return every value that the secrets have had: an old one may be valid, or in a file."""
         while new := [blob for blob in self._state.secrets.sealed if blob not in self._opened]:
             self._opened[new[0]] = await retry_while_unavailable(
@@ -100,7 +100,7 @@ class SecretVault:
                 )
         sealed = self._state.secrets.sealed.items()
         return sorted(
-            {MaskedValue(name, value) for blob, name in sealed if (value := self._opened[blob])}
+            {SecretToMask(name, value) for blob, name in sealed if (value := self._opened[blob])}
         )
 
     async def look_up(self, tool: tools.Tool) -> None:
@@ -125,17 +125,17 @@ class SecretVault:
         return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
 
     def _named_by(self, tool: tools.Tool) -> list[str]:
-        if isinstance(tool, tools.CloneRepository):
+        if isinstance(tool, tools.CloneRepositoryTool):
             return [REPO_TOKEN] if REPO_TOKEN in self._state.secrets.by_name else []
         kept_back = REPO_TOKEN if self._session.settings.repo else None
         return [name for name in self._asked_for_by(tool) if name != kept_back]
 
     def _asked_for_by(self, tool: tools.Tool) -> list[str]:
         match tool:
-            case tools.Terminal(is_input=False, command=text) | tools.Python(code=text):
+            case tools.TerminalTool(is_input=False, command=text) | tools.PythonTool(code=text):
                 words = re.findall(r"\w+", text) if self._state.secrets.by_name else ()
                 return sorted(self._state.secrets.by_name.keys() & set(words))
-            case tools.McpTool() | tools.ListMcpTools() | tools.RunHooks():
+            case tools.McpTool() | tools.ListMcpToolsTool() | tools.RunHooksTool():
                 return sorted(self._state.secrets.by_name.keys() & tool.secrets)
         return []
 

@@ -5,12 +5,14 @@ from base64 import b64decode
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.policy.verdicts import signed_bytes
 from handrail_schemas.tools import call_digest
 
 
-def verify_verdict(action: Action, tenant: str, conversation: str, public_key: bytes) -> str | None:
+def verify_verdict(
+    action: ToolCallState, tenant: str, conversation: str, public_key: bytes
+) -> str | None:
     """Return why the action must not run, or None if a valid signed verdict allows it."""
     verdict = action.signed or action.verdict
     if verdict is None or not action.allowed:

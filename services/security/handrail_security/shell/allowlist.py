@@ -15,8 +15,8 @@ from typing import Literal, NamedTuple
 
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import patterns
-from handrail_security.shell.arguments import OptionGrammar, ParsedArguments, ParsedOption
-from handrail_security.shell.patterns import ArgumentPattern, WordAlternatives
+from handrail_security.shell.arguments import CommandOptionGrammar, ParsedArguments, ParsedOption
+from handrail_security.shell.patterns import ArgumentPattern, GlobAlternatives
 
 _ITEM = re.compile(
     r"(?:-\[(?P<letters>[^\]]+)\]|(?P<name>-[^=?]+))(?:(?P<mark>[=?])(?P<values>.*))?"
@@ -24,11 +24,11 @@ _ITEM = re.compile(
 _COMPUTED, _ANY_WORD = "$", "*"
 
 
-class ListedOption(NamedTuple):
+class AllowlistedOption(NamedTuple):
     """How an allowlisted option takes its value, and which values are harmless."""
 
     takes: Literal["no value", "a value", "an attached value"]
-    values: WordAlternatives | None
+    values: GlobAlternatives | None
     """None allows every value."""
 
     def allows(self, value: str | None) -> bool:
@@ -43,7 +43,7 @@ class ListedOption(NamedTuple):
 class AllowedOptions:
     """The allowlisted options of one program, or of one of its subcommands."""
 
-    options: dict[str, ListedOption]
+    options: dict[str, AllowlistedOption]
     computed: bool
     """Whether an argument may be computed, because no option of the program changes anything."""
     any_word: bool
@@ -94,11 +94,11 @@ def _parse(text: str) -> AllowedOptions:
             continue
         if not (match := _ITEM.fullmatch(item)):
             raise ValueError(f"{item!r} in harmless/ is not an option")
-        values = WordAlternatives(match["values"]) if match["values"] else None
+        values = GlobAlternatives(match["values"]) if match["values"] else None
         if match["mark"] == "=":
-            listed = ListedOption("a value", values)
+            listed = AllowlistedOption("a value", values)
         else:
-            listed = ListedOption("an attached value" if match["mark"] else "no value", values)
+            listed = AllowlistedOption("an attached value" if match["mark"] else "no value", values)
         for name in _letters(match["letters"]) if match["letters"] else [match["name"]]:
             options[name] = listed
     return AllowedOptions(options, _COMPUTED in items or _ANY_WORD in items, _ANY_WORD in items)
@@ -110,7 +110,7 @@ def _letters(text: str) -> list[str]:
 
 
 @cache
-def grammar(of_entry: OptionGrammar, listed: AllowedOptions) -> OptionGrammar:
+def grammar(of_entry: CommandOptionGrammar, listed: AllowedOptions) -> CommandOptionGrammar:
     """Return the entry's grammar, corrected by the allowlist of this particular program."""
     takers = listed.names("a value")
     others = listed.options.keys() - takers

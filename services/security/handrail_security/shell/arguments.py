@@ -17,7 +17,7 @@ class ParsedOption(NamedTuple):
     """Whether the option comes before the first operand."""
 
 
-class OptionGrammar(NamedTuple):
+class CommandOptionGrammar(NamedTuple):
     """How a program reads its options."""
 
     values: frozenset[str] = frozenset()
@@ -60,7 +60,7 @@ def abbreviates(given: str, name: str) -> bool:
     return given == name or (len(given) > 2 and given.startswith("--") and name.startswith(given))
 
 
-def parse(words: list[str], grammar: OptionGrammar) -> ParsedArguments:
+def parse(words: list[str], grammar: CommandOptionGrammar) -> ParsedArguments:
     parsed, at, ended = ParsedArguments(words), 0, False
     while at < len(words):
         word, leading = words[at], not parsed.operands
@@ -83,7 +83,7 @@ def parse(words: list[str], grammar: OptionGrammar) -> ParsedArguments:
 
 
 def _split(
-    word: str, takers: frozenset[str], grammar: OptionGrammar
+    word: str, takers: frozenset[str], grammar: CommandOptionGrammar
 ) -> list[tuple[str, str | None]]:
     name, equals, value = word.partition("=")
     whole = len(name) > 2 and (name in takers or name in grammar.whole)

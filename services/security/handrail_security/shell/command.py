@@ -7,7 +7,7 @@ from dataclasses import replace
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import allowlist, arguments, operands, program_catalog, variables
 from handrail_security.shell.invocation import ProgramInvocation, parse
-from handrail_security.shell.program_catalog import ProgramEntry
+from handrail_security.shell.program_catalog import ProgramCatalogEntry
 from handrail_security.shell.readers import READERS
 from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 
@@ -56,7 +56,7 @@ def _program(
         return _known(
             ProgramInvocation(name, entry, parse(words, entry, key), scope, stdin, [], key)
         )
-    entry = ProgramEntry(name, [], otherwise="changes")
+    entry = ProgramCatalogEntry(name, [], otherwise="changes")
     call = ProgramInvocation(name, entry, arguments.parse(words, entry.grammar), scope, stdin, [])
     if not local:
         scope.add("UNKNOWN", "unknown-command", f"nothing is known about {call.who}")

@@ -2,7 +2,7 @@
 
 from handrail_security.risk import RiskFinding, worst
 from handrail_security.shell import command, limits, statements
-from handrail_security.shell.scope import AnalysisReport, ShellScope
+from handrail_security.shell.scope import ShellAnalysisReport, ShellScope
 
 EXAMPLE_WORKSPACE = "/work/project"
 
@@ -10,7 +10,7 @@ EXAMPLE_WORKSPACE = "/work/project"
 def start(workspace: str) -> ShellScope:
     workspace = workspace.rstrip("/") or "/"
     return ShellScope(
-        AnalysisReport(workspace, statements.script, command.run, grade_example), workspace
+        ShellAnalysisReport(workspace, statements.script, command.run, grade_example), workspace
     )
 
 

@@ -7,11 +7,11 @@ from handrail_security.paths import Use
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import allowlist, arguments, targets
 from handrail_security.shell.arguments import ParsedArguments
-from handrail_security.shell.program_catalog import EFFECTS, ProgramEntry
+from handrail_security.shell.program_catalog import EFFECTS, ProgramCatalogEntry
 from handrail_security.shell.scope import PipeContent, ShellScope
 
 
-def parse(words: list[str], entry: ProgramEntry, key: str) -> ParsedArguments:
+def parse(words: list[str], entry: ProgramCatalogEntry, key: str) -> ParsedArguments:
     """Splits the words as the program does. Some options take a value only after a subcommand."""
     parsed = arguments.parse(words, allowlist.grammar(entry.grammar, allowlist.allowed(key)))
     if not (inner := allowlist.subcommand_key(key, parsed)):
@@ -27,7 +27,7 @@ class ProgramInvocation:
 
     name: str
     """The program, with its subcommand if that has an entry of its own."""
-    entry: ProgramEntry
+    entry: ProgramCatalogEntry
     arguments: ParsedArguments
     scope: ShellScope
     stdin: PipeContent | None

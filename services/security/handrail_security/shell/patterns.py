@@ -11,7 +11,7 @@ from typing import NamedTuple
 from handrail_security.shell.arguments import ParsedArguments, ParsedOption, abbreviates
 
 
-class WordAlternatives:
+class GlobAlternatives:
     """A set of words and globs, written with `|` between them."""
 
     def __init__(self, text: str) -> None:
@@ -24,11 +24,11 @@ class WordAlternatives:
         return word in self.words or any(fnmatchcase(word[:300], glob) for glob in self._globs)
 
 
-class _Flag(NamedTuple):
+class _OptionRequirement(NamedTuple):
     """An option that a pattern requires, or requires to be absent."""
 
-    names: WordAlternatives
-    value: WordAlternatives | None
+    names: GlobAlternatives
+    value: GlobAlternatives | None
     leading: bool
     absent: bool
 
@@ -43,7 +43,7 @@ class _Flag(NamedTuple):
         return named and (loosely or option.value not in ("false", "none"))
 
 
-class PatternMatch(NamedTuple):
+class ArgumentPatternMatch(NamedTuple):
     """The result of matching a pattern against a command's arguments."""
 
     words: list[str]
@@ -57,27 +57,29 @@ class ArgumentPattern:
 
     def __init__(self, text: str, raises: bool) -> None:
         self._raises = raises
-        self.operands: list[WordAlternatives] = []
-        self._without: list[WordAlternatives] = []
-        self.flags: list[_Flag] = []
+        self.operands: list[GlobAlternatives] = []
+        self._without: list[GlobAlternatives] = []
+        self.flags: list[_OptionRequirement] = []
         for token in text.split():
             bare = token.lstrip("!^")
             if bare.startswith("-"):
                 names, equals, value = bare.partition("=")
-                choice = WordAlternatives(value) if equals else None
+                choice = GlobAlternatives(value) if equals else None
                 self.flags.append(
-                    _Flag(WordAlternatives(names), choice, "^" in token[:2], token[0] == "!")
+                    _OptionRequirement(
+                        GlobAlternatives(names), choice, "^" in token[:2], token[0] == "!"
+                    )
                 )
             elif token.startswith("!"):
-                self._without.append(WordAlternatives(bare))
+                self._without.append(GlobAlternatives(bare))
             else:
-                self.operands.append(WordAlternatives(token))
+                self.operands.append(GlobAlternatives(token))
 
     @property
     def length(self) -> int:
         return len(self.operands)
 
-    def match(self, arguments: ParsedArguments) -> PatternMatch | None:
+    def match(self, arguments: ParsedArguments) -> ArgumentPatternMatch | None:
         found = self.match_operands(arguments.operands)
         if found is None:
             return None
@@ -90,7 +92,7 @@ class ArgumentPattern:
                 found.words.append(option.name)
         return found
 
-    def match_operands(self, operands: list[str]) -> PatternMatch | None:
+    def match_operands(self, operands: list[str]) -> ArgumentPatternMatch | None:
         at, taken, skipping = 0, 0, False
         for choice in self.operands:
             if choice.text == "**":
@@ -109,7 +111,7 @@ class ArgumentPattern:
                 taken = taken if choice.text == "*" else at
         if any(choice.holds(word) for choice in self._without for word in operands[at:]):
             return None
-        return PatternMatch(operands[: min(taken, 4)], taken)
+        return ArgumentPatternMatch(operands[: min(taken, 4)], taken)
 
 
 def parse(text: str, raises: bool) -> list[ArgumentPattern]:

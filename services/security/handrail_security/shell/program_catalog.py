@@ -17,7 +17,7 @@ from importlib.resources import files
 from handrail_schemas.events.payloads import Risk
 from handrail_security.risk import RiskFinding
 from handrail_security.shell import patterns
-from handrail_security.shell.arguments import OptionGrammar
+from handrail_security.shell.arguments import CommandOptionGrammar
 from handrail_security.shell.patterns import ArgumentPattern
 from handrail_security.shell.scope import Place
 
@@ -42,7 +42,7 @@ class ProgramCatalogError(Exception):
 
 
 @dataclass(frozen=True)
-class ProgramEntry:
+class ProgramCatalogEntry:
     """What one program or subcommand does, and how it reads its arguments."""
 
     name: str
@@ -70,10 +70,10 @@ class ProgramEntry:
     reader: str = ""
 
     @cached_property
-    def grammar(self) -> OptionGrammar:
+    def grammar(self) -> CommandOptionGrammar:
         sensitive = f"{self.outputs} {self.executes}"
         values = f"{self.values} {self.texts} {self.hosts} {sensitive}"
-        return OptionGrammar(
+        return CommandOptionGrammar(
             frozenset(values.split()),
             frozenset(f"{self.leading} {self.chdir}".split()),
             frozenset(sensitive.split()),
@@ -106,11 +106,11 @@ def index() -> dict[str, str]:
     return texts
 
 
-_loaded: dict[str, ProgramEntry] = {}
+_loaded: dict[str, ProgramCatalogEntry] = {}
 _loading = threading.RLock()
 
 
-def entry(name: str, grade: Callable[[str], RiskFinding]) -> ProgramEntry | None:
+def entry(name: str, grade: Callable[[str], RiskFinding]) -> ProgramCatalogEntry | None:
     if (text := index().get(name)) is None:
         return None
     with _loading:
@@ -124,9 +124,13 @@ def entry(name: str, grade: Callable[[str], RiskFinding]) -> ProgramEntry | None
         return _loaded[text]
 
 
-def _parse(text: str) -> ProgramEntry:
+def _parse(text: str) -> ProgramCatalogEntry:
     ((name, table),) = tomllib.loads(text).items()
-    if strange := table.keys() - EFFECTS.keys() - {each.name for each in fields(ProgramEntry)}:
+    if (
+        strange := table.keys()
+        - EFFECTS.keys()
+        - {each.name for each in fields(ProgramCatalogEntry)}
+    ):
         raise ProgramCatalogError(f"[{name}] has no such key as {min(strange)}")
     if not table.get("examples") or table.get("otherwise", "unknown") not in EFFECTS:
         raise ProgramCatalogError(f"[{name}] needs examples, and `otherwise` must name an effect")
@@ -135,10 +139,10 @@ def _parse(text: str) -> ProgramEntry:
         for effect in EFFECTS
         for pattern in patterns.parse(table.pop(effect, ""), raises=effect != "reads")
     ]
-    return ProgramEntry(name=name, rules=rules, **table)
+    return ProgramCatalogEntry(name=name, rules=rules, **table)
 
 
-def _check(loaded: ProgramEntry, grade: Callable[[str], RiskFinding]) -> None:
+def _check(loaded: ProgramCatalogEntry, grade: Callable[[str], RiskFinding]) -> None:
     for example in loaded.examples:
         expected, _, command = example.partition(" ")
         if (finding := grade(command)).risk != expected:

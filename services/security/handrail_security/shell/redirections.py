@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
-from handrail_security.shell.word_expansion import WordExpander
+from handrail_security.shell.word_expansion import ShellWordExpander
 
 KINDS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 
@@ -25,7 +25,7 @@ class RedirectionEffects:
 
 
 def read(
-    nodes: list[Node], scope: ShellScope, expand: WordExpander, stdin: PipeContent | None
+    nodes: list[Node], scope: ShellScope, expand: ShellWordExpander, stdin: PipeContent | None
 ) -> RedirectionEffects:
     result = RedirectionEffects(stdin)
     todo = nodes[::-1]
@@ -42,7 +42,9 @@ def read(
     return result
 
 
-def _file(node: Node, scope: ShellScope, expand: WordExpander, result: RedirectionEffects) -> None:
+def _file(
+    node: Node, scope: ShellScope, expand: ShellWordExpander, result: RedirectionEffects
+) -> None:
     operator = next((child.type for child in node.children if not child.is_named), "")
     destinations = node.children_by_field_name("destination")
     taken = 0 if operator.endswith("-") else 1
@@ -56,7 +58,7 @@ def _file(node: Node, scope: ShellScope, expand: WordExpander, result: Redirecti
     result.words += expand.words(destinations[taken:])
 
 
-def _here_document(node: Node, expand: WordExpander, result: RedirectionEffects) -> list[Node]:
+def _here_document(node: Node, expand: ShellWordExpander, result: RedirectionEffects) -> list[Node]:
     quoted, more = False, []
     for at, part in enumerate(node.children):
         if part.type == "heredoc_start":

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from handrail_schemas.events.payloads import Risk
 from handrail_security import paths
-from handrail_security.positions import Positions, ScriptPosition
+from handrail_security.positions import Positions, ShellScriptPosition
 from handrail_security.risk import HOLE, PathAccess, RiskFinding, shown
 from handrail_security.shell import limits
 
@@ -31,7 +31,7 @@ OPAQUE = PipeContent()
 
 
 @dataclass
-class AnalysisReport:
+class ShellAnalysisReport:
     """Collects the results of one analysis, and enforces its limits.
 
     Dictionaries serve as ordered sets. The callables are passed in, because they call each other
@@ -67,7 +67,7 @@ class AnalysisReport:
     def inside(self, row: int, source: Node | str) -> Iterator[None]:
         """Enters a script or a piece of code that the current command holds."""
         outer = self.positions
-        self.positions = (*outer, ScriptPosition(row, source))
+        self.positions = (*outer, ShellScriptPosition(row, source))
         try:
             yield
         finally:
@@ -75,7 +75,7 @@ class AnalysisReport:
 
     def move_to(self, node: Node) -> None:
         """Moves on within the innermost script."""
-        self.positions = (*self.positions[:-1], ScriptPosition(node.start_point.row, node))
+        self.positions = (*self.positions[:-1], ShellScriptPosition(node.start_point.row, node))
 
     def __enter__(self) -> None:
         self.step()
@@ -91,7 +91,7 @@ class AnalysisReport:
 class ShellScope:
     """What is known about the shell at one point of a script."""
 
-    report: AnalysisReport
+    report: ShellAnalysisReport
     folder: str
     variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The values that each variable may have."""

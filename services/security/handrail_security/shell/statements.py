@@ -14,7 +14,7 @@ from handrail_security.risk import HOLE, shown
 from handrail_security.shell import limits, program_catalog, redirections, syntax, variables
 from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
-from handrail_security.shell.word_expansion import WordExpander
+from handrail_security.shell.word_expansion import ShellWordExpander
 
 _WORDS = (
     *("word", "string", "raw_string", "ansi_c_string", "concatenation", "regex"),
@@ -75,7 +75,7 @@ def _compound(node: Node, scope: ShellScope, stdin: PipeContent | None) -> PipeC
         case "subshell" | "command_substitution" | "process_substitution":
             return _sequence(children, scope.child(), stdin)
         case "variable_assignment":
-            variables.assign(*_assignment(node, WordExpander(scope, _walk)), scope)
+            variables.assign(*_assignment(node, ShellWordExpander(scope, _walk)), scope)
         case "declaration_command" | "unset_command":
             _declaration(node, scope)
         case "for_statement":
@@ -105,7 +105,7 @@ def _sequence(nodes: list[Node], scope: ShellScope, stdin: PipeContent | None) -
     printed = []
     for node in nodes:
         if node.type in _WORDS:
-            for value in WordExpander(scope, _walk).whole(node):
+            for value in ShellWordExpander(scope, _walk).whole(node):
                 variables.subscripts(value, scope)
         elif node.type != "comment":
             printed.append(_walk(node, scope, stdin))
@@ -173,7 +173,7 @@ def _run(
     node: Node | None, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
 ) -> PipeContent:
     """Analyze a statement together with its redirections."""
-    expand = WordExpander(scope, _walk)
+    expand = ShellWordExpander(scope, _walk)
     scope.source = text_of(node)[:2000] if node else ""
     simple = node if node and node.type == "command" else None
     parts = simple.children if simple else []
@@ -191,7 +191,10 @@ def _run(
 
 
 def _command(
-    node: Node, scope: ShellScope, expand: WordExpander, redirected: redirections.RedirectionEffects
+    node: Node,
+    scope: ShellScope,
+    expand: ShellWordExpander,
+    redirected: redirections.RedirectionEffects,
 ) -> PipeContent:
     settings: list[str] = []
     words: list[str] = []
@@ -217,7 +220,7 @@ def _command(
     return scope.report.command(settings + words, scope, stdin)
 
 
-def _assignment(node: Node, expand: WordExpander) -> tuple[str, tuple[str, ...]]:
+def _assignment(node: Node, expand: ShellWordExpander) -> tuple[str, tuple[str, ...]]:
     target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
     values = expand.whole(value) if value else ("",)
     name = text_of(target) if target else ""
@@ -228,7 +231,7 @@ def _assignment(node: Node, expand: WordExpander) -> tuple[str, tuple[str, ...]]
 
 
 def _declaration(node: Node, scope: ShellScope) -> None:
-    expand, words = WordExpander(scope, _walk), []
+    expand, words = ShellWordExpander(scope, _walk), []
     for part in node.children:
         if part.type == "variable_assignment":
             name, values = _assignment(part, expand)
@@ -240,7 +243,7 @@ def _declaration(node: Node, scope: ShellScope) -> None:
 
 def _for(node: Node, scope: ShellScope, stdin: PipeContent | None) -> None:
     variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
-    values = WordExpander(scope, _walk).words(node.children_by_field_name("value")) or [HOLE]
+    values = ShellWordExpander(scope, _walk).words(node.children_by_field_name("value")) or [HOLE]
     if len(values) > limits.ALTERNATIVES:
         values = [*values[: limits.ALTERNATIVES], HOLE]
     name = text_of(variable) if variable else ""

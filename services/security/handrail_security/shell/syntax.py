@@ -14,7 +14,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from handrail_security.shell import limits
-from handrail_security.shell.scope import AnalysisReport
+from handrail_security.shell.scope import ShellAnalysisReport
 
 _BASH = Language(tree_sitter_bash.language())
 _CHUNK = 256
@@ -37,7 +37,7 @@ def text_of(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def parse(text: str, report: AnalysisReport) -> Node:
+def parse(text: str, report: ShellAnalysisReport) -> Node:
     if len(text) > limits.TEXT_CHARS:
         raise limits.AnalysisLimitExceeded("too long")
     source = text.encode(errors="replace")
@@ -60,7 +60,7 @@ def parse(text: str, report: AnalysisReport) -> Node:
     raise limits.AnalysisLimitExceeded("too complex")
 
 
-def _parse(source: bytes, report: AnalysisReport) -> Node:
+def _parse(source: bytes, report: ShellAnalysisReport) -> Node:
     if len(source) <= _CHUNK:
         return Parser(_BASH).parse(source).root_node
     # Some text takes the parser minutes. It is stopped by ending its input early, because its
@@ -78,7 +78,7 @@ def _parse(source: bytes, report: AnalysisReport) -> Node:
     return tree.root_node
 
 
-def _repairs(root: Node, source: bytes, report: AnalysisReport) -> Iterator[Edit]:
+def _repairs(root: Node, source: bytes, report: ShellAnalysisReport) -> Iterator[Edit]:
     todo = [root]
     while todo:
         node = todo.pop()

@@ -39,7 +39,7 @@ def unescape(text: str) -> str:
     return _ESCAPE.sub(one, text)
 
 
-class WordExpander:
+class ShellWordExpander:
     """Expands words in a scope. `walk` analyzes a word's statements, and returns their output."""
 
     def __init__(

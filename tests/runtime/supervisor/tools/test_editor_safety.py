@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.tools.document import TextDocument
 from tests.support.images import PNG
 from tests.support.sandboxes import sandbox_kind_fixture
@@ -137,7 +137,7 @@ def test_a_declaration_that_the_bytes_contradict_is_not_trusted(declared, text):
     assert TextDocument.decode(data).replace("= 1", "= 2")[0].encode() == data.replace(
         b"= 1", b"= 2"
     )
-    with pytest.raises(ToolError, match="looks like UTF-8"):
+    with pytest.raises(ToolExecutionError, match="looks like UTF-8"):
         TextDocument.decode(data).insert(2, text)
     assert (
         TextDocument.decode(data, "utf-8").insert(2, text).encode() == data + f"{text}\n".encode()
@@ -145,7 +145,7 @@ def test_a_declaration_that_the_bytes_contradict_is_not_trusted(declared, text):
 
 
 def test_half_of_a_character_is_not_taken_for_ascii():
-    with pytest.raises(ToolError, match="middle of a character"):
+    with pytest.raises(ToolExecutionError, match="middle of a character"):
         TextDocument.decode("表n".encode("shift_jis")).replace("\\n", "x")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from handrail.testing import call
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_runtime.protocol import RunActionRequest
 from handrail_runtime.shared.images import pixels
 from handrail_runtime.supervisor.tools.python import kernel_files
@@ -235,7 +235,7 @@ async def test_the_python_tool_is_guarded_like_the_shell_in_a_full_stack(log, wo
     settings = {"mode": "plan", "network": "ask", "unattended": True}
     async with scripted_conversation(log, workspace, script, **settings) as (conversation, model):
         async with run_services(log, "runtime"):
-            await Conversations(log).set_secret(conversation, "TOKEN", SECRET)
+            await ConversationStore(log).set_secret(conversation, "TOKEN", SECRET)
         async with run_services(log):
             assert (await wait_until_idle(log, conversation)).status == "finished"
         secret, _, push, write, fetch = tool_results(model)

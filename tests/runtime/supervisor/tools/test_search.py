@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_schemas import limits
 from tests.support.processes import running
 from tests.support.sandboxes import ALL_SANDBOXES, case, sandbox_kind_fixture
@@ -101,7 +101,7 @@ async def test_a_script_that_hangs_can_be_interrupted(box, tmp_path):
     script = asyncio.create_task(box.sandbox._context.run("echo partial; sleep 778"))
     await eventually(lambda: running(tmp_path, "sleep", "778"))
     box.interrupt()
-    with pytest.raises(ToolError, match="Interrupted"):
+    with pytest.raises(ToolExecutionError, match="Interrupted"):
         await script
     assert (await box("glob", pattern="top.py")).output == "top.py"
     await eventually(lambda: not running(tmp_path, "sleep", "778"))

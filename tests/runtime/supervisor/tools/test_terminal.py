@@ -345,7 +345,7 @@ async def test_empty_commands_and_unusual_endings_succeed(box, command):
 
 async def test_a_prompt_past_its_timeout_is_killed_by_the_next_command(box):
     assert (await box.sh("read -p 'go? ' x", timeout=50)).outcome == "running"
-    box.sandbox._executors[tools.Terminal]._deadline -= 50
+    box.sandbox._executors[tools.TerminalTool]._deadline -= 50
     result = await box.sh("echo next")
     assert (result.output, "was killed" in notes_of(result)) == ("next\n", True)
 

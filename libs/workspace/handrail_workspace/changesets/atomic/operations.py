@@ -29,7 +29,7 @@ _USABLE = stat.S_IRWXU
 _GONE = (FileNotFoundError, NotADirectoryError)
 
 
-class PathChanged(Exception):
+class PathChangedSincePlanError(Exception):
     """The path, which is the argument, no longer holds what the plan was made from."""
 
 
@@ -79,7 +79,7 @@ def uses_slot(step: PathChange) -> bool:
 
 
 def make(root: Path, step: PathChange, slot: str) -> None:
-    """Makes one step, unless it has been made already. Raises PathChanged."""
+    """Makes one step, unless it has been made already. Raises PathChangedSincePlanError."""
     if not uses_slot(step):
         _change_in_place(root, step)
         return
@@ -92,17 +92,17 @@ def make(root: Path, step: PathChange, slot: str) -> None:
         if same_content(found, step.after):
             return
         if not same_content(found, step.before):
-            raise PathChanged(step.path)
+            raise PathChangedSincePlanError(step.path)
         _swap(root, step.path, slot, found, step.after)
     except (FileExistsError, *_GONE):
-        raise PathChanged(step.path) from None
+        raise PathChangedSincePlanError(step.path) from None
     _check_made(root, step, slot)
 
 
 def roll_back(root: Path, step: PathChange, slot: str) -> None:
     """Undoes one step. Whatever somebody else has written at the path since then stays there."""
     if not uses_slot(step):
-        with suppress(PathChanged):
+        with suppress(PathChangedSincePlanError):
             _change_in_place(root, replace(step, before=step.after, after=step.before))
         return
     renames.repair_exchange(root, slot, step.path)
@@ -121,7 +121,7 @@ def roll_back(root: Path, step: PathChange, slot: str) -> None:
 def _check_made(root: Path, step: PathChange, slot: str) -> None:
     """Checks the replaced file, which may have been written between the last check and the swap."""
     if not same_content(on_disk(root, slot), step.before):
-        raise PathChanged(step.path)
+        raise PathChangedSincePlanError(step.path)
 
 
 def _swap(
@@ -147,7 +147,7 @@ def _change_in_place(root: Path, step: PathChange) -> None:
                 _chmod(around, name, step.before.mode, step.after.mode)
     except _GONE:
         if step.before is None:
-            raise PathChanged(step.path) from None
+            raise PathChangedSincePlanError(step.path) from None
 
 
 def _remove_if_empty(around: int, name: str) -> None:
@@ -166,7 +166,7 @@ def _make_folder(around: int, name: str, step: PathChange) -> None:
     except FileExistsError:
         found = os.lstat(name, dir_fd=around).st_mode
         if not stat.S_ISDIR(found):
-            raise PathChanged(step.path) from None
+            raise PathChangedSincePlanError(step.path) from None
         if found & 0o777 != _USABLE:
             return  # This is not a folder that an interrupted attempt has just made.
     if mode is not None:

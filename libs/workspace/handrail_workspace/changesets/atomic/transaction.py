@@ -21,11 +21,11 @@ from pathlib import Path
 
 from handrail_common.files import replace_file
 from handrail_common.logger import logger
-from handrail_schemas.errors import HandrailError, Refused
+from handrail_schemas.errors import HandrailError, StateConflictError
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.changesets.atomic import operations, staging
 from handrail_workspace.changesets.atomic.journal import TransactionJournal, open_journal
-from handrail_workspace.changesets.atomic.operations import PathChanged
+from handrail_workspace.changesets.atomic.operations import PathChangedSincePlanError
 from handrail_workspace.changesets.path_state import PathChange, is_folder, on_disk, same_content
 from handrail_workspace.checkpoints.layout import STAGING_PREFIX
 from handrail_workspace.host_checks import folder_id
@@ -34,14 +34,14 @@ JOURNALS = "journals"
 RESCUED = "rescued"
 
 
-class FileConflict(Refused):
+class FileConflictError(StateConflictError):
     """The changes would overwrite somebody's work in the folder, or cannot fit into it."""
 
     code = "conflict"
 
 
 @dataclass(frozen=True)
-class CompletionMarker:
+class TransactionCompletionMarker:
     """A file in the data folder that is written if, and only if, the transaction finishes."""
 
     path: Path
@@ -86,15 +86,15 @@ class FolderTransaction:
 
     def __init__(self, data: Path, root: Path, journal: TransactionJournal, what: str) -> None:
         self._data, self._root, self._journal, self._what = data, root, journal, what
-        self._failure: PathChanged | OSError | None = None
+        self._failure: PathChangedSincePlanError | OSError | None = None
 
     def commit(
         self,
         changes: Sequence[PathChange],
         read: staging.ContentReader,
-        receipt: CompletionMarker | None = None,
+        receipt: TransactionCompletionMarker | None = None,
     ) -> None:
-        """Makes the changes. Raises FileConflict if a path no longer holds its `before`."""
+        """Makes the changes. Raises FileConflictError if a path no longer holds its `before`."""
         if not (steps := operations.in_order(self._root, changes)):
             if receipt:
                 write_completion_marker(receipt)
@@ -121,7 +121,7 @@ class FolderTransaction:
                 f"{self._failure.strerror}.{rescued}"
             )
         else:
-            raise FileConflict(
+            raise FileConflictError(
                 f"Another program is writing {self._failure or folder} in {self._root}, so nothing "
                 f"was changed. Try again when it has ended.{rescued}"
             )
@@ -153,7 +153,7 @@ class FolderTransaction:
             try:
                 self._apply(steps, folder)
                 journal.write(phase="finished")
-            except (PathChanged, OSError) as error:
+            except (PathChangedSincePlanError, OSError) as error:
                 self._failure = error
                 journal.write(phase="undoing")
         if journal.record["phase"] == "undoing" and self._staged:
@@ -164,7 +164,7 @@ class FolderTransaction:
             journal.write(phase="undone")
         finished, report = journal.record["phase"] == "finished", ""
         if finished and (receipt := journal.record["receipt"]):
-            write_completion_marker(CompletionMarker(Path(receipt[0]), receipt[1]))
+            write_completion_marker(TransactionCompletionMarker(Path(receipt[0]), receipt[1]))
         rescue_to = self._data / RESCUED / folder.rpartition(STAGING_PREFIX)[2]
         if self._staged and (paths := staging.remove(root, folder, steps, finished, rescue_to)):
             report = f" Another version of {name_some(paths)} is kept in {rescue_to}."
@@ -178,13 +178,13 @@ class FolderTransaction:
         replaced = {n: s for n, s in enumerate(steps) if s.before and operations.uses_slot(s)}
         for number in staging.open_for_writing(folder) if replaced else ():
             if number in replaced:
-                raise PathChanged(replaced[number].path)
+                raise PathChangedSincePlanError(replaced[number].path)
         for number, step in replaced.items():
             held = on_disk(self._root, f"{folder}/{number}")
             if not (same_content(held, step.before) or same_content(held, step.after)):
-                raise PathChanged(step.path)
+                raise PathChangedSincePlanError(step.path)
 
 
-def write_completion_marker(receipt: CompletionMarker) -> None:
+def write_completion_marker(receipt: TransactionCompletionMarker) -> None:
     receipt.path.parent.mkdir(mode=0o700, exist_ok=True)
     replace_file(receipt.path, receipt.text.encode(), sync=True)

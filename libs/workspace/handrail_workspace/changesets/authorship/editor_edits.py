@@ -25,7 +25,7 @@ def editor_edits(calls: Sequence[Call], workspace: str) -> EditorEdits:
     for call in calls:
         arguments = call.arguments if isinstance(call.arguments, dict) else {}
         path = arguments.get("path")
-        if call.tool == tools.FileEditor.name and isinstance(path, str):
+        if call.tool == tools.FileEditorTool.name and isinstance(path, str):
             inner = posixpath.relpath(posixpath.join(workspace, path), workspace)
             found.setdefault(inner, []).append(arguments)
     return found

@@ -9,9 +9,9 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads.runtime import ChangedBy
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
-from handrail_schemas.fold.timeline import HistoryPoint
+from handrail_schemas.fold.timeline import ConversationStateAtEvent
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.changesets.authorship.editor_edits import EditorEdits, editor_edits
 
@@ -42,7 +42,7 @@ class CheckpointInterval:
 
     @property
     def delegated(self) -> bool:
-        return any(call.tool == tools.Delegate.name for call in self.calls)
+        return any(call.tool == tools.DelegateTool.name for call in self.calls)
 
     @property
     def only_by_action(self) -> bool:
@@ -66,7 +66,7 @@ class CheckpointInterval:
 
 def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
     """Splits one conversation's log into intervals. `events` must not include void ones."""
-    state, found = State(events[0].conversation_id), list[CheckpointInterval]()
+    state, found = ConversationState(events[0].conversation_id), list[CheckpointInterval]()
     by_people: set[str] = set()
     began, failed = events[0].seq, False
     for event in events:
@@ -99,7 +99,7 @@ def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
 
 
 def unrecorded(
-    found: Sequence[CheckpointInterval], state: State, before: str, now: p.Checkpoint
+    found: Sequence[CheckpointInterval], state: ConversationState, before: str, now: p.Checkpoint
 ) -> CheckpointInterval:
     """The interval that `now` would end, if it were appended."""
     files, began = state.files, found[-1].ended if found else 0
@@ -110,7 +110,7 @@ def unrecorded(
 
 
 def after_point(
-    found: Sequence[CheckpointInterval], point: HistoryPoint
+    found: Sequence[CheckpointInterval], point: ConversationStateAtEvent
 ) -> list[CheckpointInterval]:
     """Returns the intervals after a point, whose own checkpoint may come later in the log."""
     later = [interval for interval in found if interval.ended > point.events[-1].seq]

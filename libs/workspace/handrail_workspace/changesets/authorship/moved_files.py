@@ -23,7 +23,7 @@ def moving_commands(interval: CheckpointInterval) -> list[str]:
     texts = [
         str(call.arguments.get("command") or call.arguments.get("code"))
         for call in interval.calls
-        if call.tool in (tools.Terminal.name, tools.Python.name)
+        if call.tool in (tools.TerminalTool.name, tools.PythonTool.name)
         and isinstance(call.arguments, dict)
     ]
     return [text for text in texts if _MOVES.search(text)]

@@ -35,7 +35,7 @@ PathHistories = dict[str, list[PathRevision]]
 
 
 @dataclass
-class ChangeTimeline:
+class FileChangeTimeline:
     """A stretch of a conversation, with everything that is needed to attribute its changes."""
 
     intervals: list[CheckpointInterval]
@@ -69,7 +69,7 @@ class ChangeTimeline:
 
 
 def histories(
-    reader: SnapshotReader, record: ChangeTimeline, first: SnapshotPaths, last: SnapshotPaths
+    reader: SnapshotReader, record: FileChangeTimeline, first: SnapshotPaths, last: SnapshotPaths
 ) -> PathHistories:
     """For each path that changed, an unbroken series of revisions from `first` to `last`."""
     seen_below: PathHistories = defaultdict(list)
@@ -100,7 +100,7 @@ def histories(
 
 def _revisions(
     reader: SnapshotReader,
-    record: ChangeTimeline,
+    record: FileChangeTimeline,
     interval: CheckpointInterval,
     first: SnapshotPaths,
 ) -> Iterator[tuple[str, PathRevision]]:
@@ -132,7 +132,9 @@ def _retraced(whole: PathRevision, parts: list[PathRevision]) -> list[PathRevisi
     return steps
 
 
-def _credit_rewind(found: PathHistories, record: ChangeTimeline, last: CheckpointInterval) -> None:
+def _credit_rewind(
+    found: PathHistories, record: FileChangeTimeline, last: CheckpointInterval
+) -> None:
     """Marks the revisions that a completed rewind made. `last` is the rewind's final interval."""
     assert last.rewound
     began = min(each.began for each in record.intervals if each.rewind == last.rewind)

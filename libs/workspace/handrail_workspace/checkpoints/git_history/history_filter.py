@@ -21,7 +21,7 @@ from handrail_workspace.checkpoints.git_history.git_objects import (
     pieces_of,
     scratch_repository,
 )
-from handrail_workspace.checkpoints.listing import TreeEntry
+from handrail_workspace.checkpoints.listing import GitTreeEntry
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 from handrail_workspace.masking.masker import SecretMasker
 
@@ -39,7 +39,7 @@ _StoredWithheld = Annotated[
 ]
 
 
-def read_withheld(store: CheckpointStore, item: TreeEntry) -> WithheldObjects:
+def read_withheld(store: CheckpointStore, item: GitTreeEntry) -> WithheldObjects:
     with suppress(ValidationError):
         if item.size <= LARGEST_RECORD_BYTES:
             return TypeAdapter(_StoredWithheld).validate_json(
@@ -66,7 +66,7 @@ def filtered_pack(
     """Yields the pack without the objects that hold a secret, and a list of those objects."""
     named = PACK.fullmatch(path)
     assert named
-    memo = _PackSearchCache(store, named["id"])
+    memo = _GitPackSecretScanCache(store, named["id"])
     if not memo.unsearched(masker) and not memo.withheld:
         yield file, {}
         return
@@ -105,7 +105,7 @@ def _described(type: str, content: bytes, masker: SecretMasker) -> tuple[str, st
     return type, masker.mask(content).decode("latin-1") if type in ("commit", "tag") else ""
 
 
-class _PackSearchCache:
+class _GitPackSecretScanCache:
     """Remembers which secrets a pack was searched for, and which objects held one.
 
     A pack's name is a digest of its content, so the result never goes out of date.

@@ -14,7 +14,7 @@ from handrail_schemas import limits
 from handrail_schemas.events.snapshots import HOLDS_SECRET, IGNORED
 from handrail_workspace.checkpoints.layout import is_git_data, path_and_parents
 from handrail_workspace.checkpoints.local_copies import (
-    LocalCopyStore,
+    EncryptedFileCopyStore,
     PathVersion,
     SnapshotContents,
 )
@@ -38,13 +38,13 @@ StatListing = dict[str, os.stat_result | str]
 """The status of a left-out path and of all paths under it, or the reason for making no copy."""
 
 
-class LocalCopyRecorder:
+class EncryptedFileCopyRecorder:
     """Copies a folder's ignored files, and its files with secrets, to the local copy store."""
 
     def __init__(
         self,
         root: Path,
-        copies: LocalCopyStore,
+        copies: EncryptedFileCopyStore,
         no_copy_reason: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
     ) -> None:

@@ -21,16 +21,16 @@ from handrail_workspace.checkpoints.git_history.history_filter import (
     filtered_pack,
     withheld_loose,
 )
-from handrail_workspace.checkpoints.layout import EntryKind
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind
 from handrail_workspace.checkpoints.left_out_paths import read_absent
 from handrail_workspace.checkpoints.record.ignores import GitIgnoreRules
-from handrail_workspace.checkpoints.record.local_copy_recorder import LocalCopyRecorder
+from handrail_workspace.checkpoints.record.local_copy_recorder import EncryptedFileCopyRecorder
 from handrail_workspace.checkpoints.record.scanner import (
     FolderScanner,
-    ScannedEntry,
+    ScannedFolderEntry,
     WorkspaceTooLarge,
 )
-from handrail_workspace.checkpoints.store import CheckpointStore, GitFailed, TreeWrite
+from handrail_workspace.checkpoints.store import CheckpointStore, GitFailed, GitTreeWrite
 from handrail_workspace.credentials.discovery import credential_in
 from handrail_workspace.safe_open import open_file, read_link
 
@@ -42,7 +42,7 @@ _LOGINS = re.compile(
     rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://))[^/@\s]+@|(?m:^[ \t]*extraheader\b.*\n)"
 )
 
-Edits = dict[str, tuple[ScannedEntry | None, ScannedEntry | None]]
+Edits = dict[str, tuple[ScannedFolderEntry | None, ScannedFolderEntry | None]]
 
 
 class _FileHoldsSecret(Exception):
@@ -52,7 +52,7 @@ class _FileHoldsSecret(Exception):
         self.name, self.withheld = name, withheld
 
 
-class FolderRecorder:
+class FolderSnapshotRecorder:
     """Records one folder again and again, reading only the files that changed since last time."""
 
     def __init__(
@@ -80,7 +80,9 @@ class FolderRecorder:
             self._screen,
             read_absent(store),
         )
-        self._local = LocalCopyRecorder(root, store.local, self._no_copy_reason, self._on_folder)
+        self._local = EncryptedFileCopyRecorder(
+            root, store.local, self._no_copy_reason, self._on_folder
+        )
         self._reference: bytes | None = None
         """The reference to the local copies that the current tree holds."""
 
@@ -140,7 +142,7 @@ class FolderRecorder:
                 self._scanner.load(
                     {
                         folder: {
-                            name: ScannedEntry(EntryKind(e[0]), *e[1:])
+                            name: ScannedFolderEntry(SnapshotEntryKind(e[0]), *e[1:])
                             for name, e in entries.items()
                         }
                         for folder, entries in folders.items()
@@ -174,12 +176,12 @@ class FolderRecorder:
 
     def _writes(
         self, tree: str, edits: Edits, changed: set[str] | None
-    ) -> Iterator[TreeWrite | str]:
+    ) -> Iterator[GitTreeWrite | str]:
         if tree == EMPTY_TREE:
             yield _whole(layout.HAS_MODES, layout.REGULAR, b"")
         for path, folder in self._scanner.new_modes.items():
             if path in self._scanner.scan_cache:
-                yield layout.place(EntryKind.MODE, path)
+                yield layout.place(SnapshotEntryKind.MODE, path)
                 yield from _mode(path, folder)
         yield from self._edits(edits)
         # Which files hold a secret is known only now that they have been read.
@@ -187,11 +189,11 @@ class FolderRecorder:
             self._reference, place = reference, layout.LOCAL_COPIES
             yield _whole(place, layout.REGULAR, reference) if reference else place
 
-    def _edits(self, edits: Edits) -> Iterator[TreeWrite | str]:
+    def _edits(self, edits: Edits) -> Iterator[GitTreeWrite | str]:
         for path, (old, new) in sorted(edits.items()):
             if old:
                 yield from layout.places(path)
-            if new and new.kind is EntryKind.FILE:
+            if new and new.kind is SnapshotEntryKind.FILE:
                 try:
                     yield from self._file(path, new)
                     yield from _mode(path, new)
@@ -203,13 +205,13 @@ class FolderRecorder:
                     why = f"{HOLDS_SECRET} {secret.name}"
                     if secret.withheld:
                         yield _withheld(path, secret.withheld)
-                self._scanner.put(path, new := ScannedEntry(EntryKind.LEFT_OUT, why))
+                self._scanner.put(path, new := ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, why))
             if new:
                 yield _whole(layout.place(new.kind, path), layout.REGULAR, new.detail.encode())
                 yield from _mode(path, new)
 
-    def _file(self, path: str, entry: ScannedEntry) -> Iterator[TreeWrite]:
-        place, mode = layout.place(EntryKind.FILE, path, entry.detail), entry.detail
+    def _file(self, path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
+        place, mode = layout.place(SnapshotEntryKind.FILE, path, entry.detail), entry.detail
         if mode == layout.LINK:
             data = read_link(self._root, path)
         elif self._screen.masker and layout.is_git_data(path) and PACK.fullmatch(path):
@@ -219,7 +221,7 @@ class FolderRecorder:
             with open_file(self._root, path) as file:
                 if entry.size > PIECE_BYTES:
                     self._search(path, file)
-                    yield TreeWrite(place, mode, entry.size, _pieces(file, entry.size))
+                    yield GitTreeWrite(place, mode, entry.size, _pieces(file, entry.size))
                     return
                 data = file.read(entry.size)
         if layout.is_git_data(path) and path.endswith("/config"):
@@ -230,14 +232,14 @@ class FolderRecorder:
             raise _FileHoldsSecret(name)
         yield _whole(place, mode, data)
 
-    def _pack(self, path: str, place: str) -> Iterator[TreeWrite]:
+    def _pack(self, path: str, place: str) -> Iterator[GitTreeWrite]:
         with (
             open_file(self._root, path) as file,
             filtered_pack(self.store, path, file, self._screen.masker) as (pack, withheld),
         ):
             size = pack.seek(0, os.SEEK_END)
             pack.seek(0)
-            yield TreeWrite(place, layout.REGULAR, size, _pieces(pack, size))
+            yield GitTreeWrite(place, layout.REGULAR, size, _pieces(pack, size))
         if withheld:
             yield _withheld(path, withheld)
 
@@ -249,23 +251,27 @@ class FolderRecorder:
             raise _FileHoldsSecret(name)
 
 
-def _mode(path: str, entry: ScannedEntry) -> Iterator[TreeWrite]:
+def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
     """Yields the entry that records a path's mode, unless the mode is the usual one."""
-    if entry.kind is EntryKind.LEFT_OUT or entry.detail == layout.LINK or layout.is_git_data(path):
+    if (
+        entry.kind is SnapshotEntryKind.LEFT_OUT
+        or entry.detail == layout.LINK
+        or layout.is_git_data(path)
+    ):
         return
     if entry.mode != layout.usual_mode(entry.kind, entry.detail):
         yield _whole(
-            layout.place(EntryKind.MODE, path), layout.REGULAR, layout.mode_text(entry.mode)
+            layout.place(SnapshotEntryKind.MODE, path), layout.REGULAR, layout.mode_text(entry.mode)
         )
 
 
-def _withheld(path: str, withheld: WithheldObjects) -> TreeWrite:
+def _withheld(path: str, withheld: WithheldObjects) -> GitTreeWrite:
     listed = json.dumps(withheld, sort_keys=True).encode()
-    return _whole(layout.place(EntryKind.WITHHELD, path), layout.REGULAR, listed)
+    return _whole(layout.place(SnapshotEntryKind.WITHHELD, path), layout.REGULAR, listed)
 
 
-def _whole(place: str, mode: str, data: bytes) -> TreeWrite:
-    return TreeWrite(place, mode, len(data), [data])
+def _whole(place: str, mode: str, data: bytes) -> GitTreeWrite:
+    return GitTreeWrite(place, mode, len(data), [data])
 
 
 def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:

@@ -16,7 +16,7 @@ from handrail_workspace.checkpoints.layout import (
     LINK,
     REGULAR,
     STAGING_PREFIX,
-    EntryKind,
+    SnapshotEntryKind,
     is_git_data,
 )
 from handrail_workspace.checkpoints.record.ignores import EXCLUDE, GitIgnoreRules
@@ -34,10 +34,10 @@ class WorkspaceTooLarge(CheckpointError):
     """The folder has more paths or bytes than a checkpoint may hold."""
 
 
-class ScannedEntry(NamedTuple):
+class ScannedFolderEntry(NamedTuple):
     """What the latest scan saw at one path."""
 
-    kind: EntryKind
+    kind: SnapshotEntryKind
     detail: str = ""
     """A file's mode, or why the path is left out."""
     size: int = 0
@@ -47,7 +47,7 @@ class ScannedEntry(NamedTuple):
     """The permission bits of a file or folder."""
 
 
-ScanCache = dict[str, dict[str, ScannedEntry]]
+ScanCache = dict[str, dict[str, ScannedFolderEntry]]
 """Maps each folder's path to its entries by name."""
 StatResults = dict[str, os.stat_result | None]
 
@@ -75,7 +75,7 @@ class FolderScanner:
             self._absent_in.setdefault(_folder(path), []).append(path)
         self._root, self._ignores, self._screen = root, ignores, screen
         self._exclusion_reason, self._on_folder = exclusion_reason, on_folder
-        self.new_modes: dict[str, ScannedEntry] = {}
+        self.new_modes: dict[str, ScannedFolderEntry] = {}
         """The folders whose only change in the last scan was their mode."""
         self.load({})
 
@@ -89,7 +89,7 @@ class FolderScanner:
 
     def scan(
         self, changed: set[str] | None
-    ) -> dict[str, tuple[ScannedEntry | None, ScannedEntry | None]]:
+    ) -> dict[str, tuple[ScannedFolderEntry | None, ScannedFolderEntry | None]]:
         """Scans the `changed` paths, or all paths if that is None.
 
         Returns the old and new entry of each path that may differ.
@@ -103,7 +103,7 @@ class FolderScanner:
             if any(path.endswith("/index") and is_git_data(path) for path in named):
                 reruled |= self._ignores.after_new_index()
             whole = [_folder(path) for path in reruled if _folder(path) in self.scan_cache]
-        edits: dict[str, tuple[ScannedEntry | None, ScannedEntry | None]] = {}
+        edits: dict[str, tuple[ScannedFolderEntry | None, ScannedFolderEntry | None]] = {}
         listed: set[str] = set()
         self.new_modes = {}
         # Each pass covers one level of folders, so git is asked once for each level.
@@ -128,20 +128,20 @@ class FolderScanner:
                 old, info = entries.get(os.path.basename(path)), found[path]
                 new = info and self._entry(path, info, path in ignored, now)
                 if info is None and path in self._absent:
-                    new = ScannedEntry(EntryKind.LEFT_OUT, self._absent[path])
-                if new and new.kind is EntryKind.FOLDER:
+                    new = ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, self._absent[path])
+                if new and new.kind is SnapshotEntryKind.FOLDER:
                     whole.append(path)
-                    if old and old.kind is EntryKind.FOLDER and old != new:
+                    if old and old.kind is SnapshotEntryKind.FOLDER and old != new:
                         entries[os.path.basename(path)] = self.new_modes[path] = old = new
                 if new != old or (
-                    new and new.kind is EntryKind.FILE and not (listed and new.stamp)
+                    new and new.kind is SnapshotEntryKind.FILE and not (listed and new.stamp)
                 ):
                     edits[path] = edits.get(path, (old,))[0], new
                     self.put(path, new)
             self._check_size()
         return {path: edit for path, edit in edits.items() if _folder(path) in self.scan_cache}
 
-    def put(self, path: str, new: ScannedEntry | None) -> None:
+    def put(self, path: str, new: ScannedFolderEntry | None) -> None:
         entries, name = self.scan_cache[_folder(path)], os.path.basename(path)
         for inner in list(self.scan_cache.get(path, ())):
             self.put(_join(path, inner), None)
@@ -151,13 +151,13 @@ class FolderScanner:
         if new:
             entries[name] = new
             self._count(path, new, +1)
-            if new.kind is EntryKind.FOLDER:
+            if new.kind is SnapshotEntryKind.FOLDER:
                 self.scan_cache[path] = {}
 
-    def _count(self, path: str, entry: ScannedEntry, sign: int) -> None:
+    def _count(self, path: str, entry: ScannedFolderEntry, sign: int) -> None:
         self._paths += sign
         self._bytes += sign * entry.size
-        if entry.kind is EntryKind.LEFT_OUT and sign > 0:
+        if entry.kind is SnapshotEntryKind.LEFT_OUT and sign > 0:
             self.left_out[path] = entry.detail
         else:
             self.left_out.pop(path, None)
@@ -174,7 +174,7 @@ class FolderScanner:
     def _is_new(self, path: str, info: os.stat_result) -> bool:
         """False for a path that was already a file, which the ignore rules have let through."""
         old = self.scan_cache.get(_folder(path), {}).get(os.path.basename(path))
-        return not (old and old.kind is EntryKind.FILE and not stat.S_ISDIR(info.st_mode))
+        return not (old and old.kind is SnapshotEntryKind.FILE and not stat.S_ISDIR(info.st_mode))
 
     def _look_up(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result | None]]:
         for path in paths:
@@ -203,7 +203,7 @@ class FolderScanner:
 
     def _entry(
         self, path: str, info: os.stat_result, ignored: bool, now: int
-    ) -> ScannedEntry | None:
+    ) -> ScannedFolderEntry | None:
         mode, history = info.st_mode, is_git_data(path)
         if history and path.endswith(".lock"):  # A restored lock file would block git for good.
             return None
@@ -214,25 +214,27 @@ class FolderScanner:
         ):
             return None
         if not ignored and self._screen.forbids(path):
-            return ScannedEntry(EntryKind.LEFT_OUT, "forbidden by policy")
+            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "forbidden by policy")
         if path == ".git" and not stat.S_ISDIR(mode):
-            return ScannedEntry(EntryKind.LEFT_OUT, "its history is outside the workspace")
+            return ScannedFolderEntry(
+                SnapshotEntryKind.LEFT_OUT, "its history is outside the workspace"
+            )
         if reason := IGNORED if ignored else self._exclusion_reason(path):
-            return ScannedEntry(EntryKind.LEFT_OUT, reason)
+            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, reason)
         if path.count("/") >= limits.CHECKPOINT_DEPTH or len(os.fsencode(path)) > PATH_BYTES:
-            return ScannedEntry(EntryKind.LEFT_OUT, "too deep")
+            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "too deep")
         if stat.S_ISDIR(mode):
             if not os.access(self._root / path, os.R_OK | os.X_OK):
-                return ScannedEntry(EntryKind.LEFT_OUT, "unreadable")
-            return ScannedEntry(EntryKind.FOLDER, mode=mode & 0o777)
+                return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "unreadable")
+            return ScannedFolderEntry(SnapshotEntryKind.FOLDER, mode=mode & 0o777)
         if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
-            return ScannedEntry(EntryKind.LEFT_OUT, "not a file")
+            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "not a file")
         if info.st_size > limits.CHECKPOINT_FILE_BYTES and not history:
-            return ScannedEntry(
-                EntryKind.LEFT_OUT, f"over {limits.CHECKPOINT_FILE_BYTES // limits.MIB} MiB"
+            return ScannedFolderEntry(
+                SnapshotEntryKind.LEFT_OUT, f"over {limits.CHECKPOINT_FILE_BYTES // limits.MIB} MiB"
             )
-        return ScannedEntry(
-            EntryKind.FILE,
+        return ScannedFolderEntry(
+            SnapshotEntryKind.FILE,
             LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else REGULAR,
             info.st_size,
             stamp_of(info, now),

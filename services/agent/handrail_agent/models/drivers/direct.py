@@ -46,7 +46,7 @@ _REJECTED_PARAMETER_PATTERNS = {
 }
 
 
-class DirectDriver:
+class ChatCompletionsDriver:
     """Calls a Chat Completions endpoint with one streamed POST."""
 
     def __init__(self) -> None:

@@ -53,13 +53,13 @@ class LiteLLMDriver:
         self, endpoint: ModelEndpoint, request: CompletionRequest, on_text: OnText
     ) -> ModelReply:
         litellm = await self._loaded()
-        from handrail_agent.models.drivers.litellm_http import HttpCallGuard, guarded
+        from handrail_agent.models.drivers.litellm_http import LiteLLMCredentialGuard, guarded
 
         keyless = not endpoint.trusted or (
             endpoint.base_url and endpoint.model.startswith("openai/")
         )
         key = endpoint.api_key or (NO_KEY if keyless else None)
-        guard = HttpCallGuard(_provider(endpoint.model), key, endpoint.trusted)
+        guard = LiteLLMCredentialGuard(_provider(endpoint.model), key, endpoint.trusted)
         assembler = ReplyAssembler()
         stream: Any = None
         try:

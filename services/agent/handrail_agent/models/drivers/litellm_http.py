@@ -32,7 +32,7 @@ _FALLBACK_VARIABLES = {
 
 
 @dataclass
-class HttpCallGuard:
+class LiteLLMCredentialGuard:
     """Decides which credentials one LiteLLM call may send, and records how its requests ended."""
 
     provider: str
@@ -63,11 +63,11 @@ class HttpCallGuard:
         return foreign - own
 
 
-_guard: ContextVar[HttpCallGuard | None] = ContextVar("handrail_model_call", default=None)
+_guard: ContextVar[LiteLLMCredentialGuard | None] = ContextVar("handrail_model_call", default=None)
 
 
 @contextmanager
-def guarded(guard: HttpCallGuard) -> Iterator[None]:
+def guarded(guard: LiteLLMCredentialGuard) -> Iterator[None]:
     token = _guard.set(guard)
     try:
         yield
@@ -108,7 +108,7 @@ def _wrap_send(client_class: Any) -> None:
         response = await original(client, request, stream=True, **options)
         guard.refusal = None if response.is_success else response.status_code
         streamed = stream and response.is_success
-        response.stream = _LimitedStream(response.stream, guard, streamed)
+        response.stream = _SizeLimitedReplyStream(response.stream, guard, streamed)
         if not stream:
             await response.aread()
         return response
@@ -116,10 +116,12 @@ def _wrap_send(client_class: Any) -> None:
     client_class.send = send
 
 
-class _LimitedStream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
+class _SizeLimitedReplyStream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
     """A response body that raises ReplyTooLong once it, or one of its lines, is over the limit."""
 
-    def __init__(self, stream: httpx.AsyncByteStream, guard: HttpCallGuard, streamed: bool) -> None:
+    def __init__(
+        self, stream: httpx.AsyncByteStream, guard: LiteLLMCredentialGuard, streamed: bool
+    ) -> None:
         self._stream, self._guard = stream, guard
         self._limit = MODEL_STREAM_BYTES if streamed else EVENT_BYTES
 

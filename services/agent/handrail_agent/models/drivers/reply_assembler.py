@@ -39,7 +39,7 @@ class ReplyTooLong(Exception):
     """The reply, or the stream that carries it, is over its limit."""
 
 
-class _Text(list[str]):
+class _StringBuilder(list[str]):
     """A string that arrives in pieces, which are joined once at the end."""
 
 
@@ -126,7 +126,7 @@ class ReplyAssembler:
             for piece in value:
                 self._size += join(self._fields.setdefault(name, []), piece)
         elif isinstance(value, str | list):
-            kind = _Text if isinstance(value, str) else list
+            kind = _StringBuilder if isinstance(value, str) else list
             if type(kept := self._fields.setdefault(name, kind())) is not kind:
                 raise TypeError(name)
             kept += [value] if isinstance(value, str) else value
@@ -157,8 +157,8 @@ def _join_thinking(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> int:
 
 def _extend(block: dict[str, Any], piece: dict[str, Any], field: str) -> int:
     """Appends the piece's text in `field` to the block's, and takes over its other fields."""
-    if not isinstance(text := block.get(field), _Text):
-        text = block[field] = _Text(["" + (text or "")])
+    if not isinstance(text := block.get(field), _StringBuilder):
+        text = block[field] = _StringBuilder(["" + (text or "")])
     words = "" + (piece.get(field) or "")
     if words:
         text.append(words)
@@ -168,7 +168,7 @@ def _extend(block: dict[str, Any], piece: dict[str, Any], field: str) -> int:
 
 
 def _joined(value: Any) -> Any:
-    if isinstance(value, _Text):
+    if isinstance(value, _StringBuilder):
         return "".join(value)
     if isinstance(value, list):
         return [_joined(each) for each in value]

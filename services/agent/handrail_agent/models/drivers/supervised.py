@@ -18,7 +18,7 @@ from handrail_schemas import limits
 from handrail_schemas.config.profiles import ModelTraits
 
 
-class SupervisedDriver:
+class DeadlineModelDriver:
     """Gives each reply a deadline, and names the successor when a retired model fails."""
 
     def __init__(self, driver: ModelDriver) -> None:

@@ -24,7 +24,7 @@ def size_of(value: object) -> int:
 
 
 @dataclass
-class _PartialCall:
+class _PartialToolCall:
     """A tool call whose arguments are still arriving."""
 
     call: ToolCall = field(default_factory=ToolCall)
@@ -67,9 +67,9 @@ class ToolCallAssembler:
     """Groups streamed fragments into tool calls."""
 
     def __init__(self) -> None:
-        self._drafts: list[_PartialCall] = []
-        self._by_index: dict[object, _PartialCall] = {}
-        self._by_id: dict[str, _PartialCall] = {}
+        self._drafts: list[_PartialToolCall] = []
+        self._by_index: dict[object, _PartialToolCall] = {}
+        self._by_id: dict[str, _PartialToolCall] = {}
         self.size = 0
         """About how many bytes the calls hold."""
 
@@ -80,7 +80,7 @@ class ToolCallAssembler:
         arguments = given if isinstance(given, str) else json.dumps(given)
         draft = self._continued(index, call_id, name, arguments)
         if draft is None:
-            self._drafts.append(draft := _PartialCall())
+            self._drafts.append(draft := _PartialToolCall())
             self.size += _CALL_BYTES
         call = draft.call
         before = len(call.id) + len(call.name)
@@ -107,7 +107,7 @@ class ToolCallAssembler:
 
     def _continued(
         self, index: object, call_id: str, name: str, arguments: str
-    ) -> _PartialCall | None:
+    ) -> _PartialToolCall | None:
         """Finds the call that a fragment continues, or returns None if it starts a new one.
 
         Some servers give every call the index 0, some give none, and some number each fragment.

@@ -10,11 +10,11 @@ HINTED_CLASSES = 3
 
 
 @dataclass(eq=False)
-class LayoutNode:
+class DomLayoutNode:
     """A DOM node, with how it is drawn and whether it takes clicks."""
 
     node: int
-    parent: "LayoutNode | None"
+    parent: "DomLayoutNode | None"
     tag: str
     hint: str = ""
     """The element's id or classes, written as a CSS selector."""
@@ -36,20 +36,20 @@ class LayoutNode:
         pointed = self.pointer and not self.parent.pointer
         return pointed or (self.listens and self.tag not in ("HTML", "BODY", "LABEL"))
 
-    def lineage(self) -> Iterator["LayoutNode"]:
-        place: LayoutNode | None = self
+    def lineage(self) -> Iterator["DomLayoutNode"]:
+        place: DomLayoutNode | None = self
         while place:
             yield place
             place = place.parent
 
-    def shared_with(self, other: "LayoutNode") -> "LayoutNode":
+    def shared_with(self, other: "DomLayoutNode") -> "DomLayoutNode":
         """Return the innermost element that holds both nodes."""
         around = set(other.lineage())
         holders = (each for each in self.lineage() if each in around and each.laid_out)
         return next((each for each in holders if each.tag[0] not in "#:"), self)
 
     @property
-    def block(self) -> "LayoutNode":
+    def block(self) -> "DomLayoutNode":
         """The element whose run of text this is part of."""
         return next((each for each in self.lineage() if not each.inline or each.clickable), self)
 
@@ -70,13 +70,13 @@ class PageLayout:
         places = (place for frame in self.frames.values() for place in frame.values())
         return "".join(place.text for place in places if place.near)
 
-    def _read(self, document: Json) -> dict[int, LayoutNode]:
+    def _read(self, document: Json) -> dict[int, DomLayoutNode]:
         nodes, strings = document["nodes"], self._strings
-        places: list[LayoutNode] = []
+        places: list[DomLayoutNode] = []
         rows = zip(nodes["backendNodeId"], nodes["parentIndex"], nodes["nodeName"], strict=True)
         for node, parent, tag in rows:
             places.append(
-                LayoutNode(node, places[parent] if parent >= 0 else None, strings[tag] or "#")
+                DomLayoutNode(node, places[parent] if parent >= 0 else None, strings[tag] or "#")
             )
         for place, flat in zip(places, nodes["attributes"], strict=True):
             if flat:
@@ -91,7 +91,7 @@ class PageLayout:
         self._lay_out(document, places)
         return {place.node: place for place in places}
 
-    def _lay_out(self, document: Json, places: list[LayoutNode]) -> None:
+    def _lay_out(self, document: Json, places: list[DomLayoutNode]) -> None:
         columns = (document["layout"][name] for name in ("nodeIndex", "bounds", "styles", "text"))
         left, top = document.get("scrollOffsetX", 0), document.get("scrollOffsetY", 0)
         right, bottom = left + self._window[0], top + 2 * self._window[1]

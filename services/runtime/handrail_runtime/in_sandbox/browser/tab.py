@@ -9,7 +9,7 @@ from itertools import count
 from playwright.async_api import CDPSession, ElementHandle, Error, Frame, Page, Request
 
 from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, within
-from .layout import STYLES, LayoutNode, PageLayout
+from .layout import STYLES, DomLayoutNode, PageLayout
 from .tree import AccessibilityTree
 
 QUIET_SECONDS = 0.08
@@ -188,10 +188,10 @@ class BrowserTab:
     async def _whole(self, frame: str) -> list[Json]:
         return list((await self.send("Accessibility.getFullAXTree", {"frameId": frame}))["nodes"])
 
-    async def _near(self, places: dict[int, LayoutNode]) -> list[Json]:
+    async def _near(self, places: dict[int, DomLayoutNode]) -> list[Json]:
         """Fetch the nodes near the window one by one, and link them in the DOM's order."""
 
-        async def one(place: LayoutNode) -> Json:
+        async def one(place: DomLayoutNode) -> Json:
             node: Json = {"ignored": True}
             with suppress(Error, IndexError):
                 asked = {"backendNodeId": place.node, "fetchRelatives": False}

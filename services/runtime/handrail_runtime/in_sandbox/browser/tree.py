@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from .common import BrowserLimits, Json
-from .layout import LayoutNode, PageLayout
+from .layout import DomLayoutNode, PageLayout
 
 _WRAPPERS = {"generic", "none", "paragraph", "LabelText", "MenuListPopup", "RootWebArea"}
 _WRAPPERS |= {"strong", "emphasis", "code", "mark", "time", "rowgroup", "Legend", "Pre"}
@@ -22,16 +22,16 @@ _CONTROLS = {"button", "link", "checkbox", "radio", "textbox", "combobox", "opti
 
 
 @dataclass
-class AccessibilityRow:
+class AccessibilityTreeRow:
     """One line of the accessibility tree, with the rows below it."""
 
     role: str
     name: str
-    place: LayoutNode | None
+    place: DomLayoutNode | None
     frame: str
     details: list[str] = field(default_factory=list)
-    children: list["AccessibilityRow"] = field(default_factory=list)
-    run: LayoutNode | None = None
+    children: list["AccessibilityTreeRow"] = field(default_factory=list)
+    run: DomLayoutNode | None = None
     """For a row of text, the block that the text flows in."""
 
 
@@ -69,11 +69,11 @@ class AccessibilityTree:
             lines.append((" " * depth + " ".join(words))[: self._limits.tree_chars])
         return "\n".join(lines)
 
-    def _frame(self, frame: str, depth: int) -> list[AccessibilityRow]:
+    def _frame(self, frame: str, depth: int) -> list[AccessibilityTreeRow]:
         root = next(iter(self._nodes.get(frame, {}).values()), None)
         return _joined(self._rows(root, frame, depth)) if root else []
 
-    def _rows(self, node: Json, frame: str, depth: int) -> list[AccessibilityRow]:
+    def _rows(self, node: Json, frame: str, depth: int) -> list[AccessibilityTreeRow]:
         place = self._layout.frames[frame].get(node.get("backendDOMNodeId", 0))
         role = "none" if node["ignored"] else _value(node, "role")
         if role in _DROPPED or (self._only_near and place and place.laid_out and not place.near):
@@ -81,27 +81,31 @@ class AccessibilityTree:
         if role in ("StaticText", "LineBreak"):
             holder = place and place.shared_with(place)
             return [
-                AccessibilityRow(
+                AccessibilityTreeRow(
                     "text", _value(node, "name"), holder, frame, run=holder and holder.block
                 )
             ]
         if depth > self._limits.depth:
-            return [AccessibilityRow("text", "(nested too deeply to show)", place, frame)]
+            return [AccessibilityTreeRow("text", "(nested too deeply to show)", place, frame)]
         if not place and "backendDOMNodeId" in node:  # the node is newer than the layout
-            place = LayoutNode(node["backendDOMNodeId"], None, "#")
+            place = DomLayoutNode(node["backendDOMNodeId"], None, "#")
         inner = []
         if place and place.frame:
             inner = self._frame(place.frame, depth + 1)
         elif place and place.tag == "IFRAME":  # as when a file frames a site
-            inner = [AccessibilityRow("text", "(cannot be read here: open its src)", None, frame)]
+            inner = [
+                AccessibilityTreeRow("text", "(cannot be read here: open its src)", None, frame)
+            ]
         elif not (place and place.tag in _FIELDS):
             for child in filter(None, map(self._nodes[frame].get, node.get("childIds", ()))):
                 inner += self._rows(child, frame, depth + 1)
         if role == "MenuListPopup" and (more := len(inner) - self._limits.options) > 0:
             inner[-more:] = [
-                AccessibilityRow(f"and {more:,} more, which get_html(bid) shows", "", None, frame)
+                AccessibilityTreeRow(
+                    f"and {more:,} more, which get_html(bid) shows", "", None, frame
+                )
             ]
-        row = AccessibilityRow(role, _value(node, "name").strip(), place, frame, _details(node))
+        row = AccessibilityTreeRow(role, _value(node, "name").strip(), place, frame, _details(node))
         hidden = any(why["name"] != "uninteresting" for why in node.get("ignoredReasons", ()))
         takes_clicks = place and place.clickable and place.tag not in _FIELDS
         if takes_clicks and role not in _CONTROLS and not hidden:
@@ -114,13 +118,15 @@ class AccessibilityTree:
         return [row]
 
 
-def _flat(rows: list[AccessibilityRow], depth: int) -> Iterator[tuple[int, AccessibilityRow]]:
+def _flat(
+    rows: list[AccessibilityTreeRow], depth: int
+) -> Iterator[tuple[int, AccessibilityTreeRow]]:
     for row in rows:
         yield depth, row
         yield from _flat(row.children, depth + 1)
 
 
-def _adopt(row: AccessibilityRow, children: list[AccessibilityRow]) -> None:
+def _adopt(row: AccessibilityTreeRow, children: list[AccessibilityTreeRow]) -> None:
     """Give a row its children, leaving out text that only repeats the row's name."""
     if len(children) == 1 and children[0].role == "text" and not row.name:
         row.name = children[0].name
@@ -131,9 +137,9 @@ def _adopt(row: AccessibilityRow, children: list[AccessibilityRow]) -> None:
             row.name = ""
 
 
-def _joined(rows: list[AccessibilityRow]) -> list[AccessibilityRow]:
+def _joined(rows: list[AccessibilityTreeRow]) -> list[AccessibilityTreeRow]:
     """Join continuous text into one row, however it is marked up."""
-    kept: list[AccessibilityRow] = []
+    kept: list[AccessibilityTreeRow] = []
     for row in rows:
         last = kept[-1] if kept else None
         if last and row.role == last.role == "text" and row.run is last.run:

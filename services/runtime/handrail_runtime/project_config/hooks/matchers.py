@@ -5,7 +5,7 @@ import re
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas.fold.hooks import READS, WRITES, compiled, matches
 from handrail_schemas.limits import MATCHER_CHARS
-from handrail_schemas.tools import ALIASES, TOOLS, FileEditor, Finish
+from handrail_schemas.tools import ALIASES, TOOLS, FileEditorTool, FinishTool
 
 ANY = ".*"
 _EDITS = ("file_editor.create", "file_editor.str_replace", "file_editor.insert")
@@ -41,10 +41,10 @@ def tool_names(matcher: str, theirs_first: bool, guard: bool) -> dict[str, str]:
         ours, theirs = kind.partition(".")[0], _CLAUDE_CODE.get(kind, ())
         known = [*theirs, ours] if theirs_first else [ours, *theirs]
         known += [other for other, name in ALIASES.items() if name == ours]
-        if kind != FileEditor.name and (found := [n for n in known if matches(pattern, n)]):
+        if kind != FileEditorTool.name and (found := [n for n in known if matches(pattern, n)]):
             names[kind] = next((name for name in found if name in matcher), found[0])
-    if Finish.name not in matcher.lower():
-        names.pop(Finish.name, None)  # The Stop event covers finishing.
+    if FinishTool.name not in matcher.lower():
+        names.pop(FinishTool.name, None)  # The Stop event covers finishing.
     if guard and pattern != ANY:
         stand_ins = {"python": ["terminal"], READS: ["file_editor.view"], WRITES: list(_EDITS)}
         for kind, others in stand_ins.items():

@@ -7,22 +7,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_common.tasks import TaskSet, stop
+from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.mount_policy import inode
-from handrail_runtime.backends.plan import LaunchPlan
-from handrail_runtime.protocol import ActionReport, SandboxFailed, SandboxLimits
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.backends.plan import SandboxLaunchPlan
+from handrail_runtime.protocol import SandboxFailed, SandboxLimits, SupervisorActionResult
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
 from handrail_runtime.supervisor.confinement import check_mounts
-from handrail_runtime.supervisor.context import OnStderr, SandboxEnded, ToolContext
+from handrail_runtime.supervisor.context import OnStderr, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.docker import engine_calls, ledger, streams
 from handrail_runtime.supervisor.docker.engine_calls import DID_NOT_START
 from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge
 from handrail_runtime.supervisor.docker.tty import ContainerTty
 from handrail_runtime.supervisor.meter import DiskAndMountMonitor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.shells.script_runner import ScriptRunner
+from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_runtime.supervisor.shells.tty import COLUMNS, ROWS
 from handrail_schemas.errors import one_line
@@ -47,13 +47,13 @@ _OUT_OF_MEMORY = """
 class DockerBackend:
     """Starts, inspects and removes the container that holds one sandbox."""
 
-    def __init__(self, token: str, plan: LaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
         assert plan.container
         self._token, self._plan, self._container, self._limits = token, plan, plan.container, limits
         self._name = f"handrail-{token}"
         self._entry: Path | None = None
         self._links: ContainerProxyBridge | None = None
-        self._relays = TaskSet()
+        self._relays = AsyncioTaskSet()
         self._being_made = asyncio.Lock()
         self._stderr = b""
         self._pending_notes: list[str] = []
@@ -63,7 +63,7 @@ class DockerBackend:
         self.shell = ShellSession(token, self._tty)
         lines, self._helper_end = streams.pair()
         stdin, stdout = open(lines.dup().detach(), "wb", 0), open(lines.detach(), "rb", 0)  # noqa: SIM115
-        self.script_runner = ScriptRunner(stdin, stdout, self.shell.end)
+        self.script_runner = SandboxScriptRunner(stdin, stdout, self.shell.end)
         run_init_script(self.script_runner, plan, token, "container.sh")
 
     async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor:
@@ -79,12 +79,12 @@ class DockerBackend:
             raise SandboxFailed(f"{error} {NOT_SHARED}" if unseen else str(error)) from None
         return _ContainerMonitor(self._name, self._plan, self._limits)
 
-    async def extra_notes(self, seen: ActionReport) -> list[str]:
+    async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
         if seen.exit_code is None and seen.outcome != "running":
             return []
         notes, self._pending_notes = self._pending_notes, []
         if seen.exit_code and self._tty.context:
-            with suppress(ToolError, SandboxEnded):
+            with suppress(ToolExecutionError, SandboxDiedError):
                 found = await self._tty.context.run(_OUT_OF_MEMORY, interruptible=False)
                 if found.text.strip() not in ("", self._memory_kills):
                     self._memory_kills, most = found.text.strip(), self._limits.memory_bytes // MIB
@@ -152,7 +152,7 @@ class DockerBackend:
             for at in range(0, inspected, PATHS_AT_ONCE):
                 some = paths[at : at + PATHS_AT_ONCE]
                 found |= zip(some, map(int, (await output(_INODES, *some)).split()), strict=True)
-        except (ToolError, SandboxEnded):
+        except (ToolExecutionError, SandboxDiedError):
             said = one_line(self._stderr.decode(errors="replace")) or "it ended at once"
             cause = "the image has no /bin/sh" if "exec /bin/sh failed: No such" in said else said
             raise SandboxFailed(f"{DID_NOT_START}: {cause}. Use another image.") from None
@@ -200,7 +200,7 @@ class DockerBackend:
 class _ContainerMonitor(DiskAndMountMonitor):
     """Also limits writes to the container's own layer. The kernel limits memory and processes."""
 
-    def __init__(self, name: str, plan: LaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, name: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
         assert plan.container
         super().__init__(plan.container.binds[plan.workspace].source, plan, limits)
         self._name, self._container, self._looked_at = name, plan.container, time.monotonic()

@@ -6,7 +6,7 @@ from socket import socket
 from typing import Any
 
 from handrail_runtime.backends.engine import docker_client
-from handrail_runtime.backends.plan import BindMount, ContainerSpec, LaunchPlan
+from handrail_runtime.backends.plan import BindMount, ContainerSpec, SandboxLaunchPlan
 from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.supervisor.confinement import THREADS_PER_PROCESS
 from handrail_runtime.supervisor.docker.ledger import LABEL
@@ -17,7 +17,7 @@ DID_NOT_START = "The sandbox did not start"
 
 
 def start(
-    name: str, token: str, plan: LaunchPlan, container: ContainerSpec, limits: SandboxLimits
+    name: str, token: str, plan: SandboxLaunchPlan, container: ContainerSpec, limits: SandboxLimits
 ) -> socket:
     """Create and start the container. Returns the stream of its first process."""
     with docker_client(container.engine, container.api_version, DID_NOT_START) as api:
@@ -68,7 +68,7 @@ def written(name: str, container: ContainerSpec) -> int:
 
 
 def _confinement(
-    plan: LaunchPlan, container: ContainerSpec, limits: SandboxLimits
+    plan: SandboxLaunchPlan, container: ContainerSpec, limits: SandboxLimits
 ) -> dict[str, Any]:
     uid, gid = container.user.split(":")
     in_memory = f"exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={limits.memory_bytes // 2}"

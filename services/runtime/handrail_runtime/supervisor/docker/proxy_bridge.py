@@ -7,9 +7,9 @@ forge an announcement, but gains nothing: whatever it sends arrives at the proxy
 import asyncio
 from contextlib import closing, suppress
 
-from handrail_common.tasks import TaskSet, stop
+from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
-from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import SandboxFailed
 from handrail_runtime.supervisor.context import ContainerExec
 from handrail_runtime.supervisor.network.proxy import EgressProxy
@@ -30,11 +30,11 @@ _CARRY = """
 class ContainerProxyBridge:
     """Listens on the proxy's port in a container, and hands each connection to the proxy."""
 
-    def __init__(self, plan: LaunchPlan, execute: ContainerExec, proxy: EgressProxy) -> None:
+    def __init__(self, plan: SandboxLaunchPlan, execute: ContainerExec, proxy: EgressProxy) -> None:
         self._plan, self._execute, self._proxy = plan, execute, proxy
         self._opening = asyncio.Semaphore(OPENING_AT_ONCE)
         self._room = asyncio.Semaphore(OPEN_CONNECTIONS + 1)  # the extra one is told of the limit
-        self._tasks = TaskSet()
+        self._tasks = AsyncioTaskSet()
 
     async def listen(self) -> None:
         plan = self._plan

@@ -5,8 +5,8 @@ import socket
 import time
 from contextlib import suppress
 
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 
 LONGEST_PAUSE_SECONDS = 2
 FRESH_SECONDS = 0.5
@@ -68,7 +68,7 @@ class ContainerTty:
 
     async def _probe(self, since: float) -> None:
         assert self.context
-        with suppress(ToolError, SandboxEnded):
+        with suppress(ToolExecutionError, SandboxDiedError):
             scratch = self.context.plan.scratch
             found = await self.context.run(_LOOK, scratch, limit=1 << 16, interruptible=False)
             before, self._output_bytes = self._output_bytes, self.context.shell.output.size

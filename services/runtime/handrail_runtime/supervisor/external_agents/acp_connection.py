@@ -9,7 +9,7 @@ from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema
 from cachetools import FIFOCache
 
 from handrail_runtime.backends.plan import PROXY_PORT
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
@@ -24,7 +24,7 @@ _CANCELLED = acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="ca
 
 
 @dataclass
-class PendingPermission:
+class PendingPermissionRequest:
     """A permission request that the external agent is waiting to have answered."""
 
     call: Json
@@ -59,7 +59,7 @@ class AcpAgentConnection:
         self.news = asyncio.Event()
         self.text = ""
         self.calls = FIFOCache[str, Json](OPEN_CALLS)
-        self.requests: list[PendingPermission] = []
+        self.requests: list[PendingPermissionRequest] = []
         self.turn: asyncio.Task[acp.PromptResponse] | None = None
         self._process = process
         # The agent is not offered ACP's file or terminal methods. It uses the sandbox directly.
@@ -81,7 +81,7 @@ class AcpAgentConnection:
         except BaseException as error:
             await self.close()
             if isinstance(error, FAULTS):
-                raise ToolError(f"It did not start: {self.explain(error)}") from None
+                raise ToolExecutionError(f"It did not start: {self.explain(error)}") from None
             raise
         info, self._session = hello.agent_info, made.session_id
         self.name = one_line(f"{info.name} {info.version}", 100) if info else agent.command[0]
@@ -127,7 +127,7 @@ class AcpAgentConnection:
         call["asked"] = True
         if len(self.requests) >= limits.GUEST_REQUESTS:
             return _CANCELLED
-        self.requests.append(request := PendingPermission(dict(call), asyncio.Future()))
+        self.requests.append(request := PendingPermissionRequest(dict(call), asyncio.Future()))
         self.news.set()
         await asyncio.wait([request.answer])
         if not request.answer.cancelled():

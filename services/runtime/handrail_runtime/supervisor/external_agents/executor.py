@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from handrail_common.tasks import first_completed
 from handrail_runtime.external_agent import ExternalAgentRequest
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json, as_call, output_of
-from handrail_runtime.supervisor.network.model_route import ModelRoute
+from handrail_runtime.supervisor.network.model_route import ModelProxyRoute
 from handrail_schemas import limits, tools
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import Call, Turn
@@ -47,7 +47,9 @@ class ExternalAgentExecutor:
             ExternalAgentRequest.model_validate_json(self._context.attachment),
         )
         agent, result = agent_request.agent, ExecutorResult("done")
-        context.proxy.model = ModelRoute(agent.base_url, agent.api_key_header, agent_request.key)
+        context.proxy.model = ModelProxyRoute(
+            agent.base_url, agent.api_key_header, agent_request.key
+        )
         if tool.fresh or (
             tool.prompt and self._peer and not await self._peer.cancel(CANCEL_SECONDS)
         ):
@@ -81,7 +83,9 @@ class ExternalAgentExecutor:
                 turn = Turn(ended="the time budget was spent")
                 return ExecutorResult("timeout", notes=["The time budget was spent."], turn=turn)
             if not context.interrupted.is_set():
-                raise ToolError(f"It said nothing for {limits.GUEST_SILENCE_SECONDS:,} seconds.")
+                raise ToolExecutionError(
+                    f"It said nothing for {limits.GUEST_SILENCE_SECONDS:,} seconds."
+                )
             return ExecutorResult("interrupted", notes=["Interrupted by the user."])
         return await self._report(peer, allowed, result)
 
@@ -127,7 +131,7 @@ class ExternalAgentExecutor:
         assert peer.turn
         turn, peer.turn = peer.turn, None
         if self._context.shell.ended:
-            raise SandboxEnded
+            raise SandboxDiedError
         if error := turn.exception():
             if isinstance(error, ConnectionError):
                 await self._close()

@@ -14,7 +14,7 @@ from handrail_runtime.supervisor.context import ToolContext
 from handrail_schemas.limits import CREDENTIAL_COMMITS, CREDENTIAL_VALUES
 from handrail_workspace.credentials.discovery import credentials_in
 from handrail_workspace.credentials.paths import CredentialFileFormat, format_of, is_searched
-from handrail_workspace.masking.masker import MaskedValue
+from handrail_workspace.masking.masker import SecretToMask
 
 MOST_VERSIONS = 500
 
@@ -37,14 +37,14 @@ def may_show_history(call: str) -> bool:
     return "git" in call and bool(_SHOWS_HISTORY.search(call))
 
 
-async def credentials_in_history(context: ToolContext) -> list[MaskedValue]:
-    """Raises ToolError if git is interrupted or too slow, so that the command is not run."""
+async def credentials_in_history(context: ToolContext) -> list[SecretToMask]:
+    """Raises ToolExecutionError if git is interrupted or too slow, so the command is not run."""
     changes = await context.run(_CHANGES, context.plan.workspace, masked=False)
     if not (paths := await asyncio.to_thread(_versions, changes.output)):
         return []
     contents = await context.run(_CONTENTS, context.plan.workspace, *paths, masked=False)
 
-    def search() -> list[MaskedValue]:
+    def search() -> list[SecretToMask]:
         found = (credentials_in(paths.get(id, ""), data) for id, data in _blobs(contents.output))
         return list(dict.fromkeys(value for each in found for value in each))[:CREDENTIAL_VALUES]
 

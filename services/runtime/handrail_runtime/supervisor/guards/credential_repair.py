@@ -8,13 +8,13 @@ import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.tools import files
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.formats.text import decode
 from handrail_workspace.credentials.index import CredentialIndex
-from handrail_workspace.masking.masker import UnresolvableMask
+from handrail_workspace.masking.masker import UnresolvableSecretMaskError
 
 
 async def restore_values(
@@ -36,8 +36,8 @@ async def restore_values(
             if restored != text:
                 await files.write(context, inside, restored.encode(errors="surrogateescape"))
                 notes.append(f"{path} was written with masks. Their real values were put back.")
-        except (UnresolvableMask, ToolError) as error:
+        except (UnresolvableSecretMaskError, ToolExecutionError) as error:
             notes.append(f"{path} now has a mask where a real value belongs. {error}")
-        except SandboxEnded:
+        except SandboxDiedError:
             break
     return list(map(well_formed, notes))

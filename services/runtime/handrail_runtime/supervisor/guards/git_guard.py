@@ -16,10 +16,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from handrail_runtime.backends.mount_policy import inode
-from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_schemas.formats.json_values import well_formed
-from handrail_workspace.git_safety.host_git import HostGit
-from handrail_workspace.git_safety.monitor import RepositoryMonitor
+from handrail_workspace.git_safety.host_git import HostGitClient
+from handrail_workspace.git_safety.monitor import GitRepositoryMonitor
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 CRASH_SECONDS = 5
@@ -77,8 +77,8 @@ def _recover(record: dict[str, Any], last_armed: float) -> None:
     def suspect(path: Path) -> bool:
         return abs(path.lstat().st_ctime - last_armed) <= CRASH_SECONDS
 
-    git = HostGit(record["program"], tuple(record["settings_files"]))
-    monitor = RepositoryMonitor(
+    git = HostGitClient(record["program"], tuple(record["settings_files"]))
+    monitor = GitRepositoryMonitor(
         Path(record["workspace"]), git, [*map(Path, record["fenced"])], None
     )
     monitor.update(None, suspect)
@@ -92,7 +92,7 @@ class GitGuard:
         self,
         data: Path,
         sandbox_id: str,
-        plan: LaunchPlan,
+        plan: SandboxLaunchPlan,
         has_jobs: Callable[[], Awaitable[bool]],
         on_mount_lost: Callable[[str], Awaitable[None]],
     ) -> None:
@@ -100,10 +100,10 @@ class GitGuard:
         self._dispatcher = _dispatchers.setdefault(asyncio.get_running_loop(), _InotifyDispatcher())
         self._plan, self._record = plan, _records(data) / sandbox_id
         self._has_jobs, self._on_mount_lost = has_jobs, on_mount_lost
-        self._git = plan.host_git or HostGit.find(Path(plan.workspace))
+        self._git = plan.host_git or HostGitClient.find(Path(plan.workspace))
         self._watch = WorkspaceWatch(self._dispatcher.watcher)
         fenced = [*map(Path, plan.fenced)]
-        self._monitor = RepositoryMonitor(Path(plan.workspace), self._git, fenced, self._watch)
+        self._monitor = GitRepositoryMonitor(Path(plan.workspace), self._git, fenced, self._watch)
         self._lock = asyncio.Lock()
         self._checking: asyncio.Task[None] | None = None
         self._started = self._acting = self._armed = self._closed = False

@@ -11,8 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.mcp import results, tool_catalog
 from handrail_runtime.supervisor.mcp.errors import (
     McpCallDeclined,
@@ -41,26 +41,26 @@ class McpExecutor:
         self._saved: deque[Path] = deque()
         context.exits.push_async_callback(self._close)
 
-    async def __call__(self, tool: tools.ListMcpTools | tools.McpTool) -> ExecutorResult:
+    async def __call__(self, tool: tools.ListMcpToolsTool | tools.McpTool) -> ExecutorResult:
         # The import takes a second, and must not block the supervisor's other sandboxes.
         await asyncio.to_thread(import_module, "handrail_runtime.supervisor.mcp.connection")
-        if isinstance(tool, tools.ListMcpTools):
+        if isinstance(tool, tools.ListMcpToolsTool):
             return await self._list(tool)
         server = Server.model_validate_json(self._context.attachment)
         try:
             return await self._call(server, tool)
         except McpServerError as fault:
             if self._context.shell.ended:
-                raise SandboxEnded from None
+                raise SandboxDiedError from None
             said = f"The MCP server {server.name} {fault}."
             if not isinstance(fault, McpCallUnanswered):
                 unsent = "" if isinstance(fault, McpCallDeclined) else " The call was not made."
-                raise ToolError(said + unsent) from None
+                raise ToolExecutionError(said + unsent) from None
             note = "The call may have had its effect. It was not repeated. The next one reconnects."
             return ExecutorResult(fault.outcome, said, notes=[note])
 
-    async def _list(self, asked: tools.ListMcpTools) -> ExecutorResult:
-        async def ask(use: tools.UseMcpServer) -> list[dict[str, Any]] | McpServerError:
+    async def _list(self, asked: tools.ListMcpToolsTool) -> ExecutorResult:
+        async def ask(use: tools.UseMcpServerTool) -> list[dict[str, Any]] | McpServerError:
             try:
                 return (await self._link(use.server, use.secrets)).tools
             except McpServerError as fault:

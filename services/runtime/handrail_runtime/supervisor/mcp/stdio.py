@@ -12,8 +12,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 
 from handrail_common.tasks import background
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits
@@ -51,7 +51,7 @@ class McpStdioTransport:
             self._process = process = await SandboxProcess.start(
                 self._context, ["sh", "-c", _LAUNCH]
             )
-        except ToolError as error:
+        except ToolExecutionError as error:
             raise McpServerError(f"could not be run: {error}") from None
         self.ended, self._running = False, True
         process.write(self._command().replace("\n", "'\"$nl\"'").encode() + b"\n")
@@ -66,7 +66,7 @@ class McpStdioTransport:
         if (process := self._process) is None:
             return True
         listing = ""
-        with suppress(ToolError, SandboxEnded):
+        with suppress(ToolExecutionError, SandboxDiedError):
             listing = (await self._context.run("cat /proc/[0-9]*/stat", masked=False)).text
         rows = (line.rpartition(") ")[2].split() for line in listing.splitlines())
         # Take the state, page faults and CPU time of each process in the server's session.

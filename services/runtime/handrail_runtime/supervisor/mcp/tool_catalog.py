@@ -10,7 +10,7 @@ from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Risk, Server, ToolSpec
 from handrail_schemas.formats.json_values import map_strings
-from handrail_schemas.tools import UseMcpServer, is_among, portable_schema, tool_names
+from handrail_schemas.tools import UseMcpServerTool, is_among, portable_schema, tool_names
 from handrail_workspace.masking.masker import SecretMasker
 
 
@@ -25,7 +25,7 @@ class McpToolCatalog:
         self._masker, self._only, self._room = masker, only, room
         self._bytes = 0
 
-    def add(self, use: UseMcpServer, answer: list[dict[str, Any]] | McpServerError) -> None:
+    def add(self, use: UseMcpServerTool, answer: list[dict[str, Any]] | McpServerError) -> None:
         server = use.server.name
         if isinstance(answer, McpServerError):
             self.notes.append(f"The MCP server {server} {answer}.")
@@ -75,7 +75,7 @@ class McpToolCatalog:
         return True
 
 
-def _spec(name: str, tool: dict[str, Any], use: UseMcpServer) -> ToolSpec:
+def _spec(name: str, tool: dict[str, Any], use: UseMcpServerTool) -> ToolSpec:
     parameters, own_keys = portable_schema.parameters(tool.get("inputSchema"))
     return ToolSpec(
         name=name,

@@ -28,7 +28,7 @@ _DROPPED = (
 
 
 @dataclass(frozen=True)
-class ModelRoute:
+class ModelProxyRoute:
     """The provider's URL and key, and the rules for rewriting a request to it."""
 
     base_url: str

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from handrail_common.tasks import TaskSet, stop
+from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort, SandboxFailed
 from handrail_runtime.supervisor.network.model_body import BadRequestBody, masked_body, read_body
-from handrail_runtime.supervisor.network.model_route import ModelRoute, with_body
+from handrail_runtime.supervisor.network.model_route import ModelProxyRoute, with_body
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
 from handrail_workspace.masking.masker import SecretMasker
@@ -41,12 +41,12 @@ class EgressProxy:
 
     def __init__(self) -> None:
         self.masker = SecretMasker()
-        self.model: ModelRoute | None = None
+        self.model: ModelProxyRoute | None = None
         self.refusal = ""
         """Why the latest refused connection was refused. The client in the sandbox may not say."""
         self._ask: Callable[[HostAndPort], None] = lambda target: None
         self._grants: dict[HostAndPort, asyncio.Future[EgressDecision]] = {}
-        self._links = TaskSet()
+        self._links = AsyncioTaskSet()
         self._server: asyncio.Server | None = None
         self._reading_bodies = asyncio.Semaphore(BODIES_AT_ONCE)
 

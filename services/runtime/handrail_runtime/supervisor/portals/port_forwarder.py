@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from handrail_runtime.protocol import CLOSED, SandboxFailed
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
-from handrail_schemas.events.payloads import Destination
+from handrail_schemas.events.payloads import PortalDestination
 from handrail_schemas.limits import PORTAL_LINKS
 
 CONNECT_SECONDS = 10
@@ -35,17 +35,17 @@ class PortForwarder:
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
-        self._ports: dict[Destination, int] = {}
+        self._ports: dict[PortalDestination, int] = {}
         self._links = 0
 
-    async def open_portal(self, destination: Destination) -> None:
+    async def open_portal(self, destination: PortalDestination) -> None:
         with _explained():
             for program in (needed := programs.NEEDED[destination.to]):
                 await programs.start(self._context, program)
         self._ports[destination] = destination.port or needed[-1].port
 
     @asynccontextmanager
-    async def link(self, destination: Destination) -> AsyncIterator[SandboxProcess]:
+    async def link(self, destination: PortalDestination) -> AsyncIterator[SandboxProcess]:
         """The sandbox has a network of its own, so a program inside makes the connection."""
         if (port := self._ports.get(destination)) is None:
             raise SandboxFailed(CLOSED)
@@ -76,7 +76,7 @@ class PortForwarder:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except ToolError as error:
+    except ToolExecutionError as error:
         raise SandboxFailed(str(error)) from None
-    except SandboxEnded:
+    except SandboxDiedError:
         raise SandboxFailed(CLOSED) from None

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas.errors import one_line
@@ -15,7 +15,7 @@ _LISTENS = 'grep -qs ":$1 0*:0000 0A" /proc/net/tcp /proc/net/tcp6'
 
 
 @dataclass(frozen=True)
-class PortalProgram:
+class PortalServerProgram:
     """A server program that a portal needs, with how to start it and how to install it."""
 
     name: str
@@ -25,7 +25,7 @@ class PortalProgram:
     remedy: str
 
 
-EDITOR = PortalProgram(
+EDITOR = PortalServerProgram(
     "openvscode-server",
     31281,
     """exec openvscode-server --host 127.0.0.1 --port "$1" --without-connection-token \
@@ -33,14 +33,14 @@ EDITOR = PortalProgram(
         --disable-workspace-trust""",
     "micromamba install -c conda-forge openvscode-server",
 )
-SCREEN = PortalProgram(
+SCREEN = PortalServerProgram(
     "Xvnc",
     31282,
     f"""exec Xvnc {DISPLAY} -rfbport "$1" -interface 127.0.0.1 -SecurityTypes None -AlwaysShared \
         -geometry 1296x880 -AcceptSetDesktopSize=0 -desktop Handrail -nolisten tcp""",
     "apt install tigervnc-standalone-server",
 )
-VIEWER = PortalProgram(
+VIEWER = PortalServerProgram(
     "websockify",
     31283,
     f"""pages=$(dirname "$(command -v websockify)")/../share/novnc
@@ -52,18 +52,20 @@ VIEWER = PortalProgram(
 NEEDED = {"editor": [EDITOR], "desktop": [SCREEN, VIEWER], "port": []}
 
 
-async def is_installed(context: ToolContext, program: PortalProgram) -> bool:
+async def is_installed(context: ToolContext, program: PortalServerProgram) -> bool:
     return (await context.run('command -v "$1"', program.name, interruptible=False)).status == 0
 
 
-async def start(context: ToolContext, program: PortalProgram) -> None:
-    """Start the program if it is not running, and wait until it listens. Raises ToolError."""
+async def start(context: ToolContext, program: PortalServerProgram) -> None:
+    """Start the program if needed, and wait until it listens. Raises ToolExecutionError."""
     async with context.starting[program.name]:
         if await _listens(context, program):
             return
         if not await is_installed(context, program):
             where = "the image" if context.plan.container else "the runtime's PATH"
-            raise ToolError(f"{program.name} is not in {where}. Install it: {program.remedy}")
+            raise ToolExecutionError(
+                f"{program.name} is not in {where}. Install it: {program.remedy}"
+            )
         folder = f"{context.plan.scratch}/{program.name}"
         given = [str(program.port), folder, context.plan.workspace]
         # Only stderr is kept and always read, so the program's output goes there.
@@ -79,8 +81,8 @@ async def start(context: ToolContext, program: PortalProgram) -> None:
         await process.close()
         said = context.masker.mask(bytes(process.stderr)).decode(errors="replace").strip()
         cause = one_line(said[-300:]) or "it never listened"
-        raise ToolError(f"{program.name} did not start: {cause}")
+        raise ToolExecutionError(f"{program.name} did not start: {cause}")
 
 
-async def _listens(context: ToolContext, program: PortalProgram) -> bool:
+async def _listens(context: ToolContext, program: PortalServerProgram) -> bool:
     return (await context.run(_LISTENS, f"{program.port:04X}", interruptible=False)).status == 0

@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from handrail_common.tasks import TaskSet, stop
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
+from handrail_common.tasks import AsyncioTaskSet, stop
+from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.processes.sandbox_process import STDERR_BYTES, SandboxProcess
 from handrail_runtime.supervisor.shells.capture import OutputBuffer, plain
 from handrail_schemas.formats.json_values import new_id
@@ -23,7 +23,7 @@ _READ_AND_RUN = """
 "; done
     eval "$__script"
 """
-_draining = TaskSet()
+_draining = AsyncioTaskSet()
 
 
 @dataclass
@@ -68,7 +68,7 @@ async def run_script(
         ran.timed_out = not done
         await program.close()
         if context.shell.ended:
-            raise SandboxEnded
+            raise SandboxDiedError
     else:
         task = _draining.start(_drain(program))
         if context.execute:  # in a container, the end of stdout can overtake stderr

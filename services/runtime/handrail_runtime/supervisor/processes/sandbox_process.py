@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import ContainerExec, SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import ContainerExec, SandboxDiedError, ToolContext
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVENT_BYTES, FILE_TOOL_SECONDS
@@ -59,7 +59,7 @@ class SandboxProcess:
         env: Mapping[str, str] | None = None,
         cwd: str = ".",
     ) -> Self:
-        """Raises ToolError if there is no such program or folder."""
+        """Raises ToolExecutionError if there is no such program or folder."""
         self, name = cls(context), new_id()
         variables = {**(env or {}), "_HANDRAIL_MARK": context.mark}
         lines = [shlex.join(["export", f"{key}={value}"]) for key, value in variables.items()]
@@ -85,7 +85,7 @@ class SandboxProcess:
                 _START, f"{context.plan.control}/{name}", interruptible=False
             )
             if started.status != 0 or not started.text.strip().isdecimal():
-                raise ToolError(one_line(started.text))
+                raise ToolExecutionError(one_line(started.text))
             writing = os.fdopen(os.open(paths[0], os.O_WRONLY | os.O_NONBLOCK), "wb", 0)
         except BaseException:
             for pipe in pipes:
@@ -107,7 +107,9 @@ class SandboxProcess:
                 _EXECUTE, [f"{context.plan.control}/{name}"], _StderrTail(self.stderr).data_received
             )
         except HandrailError as error:
-            raise SandboxEnded if context.shell.ended else ToolError(str(error)) from None
+            raise (
+                SandboxDiedError if context.shell.ended else ToolExecutionError(str(error))
+            ) from None
         self._stdin, _ = await asyncio.get_running_loop().create_connection(
             lambda: _StdoutProtocol(self.stdout), sock=stream
         )
@@ -117,7 +119,7 @@ class SandboxProcess:
                 said = await asyncio.wait_for(self.stdout.readline(), FILE_TOOL_SECONDS)
             if not said.strip().isdigit() or len(said) > 10:
                 why = context.masker.mask(said).decode(errors="replace")
-                raise ToolError(one_line(why) or "It could not be started.")
+                raise ToolExecutionError(one_line(why) or "It could not be started.")
         except BaseException:
             self._stdin.abort()
             raise
@@ -144,7 +146,7 @@ class SandboxProcess:
 
     async def signal(self, name: str) -> None:
         """Send a signal to the program's whole process group."""
-        with suppress(ToolError, SandboxEnded):
+        with suppress(ToolExecutionError, SandboxDiedError):
             await self._context.run(
                 'kill -s "$1" -- "-$2"', name, str(self.pid), interruptible=False
             )

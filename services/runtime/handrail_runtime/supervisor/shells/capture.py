@@ -70,7 +70,7 @@ class OutputBuffer:
         return self.view(limit)[0]
 
 
-class SavedOutputs:
+class SavedToolOutputs:
     """One tool's long outputs, of which the latest are kept where the sandbox can read them."""
 
     def __init__(self, folder: Path, seen_at: str, name: str) -> None:

@@ -33,7 +33,7 @@ class ShortScriptResult:
         return self.output.decode(errors="replace")
 
 
-class ScriptRunner:
+class SandboxScriptRunner:
     """Sends scripts to the `sh` that is a sandbox's first process, and reads their output."""
 
     def __init__(self, stdin: IO[bytes], stdout: IO[bytes], on_end: Callable[[], None]) -> None:

@@ -16,7 +16,7 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import Self
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
@@ -56,9 +56,11 @@ class TextDocument:
             document = cls._read(data, stated, mark, _errors(stated))
             if document and (marked or not _is_misread(document.text)):
                 return document
-            raise ToolError(f"The file cannot be read as {stated[:40]}. {ENCODING_ADVICE}.")
+            raise ToolExecutionError(
+                f"The file cannot be read as {stated[:40]}. {ENCODING_ADVICE}."
+            )
         if b"\0" in data[:8192]:
-            raise ToolError("This is a binary file. Use the terminal to inspect it.")
+            raise ToolExecutionError("This is a binary file. Use the terminal to inspect it.")
         declared, as_utf_8 = cls._read_as_declared(data), cls._read(data, "utf-8")
         if declared and as_utf_8 and _is_likelier(as_utf_8.text, declared.text, len(data)):
             return replace(
@@ -90,7 +92,7 @@ class TextDocument:
         try:
             document = cls(data[len(mark) :].decode(encoding, errors), encoding, mark)
             return document if document.encode() == data else None
-        except (ValueError, LookupError, ToolError):
+        except (ValueError, LookupError, ToolExecutionError):
             return None
 
     def encode(self) -> bytes:
@@ -98,7 +100,7 @@ class TextDocument:
             return self.mark + self.text.encode(self.encoding, _errors(self.encoding))
         except UnicodeEncodeError as error:
             character = error.object[error.start]
-            raise ToolError(
+            raise ToolExecutionError(
                 f"Nothing was changed: the file is in {self.encoding}, which has no {character!r}. "
                 "Use an escape, or convert the file first."
             ) from None
@@ -111,7 +113,7 @@ class TextDocument:
     def replace(self, old: str, new: str) -> tuple[Self, int]:
         """Replace the one occurrence of `old`. Returns the new document and the line's number."""
         if not old:
-            raise ToolError("old_str is empty. To add text, use insert or create.")
+            raise ToolExecutionError("old_str is empty. To add text, use insert or create.")
         # A caller that spells out carriage returns means every byte as it is written.
         literal = "\r" in old and old in self.text
         if literal:
@@ -141,7 +143,9 @@ class TextDocument:
         self._check_new_text(new)
         lines = self._split(self.text)
         if not 0 <= after <= len(lines):
-            raise ToolError(f"insert_line must be from 0 to {len(lines)}, the file's last line.")
+            raise ToolExecutionError(
+                f"insert_line must be from 0 to {len(lines)}, the file's last line."
+            )
         before, rest = "".join(lines[:after]), "".join(lines[after:])
         ending = self._ending_near(len(before) - len(lines[after - 1]) if after else 0)
         body = new.replace("\r\n", "\n").removesuffix("\n").replace("\n", ending)
@@ -153,8 +157,8 @@ class TextDocument:
         if self.encoding_doubt and not new.isascii():
             raise self._unknown_encoding("text outside ASCII cannot be added")
 
-    def _unknown_encoding(self, consequence: str) -> ToolError:
-        return ToolError(
+    def _unknown_encoding(self, consequence: str) -> ToolExecutionError:
+        return ToolExecutionError(
             f"Nothing was changed: the file {self.encoding_doubt}, so {consequence}. "
             f"{ENCODING_ADVICE}."
         )
@@ -230,12 +234,14 @@ def _only_occurrence(text: str, old: str) -> int:
     if not found:
         near = " ".join(old.split()) in " ".join(text.split())
         hint = "It is there with other spacing" if near else "It must match exactly"
-        raise ToolError(f"Nothing was changed: old_str is not in the file. {hint}; view the file.")
+        raise ToolExecutionError(
+            f"Nothing was changed: old_str is not in the file. {hint}; view the file."
+        )
     *lines, last = (str(text.count("\n", 0, at) + 1) for at in found)
     last = "more" if len(found) > _LISTED_MATCHES else last
     others = [line for line in dict.fromkeys(lines) if line != last]
     where = f"lines {', '.join(others)} and {last}" if others else f"line {last}"
-    raise ToolError(
+    raise ToolExecutionError(
         f"Nothing was changed: old_str occurs more than once, at {where}. "
         "Include more of the text around it."
     )

@@ -8,18 +8,18 @@ from collections import deque
 from dataclasses import dataclass
 
 from handrail_runtime.shared import images
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.tools import files
 from handrail_runtime.supervisor.tools.document import ENCODING_ADVICE, TextDocument
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_runtime.supervisor.tools.search import list_folder
-from handrail_runtime.supervisor.tools.viewed_files import ViewedFiles
+from handrail_runtime.supervisor.tools.viewed_files import ViewedFileTracker
 from handrail_schemas import tools
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import FILE_BYTES, OUTPUT_CHARS, UNDO_DEPTH
-from handrail_workspace.masking.masker import MARK, UnresolvableMask
+from handrail_workspace.masking.masker import MARK, UnresolvableSecretMaskError
 
 CONTEXT_LINES = 3
 LINE_CHARS = 2000
@@ -38,16 +38,16 @@ class _UndoEntry:
     """A digest, to see whether somebody else has changed the file since."""
 
 
-@executes(tools.FileEditor)
+@executes(tools.FileEditorTool)
 class FileEditorExecutor:
     """Views, creates and edits files in the sandbox, and remembers recent edits for undo."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
         self._edits: deque[_UndoEntry] = deque(maxlen=UNDO_DEPTH)
-        self._viewed = ViewedFiles()
+        self._viewed = ViewedFileTracker()
 
-    async def __call__(self, call: tools.FileEditor) -> ExecutorResult:
+    async def __call__(self, call: tools.FileEditorTool) -> ExecutorResult:
         path = self._context.absolute(call.path)
         self._viewed.reply = self._context.attachment
         try:
@@ -63,7 +63,7 @@ class FileEditorExecutor:
         if call.command == "undo_edit":
             return await self._undo(path, data, call.encoding)
         if data is None:
-            raise ToolError(f"{path} does not exist.")
+            raise ToolExecutionError(f"{path} does not exist.")
         if call.command == "view" and media_type(data):
             return self._picture(path, data)
         document = TextDocument.decode(data, call.encoding)
@@ -78,7 +78,7 @@ class FileEditorExecutor:
         else:
             document, line = document.replace(call.old_str or "", new)
         if (edited := document.encode()) == data:
-            raise ToolError("Nothing was changed: new_str is the same as old_str.")
+            raise ToolExecutionError("Nothing was changed: new_str is the same as old_str.")
         result = await self._edit(path, data, edited, "Edited", call.encoding)
         lines = self._shown(document)
         self._viewed.note_edit(path, data, edited, len(lines))
@@ -87,12 +87,12 @@ class FileEditorExecutor:
         return result
 
     async def _create(
-        self, path: str, data: bytes | None, call: tools.FileEditor
+        self, path: str, data: bytes | None, call: tools.FileEditorTool
     ) -> ExecutorResult:
         """A text file that is replaced keeps its encoding and line endings."""
         try:
             old = TextDocument.decode(data or b"", call.encoding)
-        except ToolError:
+        except ToolExecutionError:
             if call.encoding:
                 raise
             self._require_binary_seen(path, data or b"")
@@ -108,8 +108,8 @@ class FileEditorExecutor:
     def _require_binary_seen(self, path: str, data: bytes) -> None:
         try:
             self._viewed.require_seen(path, data)
-        except ToolError:
-            raise ToolError(
+        except ToolExecutionError:
+            raise ToolExecutionError(
                 f"Nothing was changed: {path} exists, and is a binary file that you have not seen. "
                 "Choose another name, or use the terminal if it is meant to go."
             ) from None
@@ -123,7 +123,9 @@ class FileEditorExecutor:
         first, last = wanted or (1, -1)
         last = len(lines) if last == -1 else min(last, len(lines))
         if not max(first, 1) <= last or first < 0:
-            raise ToolError(f"view_range must be two lines, in order, from 1 to {len(lines)}.")
+            raise ToolExecutionError(
+                f"view_range must be two lines, in order, from 1 to {len(lines)}."
+            )
         first = max(first, 1)
         text, shown = _numbered(lines, first, last, OUTPUT_CHARS)
         result, obstacle = ExecutorResult("done", text), ""
@@ -142,7 +144,7 @@ class FileEditorExecutor:
         self._viewed.note_lines(path, data, range(first, shown + 1), len(lines), obstacle)
         return result
 
-    def _unmasked(self, call: tools.FileEditor, data: bytes | None) -> tools.FileEditor:
+    def _unmasked(self, call: tools.FileEditorTool, data: bytes | None) -> tools.FileEditorTool:
         """Put real values in place of the masks that the model copied from its view of the file."""
         texts = {name: getattr(call, name) or "" for name in ("old_str", "new_str", "file_text")}
         if not (marked := {name: text for name, text in texts.items() if MARK.search(text)}):
@@ -151,8 +153,8 @@ class FileEditorExecutor:
         masker = self._context.masker
         try:
             restored = {name: masker.unmask(text, original) for name, text in marked.items()}
-        except UnresolvableMask as error:
-            raise ToolError(f"Nothing was changed. {error}") from None
+        except UnresolvableSecretMaskError as error:
+            raise ToolExecutionError(f"Nothing was changed. {error}") from None
         return call.model_copy(update=restored)
 
     def _picture(self, path: str, data: bytes) -> ExecutorResult:
@@ -180,9 +182,11 @@ class FileEditorExecutor:
     async def _undo(self, path: str, data: bytes | None, encoding: str | None) -> ExecutorResult:
         edit = next((e for e in reversed(self._edits) if e.path == posixpath.normpath(path)), None)
         if edit is None:
-            raise ToolError(f"There is no recent edit of {path} to undo.")
+            raise ToolExecutionError(f"There is no recent edit of {path} to undo.")
         if data is not None and digest(data) != edit.after:
-            raise ToolError(f"{path} was changed after the last edit. Undoing would lose that.")
+            raise ToolExecutionError(
+                f"{path} was changed after the last edit. Undoing would lose that."
+            )
         before = None if edit.before is None else zlib.decompress(edit.before)
         await files.write(self._context, path, before)
         if data is not None and before is not None:
@@ -200,7 +204,7 @@ class FileEditorExecutor:
             old, new = (
                 self._shown(TextDocument.decode(data or b"", encoding)) for data in (before, after)
             )
-        except ToolError:
+        except ToolExecutionError:
             return None
         start = max(0, len(posixpath.commonprefix([old, new])) - CONTEXT_LINES)
         same_end = len(posixpath.commonprefix([old[start:][::-1], new[start:][::-1]]))

@@ -1,6 +1,6 @@
 """Reads and writes whole files, from inside the sandbox."""
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import FILE_BYTES, MIB
@@ -37,7 +37,7 @@ _WRITE = """
 """
 
 
-class PathIsFolderError(ToolError):
+class PathIsFolderError(ToolExecutionError):
     """The path to read is a folder."""
 
 
@@ -45,14 +45,16 @@ async def read(context: ToolContext, path: str) -> bytes | None:
     """Return the file's bytes, or None if it is missing. They are unmasked, for writing back."""
     found = await context.run(_READ, path, masked=False)
     if found.overflowed:
-        raise ToolError(f"{path} is over {FILE_BYTES // MIB} MiB. Use the terminal for it.")
+        raise ToolExecutionError(
+            f"{path} is over {FILE_BYTES // MIB} MiB. Use the terminal for it."
+        )
     if found.status == _MISSING:
         return None
     if found.status == _FOLDER:
         raise PathIsFolderError(f"{path} is a folder.")
     if found.status:
         why = "it is not a regular file" if found.status == _SPECIAL else one_line(found.text)
-        raise ToolError(f"Cannot read {path}: {why}")
+        raise ToolExecutionError(f"Cannot read {path}: {why}")
     return found.output
 
 
@@ -64,8 +66,8 @@ async def write(context: ToolContext, path: str, data: bytes | None) -> None:
         script = 'rm -f "$(readlink -f "$1")"' if data is None else _WRITE
         done = await context.run(script, path, f"{context.plan.control}/file", interruptible=False)
     except OSError as error:
-        raise ToolError(f"Cannot write {path}: {error.strerror}") from None
+        raise ToolExecutionError(f"Cannot write {path}: {error.strerror}") from None
     finally:
         staged.unlink(missing_ok=True)
     if done.status != 0:
-        raise ToolError(f"Cannot write {path}: {one_line(done.text)}")
+        raise ToolExecutionError(f"Cannot write {path}: {one_line(done.text)}")

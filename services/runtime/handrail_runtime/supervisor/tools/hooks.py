@@ -36,7 +36,7 @@ __status=$?; __export; exit $__status
 _HAND_OVER = '[ ! -e "$1" ] || { cat "$1" && echo; } | tee -a "$2"; rm -f "$1"'
 
 
-@executes(tools.RunHooks)
+@executes(tools.RunHooksTool)
 class HookExecutor:
     """Runs a project's hooks in the sandbox."""
 
@@ -45,7 +45,7 @@ class HookExecutor:
         self._exported = ""
         """What earlier hooks exported. It is kept here, as the agent could add to a file."""
 
-    async def __call__(self, call: tools.RunHooks) -> ExecutorResult:
+    async def __call__(self, call: tools.RunHooksTool) -> ExecutorResult:
         context, rulings, shown, notes = self._context, [], [], []
         for job in JOBS.validate_json(context.attachment):
             assert job.hook.command in call.commands
@@ -54,7 +54,7 @@ class HookExecutor:
                 return ExecutorResult(
                     "interrupted", ran.shown.text(), notes=["Interrupted by the user."]
                 )
-            answer = _HookAnswer(job, ran)
+            answer = _ParsedHookOutput(job, ran)
             rulings.append(ruling := answer.ruling())
             shown += [said for said in answer.for_the_user if said not in ruling.reason]
             if answer.failure and ruling.decision == "pass":
@@ -100,7 +100,7 @@ class HookExecutor:
         return ran
 
 
-class _HookAnswer:
+class _ParsedHookOutput:
     """What one hook meant, by the conventions of Claude Code and of OpenHands."""
 
     def __init__(self, job: HookJob, ran: LongScriptResult) -> None:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.shared.file_patterns import SKIPPED, alternatives
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.tools.registry import executes
@@ -48,21 +48,21 @@ _LIST = f"""{_ENTER}
 """
 
 
-@executes(tools.Grep)
+@executes(tools.GrepTool)
 class GrepExecutor:
     """Searches files' contents with the sandbox's `grep`, whether GNU's or BusyBox's."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
 
-    async def __call__(self, call: tools.Grep) -> ExecutorResult:
+    async def __call__(self, call: tools.GrepTool) -> ExecutorResult:
         path = self._context.absolute(call.path)
         # grep would also skip the folder that it was asked for, if that has one of these names.
         asked = posixpath.basename(posixpath.normpath(path))
         options = [f"--exclude-dir={name}" for name in SKIPPED if name != asked]
         names = alternatives(call.include.removeprefix("**/")) if call.include else []
         if any("/" in name for name in names):
-            raise ToolError("include matches file names only. Give the folder as path.")
+            raise ToolExecutionError("include matches file names only. Give the folder as path.")
         options += [f"--include={name}" for name in names]
         pattern = re.sub(r"(?<!\\)\$$", "\r?$", call.pattern)  # a line may end in CRLF
         found = await self._context.run(_GREP, "C.UTF-8", path, pattern, *options)
@@ -72,7 +72,7 @@ class GrepExecutor:
                 _PLAIN_GREP, path, *_extended(pattern), "(", *tests, ")"
             )
         if found.status == 2:
-            raise ToolError(one_line(found.text))
+            raise ToolExecutionError(one_line(found.text))
         rows = re.split("\r?\n", found.text)
         if not plain:  # GNU grep skipped lines that are not UTF-8, so search for those as bytes
             older = await self._context.run(_GREP, "C", path, pattern, *options)
@@ -82,14 +82,14 @@ class GrepExecutor:
         return _listing(rows, "No line matches.", "Narrow the pattern, path or include.")
 
 
-@executes(tools.Glob)
+@executes(tools.GlobTool)
 class GlobExecutor:
     """Lists files with the sandbox's `find`, and matches their paths against a pattern."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
 
-    async def __call__(self, call: tools.Glob) -> ExecutorResult:
+    async def __call__(self, call: tools.GlobTool) -> ExecutorResult:
         # Start from the pattern's own folder, if it names one.
         fixed = re.match(r"(?:[^*?\[{/]*/)*", call.pattern)
         assert fixed
@@ -120,7 +120,7 @@ async def list_folder(context: ToolContext, folder: str) -> ExecutorResult:
 async def _find(context: ToolContext, script: str, folder: str) -> tuple[list[str], list[str]]:
     found = await context.run(script, folder)
     if found.status == 2:
-        raise ToolError(one_line(found.text))
+        raise ToolExecutionError(one_line(found.text))
     paths = sorted(path.removeprefix("./") for path in found.text.split("\0")[:-1])
     partial = f"Only the first {len(paths):,} files were looked at. Give a narrower path."
     return paths, [partial] if found.overflowed else []

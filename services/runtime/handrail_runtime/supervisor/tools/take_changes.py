@@ -1,6 +1,6 @@
 """The sandbox's part of `take_changes`: it gets the diff that the runtime could not apply."""
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
@@ -9,14 +9,14 @@ from handrail_schemas.limits import OUTPUT_CHARS
 _KEEP = 'cat "$1" >"$2"'
 
 
-@executes(tools.TakeChanges)
-class TakeChangesExecutor:
+@executes(tools.ApplySubagentChangesTool)
+class ApplySubagentChangesExecutor:
     """Leaves a diff that could not be applied in the sandbox, and tells the model where."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
 
-    async def __call__(self, call: tools.TakeChanges) -> ExecutorResult:
+    async def __call__(self, call: tools.ApplySubagentChangesTool) -> ExecutorResult:
         context, plan = self._context, self._context.plan
         kept = f"{plan.scratch}/{call.conversation}.patch"
         (staged := context.folder / "patch").write_bytes(context.attachment)
@@ -25,4 +25,4 @@ class TakeChangesExecutor:
         finally:
             staged.unlink()
         where = f"The diff is in {kept}." if done.status == 0 else done.text[:OUTPUT_CHARS]
-        raise ToolError(f"The changes were not taken. {where}")
+        raise ToolExecutionError(f"The changes were not taken. {where}")

@@ -6,10 +6,10 @@ import re
 import shlex
 from typing import Literal
 
-from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.termination import stop_command
-from handrail_runtime.supervisor.shells.capture import SavedOutputs, plain
+from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
 
@@ -34,7 +34,7 @@ SANDBOX_LOST = "The sandbox ended while this ran, so how far it got is unknown."
 Stop = Literal["done", "interrupted", "timeout", "input", "quiet"]
 
 
-@executes(tools.Terminal)
+@executes(tools.TerminalTool)
 class TerminalExecutor:
     """Runs commands in the sandbox's shell, and sends input to one that is still running."""
 
@@ -48,9 +48,9 @@ class TerminalExecutor:
         self._sent_ctrl_c = False
         self._stopped_by_user = False
         self._exits = 0
-        self._outputs = SavedOutputs(context.folder, context.plan.control, "output")
+        self._outputs = SavedToolOutputs(context.folder, context.plan.control, "output")
 
-    async def __call__(self, call: tools.Terminal) -> ExecutorResult:
+    async def __call__(self, call: tools.TerminalTool) -> ExecutorResult:
         notes = [STOPPED_BY_USER] if self._stopped_by_user else []
         self._stopped_by_user = False
         ctrl_c = _keys(call.command) == b"\x03"
@@ -89,18 +89,22 @@ class TerminalExecutor:
             await stop_command(context)
             notes.append("The previous command was past its time-out, and was killed.")
         elif self._still_running:
-            raise ToolError(f"Not run: the previous command is still running. {HOW_TO_GO_ON}")
+            raise ToolExecutionError(
+                f"Not run: the previous command is still running. {HOW_TO_GO_ON}"
+            )
         elif self._unreported:
             notes.append(f"The previous command has ended, with exit code {shell.status}.")
         if not await shell.wait(lambda: shell.at_prompt, NEW_SHELL_SECONDS):
             shell.end()
-            raise ToolError("Not run: the shell is gone. The next call gets a new sandbox.")
+            raise ToolExecutionError(
+                "Not run: the shell is gone. The next call gets a new sandbox."
+            )
         (context.folder / f"command-{shell.number}").unlink(missing_ok=True)
         name = f"command-{shell.number + 1}"
         try:
             (context.folder / name).write_bytes(_as_one_command(command).encode())
         except OSError as error:
-            raise ToolError(f"Not run: {error.strerror}.") from None
+            raise ToolExecutionError(f"Not run: {error.strerror}.") from None
         await self._bind_secrets()
         shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._outputs.capture())
 
@@ -116,14 +120,16 @@ class TerminalExecutor:
 
     async def _type(self, text: str, notes: list[str]) -> None:
         if not self._unreported:
-            raise ToolError("No command is running, so there is nothing to send input to.")
+            raise ToolExecutionError("No command is running, so there is nothing to send input to.")
         if self._shell.status is not None:
             notes += ["The command had already ended, so nothing was sent."] if text else []
             return
         keys = _keys(text)
         too_long = max(map(len, keys.split(b"\n"))) > limits.INPUT_LINE_BYTES
         if too_long and not self._shell.tty.takes_single_keys():
-            raise ToolError(f"Not sent: a line of input holds {limits.INPUT_LINE_BYTES} bytes.")
+            raise ToolExecutionError(
+                f"Not sent: a line of input holds {limits.INPUT_LINE_BYTES} bytes."
+            )
         if left := await self._shell.type(keys):
             notes.append(f"The program is not reading: the last {left} bytes were not sent.")
 
@@ -161,7 +167,7 @@ class TerminalExecutor:
             if not timeout and quiet > limits.QUIET_SECONDS:
                 return "quiet"
 
-    def _report(self, stop: Stop, call: tools.Terminal, notes: list[str]) -> ExecutorResult:
+    def _report(self, stop: Stop, call: tools.TerminalTool, notes: list[str]) -> ExecutorResult:
         shell = self._shell
         capture = shell.take_output()
         status = shell.status

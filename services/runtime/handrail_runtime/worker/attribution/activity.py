@@ -15,7 +15,7 @@ from handrail_workspace.checkpoints.store import CheckpointStore
 FOLDER = "activity"
 
 
-class FolderActivity(BaseModel):
+class ConversationFolderActivity(BaseModel):
     """What one conversation is doing in a folder: its running action, its jobs, its sub-agents."""
 
     model_config = ConfigDict(defer_build=True)
@@ -40,13 +40,13 @@ class FolderActivityStore:
     def __init__(self, store: CheckpointStore) -> None:
         self._store, self._folder = store, store.folder / FOLDER
 
-    def read(self, conversation: str) -> FolderActivity:
+    def read(self, conversation: str) -> ConversationFolderActivity:
         with suppress(OSError, ValidationError), open(self._folder / conversation, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            return FolderActivity.model_validate_json(file.read())
-        return FolderActivity()
+            return ConversationFolderActivity.model_validate_json(file.read())
+        return ConversationFolderActivity()
 
-    def write(self, conversation: str, activity: FolderActivity) -> None:
+    def write(self, conversation: str, activity: ConversationFolderActivity) -> None:
         """Writes in place, because ext4 starts a disk write for a file that replaces another."""
         path, data = self._folder / conversation, activity.model_dump_json().encode()
         with suppress(OSError):  # a full disk also fails the checkpoint, which says so
@@ -57,14 +57,16 @@ class FolderActivityStore:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.write(data.ljust(os.fstat(file.fileno()).st_size))
 
-    def descendants(self, activity: FolderActivity) -> Iterator[tuple[str, FolderActivity]]:
+    def descendants(
+        self, activity: ConversationFolderActivity
+    ) -> Iterator[tuple[str, ConversationFolderActivity]]:
         """The sub-agents, at any depth, that have worked in this folder."""
         for child in activity.children:
             if (its := self.read(child)).sandbox:
                 yield child, its
                 yield from self.descendants(its)
 
-    def others(self, than: set[str]) -> Iterator[FolderActivity]:
+    def others(self, than: set[str]) -> Iterator[ConversationFolderActivity]:
         """Yields the other conversations' records, and deletes those that have expired."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:

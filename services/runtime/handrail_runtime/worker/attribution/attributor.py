@@ -10,14 +10,24 @@ from pathlib import Path
 
 from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.attribution import commands
-from handrail_runtime.worker.attribution.activity import FolderActivity, FolderActivityStore
+from handrail_runtime.worker.attribution.activity import (
+    ConversationFolderActivity,
+    FolderActivityStore,
+)
 from handrail_runtime.worker.attribution.commands import PathWrittenByCommand
-from handrail_runtime.worker.attribution.evidence import ActionEvidence, AuthorshipEvidence
-from handrail_runtime.worker.attribution.processes import CpuTimes, SandboxProcesses, redirected_to
+from handrail_runtime.worker.attribution.evidence import (
+    ActionFileWriteEvidence,
+    FileAuthorshipEvidence,
+)
+from handrail_runtime.worker.attribution.processes import (
+    CpuTimes,
+    SandboxProcessLister,
+    redirected_to,
+)
 from handrail_runtime.worker.attribution.trace import ActionFileEvents
 from handrail_schemas import limits, tools
 from handrail_schemas.events.payloads import Call
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.watcher import FileEventListener
@@ -25,11 +35,16 @@ from handrail_workspace.watcher import FileEventListener
 MOST_OUTPUTS = 200
 
 
-class ChangeAttributor:
+class FileChangeAttributor:
     """Watches one conversation's actions and jobs, to tell its file changes from others'."""
 
     def __init__(
-        self, state: State, folder: Path, store: CheckpointStore, data: Path, sandbox: str
+        self,
+        state: ConversationState,
+        folder: Path,
+        store: CheckpointStore,
+        data: Path,
+        sandbox: str,
     ) -> None:
         self.folder = folder
         self._state, self._data, self._sandbox = state, data, sandbox
@@ -42,15 +57,15 @@ class ChangeAttributor:
         self._listener = listener
 
     @contextmanager
-    def watching(self, action: Action, tool: tools.Tool) -> Iterator[None]:
+    def watching(self, action: ToolCallState, tool: tools.Tool) -> Iterator[None]:
         """Collects file events while an action runs. A worker that joins later has none."""
         listener, self._listener = self._listener, None
         self._trace = trace = ActionFileEvents(action.id, listener) if listener else None
         # Sub-agents announce their own actions.
-        writes = not (tool.only_reads() or isinstance(tool, tools.Delegate))
+        writes = not (tool.only_reads() or isinstance(tool, tools.DelegateTool))
         if writes:
             self._update(acting=True, acted_at=time.time())
-        if trace and isinstance(tool, tools.Terminal | tools.Python | tools.RunHooks):
+        if trace and isinstance(tool, tools.TerminalTool | tools.PythonTool | tools.RunHooksTool):
             trace.follow(self._processes(self._sandbox))
         try:
             yield
@@ -86,7 +101,9 @@ class ChangeAttributor:
         elif jobs != own.jobs:
             self._update(jobs=jobs)
 
-    def evidence(self, paths: set[str], unsaved: list[Call], private: bool) -> AuthorshipEvidence:
+    def evidence(
+        self, paths: set[str], unsaved: list[Call], private: bool
+    ) -> FileAuthorshipEvidence:
         """Gathers the evidence about the changed `paths`. This method blocks.
 
         `unsaved` are the actions since the last checkpoint that changed files. A `private` folder
@@ -94,7 +111,7 @@ class ChangeAttributor:
         """
         family = self._family()
         appended = [name for each in family.values() for name in each.appended]
-        evidence = AuthorshipEvidence(
+        evidence = FileAuthorshipEvidence(
             settings_of(self._state).workspace,
             self.jobs_ran(),
             [*appended, *redirected_to(self.jobs())],
@@ -104,12 +121,12 @@ class ChangeAttributor:
         trace, only_one = self._trace, len(unsaved) == 1 and not self._state.files.problem
         if not (only_one and trace and trace.action_id == unsaved[0].action_id):
             # A checkpoint failed or a worker died, so anybody may have written in the meantime.
-            return replace(evidence, action=ActionEvidence(alone=private))
+            return replace(evidence, action=ActionFileWriteEvidence(alone=private))
         trace.note_later_events()
         tool = tools.parse(unsaved[0], self._state.tools.registered)
-        action = ActionEvidence(
+        action = ActionFileWriteEvidence(
             self._outputs(tool, evidence.workspace),
-            writes_only_outputs=tool.only_reads() or isinstance(tool, tools.FileEditor),
+            writes_only_outputs=tool.only_reads() or isinstance(tool, tools.FileEditorTool),
             during=trace.during,
             outside_action=trace.outside_action
             | self._written_later(paths - trace.during.keys(), trace),
@@ -118,10 +135,10 @@ class ChangeAttributor:
             return replace(evidence, action=action)
         others = list(self._records.others(than=set(family)))
         overlapped = any(self._acted_since(each, trace.started_at) for each in others)
-        waited = isinstance(tool, tools.Delegate) or commands.waits(_text(tool))
+        waited = isinstance(tool, tools.DelegateTool) or commands.waits(_text(tool))
         quick = trace.seconds < limits.QUICK_ACTION_SECONDS and not waited
         alone = (private or quick) and not (overlapped or trace.saw_another_writer)
-        if isinstance(tool, tools.Terminal) and not (private or tool.is_input):
+        if isinstance(tool, tools.TerminalTool) and not (private or tool.is_input):
             action = replace(action, writable_names=self._writable_names(tool.command, evidence))
         return replace(
             evidence,
@@ -129,7 +146,9 @@ class ChangeAttributor:
             action=replace(action, alone=alone),
         )
 
-    def _writable_names(self, command: str, evidence: AuthorshipEvidence) -> frozenset[str] | None:
+    def _writable_names(
+        self, command: str, evidence: FileAuthorshipEvidence
+    ) -> frozenset[str] | None:
         """Returns the names that the command can write, or None if it may write anything.
 
         That includes a command that may name the workspace itself, as `cp -r a ../project` does.
@@ -161,22 +180,26 @@ class ChangeAttributor:
 
     def _outputs(self, tool: tools.Tool, workspace: str) -> list[PathWrittenByCommand]:
         match tool:
-            case tools.FileEditor() if not tool.only_reads():
+            case tools.FileEditorTool() if not tool.only_reads():
                 # The path may lead through a link, and the folder may be seen under another name.
                 inner = os.path.relpath(os.path.join(workspace, tool.path), workspace)
                 real = os.path.relpath(os.path.realpath(self.folder / inner), self.folder)
                 return [PathWrittenByCommand(os.path.join(workspace, real))]
-            case tools.Terminal(is_input=False):
+            case tools.TerminalTool(is_input=False):
                 return commands.shell_outputs(tool.command)[:MOST_OUTPUTS]
-            case tools.Python():
+            case tools.PythonTool():
                 return commands.python_outputs(tool.code)[:MOST_OUTPUTS]
         return []
 
     def _note_end(self, tool: tools.Tool) -> None:
         own = self._own()
-        parts = commands.background_parts(tool.command) if isinstance(tool, tools.Terminal) else []
+        parts = (
+            commands.background_parts(tool.command) if isinstance(tool, tools.TerminalTool) else []
+        )
         appended = [*own.appended, *commands.appended_by(" ".join(parts))][-MOST_OUTPUTS:]
-        leaves_a_process = bool(parts) or not isinstance(tool, tools.Terminal | tools.FileEditor)
+        leaves_a_process = bool(parts) or not isinstance(
+            tool, tools.TerminalTool | tools.FileEditorTool
+        )
         hidden = leaves_a_process and self._processes(self._sandbox).hidden
         self._update(
             acting=False,
@@ -186,7 +209,7 @@ class ChangeAttributor:
             hidden_jobs=own.hidden_jobs or hidden,
         )
 
-    def _acted_since(self, other: FolderActivity, moment: float) -> bool:
+    def _acted_since(self, other: ConversationFolderActivity, moment: float) -> bool:
         """A worker that died in an action leaves it marked as running, until its sandbox ends."""
         running = other.acting and sandbox_folder(self._data, other.sandbox).exists()
         return running or other.acted_at >= moment
@@ -195,25 +218,25 @@ class ChangeAttributor:
         family = self._family().values()
         return any(each.hidden_jobs and self._processes(each.sandbox).hidden for each in family)
 
-    def _family(self) -> dict[str, FolderActivity]:
+    def _family(self) -> dict[str, ConversationFolderActivity]:
         own = self._own()
         return {self._state.id: own, **dict(self._records.descendants(own))}
 
-    def _own(self) -> FolderActivity:
+    def _own(self) -> ConversationFolderActivity:
         known = {"sandbox": self._sandbox, "children": list(self._state.children)}
         return self._records.read(self._state.id).model_copy(update=known)
 
     def _update(self, **fields: object) -> None:
         self._records.write(self._state.id, self._own().model_copy(update=fields))
 
-    def _processes(self, sandbox: str) -> SandboxProcesses:
-        return SandboxProcesses(sandbox_folder(self._data, sandbox))
+    def _processes(self, sandbox: str) -> SandboxProcessLister:
+        return SandboxProcessLister(sandbox_folder(self._data, sandbox))
 
 
 def _text(tool: tools.Tool) -> str:
     match tool:
-        case tools.Terminal(command=text) | tools.Python(code=text):
+        case tools.TerminalTool(command=text) | tools.PythonTool(code=text):
             return text
-        case tools.RunHooks():
+        case tools.RunHooksTool():
             return "\n".join(tool.commands)
     return ""

@@ -12,7 +12,7 @@ from handrail_workspace.checkpoints.layout import path_and_parents
 
 
 @dataclass(frozen=True)
-class ActionEvidence:
+class ActionFileWriteEvidence:
     """What is known about one action's writes, and about the file events around the action."""
 
     outputs: list[PathWrittenByCommand] = field(default_factory=list)
@@ -27,7 +27,7 @@ class ActionEvidence:
 
 
 @dataclass(frozen=True)
-class AuthorshipEvidence:
+class FileAuthorshipEvidence:
     """Everything that is known about who may have written since the previous checkpoint."""
 
     workspace: str
@@ -36,11 +36,11 @@ class AuthorshipEvidence:
     job_outputs: Collection[str] = ()
     foreign_outputs: Collection[str] = ()
     """What the jobs of other conversations append to."""
-    action: ActionEvidence | None = None
+    action: ActionFileWriteEvidence | None = None
     """None if no action has changed a file since the checkpoint before."""
 
 
-def attribute(paths: set[str], evidence: AuthorshipEvidence) -> dict[str, ChangedBy]:
+def attribute(paths: set[str], evidence: FileAuthorshipEvidence) -> dict[str, ChangedBy]:
     found = _without_action(paths, evidence)
     if (action := evidence.action) is None:
         return found
@@ -81,14 +81,14 @@ def summarize(found: Mapping[str, ChangedBy]) -> tuple[ChangedBy, dict[str, Chan
     return "unknown", exceptions
 
 
-def _without_action(paths: set[str], evidence: AuthorshipEvidence) -> dict[str, ChangedBy]:
+def _without_action(paths: set[str], evidence: FileAuthorshipEvidence) -> dict[str, ChangedBy]:
     if not evidence.jobs_ran:
         return dict.fromkeys(paths, "outside")
     by_jobs = {matching(name, evidence.workspace, paths) for name in evidence.job_outputs}
     return {path: "action" if path in by_jobs else "unknown" for path in paths}
 
 
-def _may_write(action: ActionEvidence, path: str) -> bool:
+def _may_write(action: ActionFileWriteEvidence, path: str) -> bool:
     """A name may have been given a suffix, as `sed -i.bak` does."""
     if action.writable_names is None:
         return True

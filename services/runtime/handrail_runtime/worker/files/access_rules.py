@@ -11,7 +11,7 @@ from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_schemas.errors import Forbidden
 from handrail_schemas.events.payloads import Guidance
-from handrail_schemas.policy.policy_file import REPOSITORY_FILE, Policy
+from handrail_schemas.policy.policy_file import REPOSITORY_FILE, SecurityPolicy
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.layout import is_git_data
 from handrail_workspace.git_safety.protected_paths import paths_run_by_host_git
@@ -48,7 +48,7 @@ def for_writing(
     folder: Path,
     screen: CheckpointFilter,
     config: RuntimeConfig,
-    policy: Policy,
+    policy: SecurityPolicy,
     guidance: Guidance | None,
 ) -> FileAccessRules:
     """An upload may change no more than the agent may, since the same API key allows both."""

@@ -17,7 +17,7 @@ from handrail_schemas.limits import DOWNLOAD_SECONDS, MIB, PAGE_SIZE
 from handrail_schemas.rpc.files import Change, ChangeList, FilesQuery, WithheldChange
 from handrail_workspace.checkpoints import withheld_changes
 from handrail_workspace.checkpoints.changes import ordinary_files_tree
-from handrail_workspace.checkpoints.layout import EntryKind, is_git_data, path_and_parents
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.checkpoints.tracker import left_out_sample
 
@@ -37,7 +37,7 @@ def compare(
 ) -> None:
     with ExitStack() as exits:
         view = CheckpointView(store, now, exits)
-        unknown = [item for item in view.items.values() if item.kind is EntryKind.LEFT_OUT]
+        unknown = [item for item in view.items.values() if item.kind is SnapshotEntryKind.LEFT_OUT]
         left_out = {item.path: view.text(item, 100) for item in unknown}
         after = ordinary_files_tree(store, now, set())
         if query.since == "HEAD":

@@ -14,8 +14,8 @@ from pathlib import Path
 from handrail_runtime.worker.files.views import CheckpointView
 from handrail_schemas.limits import FILE_BYTES, GIT_CONFIG_BYTES
 from handrail_workspace.checkpoints.git_history.git_objects import pieces_of
-from handrail_workspace.checkpoints.layout import LINK, EntryKind
-from handrail_workspace.checkpoints.store import CheckpointStore, TreeWrite
+from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
+from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeWrite
 
 _ATTRIBUTES = ("filter", "text", "eol")
 _POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
@@ -23,7 +23,11 @@ _POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n
 
 def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files: str) -> str:
     """The tree `files`, which holds the ordinary files of `view`, as git would store it."""
-    plain = {p: it for p, it in view.items.items() if it.kind is EntryKind.FILE and it.mode != LINK}
+    plain = {
+        p: it
+        for p, it in view.items.items()
+        if it.kind is SnapshotEntryKind.FILE and it.mode != LINK
+    }
     rules = [path for path in plain if posixpath.basename(path) == ".gitattributes"]
     autocrlf = ".git/config" in plain and _has_autocrlf(store, view)
     if not (rules or autocrlf):
@@ -44,7 +48,7 @@ def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files:
                 return False
             return b"\r\n" in b"".join(pieces_of(answers, int(kind_and_size[1])))
 
-        def converted() -> Iterator[TreeWrite]:
+        def converted() -> Iterator[GitTreeWrite]:
             for path, (filter_, text, eol) in attributes.items():
                 item, data = plain[path], None
                 if filter_ == "lfs" and item.size:
@@ -56,7 +60,7 @@ def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files:
                     ):
                         data = whole.replace(b"\r\n", b"\n")
                 if data is not None:
-                    yield TreeWrite(path, item.mode, len(data), [data])
+                    yield GitTreeWrite(path, item.mode, len(data), [data])
 
         return store.write(files, converted())
 

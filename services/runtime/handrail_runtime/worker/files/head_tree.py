@@ -10,10 +10,10 @@ which can read the checkpoints but cannot damage them.
 import re
 
 from handrail_runtime.worker.files.views import CheckpointView
-from handrail_schemas.errors import Refused
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_FILE_BYTES, MIB
-from handrail_workspace.checkpoints.layout import LINK, EntryKind
+from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
 from handrail_workspace.checkpoints.store import CheckpointStore
 
 REFS_BYTES = 16 * MIB
@@ -31,7 +31,7 @@ def head(view: CheckpointView, history: CheckpointStore) -> str:
     if (commit := _commit(view)) is None:
         return EMPTY_TREE
     for item in view.items.values():
-        if item.kind is not EntryKind.FILE or not (found := _OBJECTS.fullmatch(item.path)):
+        if item.kind is not SnapshotEntryKind.FILE or not (found := _OBJECTS.fullmatch(item.path)):
             continue
         kept = history.folder / (found[1] or f"unpacked/{item.id}")
         if kept.exists() and (not found[1] or kept.stat().st_size == item.size):
@@ -50,16 +50,18 @@ def _commit(view: CheckpointView) -> str | None:
 
     def text(name: str) -> str:
         item = view.items.get(f".git/{name}")
-        plain = item and item.kind is EntryKind.FILE and item.mode != LINK
+        plain = item and item.kind is SnapshotEntryKind.FILE and item.mode != LINK
         return view.text(item, REFS_BYTES).strip() if item and plain else ""
 
     if not (named := text("HEAD")):
-        raise Refused("The workspace has no git history of its own. Ask with since=start.")
+        raise StateConflictError(
+            "The workspace has no git history of its own. Ask with since=start."
+        )
     if named.startswith("ref: ") and not named.endswith("/.invalid"):
         ref = named.removeprefix("ref: ")
         packed = re.search(rf"(?m)^(\w+) {re.escape(ref[:4096])}$", text("packed-refs"))
         if not (named := text(ref) or (packed[1] if packed else "")):
             return None
     if not re.fullmatch(r"[0-9a-f]{40}", named):
-        raise Refused("Unsupported git repository format. Ask with since=start.")
+        raise StateConflictError("Unsupported git repository format. Ask with since=start.")
     return named

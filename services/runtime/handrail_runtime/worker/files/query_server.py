@@ -9,9 +9,9 @@ from pathlib import Path
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import Handler, answering, with_typed_errors
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_core.secrets.credential_registry import CredentialRegistry
@@ -22,11 +22,11 @@ from handrail_runtime.worker.files.access_rules import FileAccessRules, for_read
 from handrail_runtime.worker.files.comparison import compare
 from handrail_runtime.worker.files.spool import DownloadBuffer
 from handrail_runtime.worker.files.views import CheckpointView, LiveFolderView
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator
 from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Refused, Unavailable, of_code
+from handrail_schemas.errors import HandrailError, StateConflictError, Unavailable, of_code
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.limits import DOWNLOAD_SECONDS, DOWNLOADS
 from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery, Source
@@ -46,7 +46,7 @@ _ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.ar
 
 @asynccontextmanager
 async def serve_file_queries(
-    log: EventLog, config: RuntimeConfig, disk: HostStorage, registry: CredentialRegistry
+    log: EventLog, config: RuntimeConfig, disk: HostWorkspaceStorage, registry: CredentialRegistry
 ) -> AsyncIterator[None]:
     own = _FileQueryServer(log, config, disk, registry)
     query = with_typed_errors(own.answer)
@@ -72,7 +72,11 @@ class _FileQueryServer:
     """Answers file queries, and holds each large answer until its pieces have been fetched."""
 
     def __init__(
-        self, log: EventLog, config: RuntimeConfig, disk: HostStorage, registry: CredentialRegistry
+        self,
+        log: EventLog,
+        config: RuntimeConfig,
+        disk: HostWorkspaceStorage,
+        registry: CredentialRegistry,
     ) -> None:
         self.id = new_id()
         self._log, self._config, self._disk = log, config, disk
@@ -88,8 +92,8 @@ class _FileQueryServer:
             out = exits.enter_context(closing(DownloadBuffer(supervisor_folder(self._config.data))))
             try:
                 async with asyncio.timeout(DOWNLOAD_SECONDS), self._turns:
-                    session = ConversationSession(self._log, query.conversation, "runtime")
-                    async for _ in Conversations(self._log).read(session.state):
+                    session = WorkerConversationSession(self._log, query.conversation, "runtime")
+                    async for _ in ConversationStore(self._log).read(session.state):
                         pass
                     # Mask with the current secrets, as an old checkpoint may hold one added later.
                     vault = SecretVault(
@@ -101,7 +105,7 @@ class _FileQueryServer:
                     if query.start or query.to:
                         span = query.conversation, query.start, query.to
                         session.state = await inherited_history.state_between(
-                            Conversations(self._log), *span
+                            ConversationStore(self._log), *span
                         )
                         query = query.model_copy(update={"live": query.live and not query.to})
                     source = await self._make(query, session, masker, out)
@@ -148,7 +152,7 @@ class _FileQueryServer:
         self._held[ticket := new_id()] = _PendingDownload(spool, time.monotonic())
         return ticket
 
-    def _folder(self, session: ConversationSession) -> Path | None:
+    def _folder(self, session: WorkerConversationSession) -> Path | None:
         config = self._config
         return WorkspaceLocator(
             session, self._disk, config.data, config.roots, config.sandbox_limits.keep
@@ -157,7 +161,7 @@ class _FileQueryServer:
     async def _make(
         self,
         query: FilesQuery,
-        session: ConversationSession,
+        session: WorkerConversationSession,
         masker: SecretMasker,
         out: DownloadBuffer,
     ) -> Source:
@@ -186,7 +190,9 @@ class _FileQueryServer:
                 now = await self._tree(store, state.files.snapshot)
             else:
                 why = "No runtime sees the folder" if query.live else "The key only observes"
-                raise Refused(f"{why}, and the workspace has no checkpoint to answer from.")
+                raise StateConflictError(
+                    f"{why}, and the workspace has no checkpoint to answer from."
+                )
             if answer:
 
                 def from_the_tree() -> None:
@@ -197,7 +203,7 @@ class _FileQueryServer:
             else:
                 first = await self._first(store, session, query) or now
                 if query.since == "start" and not query.start:
-                    source, trees = Conversations(self._log), (first, now)
+                    source, trees = ConversationStore(self._log), (first, now)
                     own = await own_changes_between(source, state.id, store, trees, to=query.to)
                     first, now = own.before, own.after
                 copied = bool(state.files.copy_id)
@@ -205,14 +211,16 @@ class _FileQueryServer:
         return "live" if live else "checkpoint"
 
     async def _first(
-        self, store: CheckpointStore, session: ConversationSession, query: FilesQuery
+        self, store: CheckpointStore, session: WorkerConversationSession, query: FilesQuery
     ) -> str | None:
         """Returns the first checkpoint's tree. None if nothing has run, or `since` is HEAD."""
         state = session.state
         if query.since == "HEAD" or not (state.files.first or state.sandbox.id):
             return None
         if state.files.first is None or state.files.first_is_late:
-            raise Refused("No checkpoint shows how the workspace began. Ask with since=HEAD.")
+            raise StateConflictError(
+                "No checkpoint shows how the workspace began. Ask with since=HEAD."
+            )
         return await self._tree(store, state.files.first)
 
     async def _tree(self, store: CheckpointStore, snapshot: str) -> str:
@@ -224,5 +232,5 @@ def _explained(error: HandrailError | OSError) -> HandrailError:
         return Unavailable(f"That took over {DOWNLOAD_SECONDS} s. Try again, or ask for less.")
     if isinstance(error, CheckpointError | OSError):
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
-        return Refused(f"The workspace cannot be read: {cause}.")
+        return StateConflictError(f"The workspace cannot be read: {cause}.")
     return error

@@ -8,7 +8,7 @@ its host.
 import asyncio
 from pathlib import Path
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import RETRY_SECONDS
 from handrail_core import sealing
 from handrail_runtime.worker.config import RuntimeConfig
@@ -17,19 +17,19 @@ from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.events.payloads import Placed, Upload
-from handrail_schemas.fold.due_work import PlaceUpload
+from handrail_schemas.fold.due_work import WriteUploadedFileWork
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import FILE_BYTES
 from handrail_schemas.policy.secrets import UPLOAD
 from handrail_workspace.changesets.upload import place_file
 from handrail_workspace.checkpoints.transfer import in_thread
-from handrail_workspace.masking.masker import SecretMasker, UnresolvableMask
+from handrail_workspace.masking.masker import SecretMasker, UnresolvableSecretMaskError
 from handrail_workspace.safe_open import read_if_there
 
 
 async def place(
-    work: PlaceUpload,
-    session: ConversationSession,
+    work: WriteUploadedFileWork,
+    session: WorkerConversationSession,
     config: RuntimeConfig,
     workspace_sync: WorkspaceSync,
     provisioner: SandboxProvisioner,
@@ -66,7 +66,9 @@ async def place(
             note.unlink(missing_ok=True)
 
 
-async def _content(upload: Upload, session: ConversationSession, config: RuntimeConfig) -> bytes:
+async def _content(
+    upload: Upload, session: WorkerConversationSession, config: RuntimeConfig
+) -> bytes:
     if (data := await session.log.blobs.get(upload.blob)) is None:
         raise Invalid("Its blob is missing.")
     if upload.sealed:
@@ -84,6 +86,6 @@ def _unmasked(root: Path, path: str, data: bytes, masker: SecretMasker) -> bytes
     present = read_if_there(root, path, FILE_BYTES).decode(errors="replace")
     try:
         text = masker.unmask(data.decode(errors="surrogateescape"), present)
-    except UnresolvableMask as error:
+    except UnresolvableSecretMaskError as error:
         raise Invalid(str(error)) from None
     return text.encode(errors="surrogateescape")

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from handrail_schemas.errors import Forbidden, Invalid, NotFound, Refused
+from handrail_schemas.errors import Forbidden, Invalid, NotFound, StateConflictError
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.files import FileKind
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.checkout import TreeEntry, items
-from handrail_workspace.checkpoints.layout import EntryKind
+from handrail_workspace.checkpoints.checkout import GitTreeEntry, items
+from handrail_workspace.checkpoints.layout import SnapshotEntryKind
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.safe_open import open_file, open_folder
 
@@ -84,11 +84,11 @@ class CheckpointView:
 
     def node(self, path: str) -> FileNode:
         item = self.items.get(path)
-        if path in self._children or (item and item.kind is EntryKind.FOLDER):
+        if path in self._children or (item and item.kind is SnapshotEntryKind.FOLDER):
             return FileNode(path, "folder")
         if item is None:
             raise NotFound(f"There is no {path} in the latest checkpoint.")
-        if item.kind is EntryKind.LEFT_OUT:
+        if item.kind is SnapshotEntryKind.LEFT_OUT:
             return FileNode(path, "other", lacking=self.text(item, 100))
         if item.mode == layout.LINK:
             return FileNode(path, "link", target=self.text(item, LINK_BYTES))
@@ -105,9 +105,9 @@ class CheckpointView:
         self._answers.readline()
         yield from _pieces(self._answers, item.size)
         if self._answers.read(1) != b"\n":
-            raise Refused(f"The checkpoint has only a part of {path}.")
+            raise StateConflictError(f"The checkpoint has only a part of {path}.")
 
-    def text(self, item: TreeEntry, most: int) -> str:
+    def text(self, item: GitTreeEntry, most: int) -> str:
         kept = b""
         for piece in self.read(item.path):
             kept += piece[: most - len(kept)]
@@ -127,7 +127,7 @@ def explained(path: str) -> Iterator[None]:
             raise PathNotTraversable(
                 f"The way to {path} leads through a link or a file. No link is followed."
             ) from None
-        raise Refused(f"{path}: {error.strerror}.") from None
+        raise StateConflictError(f"{path}: {error.strerror}.") from None
 
 
 def _node(path: str, around: int) -> FileNode:

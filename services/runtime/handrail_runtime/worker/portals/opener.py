@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import RETRY_SECONDS
 from handrail_runtime.protocol import SandboxFailed
 from handrail_runtime.worker.config import RuntimeConfig
@@ -12,10 +12,10 @@ from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_runtime.worker.verdict_check import verify_verdict
-from handrail_schemas.errors import HandrailError, Refused, Unavailable
-from handrail_schemas.events.payloads import Destination, Opened
-from handrail_schemas.fold.due_work import ExecuteAction, OpenPortal
-from handrail_schemas.fold.state import Action
+from handrail_schemas.errors import HandrailError, StateConflictError, Unavailable
+from handrail_schemas.events.payloads import Opened, PortalDestination
+from handrail_schemas.fold.due_work import ExecuteActionWork, OpenPortalWork
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import well_formed
 
 
@@ -23,14 +23,14 @@ from handrail_schemas.formats.json_values import well_formed
 class PortalOpener:
     """Checks the verdict on each portal of a conversation, and has the supervisor open it."""
 
-    session: ConversationSession
+    session: WorkerConversationSession
     config: RuntimeConfig
     supervisor: SupervisorClient
     provisioner: SandboxProvisioner
     workspace_sync: WorkspaceSync
     host: str
 
-    def beside(self, work: ExecuteAction) -> AbstractAsyncContextManager[None]:
+    def beside(self, work: ExecuteActionWork) -> AbstractAsyncContextManager[None]:
         """Keep opening portals for as long as the action runs."""
         state = self.session.state
 
@@ -45,7 +45,7 @@ class PortalOpener:
 
         return self.session.run_when(wanted, keep_opening)
 
-    async def open(self, portal: Action, work: ExecuteAction | OpenPortal) -> None:
+    async def open(self, portal: ToolCallState, work: ExecuteActionWork | OpenPortalWork) -> None:
         while portal.id in self.session.state.portals:
             try:
                 sandbox_id = await self._open(portal, work)
@@ -68,13 +68,13 @@ class PortalOpener:
             return False
         return self.workspace_sync.may_have_jobs()
 
-    async def _open(self, portal: Action, work: ExecuteAction | OpenPortal) -> str:
+    async def _open(self, portal: ToolCallState, work: ExecuteActionWork | OpenPortalWork) -> str:
         session = self.session
         if why := verify_verdict(
             portal, session.tenant, session.state.id, self.config.verdict_key()
         ):
-            raise Refused(f"It was not opened: {why}.")
-        destination = Destination.model_validate(portal.call.arguments)
+            raise StateConflictError(f"It was not opened: {why}.")
+        destination = PortalDestination.model_validate(portal.call.arguments)
         if (last := session.state.sandbox.id) and (destination.port or self._can_spare_jobs):
             # `ready` replaces a sandbox whose mount policy is out of date, which would end the
             # server.
@@ -90,5 +90,5 @@ class PortalOpener:
         try:
             await self.supervisor.open_portal(self.provisioner.name, sandbox_id, destination)
         except HandrailError as error:
-            raise Refused(masked.text(str(error))) from None
+            raise StateConflictError(masked.text(str(error))) from None
         return sandbox_id

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.queries import answering
-from handrail_common.tasks import TaskSet, stop
+from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas import subjects
 from handrail_schemas.formats.json_values import new_id
@@ -28,7 +28,7 @@ from handrail_schemas.rpc.tunnels import (
 async def tunnel_relay(
     bus: NatsConnection, supervisor: SupervisorClient, host: str
 ) -> AsyncIterator[None]:
-    links = TaskSet()
+    links = AsyncioTaskSet()
 
     async def dial(data: bytes) -> TunnelOpenReply:
         link = _Tunnel(

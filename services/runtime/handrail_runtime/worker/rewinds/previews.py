@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering, with_typed_errors
-from handrail_bus.worker.session import ConversationSession
-from handrail_core.conversations import Conversations
+from handrail_bus.worker.session import WorkerConversationSession
+from handrail_core.conversations import ConversationStore
 from handrail_core.history.rewinds import preview_subject
-from handrail_runtime.worker.rewinds.rewinder import Rewinder
+from handrail_runtime.worker.rewinds.rewinder import ConversationRewinder
 from handrail_schemas.rpc.rewinds import RewindPreviewAnswer, RewindPreviewQuery
 from handrail_schemas.subjects import SHARED_POOL
 
@@ -18,7 +18,10 @@ AT_ONCE = 4
 
 @asynccontextmanager
 async def rewind_previews(
-    log: EventLog, pool: str, host: str, rewinder: Callable[[ConversationSession], Rewinder]
+    log: EventLog,
+    pool: str,
+    host: str,
+    rewinder: Callable[[WorkerConversationSession], ConversationRewinder],
 ) -> AsyncIterator[None]:
     turns = asyncio.Semaphore(AT_ONCE)
 
@@ -28,8 +31,8 @@ async def rewind_previews(
             return RewindPreviewAnswer()
         query = RewindPreviewQuery.model_validate_json(data)
         async with turns:
-            session = ConversationSession(log, query.conversation, "runtime")
-            session.state = await Conversations(log).load(query.conversation)
+            session = WorkerConversationSession(log, query.conversation, "runtime")
+            session.state = await ConversationStore(log).load(query.conversation)
             return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
 
     async with AsyncExitStack() as exits:

@@ -12,24 +12,24 @@ from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import retry_while_unavailable
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_core.history.subagent_logs import descendants, shared_intervals
 from handrail_runtime.worker.provisioner import SandboxProvisioner
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_schemas.errors import Refused
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Rewind, Rewound
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import RewindInProgress
 from handrail_schemas.rpc.rewinds import RewindPreview
 from handrail_workspace.changesets.atomic.transaction import (
-    CompletionMarker,
-    FileConflict,
+    FileConflictError,
+    TransactionCompletionMarker,
     transaction,
 )
 from handrail_workspace.changesets.authorship.intervals import (
@@ -38,11 +38,15 @@ from handrail_workspace.changesets.authorship.intervals import (
     intervals,
     unrecorded,
 )
-from handrail_workspace.changesets.authorship.path_history import ChangeTimeline, histories
+from handrail_workspace.changesets.authorship.path_history import FileChangeTimeline, histories
 from handrail_workspace.changesets.path_state import PathChange, same
-from handrail_workspace.changesets.planner import CurrentFiles, LiveFolder, RecordedFolder
+from handrail_workspace.changesets.planner import (
+    DiskFolderReader,
+    SnapshotFolderReader,
+    TargetFolderReader,
+)
 from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
-from handrail_workspace.changesets.undo import UndoPlan, plan_undo
+from handrail_workspace.changesets.undo import FileRewindPlan, plan_undo
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 from handrail_workspace.checkpoints.tracker import MAX_NAMED_PATHS
@@ -61,7 +65,7 @@ def undo_files(
     data: Path,
     store: CheckpointStore,
     folder: Path,
-    record: ChangeTimeline,
+    record: FileChangeTimeline,
     span: tuple[str, str],
     asked: Rewind,
     receipt: Path,
@@ -72,12 +76,12 @@ def undo_files(
     """
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
         if not receipt.exists():
-            plan = _plan(reader, record, span, lambda _: LiveFolder(folder), asked)
+            plan = _plan(reader, record, span, lambda _: DiskFolderReader(folder), asked)
             summary = plan.preview()
             if refusal := summary.refusal(asked):
-                raise FileConflict(refusal)
+                raise FileConflictError(refusal)
             text = json.dumps([summary.model_dump(), [astuple(each) for each in plan.changes]])
-            current.commit(plan.changes, reader.read, CompletionMarker(receipt, text))
+            current.commit(plan.changes, reader.read, TransactionCompletionMarker(receipt, text))
     listed, changes = json.loads(receipt.read_text())
     return RewindOutcome(
         RewindPreview(**listed), [PathChange.from_fields(*each) for each in changes]
@@ -101,7 +105,7 @@ def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange
 def preview_undo(
     store: CheckpointStore,
     folder: Path | None,
-    record: ChangeTimeline,
+    record: FileChangeTimeline,
     span: tuple[str, str],
     asked: Rewind,
 ) -> RewindPreview:
@@ -110,8 +114,8 @@ def preview_undo(
     It does blocking I/O.
     """
 
-    def present(saved: SnapshotPaths) -> CurrentFiles:
-        return RecordedFolder(saved, folder) if folder else saved
+    def present(saved: SnapshotPaths) -> TargetFolderReader:
+        return SnapshotFolderReader(saved, folder) if folder else saved
 
     with SnapshotReader(store) as reader:
         return _plan(reader, record, span, present, asked).preview()
@@ -119,11 +123,11 @@ def preview_undo(
 
 def _plan(
     reader: SnapshotReader,
-    record: ChangeTimeline,
+    record: FileChangeTimeline,
     span: tuple[str, str],
-    present: Callable[[SnapshotPaths], CurrentFiles],
+    present: Callable[[SnapshotPaths], TargetFolderReader],
     asked: Rewind,
-) -> UndoPlan:
+) -> FileRewindPlan:
     """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
     then, now = (record.trees[snapshot] for snapshot in span)
     target, saved = reader.listing(then), reader.listing(now)
@@ -135,13 +139,13 @@ def _plan(
 
 
 @dataclass
-class Rewinder:
+class ConversationRewinder:
     """Carries out or previews a rewind of one conversation."""
 
-    session: ConversationSession
+    session: WorkerConversationSession
     data: Path
     supervisor: SupervisorClient
-    disk: HostStorage
+    disk: HostWorkspaceStorage
     workspace_sync: WorkspaceSync
     provisioner: SandboxProvisioner
 
@@ -191,7 +195,7 @@ class Rewinder:
             return await in_thread(preview_undo, store, folder, record, span, asked)
 
     async def _undo(
-        self, point: timeline.HistoryPoint, asked: Rewind, receipt: Path
+        self, point: timeline.ConversationStateAtEvent, asked: Rewind, receipt: Path
     ) -> tuple[RewindPreview, str]:
         """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
         files, blobs = self.session.state.files, self.session.log.blobs
@@ -223,26 +227,28 @@ class Rewinder:
         self,
         store: CheckpointStore,
         found: Sequence[CheckpointInterval],
-        point: timeline.HistoryPoint,
+        point: timeline.ConversationStateAtEvent,
         latest: str,
-    ) -> ChangeTimeline:
+    ) -> FileChangeTimeline:
         log, seq = self.session.log, point.events[-1].seq
-        family = await descendants(Conversations(log), self.session.state)
+        family = await descendants(ConversationStore(log), self.session.state)
         own = after_point(found, point)
-        record = ChangeTimeline(own, shared_intervals(family, seq))
+        record = FileChangeTimeline(own, shared_intervals(family, seq))
         await retry_while_unavailable(record.fetch, store, log.blobs, point.snapshot, latest)
         return record
 
     async def _end_sandboxes(self) -> None:
-        family = await descendants(Conversations(self.session.log), self.session.state)
+        family = await descendants(ConversationStore(self.session.log), self.session.state)
         for child, _events in family:
             if child.claimed:
-                raise Refused(f"Nothing was rewound, as the sub-agent {child.id} is at work.")
+                raise StateConflictError(
+                    f"Nothing was rewound, as the sub-agent {child.id} is at work."
+                )
         await self.provisioner.end_sandbox()
         for child, _events in family:
             await self.supervisor.discard(f"{self.session.tenant}.{child.id}")
 
     async def _events(self) -> list[Event]:
         return await inherited_history.counted_events(
-            Conversations(self.session.log), self.session.state.id
+            ConversationStore(self.session.log), self.session.state.id
         )

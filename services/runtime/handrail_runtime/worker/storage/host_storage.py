@@ -16,7 +16,7 @@ from handrail_common.logger import logger
 from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import BackgroundTasks
 from handrail_runtime.protocol import sandbox_folder, supervisor_folder
-from handrail_runtime.worker.attribution.processes import SandboxProcesses
+from handrail_runtime.worker.attribution.processes import SandboxProcessLister
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import COPY_KEEP_SECONDS
@@ -25,7 +25,7 @@ from handrail_workspace.checkpoints.checkout import checkout
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.left_out_paths import note_absent, restore_local_copies
 from handrail_workspace.checkpoints.record.ignores import INHERITED
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointStore
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
@@ -38,7 +38,7 @@ TRACK_SECONDS = 600
 STORE_KEEP_SECONDS = 30 * 86_400
 
 
-class HostStorage:
+class HostWorkspaceStorage:
     """Owns this host's workspace copies and checkpoint stores, and deletes the unused ones."""
 
     def __init__(
@@ -77,7 +77,7 @@ class HostStorage:
 
     def conversations_with_jobs(self) -> list[str]:
         folders = sandbox_folder(self._data, "").glob(f"{self._tenant}.*")
-        found = ((folder.name.split(".")[1], SandboxProcesses(folder)) for folder in folders)
+        found = ((folder.name.split(".")[1], SandboxProcessLister(folder)) for folder in folders)
         return [id for id, processes in found if processes.hidden or processes.jobs()]
 
     def tracker(
@@ -87,7 +87,7 @@ class HostStorage:
         if key in self._trackers:
             tracker = self._trackers[key][0]
         else:
-            recorder = FolderRecorder(
+            recorder = FolderSnapshotRecorder(
                 folder,
                 self.store(folder),
                 self._data,

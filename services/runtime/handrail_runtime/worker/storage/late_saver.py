@@ -13,12 +13,12 @@ from typing import Protocol
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
-from handrail_core.history.late_changes import SaveChangesAnswer, SaveChangesQuery, save_subject
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_core.conversations import ConversationStore
+from handrail_core.history.late_changes import CheckpointNowAnswer, CheckpointNowQuery, save_subject
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.envelope import Event
@@ -30,7 +30,7 @@ LONGEST_PAUSE_SECONDS = 30
 EXIT_SECONDS = 10
 
 
-class LateChangeHandler(Protocol):
+class BackgroundChangeHandler(Protocol):
     """The part of the runtime's handler that the late change saver uses."""
 
     @property
@@ -42,13 +42,13 @@ class LateChangeHandler(Protocol):
         """Returns why the changes could not be recorded, or an empty string."""
 
 
-class _PolledSession(ConversationSession):
+class _PollingConversationSession(WorkerConversationSession):
     """A session that reads the log on demand. A worker's session follows the log instead."""
 
     see: Callable[[Event], None]
 
     async def catch_up(self) -> None:
-        async with aclosing(Conversations(self.log).read(self.state)) as events:
+        async with aclosing(ConversationStore(self.log).read(self.state)) as events:
             async for event in events:
                 if not (event.void or self.state.deleted):
                     self.see(event)
@@ -59,11 +59,11 @@ class _PolledSession(ConversationSession):
 
 
 @dataclass
-class _WatchedConversation:
+class _PolledConversation:
     """A conversation that is being polled for late changes."""
 
-    session: _PolledSession
-    handler: LateChangeHandler
+    session: _PollingConversationSession
+    handler: BackgroundChangeHandler
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stale: bool = True
     """The conversation may have a job or a copy that the session has not yet read about."""
@@ -71,17 +71,17 @@ class _WatchedConversation:
     not_before: float = 0
 
 
-class LateChangeSaver:
+class BackgroundChangeCheckpointer:
     """Polls the conversations that have jobs on this host, and records their files' changes."""
 
     def __init__(
         self,
         log: EventLog,
-        disk: HostStorage,
-        handler: Callable[[ConversationSession], LateChangeHandler],
+        disk: HostWorkspaceStorage,
+        handler: Callable[[WorkerConversationSession], BackgroundChangeHandler],
     ) -> None:
         self._log, self._disk, self._handler = log, disk, handler
-        self._watched: dict[str, _WatchedConversation] = {}
+        self._watched: dict[str, _PolledConversation] = {}
         self._wanted = asyncio.Event()
 
     @asynccontextmanager
@@ -119,20 +119,20 @@ class LateChangeSaver:
         problem = await self._save(watched := self._load(conversation))
         return problem or ("it is in use again" if due(watched.session.state, "runtime") else "")
 
-    def _load(self, conversation: str) -> _WatchedConversation:
-        session = _PolledSession(self._log, conversation, "runtime")
+    def _load(self, conversation: str) -> _PolledConversation:
+        session = _PollingConversationSession(self._log, conversation, "runtime")
         handler = self._handler(session)
         session.see = handler.see
-        return _WatchedConversation(session, handler)
+        return _PolledConversation(session, handler)
 
-    async def _answer(self, data: bytes) -> SaveChangesAnswer:
+    async def _answer(self, data: bytes) -> CheckpointNowAnswer:
         if not data:  # an empty query only asks whether a runtime is here
-            return SaveChangesAnswer()
-        return SaveChangesAnswer(
-            problem=await self.save(SaveChangesQuery.model_validate_json(data).conversation)
+            return CheckpointNowAnswer()
+        return CheckpointNowAnswer(
+            problem=await self.save(CheckpointNowQuery.model_validate_json(data).conversation)
         )
 
-    async def _save(self, watched: _WatchedConversation) -> str:
+    async def _save(self, watched: _PolledConversation) -> str:
         async with watched.lock:
             try:
                 await watched.session.catch_up()
@@ -155,7 +155,7 @@ class LateChangeSaver:
             if not self._watched:
                 self._wanted.clear()
 
-    async def _poll(self, watched: _WatchedConversation) -> bool:
+    async def _poll(self, watched: _PolledConversation) -> bool:
         """Returns True if there is nothing left to watch."""
         workspace_sync = watched.handler.workspace_sync
         stale, watched.stale = watched.stale, False

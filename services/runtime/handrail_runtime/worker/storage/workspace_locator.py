@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_bus.worker.session import ConversationSession
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_bus.worker.session import WorkerConversationSession
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_restorer import WorkspaceRestorer
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Place
@@ -25,7 +25,7 @@ from handrail_workspace.host_checks import (
 _INTERVENTIONS = ("message", "resume", "restored", "takeover", "release", "rewind")
 
 
-class WorkspaceChanged(InvalidWorkspaceError):
+class WorkspaceReplacedError(InvalidWorkspaceError):
     """The workspace's path stopped leading to the same folder in the middle of a run."""
 
 
@@ -39,8 +39,8 @@ class WorkspaceLocator:
 
     def __init__(
         self,
-        session: ConversationSession,
-        disk: HostStorage,
+        session: WorkerConversationSession,
+        disk: HostWorkspaceStorage,
         data: Path,
         roots: Sequence[Path] | None,
         may_move: bool,
@@ -128,15 +128,15 @@ class WorkspaceLocator:
         if is_same_inode(folder_id(Path(path)), self._identity):
             return
         if not os.path.isdir(path):
-            raise WorkspaceChanged(
+            raise WorkspaceReplacedError(
                 f"The workspace {path} does not exist any more: it was deleted or moved while the "
                 "agent was at work. Put it back, and resume."
             )
         try:
             check_workspace(path, self._data, self._roots)
         except InvalidWorkspaceError as error:  # resuming would not help
-            raise WorkspaceChanged(str(error)) from None
-        raise WorkspaceChanged(
+            raise WorkspaceReplacedError(str(error)) from None
+        raise WorkspaceReplacedError(
             f"The workspace {path} was replaced by another folder while the agent was at work. "
             "Resume to go on in the folder that is there now."
         )

@@ -3,9 +3,9 @@
 import asyncio
 import json
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_runtime.backends import path_in_sandbox
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Call, Restored
@@ -22,7 +22,7 @@ NAMED_CALLS = 10
 class WorkspaceRestorer:
     """Moves one conversation to a copy of its workspace on this host."""
 
-    def __init__(self, session: ConversationSession, disk: HostStorage) -> None:
+    def __init__(self, session: WorkerConversationSession, disk: HostWorkspaceStorage) -> None:
         self._session, self._files, self._disk = session, session.state.files, disk
         self._restoring: tuple[str, asyncio.Task[tuple[str, dict[str, str]]]] | None = None
 

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from handrail_bus.worker.session import ConversationSession
-from handrail_runtime.worker.attribution.attributor import ChangeAttributor
+from handrail_bus.worker.session import WorkerConversationSession
+from handrail_runtime.worker.attribution.attributor import FileChangeAttributor
 from handrail_runtime.worker.attribution.evidence import attribute, summarize
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator, may_change_files
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Call, Checkpoint
 from handrail_schemas.events.payloads.runtime import ChangedBy
-from handrail_schemas.fold.due_work import PrepareSandbox, due
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.due_work import PrepareSandboxWork, due
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_workspace.changesets.atomic.transaction import recover_all
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
@@ -32,7 +32,11 @@ class WorkspaceSync:
     """Keeps one conversation's files on this host in step with the checkpoints on its log."""
 
     def __init__(
-        self, session: ConversationSession, disk: HostStorage, data: Path, locator: WorkspaceLocator
+        self,
+        session: WorkerConversationSession,
+        disk: HostWorkspaceStorage,
+        data: Path,
+        locator: WorkspaceLocator,
     ) -> None:
         self._session, self._files = session, session.state.files
         self._disk, self._data = disk, data
@@ -42,7 +46,7 @@ class WorkspaceSync:
         self._checkpoint_filter: CheckpointFilter | None = None
         """The filter that the last checkpoint was made with."""
         self._had_portal = False
-        self._known_attributor: ChangeAttributor | None = None
+        self._known_attributor: FileChangeAttributor | None = None
 
     def see(self, event: Event) -> None:
         self.locator.see(event)
@@ -74,9 +78,9 @@ class WorkspaceSync:
             await self.save(checkpoint_filter)
 
     @contextmanager
-    def watching(self, action: Action, tool: tools.Tool) -> Iterator[None]:
+    def watching(self, action: ToolCallState, tool: tools.Tool) -> Iterator[None]:
         """Gathers the evidence of who changes which file while the action runs."""
-        may_write = tool.sandboxed or isinstance(tool, tools.Delegate | tools.UserFunctionTool)
+        may_write = tool.sandboxed or isinstance(tool, tools.DelegateTool | tools.UserFunctionTool)
         if not (
             self._enabled and may_write and (folder := self.locator.cached or self.locator.here)
         ):
@@ -190,7 +194,7 @@ class WorkspaceSync:
     ) -> str:
         """Record late changes, unless a worker is about to. Returns why that failed, if it did."""
         work = due(self._session.state, "runtime")
-        if (work and not isinstance(work, PrepareSandbox)) or not self.has_late_changes():
+        if (work and not isinstance(work, PrepareSandboxWork)) or not self.has_late_changes():
             return ""
         await self.save(await checkpoint_filter(), last=True)
         return self._files.problem
@@ -202,10 +206,10 @@ class WorkspaceSync:
             return None
         return self.locator.here
 
-    def _attributor(self, folder: Path) -> ChangeAttributor:
+    def _attributor(self, folder: Path) -> FileChangeAttributor:
         if self._known_attributor is None or self._known_attributor.folder != folder:
             state, store = self._session.state, self._disk.store(folder)
-            self._known_attributor = ChangeAttributor(
+            self._known_attributor = FileChangeAttributor(
                 state, folder, store, self._data, self.locator.sandbox_name
             )
         return self._known_attributor

@@ -9,7 +9,7 @@ from handrail_runtime.project_config import built_in
 from handrail_schemas import __version__, tools
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold.budgets import RemainingBudget
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import digest
 
@@ -17,12 +17,12 @@ _OWN = {"max_steps", "max_cost", "max_tokens", "max_seconds", "check"}
 """The settings that do not pass from a parent to its children as they are."""
 
 
-def child_id(state: State, action_id: str, index: int) -> str:
+def child_id(state: ConversationState, action_id: str, index: int) -> str:
     """Derive a sub-agent's id. Every runtime gets the same id, so none is created twice."""
     return digest(f"{state.id} {action_id} {index}".encode())[-16:]
 
 
-def check(state: State, call: tools.Delegate, left: RemainingBudget) -> None:
+def check(state: ConversationState, call: tools.DelegateTool, left: RemainingBudget) -> None:
     """Raises Impossible if the call cannot be carried out."""
     for subtask in call.tasks:
         agent_type(state, subtask.agent)
@@ -32,7 +32,7 @@ def check(state: State, call: tools.Delegate, left: RemainingBudget) -> None:
         raise tools.ToolCallError("too little of the budget is left to share")
 
 
-def agent_type(state: State, name: str) -> p.AgentType:
+def agent_type(state: ConversationState, name: str) -> p.AgentType:
     known = (state.guidance and state.guidance.agents) or built_in()
     for each in known:
         if each.name.casefold() == name.casefold():
@@ -42,7 +42,11 @@ def agent_type(state: State, name: str) -> p.AgentType:
 
 
 def settings_for(
-    state: State, action_id: str, subtask: tools.Errand, left: RemainingBudget, children: int
+    state: ConversationState,
+    action_id: str,
+    subtask: tools.SubagentTask,
+    left: RemainingBudget,
+    children: int,
 ) -> p.Created:
     ours, agent, share = (
         settings_of(state),
@@ -87,12 +91,12 @@ def inherited_change(change: p.SettingsChange, agent: p.AgentType) -> p.Settings
     return p.SettingsChange(**fields)
 
 
-def works_in(state: State, place: p.Place) -> bool:
+def works_in(state: ConversationState, place: p.Place) -> bool:
     ours = _place_of(state)
     return (ours.conversation, ours.copy_id) == (place.conversation, place.copy_id)
 
 
-def _place_of(state: State) -> p.Place:
+def _place_of(state: ConversationState) -> p.Place:
     checkpoint = state.files.checkpoint
     return state.shares or p.Place(
         conversation=state.id,

@@ -4,9 +4,9 @@ import asyncio
 from base64 import b64encode
 from contextlib import AsyncExitStack
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import background
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.subagents import child_settings
 from handrail_runtime.worker.subagents.runner import SubagentRunner
@@ -14,7 +14,7 @@ from handrail_schemas import tools
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Observation, Outcome
 from handrail_schemas.fold import budgets
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.limits import MIB, OUTPUT_CHARS, PATCH_BYTES
 from handrail_schemas.tools.results import shorten
 from handrail_workspace.checkpoints.store import CheckpointError
@@ -23,7 +23,7 @@ from handrail_workspace.checkpoints.store import CheckpointError
 class SubagentDelegator:
     """Carries out one conversation's `delegate` calls, and gets its sub-agents' diffs."""
 
-    def __init__(self, session: ConversationSession, workspace_sync: WorkspaceSync) -> None:
+    def __init__(self, session: WorkerConversationSession, workspace_sync: WorkspaceSync) -> None:
         self._session, self._state, self._workspace_sync = session, session.state, workspace_sync
         self._news: list[Event] = []
         self._left: budgets.RemainingBudget | None = None
@@ -39,14 +39,17 @@ class SubagentDelegator:
 
     def check(self, tool: tools.Tool) -> None:
         """Before the claim, raise Impossible if the call cannot be carried out."""
-        if isinstance(tool, tools.Delegate):
+        if isinstance(tool, tools.DelegateTool):
             child_settings.check(
                 self._state, tool, budgets.remaining(self._state, self._session.now)
             )
-        elif isinstance(tool, tools.TakeChanges) and tool.conversation not in self._state.children:
+        elif (
+            isinstance(tool, tools.ApplySubagentChangesTool)
+            and tool.conversation not in self._state.children
+        ):
             raise tools.ToolCallError(f"{tool.conversation} is not one of your sub-agents")
 
-    async def delegate(self, action: Action, call: tools.Delegate) -> Observation:
+    async def delegate(self, action: ToolCallState, call: tools.DelegateTool) -> Observation:
         state, count = self._state, len(call.tasks)
         assert self._left
         runners = [
@@ -79,16 +82,18 @@ class SubagentDelegator:
 
     async def attachment(self, tool: tools.Tool) -> str:
         """Return the sub-agent's diff for `take_changes`. Raises Impossible if there is none."""
-        if not isinstance(tool, tools.TakeChanges):
+        if not isinstance(tool, tools.ApplySubagentChangesTool):
             return ""
-        patch = await self._patch(await Conversations(self._session.log).load(tool.conversation))
+        patch = await self._patch(
+            await ConversationStore(self._session.log).load(tool.conversation)
+        )
         if not patch:
             raise tools.ToolCallError("it has no changes that your workspace lacks")
         if len(patch) > PATCH_BYTES:
             raise tools.ToolCallError(f"its diff is over {PATCH_BYTES // MIB} MiB")
         return b64encode(patch).decode()
 
-    async def _patch(self, child: State) -> bytes:
+    async def _patch(self, child: ConversationState) -> bytes:
         first, last = child.files.first, child.files.snapshot
         if not (first and last) or first == last:
             return b""

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import first_completed
 from handrail_runtime.worker.subagents import child_settings
@@ -20,7 +20,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event, content
 from handrail_schemas.fold import budgets
 from handrail_schemas.fold.reducer import fold
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.limits import FORWARDED_CHARS
 from handrail_schemas.tools.results import shorten
 
@@ -44,8 +44,8 @@ class SubagentRunner:
 
     def __init__(
         self,
-        session: ConversationSession,
-        action: Action,
+        session: WorkerConversationSession,
+        action: ToolCallState,
         child_id: str,
         created: p.Created,
         task: str,
@@ -53,7 +53,7 @@ class SubagentRunner:
     ) -> None:
         """`news` is a growing list of the parent's secrets, messages and changes of settings."""
         assert created.lineage
-        self.child = State(child_id)
+        self.child = ConversationState(child_id)
         self.agent = created.lineage.agent
         self._session, self._parent, self._action = session, session.state, action
         self._created, self._task, self._news = created, task, news

@@ -11,7 +11,7 @@ from handrail_schemas import tools
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.hooks import HookInvocation
-from handrail_schemas.fold.state import State
+from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import EVENT_BYTES, HOOK_PATHS
 
@@ -24,7 +24,7 @@ _ALSO_CALLED = {
 }
 
 
-def check(state: State, call: tools.RunHooks, folder: Path) -> None:
+def check(state: ConversationState, call: tools.RunHooksTool, folder: Path) -> None:
     """Before the claim, raise Impossible if the hooks cannot run. The due guards then block."""
     due, action = (
         hooks.invocations(state, call.event, state.action_awaiting_hooks),
@@ -43,9 +43,9 @@ def check(state: State, call: tools.RunHooks, folder: Path) -> None:
         )
 
 
-def attachment(state: State, call: tools.Tool) -> str:
+def attachment(state: ConversationState, call: tools.Tool) -> str:
     """Encode the due hooks for the supervisor. Raises Impossible if they are too large."""
-    if not isinstance(call, tools.RunHooks):
+    if not isinstance(call, tools.RunHooksTool):
         return ""
     jobs, size = [], 0
     for each in hooks.invocations(state, call.event, state.action_awaiting_hooks):
@@ -56,7 +56,7 @@ def attachment(state: State, call: tools.Tool) -> str:
     return b64encode(JOBS.dump_json(jobs)).decode()
 
 
-def _event(state: State, occasion: HookInvocation) -> dict[str, Any]:
+def _event(state: ConversationState, occasion: HookInvocation) -> dict[str, Any]:
     settings, name = settings_of(state), occasion.hook.event
     event: dict[str, Any] = {
         "session_id": state.id,

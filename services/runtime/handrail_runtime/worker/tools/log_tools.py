@@ -4,15 +4,15 @@ import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from handrail_bus.worker.session import ConversationSession
-from handrail_core.conversations import Conversations
+from handrail_bus.worker.session import WorkerConversationSession
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import content
 from handrail_schemas.fold import timeline
-from handrail_schemas.fold.state import Action
+from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.limits import RECALL_CHARS
 from handrail_schemas.tools.results import render
 
@@ -20,16 +20,16 @@ AROUND_CHARS = 80
 MAX_MATCHES = 15
 
 
-async def answer(session: ConversationSession, tool: tools.Tool) -> str:
+async def answer(session: WorkerConversationSession, tool: tools.Tool) -> str:
     """Return the output of a call. Raises Impossible if there is no answer."""
     state = session.state
     match tool:
-        case tools.Finish():
+        case tools.FinishTool():
             return tool.message
-        case tools.TaskTracker():
+        case tools.TaskTrackerTool():
             plan = tools.plan_in(state.plan) if tool.task_list is None else tool.task_list
             return tools.plan_text(plan) or "There is no plan."
-        case tools.Skill():
+        case tools.LoadSkillTool():
             guides = state.guidance.guides if state.guidance else []
             names = [guide.name for guide in guides if guide.listed]
             if tool.skill.casefold() not in map(str.casefold, names):
@@ -38,16 +38,16 @@ async def answer(session: ConversationSession, tool: tools.Tool) -> str:
                     f"there is no skill {tool.skill[:64]!r}. The skills are: {known}"
                 )
             return "The skill follows."
-        case tools.UseMcpServer():
+        case tools.UseMcpServerTool():
             return ""
-        case tools.Recall(step=int() as step):
+        case tools.RecallHistoryTool(step=int() as step):
             return await _step(session, step, tool.offset)
-        case tools.Recall():
+        case tools.RecallHistoryTool():
             return await _search(session, tool.search or "")
     return "Noted."
 
 
-async def _step(session: ConversationSession, number: int, offset: int) -> str:
+async def _step(session: WorkerConversationSession, number: int, offset: int) -> str:
     async with aclosing(_past_steps(session)) as past:
         async for step, label, text in past:
             if step == number and label.startswith("Step"):
@@ -57,7 +57,7 @@ async def _step(session: ConversationSession, number: int, offset: int) -> str:
     raise tools.ToolCallError(f"the steps so far are 1 to {session.state.steps - 1}")
 
 
-async def _search(session: ConversationSession, wanted: str) -> str:
+async def _search(session: WorkerConversationSession, wanted: str) -> str:
     found = []
     async with aclosing(_past_steps(session, recalls=False)) as past:
         async for _, label, text in past:
@@ -72,12 +72,14 @@ async def _search(session: ConversationSession, wanted: str) -> str:
 
 
 async def _past_steps(
-    session: ConversationSession, recalls: bool = True
+    session: WorkerConversationSession, recalls: bool = True
 ) -> AsyncGenerator[tuple[int, str, str]]:
     """Yield each step's number, label and full text, with the messages that it answers."""
-    said, label, actions, unheard = None, "", list[Action](), dict[int, str]()
+    said, label, actions, unheard = None, "", list[ToolCallState](), dict[int, str]()
     heard: list[str] = []
-    generations = await inherited_history.generations(Conversations(session.log), session.state.id)
+    generations = await inherited_history.generations(
+        ConversationStore(session.log), session.state.id
+    )
     for state, event in timeline.replay_visible_events(generations):
         match event and content(event):
             case None:
@@ -96,13 +98,15 @@ async def _past_steps(
                 said, label, actions = "", "The user after step", state.actions
         if said is not None and not state.actions:
             told = [
-                _describe_action(a) for a in actions if recalls or a.call.tool != tools.Recall.name
+                _describe_action(a)
+                for a in actions
+                if recalls or a.call.tool != tools.RecallHistoryTool.name
             ]
             yield state.steps, f"{label} {state.steps}", "\n".join([said, *told, *heard]).strip()
             said, heard = None, []
 
 
-def _describe_action(action: Action) -> str:
+def _describe_action(action: ToolCallState) -> str:
     assert action.result
     arguments = json.dumps(action.call.arguments, ensure_ascii=False)
     return f"{action.call.tool} {arguments}\n{render(action.result)}"

@@ -8,18 +8,18 @@ wait.
 from base64 import b64decode, b64encode
 from contextlib import suppress
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common import awake_clock
 from handrail_common.retry import retry_while_unavailable
 from handrail_core import sealing
-from handrail_runtime.protocol import ActionReport, unknown_outcome
+from handrail_runtime.protocol import SupervisorActionResult, unknown_outcome
 from handrail_runtime.shared import images
 from handrail_runtime.worker.result_images import store_images
 from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.payloads import Handling, Observation, Outcome
-from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.rpc.function_results import UserFunctionResult, encryption_label
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.results import shorten
@@ -28,7 +28,7 @@ from handrail_workspace.masking.masker import SecretMasker
 NOBODY = "nobody"
 
 
-def server_for(state: State, tool: tools.Tool) -> str:
+def server_for(state: ConversationState, tool: tools.Tool) -> str:
     """Return the attachment of a call to an MCP tool, which describes its server."""
     if not isinstance(tool, tools.McpTool):
         return ""
@@ -39,7 +39,7 @@ def server_for(state: State, tool: tools.Tool) -> str:
 
 
 async def await_function(
-    session: ConversationSession, action: Action, key: bytes, vault: SecretVault
+    session: WorkerConversationSession, action: ToolCallState, key: bytes, vault: SecretVault
 ) -> Observation:
     deadline = awake_clock.clock().monotonic() + limits.FUNCTION_SECONDS
     while not action.result:
@@ -64,7 +64,7 @@ async def await_function(
     return unknown_outcome(action.id, "the program that was running it is gone").observation()
 
 
-async def _wait_for_news(session: ConversationSession, action: Action) -> bool:
+async def _wait_for_news(session: WorkerConversationSession, action: ToolCallState) -> bool:
     """Wait for news of the call. Silence counts only if the bus was available to carry news."""
     before = action.handling
     while True:
@@ -80,7 +80,7 @@ async def _wait_for_news(session: ConversationSession, action: Action) -> bool:
 
 
 async def _unseal_result(
-    session: ConversationSession, held: Handling, key: bytes, masker: SecretMasker
+    session: WorkerConversationSession, held: Handling, key: bytes, masker: SecretMasker
 ) -> Observation:
     assert held.sealed
     sealed = await retry_while_unavailable(session.log.blobs.get, held.sealed)
@@ -90,7 +90,7 @@ async def _unseal_result(
         kept, notes = images.admitted(list(map(b64decode, returned.images)), masker)
     except ValueError:
         return unknown_outcome(held.action_id, "its result cannot be read").observation()
-    report = ActionReport(
+    report = SupervisorActionResult(
         action_id=held.action_id,
         outcome="failed" if returned.failed else "done",
         output=shorten(masker.text(returned.output), limits.OUTPUT_CHARS),
@@ -101,5 +101,5 @@ async def _unseal_result(
     return await store_images(report, session.log.blobs)
 
 
-def _observation(action: Action, outcome: Outcome, output: str) -> Observation:
+def _observation(action: ToolCallState, outcome: Outcome, output: str) -> Observation:
     return Observation(action_id=action.id, outcome=outcome, output=output)

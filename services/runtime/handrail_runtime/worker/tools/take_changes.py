@@ -4,14 +4,14 @@ import asyncio
 from contextlib import closing
 from pathlib import Path
 
-from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import retry_while_unavailable
-from handrail_core.conversations import Conversations
+from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner
-from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas.fold import timeline
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import OUTPUT_CHARS
@@ -27,15 +27,15 @@ from handrail_workspace.checkpoints.transfer import in_thread
 
 
 async def take_changes(
-    session: ConversationSession,
+    session: WorkerConversationSession,
     config: RuntimeConfig,
-    disk: HostStorage,
+    disk: HostWorkspaceStorage,
     provisioner: SandboxProvisioner,
     folder: Path,
     child: str,
 ) -> str:
     """Merge the changes and return the model's report. On HandrailError, nothing has changed."""
-    events = await inherited_history.counted_events(Conversations(session.log), child)
+    events = await inherited_history.counted_events(ConversationStore(session.log), child)
     files, checkpoint_filter = (
         timeline.point(events, None).state.files,
         await provisioner.checkpoint_filter(),

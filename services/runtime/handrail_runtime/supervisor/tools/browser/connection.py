@@ -13,8 +13,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits
@@ -34,7 +34,7 @@ INSTALL = {
 }
 
 
-class BrowserLost(Exception):
+class BrowserDiedError(Exception):
     """The browser is gone, with its tabs. The message says how."""
 
 
@@ -85,17 +85,19 @@ class BrowserConnection:
         try:
             reply = await self.ask(limits.BROWSER_START_SECONDS, do="start", limits=_limits())
             if reply.missing:
-                raise ToolError(INSTALL[reply.missing if context.plan.own_python else "image"])
+                raise ToolExecutionError(
+                    INSTALL[reply.missing if context.plan.own_python else "image"]
+                )
             if reply.error:
-                raise ToolError(one_line(context.masker.text(reply.error)))
+                raise ToolExecutionError(one_line(context.masker.text(reply.error)))
         except BaseException as error:
             await self.close()
-            if isinstance(error, BrowserLost):
+            if isinstance(error, BrowserDiedError):
                 said = context.masker.mask(bytes(self._process.stderr)).decode(errors="replace")
                 # What Playwright's driver said comes before the traceback that its end causes.
                 lines = said.partition("Traceback (")[0].strip() or said.strip()
                 cause = one_line(lines.rpartition("\n")[2]) or f"it {error}"
-                raise ToolError(f"The browser did not start: {cause}") from None
+                raise ToolExecutionError(f"The browser did not start: {cause}") from None
             raise
         self._chromium = reply.pid
         return self
@@ -114,12 +116,12 @@ class BrowserConnection:
                 await asyncio.wait([line], timeout=CANCEL_SECONDS)
             if not line.done():
                 await self._end_chromium()
-                raise BrowserLost("stopped answering")
+                raise BrowserDiedError("stopped answering")
             reply = BrowserReply.model_validate_json(line.result())
         except ValueError:
             if self._context.shell.ended:
-                raise SandboxEnded from None
-            raise BrowserLost("crashed") from None
+                raise SandboxDiedError from None
+            raise BrowserDiedError("crashed") from None
         finally:
             line.cancel()
             interrupt.cancel()
@@ -133,7 +135,7 @@ class BrowserConnection:
     async def _end_chromium(self) -> None:
         """Kill Chromium: it has its own process group, and if hung would not notice a close."""
         if self._chromium:
-            with suppress(ToolError):
+            with suppress(ToolExecutionError):
                 kill = 'kill -s KILL -- "-$1" "$1"'
                 await self._context.run(kill, str(self._chromium), interruptible=False)
 
@@ -151,17 +153,17 @@ async def _start_program(context: ToolContext) -> SandboxProcess:
     try:
         env = {"PYTHONPATH": plan.control, "TMPDIR": folder, "DISPLAY": await _display(context)}
         return await SandboxProcess.start(context, command, env, cwd=folder)
-    except ToolError:
+    except ToolExecutionError:
         if plan.own_python:
             raise
-        raise ToolError(INSTALL["image"]) from None
+        raise ToolExecutionError(INSTALL["image"]) from None
 
 
 async def _display(context: ToolContext) -> str:
     """Start the desktop's display if one is installed. The browser cannot move to it later."""
     plan = context.plan
     if plan.launcher and await programs.is_installed(context, programs.VIEWER):
-        with suppress(ToolError):
+        with suppress(ToolExecutionError):
             await programs.start(context, programs.SCREEN)
             return programs.DISPLAY
     return ""

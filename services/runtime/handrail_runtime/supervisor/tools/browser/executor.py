@@ -7,7 +7,7 @@ from handrail_runtime.supervisor.tools.browser import page_text
 from handrail_runtime.supervisor.tools.browser.connection import (
     BrowserCallInterrupted,
     BrowserConnection,
-    BrowserLost,
+    BrowserDiedError,
     BrowserReply,
 )
 from handrail_runtime.supervisor.tools.registry import executes
@@ -17,7 +17,7 @@ from handrail_schemas.tools.browser_code import BrowserStep
 FRESH = "The next call starts a new one, without the old tabs and cookies."
 
 
-@executes(tools.Browser)
+@executes(tools.BrowserTool)
 class BrowserExecutor:
     """Takes the actions of a call one by one, and then reports what the page shows."""
 
@@ -26,7 +26,7 @@ class BrowserExecutor:
         self._link: BrowserConnection | None = None
         context.exits.push_async_callback(self._close)
 
-    async def __call__(self, tool: tools.Browser) -> ExecutorResult:
+    async def __call__(self, tool: tools.BrowserTool) -> ExecutorResult:
         result, steps = ExecutorResult("done"), tool.steps()
         readings: list[page_text.PageTextResult] = []
         try:
@@ -36,7 +36,7 @@ class BrowserExecutor:
         except BrowserCallInterrupted:
             result.notes.append("Interrupted by the user. Actions may have taken effect.")
             return ExecutorResult("interrupted", notes=result.notes)
-        except BrowserLost as how:
+        except BrowserDiedError as how:
             await self._close()
             said = f"The browser {how}, and it is not known which actions took effect. {FRESH}"
             return ExecutorResult("unknown", notes=[*result.notes, said])
@@ -53,7 +53,7 @@ class BrowserExecutor:
 
     async def _connect(self, result: ExecutorResult) -> BrowserConnection:
         if self._link:
-            with suppress(BrowserLost):
+            with suppress(BrowserDiedError):
                 await self._link.ask(limits.BROWSER_LOAD_SECONDS, do="begin")
                 return self._link
             await self._close()

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-from handrail_runtime.shared.errors import ToolError
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
-from handrail_runtime.supervisor.shells.capture import SavedOutputs, plain
-from handrail_runtime.supervisor.tools.python.kernel import FOLDER, KernelClient
+from handrail_runtime.shared.errors import ToolExecutionError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
+from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain
+from handrail_runtime.supervisor.tools.python.kernel import FOLDER, IPythonKernelClient
 from handrail_runtime.supervisor.tools.python.kernel_files import has_ipython, install_kernel_files
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_runtime.supervisor.tools.terminal import EARLIER_OUTPUT_CHARS, GLANCE_SECONDS
@@ -31,17 +31,17 @@ _FIND = """
 Stop = Literal["done", "interrupted", "timeout"]
 
 
-@executes(tools.Python)
+@executes(tools.PythonTool)
 class PythonExecutor:
     """Executes the `python` tool in a kernel that lasts from one call to the next."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
-        self._kernel: KernelClient | None = None
-        self._outputs = SavedOutputs(context.folder, context.plan.control, "cell")
+        self._kernel: IPythonKernelClient | None = None
+        self._outputs = SavedToolOutputs(context.folder, context.plan.control, "cell")
         context.exits.push_async_callback(self._discard)
 
-    async def __call__(self, call: tools.Python) -> ExecutorResult:
+    async def __call__(self, call: tools.PythonTool) -> ExecutorResult:
         notes: list[str] = []
         if kernel := self._kernel:
             if earlier := kernel.take_output().text(EARLIER_OUTPUT_CHARS).strip():
@@ -58,7 +58,7 @@ class PythonExecutor:
             await kernel.stop_cell()
         return await self._report(kernel, stop, call, notes)
 
-    async def _start(self, notes: list[str]) -> KernelClient | None:
+    async def _start(self, notes: list[str]) -> IPythonKernelClient | None:
         """Start a kernel on the project's Python, or else Handrail's. None means interrupted."""
         context, plan = self._context, self._context.plan
         found = await context.run(
@@ -68,10 +68,10 @@ class PythonExecutor:
         try:
             await asyncio.to_thread(install_kernel_files, context.folder / FOLDER)
         except OSError as error:
-            raise ToolError(f"The kernel did not start: {one_line(str(error))}") from None
+            raise ToolExecutionError(f"The kernel did not start: {one_line(str(error))}") from None
         problem = ""
         for python in pythons:
-            kernel = self._kernel = await KernelClient.start(context, python)
+            kernel = self._kernel = await IPythonKernelClient.start(context, python)
             stop = await self._until_ready(kernel)
             said = kernel.take_output().text().strip().rpartition("\n")[2]
             if kernel.version:
@@ -87,14 +87,16 @@ class PythonExecutor:
                 f"IPython does not start on {python} ({why}). "
                 f"Install it there with `{shlex.quote(python)} -m pip install ipython`."
             )
-        raise ToolError(NO_PYTHON if not pythons else problem if has_ipython() else NO_IPYTHON)
+        raise ToolExecutionError(
+            NO_PYTHON if not pythons else problem if has_ipython() else NO_IPYTHON
+        )
 
-    async def _until_ready(self, kernel: KernelClient) -> Stop:
+    async def _until_ready(self, kernel: IPythonKernelClient) -> Stop:
         return await self._wait(kernel, lambda: kernel.version, limits.KERNEL_START_SECONDS)
 
     async def _wait(
         self,
-        kernel: KernelClient,
+        kernel: IPythonKernelClient,
         condition: Callable[[], object],
         seconds: float,
         live: bool = False,
@@ -105,7 +107,7 @@ class PythonExecutor:
         while True:
             met = await kernel.wait(condition, min(GLANCE_SECONDS, deadline - now()))
             if context.shell.ended:
-                raise SandboxEnded
+                raise SandboxDiedError
             if met or kernel.ended:
                 return "done"
             if context.interrupted.is_set():
@@ -117,7 +119,7 @@ class PythonExecutor:
                 kernel.recent = b""
 
     async def _report(
-        self, kernel: KernelClient, stop: Stop, call: tools.Python, notes: list[str]
+        self, kernel: IPythonKernelClient, stop: Stop, call: tools.PythonTool, notes: list[str]
     ) -> ExecutorResult:
         capture, status, ended = kernel.take_output(), kernel.status, kernel.ended
         output, cut = capture.view()
@@ -133,7 +135,7 @@ class PythonExecutor:
             notes.append(f"The kernel {how}. {LOST} The next call gets a new one.")
             await self._discard()
             if self._context.shell.ended:
-                raise SandboxEnded
+                raise SandboxDiedError
         elif stop != "done":
             notes.append("What it started was killed. The kernel keeps its variables.")
         images = [await self._image(number) for number in range(kernel.images)]

@@ -36,7 +36,7 @@ _RUN = """
 """
 
 
-class KernelClient(SignalReader):
+class IPythonKernelClient(SignalReader):
     """Sends cells to a kernel in the sandbox, and follows its output and state."""
 
     SIGNAL = signal_pattern(rb"[ \w.+]*")
