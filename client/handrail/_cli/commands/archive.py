@@ -1,9 +1,8 @@
 """The `verify`, `heads`, `export`, `import`, `delete` and `prune` commands."""
 
 import asyncio
-import os
 import sys
-from contextlib import ExitStack, aclosing
+from contextlib import aclosing
 from pathlib import Path
 
 from handrail._backends.backend import ClientBackend
@@ -15,7 +14,7 @@ from handrail._cli.commands.run import cli_backend, cli_backend_with_reserve
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import formatting
 from handrail._cli.render.escapes import printable
-from handrail._launch.storage.large_files import copy, spool, staged
+from handrail._launch.storage.large_files import copy_to_stdout, seekable_input, spool, staged
 from handrail._launch.tenants import open_buses
 from handrail._settings import load
 from handrail_core import verification
@@ -71,8 +70,7 @@ async def export(id: str, file: str | None) -> int:
             await backend.with_watchdog(backend.exporter.export(id, output))
             size, missing = output.tell(), ExportZipReader(output).about.missing
             if file == "-":
-                os.lseek(output.fileno(), 0, os.SEEK_SET)  # `copy` bypasses the file's buffer.
-                await copy(output, sys.stdout.buffer)
+                await copy_to_stdout(output)
     where = "" if file == "-" else f" to {printable(well_formed(file))}"
     print(f"Exported {id}{where}: {size:,} bytes.", file=sys.stderr)
     if missing:
@@ -84,15 +82,12 @@ async def import_(file: str, json: bool) -> int:
     if file == "-" and sys.stdin.isatty():
         raise Invalid("There is no export on stdin. Name a file, or redirect stdin.")
     settings = load()
-    with ExitStack() as exits:
-        source = (
-            sys.stdin.buffer if file == "-" else exits.enter_context(verification.open_file(file))
-        )
-        if file == "-" or not source.seekable():
-            await copy(source, source := exits.enter_context(spool(settings.home)))
-        async with cli_backend(settings) as backend:
-            id = await backend.with_watchdog(backend.exporter.import_(source))
-            summary = summarize(state := await backend.conversations.load(id))
+    async with (
+        seekable_input(file, verification.open_file, settings.home) as source,
+        cli_backend(settings) as backend,
+    ):
+        id = await backend.with_watchdog(backend.exporter.import_(source))
+        summary = summarize(state := await backend.conversations.load(id))
     if json:
         print(summary.model_dump_json())
     else:

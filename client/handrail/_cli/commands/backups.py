@@ -5,14 +5,13 @@ Data for a pipe goes through a temporary file in the data folder, so the pipe ma
 
 import os
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from handrail._cli.execute import command_line
 from handrail._cli.render.escapes import printable
 from handrail._launch.bus import open_bus
-from handrail._launch.storage.large_files import copy, spool, staged
+from handrail._launch.storage.large_files import copy_to_stdout, seekable_input, spool, staged
 from handrail._settings import Settings, load
 from handrail_bus.admin import restore as restoring
 from handrail_bus.admin.backup import back_up
@@ -34,8 +33,7 @@ async def backup(file: str) -> int:
                 "Check HANDRAIL_HOME and HANDRAIL_NATS_URL."
             )
         if file == "-":
-            output.seek(0)
-            await copy(output, sys.stdout.buffer)
+            await copy_to_stdout(output)
     print(f"Backed up {events:,} events, and their blobs.", file=sys.stderr)
     return 0
 
@@ -44,12 +42,7 @@ async def restore(file: str, check: bool) -> int:
     settings = load() if check else load_bus_settings()
     if file == "-" and sys.stdin.isatty():
         raise Invalid("There is no backup on stdin. Name a file, or redirect stdin.")
-    with ExitStack() as exits:
-        source: IO[bytes] = sys.stdin.buffer if file == "-" else exits.enter_context(_opened(file))
-        if file == "-" or not source.seekable():
-            pipe, source = source, exits.enter_context(spool(settings.home))
-            await copy(pipe, source)
-            source.seek(0)
+    async with seekable_input(file, _opened, settings.home) as source:
         about = await run_in_thread(lambda: restoring.check(source))
         if check:
             print(f"The backup is whole. It is from {about.begun:%Y-%m-%d %H:%M:%S %Z}.")

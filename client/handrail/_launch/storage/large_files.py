@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -51,7 +52,27 @@ def spool(home: Path) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=home)
 
 
-async def copy(source: IO[bytes], target: IO[bytes]) -> None:
+@asynccontextmanager
+async def seekable_input(
+    file: str, open_file: Callable[[str], IO[bytes]], home: Path
+) -> AsyncIterator[IO[bytes]]:
+    """Open a file, or stdin for `-`. Stdin and pipes are first copied to a spool."""
+    with ExitStack() as exits:
+        source = sys.stdin.buffer if file == "-" else exits.enter_context(open_file(file))
+        if file == "-" or not source.seekable():
+            pipe, source = source, exits.enter_context(spool(home))
+            await _copy(pipe, source)
+            source.seek(0)
+        yield source
+
+
+async def copy_to_stdout(file: IO[bytes]) -> None:
+    file.flush()
+    os.lseek(file.fileno(), 0, os.SEEK_SET)  # `_copy` bypasses the file's buffer.
+    await _copy(file, sys.stdout.buffer)
+
+
+async def _copy(source: IO[bytes], target: IO[bytes]) -> None:
     """Copy by file descriptor. A thread stuck on a pipe would hold the buffers' locks at exit."""
 
     def work() -> None:
