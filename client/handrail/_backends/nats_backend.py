@@ -22,7 +22,7 @@ from handrail_bus.log import positions
 from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_common.disk_space import is_using_reserve
-from handrail_common.tasks import background, stop
+from handrail_common.tasks import background, stop, wait_for_event
 from handrail_core.api import PruneResult
 from handrail_core.control.wind_down import wind_down
 from handrail_core.conversations import ConversationStore
@@ -208,8 +208,7 @@ class NatsBackend:
         leaving = asyncio.Event()
 
         async def persist() -> None:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(leaving.wait(), PERSISTER_DELAY_SECONDS)
+            await wait_for_event(leaving, PERSISTER_DELAY_SECONDS)
             async with services.persister(context):
                 await leaving.wait()
 
