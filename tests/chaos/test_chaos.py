@@ -17,11 +17,9 @@ from random import Random
 import aiohttp
 import pytest
 
-from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_common.tasks import background
 from handrail_core import automation_client
-from handrail_core.changes import diffs
 from handrail_schemas.api.automations import AutomationRequest
 from handrail_schemas.errors import Unavailable
 from tests.chaos import checker
@@ -30,6 +28,7 @@ from tests.chaos.users import SimulatedUser
 from tests.chaos.workload import SCHEDULE, SECRET, TASK, CommandLedger, Workload
 from tests.support.bus import read_events, wait_for_state
 from tests.support.cluster import Cluster
+from tests.support.patches import recorded_patch
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
@@ -96,7 +95,7 @@ async def run_with_faults(tmp_path, postgres, conversations, faults, seconds, ru
                 cluster.log, user.id, lambda s: s.is_idle and not s.question
             )
             assert state.status == "finished", state.failure
-            patches[user.id] = (await diffs.diff(load(), cluster.log.blobs, state)).text.decode()
+            patches[user.id] = await recorded_patch(cluster.log.blobs, state)
         for user in users:
             events = logs[user.id] = [
                 e.model_dump(mode="json") for e in await read_events(cluster.log, user.id)

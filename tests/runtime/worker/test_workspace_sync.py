@@ -10,12 +10,12 @@ import pytest
 from handrail._backends import uploads
 from handrail._settings import load
 from handrail.testing import call
-from handrail_core.changes import diffs
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas import limits
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.folders import write
+from tests.support.patches import recorded_patch
 from tests.support.services import (
     BLOCKING_COMMAND,
     FINISH,
@@ -29,7 +29,7 @@ from tests.support.waiting import eventually
 
 
 async def patch_of(log, id):
-    return (await diffs.diff(load(), log.blobs, await wait_until_idle(log, id))).text.decode()
+    return await recorded_patch(log.blobs, await wait_until_idle(log, id))
 
 
 async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspace):

@@ -45,18 +45,6 @@ class DiffReport(NamedTuple):
     """Warnings, chiefly about changes that a user might expect but that are missing."""
 
 
-async def diff(
-    settings: StorageSettings,
-    blobs: CheckpointBlobStore,
-    state: ConversationState,
-    stat: bool = False,
-) -> DiffReport:
-    """Return the changes from the conversation's first checkpoint to its latest."""
-    async with open_checkpoints(settings, blobs, state) as (store, first, latest):
-        patch = await in_thread(changes.patch, store, first, latest, stat)
-        return DiffReport(patch, await in_thread(caveats, state, store, first, latest))
-
-
 async def own_diff(
     settings: StorageSettings,
     source: inherited_history.EventAndBlobSource,
