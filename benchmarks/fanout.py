@@ -91,7 +91,7 @@ async def through_the_gateway(source: ConversationStore, url: str) -> tuple[floa
 
     # Fill the kernel's buffers, so that the gateway cannot write to the stalled socket.
     for _ in range(16):
-        after = await source.post(id, UserMessage(text="x" * 400_000))
+        after = await source.append(id, UserMessage(text="x" * 400_000))
     auth = {"Authorization": "Bearer key"}
     async with aiohttp.ClientSession(headers=auth, connector=aiohttp.TCPConnector(limit=0)) as http:
         path = f"{url}/api/v1/conversations/{id}/stream"

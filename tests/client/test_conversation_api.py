@@ -5,6 +5,7 @@ tests.
 """
 
 from contextlib import aclosing
+from functools import partial
 
 import pytest
 import pytest_asyncio
@@ -56,7 +57,8 @@ async def test_a_conversation_has_the_settings_that_it_was_created_with(api):
 
 
 async def test_an_unknown_conversation_is_not_found(api):
-    for call in (api.load, api.resolve, lambda id: api.submit(id, UserMessage(text="hello"))):
+    submit = partial(api.submit, payload=UserMessage(text="hello"))
+    for call in (api.load, api.resolve, submit, partial(events_of, api)):
         with pytest.raises(NotFound):
             await call(new_id())
 
@@ -68,7 +70,7 @@ async def test_an_id_is_found_by_its_prefix(api):
 
 async def test_a_void_event_is_refused_by_submit_but_not_by_post(api):
     id = await create(api)
-    await api.post(id, VOID_APPROVAL)
+    assert await api.post(id, VOID_APPROVAL) is None
     with pytest.raises(StateConflictError, match="did not count"):
         await api.submit(id, VOID_APPROVAL)
     assert [bool(event.void) for event in await events_of(api, id)] == [False, True, True]
@@ -112,6 +114,21 @@ async def test_a_deleted_conversation_cannot_be_loaded(api):
     assert list(await api.delete(id, Delete(by="test"))) == [id]
     with pytest.raises(NotFound, match="was deleted by test"):
         await api.load(id)
+
+
+async def test_reading_a_deleted_conversation_fails_and_gives_none_of_its_content(api):
+    id = await create(api)
+    earlier, kinds = await api.load(id), []
+    await api.delete(id, Delete(by="test"))
+
+    async def read(state):
+        async for event in api.read(state):
+            kinds.append(event.kind)
+
+    for state in (ConversationState(id), earlier):
+        with pytest.raises(NotFound, match="was deleted by test"):
+            await read(state)
+    assert set(kinds) <= {"delete"}
 
 
 async def test_blobs_are_named_by_their_digest(api):

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import NatsConnection
 from handrail_core.conversations import ConversationStore
+from handrail_core.retention.deletions import read_visible
 from handrail_schemas.events.envelope import Body
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
@@ -28,7 +29,7 @@ async def append_raw(log, subject, data, headers=None):
 
 async def read_events(log, conversation):
     """Return all events of a conversation."""
-    return [event async for event in ConversationStore(log).read(ConversationState(conversation))]
+    return [event async for event in read_visible(log, ConversationState(conversation))]
 
 
 async def wait_for_state(log, conversation, condition, timeout=WAIT_SECONDS):

@@ -24,7 +24,7 @@ from handrail_core.control.resume import resume_if_stopped, wait_for_root
 from handrail_core.conversation_handle import open_handle
 from handrail_core.history import inherited_history, rewinds
 from handrail_core.history.rerun import rerun
-from handrail_schemas.errors import HandrailError, Invalid, explain
+from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
 from handrail_schemas.events import payloads
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Confirm, Mode, Network, Payload, SandboxName
@@ -199,9 +199,14 @@ class AsyncConversation:
 
     async def events(self) -> list[Event]:
         """The whole log so far, void events included."""
-        return [
-            event async for event in self._open().conversations.read(ConversationState(self.id))
-        ]
+        state, events = ConversationState(self.id), list[Event]()
+        try:
+            async for event in self._open().conversations.read(state):
+                events.append(event)
+        except NotFound:
+            if not state.deleted:  # Otherwise the log is the record of the deletion.
+                raise
+        return events
 
     async def take_over(
         self, by: str | None = None, *, interrupt: bool = False, force: bool = False

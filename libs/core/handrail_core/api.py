@@ -79,7 +79,7 @@ class ConversationApi(Protocol):
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
         """Delete a conversation and its sub-agents, and return their ids."""
 
-    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> object:
+    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
         """Append a user's event, whether or not it counts. A repeated `key` counts only once."""
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
@@ -94,8 +94,8 @@ class ConversationApi(Protocol):
     def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
-        For a deleted conversation, NATS yields the record of the deletion, and a gateway raises
-        NotFound. Call `load` to get NotFound from both.
+        Raise NotFound if the conversation does not exist or is deleted. A reader that starts after
+        a deletion gets none of the events before it, though NATS yields the deletion's own record.
         """
 
     def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:

@@ -80,12 +80,11 @@ class ConversationStore:
         point = await inherited_history.point(self, conversation, at)
         fork = await self.create(await inherited_history.fork_of(self.blobs, point, changes))
         # Pruning spares the blobs of a fork that reached the log before the deletion did.
-        if await self.log.last_seq(conversation, "user.delete"):
-            try:
-                await self.load(conversation)
-            except NotFound:
-                await self.post(fork, Delete(by="fork", reason="its parent was deleted meanwhile"))
-                raise
+        try:
+            await self.refuse_deleted(conversation)
+        except NotFound:
+            await self.post(fork, Delete(by="fork", reason="its parent was deleted meanwhile"))
+            raise
         return fork
 
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
@@ -116,19 +115,22 @@ class ConversationStore:
                     found += await self.family(below, (*above, state.id))
         return found
 
-    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
-        """Append a user's event and return its sequence. Only the fold can say if it counted."""
+    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
+        await self.append(conversation, payload, key)
+
+    async def append(self, conversation: str, payload: Payload, key: str | None = None) -> int:
+        """Like `post`, but return the event's sequence. Only the fold can say if it counted."""
         return await user_events.post(self.log, conversation, payload, key)
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
         """Post an event and read it back. Raise Refused if it is void, except as a duplicate."""
         async with self._recent.borrow(conversation) as state:
-            async for _ in self.read(state):
+            async for _ in deletions.read_visible(self.log, state):
                 pass
             if state.deleted or state.settings is None:
                 self._recent.forget(conversation)
             settings_of(state)
-            if (seq := await self.post(conversation, payload, key)) <= state.seq:
+            if (seq := await self.append(conversation, payload, key)) <= state.seq:
                 self._recent.forget(conversation)  # The bus was restored from a backup.
                 state = ConversationState(conversation)
             async with aclosing(self.log.follow(conversation, state.seq)) as events:
@@ -157,12 +159,22 @@ class ConversationStore:
         blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))
         return await self.submit(conversation, Secret(name=name, sealed=blob))
 
-    def read(self, state: ConversationState) -> AsyncGenerator[Event]:
+    async def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
-        For a conversation that is already deleted, this yields only the record of the deletion.
+        Raise NotFound at the end if the conversation does not exist or is deleted. A reader for
+        which that is no error uses `deletions.read_visible`.
         """
-        return deletions.read_visible(self.log, state)
+        async with aclosing(deletions.read_visible(self.log, state)) as events:
+            async for event in events:
+                yield event
+        if not state.too_new:  # A newer release's events can still be listed.
+            settings_of(state)
+
+    async def refuse_deleted(self, conversation: str) -> None:
+        """Raise NotFound for a deleted conversation, without reading the log of most others."""
+        if await self.log.last_seq(conversation, deletions.KIND):
+            await self.load(conversation)  # Only the fold can say whether the deletion counted.
 
     async def load(self, conversation: str) -> ConversationState:
         state = ConversationState(conversation)
@@ -282,7 +294,7 @@ class ConversationStore:
 
         said, state = await self.attested(conversation), ConversationState(conversation)
         entries, losses = list[hash_chain.Entry](), list[Event]()
-        async for event in self.read(state):
+        async for event in deletions.read_visible(self.log, state):
             entries.append(hash_chain.entry(event))
             if event.kind == "lost":
                 losses.append(event)

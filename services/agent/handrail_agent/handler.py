@@ -42,6 +42,7 @@ from handrail_common import telemetry
 from handrail_common.tasks import BackgroundTasks, call_named_plugin
 from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
+from handrail_core.retention.deletions import read_visible
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.condenser import Cut
 from handrail_schemas.errors import HandrailError, Invalid, NotFound
@@ -202,7 +203,7 @@ class AgentHandler:
         inherited = await inherited_history.inherited(source.blobs, self._session.settings.heritage)
         read, own = ConversationState(state.id), list[Event]()
         while read.seq < state.seq:
-            own += [event async for event in source.read(read) if not event.void]
+            own += [event async for event in read_visible(source.log, read) if not event.void]
         self._history.relive([*inherited, [event for event in own if event.seq <= state.seq]])
         self._models.forget_prompts()
         self._must_rebuild = False

@@ -13,6 +13,7 @@ from handrail_automation.store import (
     message_key,
 )
 from handrail_core.conversations import ConversationStore
+from handrail_core.retention.deletions import read_visible
 from handrail_schemas.api.automations import ActiveRuns
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Interrupt
@@ -46,7 +47,7 @@ async def interrupt(
 ) -> None:
     """Interrupt the conversation if this run has started it. The call is idempotent."""
     state = ConversationState(conversation)
-    async for _ in conversations.read(state):
+    async for _ in read_visible(conversations.log, state):
         pass
     if (
         run.status != "reporting"

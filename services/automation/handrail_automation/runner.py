@@ -30,6 +30,7 @@ from handrail_common.logger import logger
 from handrail_core.changes.commit_edits import edits_to_commit
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_from_setup
+from handrail_core.retention.deletions import read_visible
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
 from handrail_schemas.events.payloads import UserMessage
@@ -156,7 +157,7 @@ class AutomationRunner:
         id = known if known and known in ours else next(ids)
         while True:
             state = ConversationState(id)
-            async for _ in self._conversations.read(state):
+            async for _ in read_visible(self._conversations.log, state):
                 pass
             if not state.deleted:
                 return state

@@ -18,6 +18,7 @@ from pydantic_core import to_json
 from handrail_common.logger import logger
 from handrail_common.tasks import first_completed, stop
 from handrail_core.conversations import ConversationStore
+from handrail_core.retention.deletions import read_visible
 from handrail_schemas.errors import HandrailError, NotFound, Unavailable
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import ConversationState
@@ -169,7 +170,7 @@ class EventFanout:
         await channel.current.wait()
         own = ConversationState(channel.state.id)
         while after < channel.forgotten:
-            async with aclosing(self._source.read(own)) as events:
+            async with aclosing(read_visible(self._source.log, own)) as events:
                 async for event in events:
                     if event.seq > after:
                         await send(event.model_dump_json())

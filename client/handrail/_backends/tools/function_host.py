@@ -7,7 +7,7 @@ no other, has taken it. Every task that is started for an action ends when the a
 import asyncio
 from base64 import b64decode
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 from handrail._backends.backend import ClientBackend
@@ -16,7 +16,7 @@ from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
 from handrail_core.api import ConversationApi
 from handrail_schemas import limits
-from handrail_schemas.errors import HandrailError
+from handrail_schemas.errors import HandrailError, NotFound
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Handling
 from handrail_schemas.fold.state import ConversationState, ToolCallState
@@ -64,8 +64,9 @@ class _UserFunctionRunner:
             await stop(*self._tasks.values())
 
     async def _follow(self) -> None:
-        async for _ in self._source.read(self._state):
-            pass
+        with suppress(NotFound):  # A sub-agent's conversation may not have been created yet.
+            async for _ in self._source.read(self._state):
+                pass
         await self._sync_tasks()
         async with aclosing(self._source.watch(self._state)) as items:
             async for item in items:

@@ -9,6 +9,7 @@ from handrail_core.attestation import verify_chain
 from handrail_core.conversations import ConversationStore
 from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.zip_format import VERSION, ExportManifest, ExportZipWriter
+from handrail_core.retention.deletions import read_visible
 from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events import hash_chain
@@ -50,9 +51,8 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
 async def _add_log(source: ConversationStore, id: str, writer: ExportZipWriter) -> list[Event]:
     """Write the signed part of a log, which covers at least the events present at the call."""
     said = await source.attested(id)
-    events = [
-        event async for event in source.read(ConversationState(id)) if event.seq <= said.position
-    ]
+    visible = read_visible(source.log, ConversationState(id))
+    events = [event async for event in visible if event.seq <= said.position]
     entries = await in_thread(list, map(hash_chain.entry, events))
     found = await in_thread(
         verify_chain, id, {"stream": (entries, said.position)}, said.heads, (), ()

@@ -55,7 +55,7 @@ class SecretMaskingConversationStore(ConversationStore):
                 raise Invalid(f"The check {HOLDS_A_VALUE}")
         return await super().create(settings, id)
 
-    async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
+    async def append(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
         prose, exact = (fields.get(type(payload), "") for fields in (_PROSE, _EXACT))
         text, arguments = getattr(payload, prose, ""), getattr(payload, exact, None)
         if text or arguments:
@@ -64,7 +64,7 @@ class SecretMaskingConversationStore(ConversationStore):
                 await self._refuse_secrets(conversation, arguments, has_own)
                 if (masked := await self._masked(conversation, text, has_own)) != text:
                     payload = payload.model_copy(update={prose: masked})
-        return await super().post(conversation, payload, key)
+        return await super().append(conversation, payload, key)
 
     async def _refuse_secrets(self, conversation: str, arguments: object, has_own: bool) -> None:
         text = json.dumps(arguments, ensure_ascii=False) if arguments else ""

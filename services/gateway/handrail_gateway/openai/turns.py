@@ -91,7 +91,7 @@ class ChatTurn:
             await conversations.post(id, p.SettingsChange(model=model))
         await attempts.remember(id)
         message = await self._message(history[known:])
-        self.seq = await conversations.post(id, message, attempts.request_id)
+        self.seq = await conversations.append(id, message, attempts.request_id)
         return self
 
     async def _rejoin(self, id: str, message_key: str) -> bool:

@@ -22,7 +22,6 @@ from handrail_gateway.auth.origin_check import SAFE_HEADERS
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals.proxy import COOKIE, PortalProxy
 from handrail_gateway.portals.tokens import PortalToken, PortalTokenCipher
-from handrail_gateway.routes.conversations import refuse_deleted
 from handrail_schemas.errors import NotFound, Unavailable
 from handrail_schemas.limits import PORTAL_VISIT_SECONDS
 
@@ -108,7 +107,7 @@ class PortalMiddleware:
 async def _check_conversation(caller: AuthenticatedCaller, visit: PortalToken) -> None:
     """A sandbox can outlast its conversation."""
     try:
-        await refuse_deleted(caller.tenant.conversations, visit.dial.conversation)
+        await caller.tenant.conversations.refuse_deleted(visit.dial.conversation)
     except NotFound:
         raise HttpRejection(404, "The conversation was deleted.") from None
 

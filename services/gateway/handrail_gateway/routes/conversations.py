@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
@@ -94,7 +93,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE,
     ) -> EventPage:
         """Get a page of the log, including void events."""
-        await refuse_deleted(conversations, checked_id(id))
+        await conversations.refuse_deleted(checked_id(id))
         state, page = ConversationState(id), list[Event]()
         async with aclosing(conversations.read(state)) as events:
             async for event in events:
@@ -195,9 +194,3 @@ def checked_id(id: str) -> str:
     if not is_name(id):
         raise NotFound("There is no such conversation.")
     return id
-
-
-async def refuse_deleted(conversations: ConversationStore, id: str) -> None:
-    """Raises NotFound for a deleted conversation, for callers that do not read the whole log."""
-    if await conversations.log.last_seq(id, "user.delete"):
-        await conversations.load(id)  # only the fold can say whether it counted

@@ -18,7 +18,7 @@ from handrail_gateway.auth.callers import (
 from handrail_gateway.auth.roles import needs
 from handrail_gateway.config import TenantContext
 from handrail_gateway.fanout import EventFanout
-from handrail_gateway.routes.conversations import After, checked_id, refuse_deleted
+from handrail_gateway.routes.conversations import After, checked_id
 from handrail_schemas.errors import NotFound, Unavailable, one_line
 
 CLOSE_SECONDS = 30
@@ -38,7 +38,7 @@ def add_stream_routes(
     ) -> None:
         if not await caller.tenant.conversations.last_seq(checked_id(id)):
             raise NotFound(f"There is no conversation {id}.")
-        await refuse_deleted(caller.tenant.conversations, id)
+        await caller.tenant.conversations.refuse_deleted(id)
         fanout = fanouts[caller.tenant_name]
         await relay(socket, fanout.serve(id, after, socket.send_text, summaries))
 

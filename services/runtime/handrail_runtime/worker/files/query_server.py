@@ -14,6 +14,7 @@ from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
+from handrail_core.retention.deletions import read_visible
 from handrail_core.secrets.credential_registry import CredentialRegistry
 from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.worker.config import RuntimeConfig
@@ -93,7 +94,7 @@ class _FileQueryServer:
             try:
                 async with asyncio.timeout(DOWNLOAD_SECONDS), self._turns:
                     session = WorkerConversationSession(self._log, query.conversation, "runtime")
-                    async for _ in ConversationStore(self._log).read(session.state):
+                    async for _ in read_visible(self._log, session.state):
                         pass
                     # Mask with the current secrets, as an old checkpoint may hold one added later.
                     vault = SecretVault(

@@ -16,8 +16,8 @@ from handrail_bus.nats.queries import answering
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
 from handrail_common.tasks import background
-from handrail_core.conversations import ConversationStore
 from handrail_core.history.late_changes import CheckpointNowAnswer, CheckpointNowQuery, save_subject
+from handrail_core.retention.deletions import read_visible
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_schemas.errors import HandrailError, one_line
@@ -48,7 +48,7 @@ class _PollingConversationSession(WorkerConversationSession):
     see: Callable[[Event], None]
 
     async def catch_up(self) -> None:
-        async with aclosing(ConversationStore(self.log).read(self.state)) as events:
+        async with aclosing(read_visible(self.log, self.state)) as events:
             async for event in events:
                 if not (event.void or self.state.deleted):
                     self.see(event)
