@@ -12,7 +12,7 @@ import pytest
 
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_core.conversations import ConversationStore
-from handrail_gateway import runtime_client
+from handrail_core.files import runtime_queries
 from handrail_gateway.routes import files as file_routes
 from handrail_runtime.worker.files import answers, query_server, spool
 from handrail_runtime.worker.files.views import LiveFolderView
@@ -375,12 +375,12 @@ async def test_requests_over_a_limit_are_refused(log, files, workspace, monkeypa
     monkeypatch.setattr(query_server, "DOWNLOADS", 1)
     monkeypatch.setattr(query_server, "ABANDONED_SECONDS", 3600)
     query = FilesQuery(conversation=files.id, wants="file", path="a", live=True)
-    left = await runtime_client.query_files(log, None, query)
+    left = await runtime_queries.query_files(log, None, query)
     assert (await files.get("file", "b"))[0] == 503
     monkeypatch.setattr(query_server, "ABANDONED_SECONDS", 0)
     assert await files.get("file", "b") == (200, bytes(MIB))
     with pytest.raises(Unavailable, match="Ask again"):
-        [piece async for piece in runtime_client.stream_answer(log, left)]
+        [piece async for piece in runtime_queries.stream_answer(log, left)]
 
 
 @pytest.mark.parametrize("beside_the_user", [False, True])

@@ -79,7 +79,7 @@ async def upload_and_create(
         await source.blobs.put(NO_FILES)
     elif upload or (upload is None and (settings.url or settings.nats_url)):
         from handrail._backends import uploads
-        from handrail_core.uploads import needs_upload
+        from handrail_core.files.folder_upload import needs_upload
 
         if upload or await needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")

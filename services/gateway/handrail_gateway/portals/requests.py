@@ -9,7 +9,7 @@ from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
 from handrail_core.conversations import ConversationStore
-from handrail_gateway import runtime_client
+from handrail_core.files import runtime_queries
 from handrail_schemas import limits
 from handrail_schemas.errors import Forbidden, StateConflictError, Unavailable
 from handrail_schemas.events.envelope import Event, content
@@ -27,7 +27,7 @@ async def open_or_join(conversations: ConversationStore, id: str, portal: Portal
     state = ConversationState(id)
     earlier, approved = await _read_requests(conversations, state, portal)
     settings_of(state)
-    await runtime_client.check_served(conversations.log, state)
+    await runtime_queries.check_served(conversations.log, state)
     if approved and approved.sandbox_id and approved.sandbox_id == state.sandbox.id:
         return approved
     if earlier:

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from handrail_core import sealing
 from handrail_core.conversations import ConversationStore
-from handrail_gateway import runtime_client
+from handrail_core.files import runtime_queries
 from handrail_gateway.auth.callers import AuthenticatedCaller, CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
 from handrail_gateway.bodies import Point
@@ -109,9 +109,9 @@ def add_file_routes(router: APIRouter) -> None:
         upload = Upload(path=_relative(path, state), blob=digest(data))
         if not upload.path or path.endswith("/"):
             raise Invalid("path: name the file, and not only its folder.")
-        await runtime_client.check_served(conversations.log, state)
+        await runtime_queries.check_served(conversations.log, state)
         query = FilesQuery(conversation=id, wants="sensitivity", path=upload.path)
-        if (await runtime_client.query_files(conversations.log, state.sandbox.host, query)).masked:
+        if (await runtime_queries.query_files(conversations.log, state.sandbox.host, query)).masked:
             key, tenant = await conversations.sealing_key(), conversations.log.tenant
             data = await asyncio.to_thread(sealing.seal_bytes, key, data, tenant, id, UPLOAD)
             upload = Upload(path=upload.path, blob=digest(data), sealed=True)
@@ -131,7 +131,7 @@ async def _answer(
     # could get those through the agent anyway, but an observer must see only what the log holds.
     asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
     query = FilesQuery.model_validate(asked | {"path": _relative(path, state)} | more)
-    answer = await runtime_client.query_files(conversations.log, state.sandbox.host, query)
+    answer = await runtime_queries.query_files(conversations.log, state.sandbox.host, query)
     headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
     headers |= {MASKED: "true"} if answer.masked else {}
     if wants in ("file", "archive"):
@@ -139,7 +139,7 @@ async def _answer(
         if wants == "archive":
             name += ".tar.gz"
         headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-    body = runtime_client.stream_answer(conversations.log, answer)
+    body = runtime_queries.stream_answer(conversations.log, answer)
     return StreamingResponse(body, 200, headers, _TYPES.get(wants, "application/json"))
 
 
@@ -156,7 +156,7 @@ async def _placed(
 ) -> bool:
     """Waits for the upload to be placed. Returns False on a timeout or while an action runs.
 
-    Raises Refused if the upload will never be placed.
+    Raises StateConflictError if the upload will never be placed.
     """
     with suppress(TimeoutError):
         async with asyncio.timeout(UPLOAD_SECONDS), aclosing(conversations.watch(state)) as log:
