@@ -12,8 +12,7 @@ import pytest
 
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_core.conversations import ConversationStore
-from handrail_core.files import runtime_queries
-from handrail_gateway.routes import files as file_routes
+from handrail_core.files import file_upload, runtime_queries
 from handrail_runtime.worker.files import answers, query_server, spool
 from handrail_runtime.worker.files.views import LiveFolderView
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
@@ -347,7 +346,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
         monkeypatch.setattr(
             WorkspaceSync, "save", lambda *a: asyncio.Future() if written() else save(*a)
         )
-        monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
+        monkeypatch.setattr(file_upload, "UPLOAD_SECONDS", 0)
         assert (await files.put("second", b"2"))[0] == 202
         await eventually(written)
     monkeypatch.setattr(

@@ -15,7 +15,8 @@ import pytest
 from yarl import URL
 
 from handrail_bus.worker.worker import Worker
-from handrail_gateway.routes import files, history
+from handrail_core.files import file_upload
+from handrail_gateway.routes import history
 from tests.support.gateway import request_api, run_gateway
 
 CONFIG = """
@@ -51,7 +52,7 @@ ODD_TEXTS = [
 @pytest.fixture
 async def served(monkeypatch):
     monkeypatch.setattr(Worker, "running", lambda _: nullcontext())
-    monkeypatch.setattr(files, "UPLOAD_SECONDS", 0)
+    monkeypatch.setattr(file_upload, "UPLOAD_SECONDS", 0)
     for limit in ("REWIND_SECONDS", "RERUN_SECONDS"):
         monkeypatch.setattr(history, limit, 0.1)
     async with run_gateway(

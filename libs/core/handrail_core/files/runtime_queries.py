@@ -5,13 +5,22 @@ from collections.abc import AsyncIterator
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask, first_answering
 from handrail_schemas import subjects
-from handrail_schemas.errors import StateConflictError
+from handrail_schemas.errors import Invalid, StateConflictError
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import DOWNLOAD_SECONDS
 from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery
 
 PIECE_SECONDS = 15
+
+
+def relative_path(path: str, state: ConversationState) -> str:
+    """Returns a path from the top of the workspace. It may be given as the agent sees it."""
+    if path.startswith("/"):
+        if not f"{path}/".startswith(top := settings_of(state).workspace.rstrip("/") + "/"):
+            raise Invalid("path: that is outside the workspace.")
+        path = path[len(top) :]
+    return "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
 async def find_runtime(log: EventLog, host: str | None) -> str:

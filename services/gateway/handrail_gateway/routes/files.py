@@ -1,30 +1,20 @@
 """The routes for a conversation's files. The gateway forwards each request to a runtime."""
 
-import asyncio
 import posixpath
-from contextlib import aclosing, suppress
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from handrail_core import sealing
-from handrail_core.conversations import ConversationStore
 from handrail_core.files import runtime_queries
+from handrail_core.files.file_upload import upload_file, wait_until_placed
 from handrail_gateway.auth.callers import AuthenticatedCaller, CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
 from handrail_gateway.bodies import Point
 from handrail_gateway.routes.conversations import BINARY, BYTES, checked_id
 from handrail_schemas.api.keys import covers
-from handrail_schemas.errors import Invalid, StateConflictError
-from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Placed, Upload
-from handrail_schemas.fold.state import ConversationState
-from handrail_schemas.fold.summary import settings_of
-from handrail_schemas.formats.json_values import digest
-from handrail_schemas.limits import UPLOAD_SECONDS
-from handrail_schemas.policy.secrets import UPLOAD
+from handrail_schemas.events.envelope import Event
 from handrail_schemas.rpc.files import ChangeList, FileList, FilesQuery, Since
 
 SOURCE, MASKED = "Handrail-Source", "Handrail-Masked"
@@ -106,18 +96,8 @@ def add_file_routes(router: APIRouter) -> None:
         """Upload the body: 201 once it is in the workspace, and 202 if it has to wait."""
         data = await request.body()
         state = await conversations.load(checked_id(id))
-        upload = Upload(path=_relative(path, state), blob=digest(data))
-        if not upload.path or path.endswith("/"):
-            raise Invalid("path: name the file, and not only its folder.")
-        await runtime_queries.check_served(conversations.log, state)
-        query = FilesQuery(conversation=id, wants="sensitivity", path=upload.path)
-        if (await runtime_queries.query_files(conversations.log, state.sandbox.host, query)).masked:
-            key, tenant = await conversations.sealing_key(), conversations.log.tenant
-            data = await asyncio.to_thread(sealing.seal_bytes, key, data, tenant, id, UPLOAD)
-            upload = Upload(path=upload.path, blob=digest(data), sealed=True)
-        await conversations.blobs.put(data)
-        event = await conversations.submit(id, upload)
-        if not await _placed(conversations, state, event):
+        event = await upload_file(conversations, state, path, data)
+        if not await wait_until_placed(conversations, state, event):
             response.status_code = 202
         return event
 
@@ -130,7 +110,8 @@ async def _answer(
     # The live folder has files that checkpoints leave out, such as an ignored `.env`. An operator
     # could get those through the agent anyway, but an observer must see only what the log holds.
     asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
-    query = FilesQuery.model_validate(asked | {"path": _relative(path, state)} | more)
+    asked["path"] = runtime_queries.relative_path(path, state)
+    query = FilesQuery.model_validate(asked | more)
     answer = await runtime_queries.query_files(conversations.log, state.sandbox.host, query)
     headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
     headers |= {MASKED: "true"} if answer.masked else {}
@@ -141,34 +122,3 @@ async def _answer(
         headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
     body = runtime_queries.stream_answer(conversations.log, answer)
     return StreamingResponse(body, 200, headers, _TYPES.get(wants, "application/json"))
-
-
-def _relative(path: str, state: ConversationState) -> str:
-    if path.startswith("/"):
-        if not f"{path}/".startswith(top := settings_of(state).workspace.rstrip("/") + "/"):
-            raise Invalid("path: that is outside the workspace.")
-        path = path[len(top) :]
-    return "/".join(name for name in path.split("/") if name not in ("", "."))
-
-
-async def _placed(
-    conversations: ConversationStore, state: ConversationState, upload: Event
-) -> bool:
-    """Waits for the upload to be placed. Returns False on a timeout or while an action runs.
-
-    Raises StateConflictError if the upload will never be placed.
-    """
-    with suppress(TimeoutError):
-        async with asyncio.timeout(UPLOAD_SECONDS), aclosing(conversations.watch(state)) as log:
-            async for event in log:
-                if not isinstance(event, Event) or event.seq < upload.seq:
-                    continue
-                if upload.event_id not in state.files.uploads:
-                    ending = content(event)
-                    if isinstance(ending, Placed) and not ending.problem:
-                        return True
-                    why = ending.problem if isinstance(ending, Placed) else event.payload["message"]
-                    raise StateConflictError(f"The file was not placed. {why}")
-                if state.claimed:
-                    break
-    return False

@@ -7,10 +7,10 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from handrail_bus.nats.queries import ask
 from handrail_core.conversation_handle import open_handle
 from handrail_core.conversations import ConversationStore
 from handrail_core.history import rewinds
+from handrail_core.history.model_requests import fetch_model_request
 from handrail_core.history.rerun import rerun
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
@@ -18,13 +18,13 @@ from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas import subjects
-from handrail_schemas.errors import NotFound, StateConflictError
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Created, Rewind, UserMessage
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, summarize
 from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
-from handrail_schemas.rpc.replay import ModelRequest, ModelRequestChunk, ModelRequestQuery, Rerun
+from handrail_schemas.rpc.replay import ModelRequest, Rerun
 from handrail_schemas.rpc.rewinds import RewindPreview
 
 
@@ -88,15 +88,7 @@ def add_history_routes(router: APIRouter) -> None:
     async def get_request(conversations: CallerConversations, id: str, step: int) -> ModelRequest:
         """Get the model request of a step, rebuilt from the log."""
         await conversations.load(checked_id(id))
-        log, text, more = conversations.log, "", True
-        while more:
-            query = ModelRequestQuery(conversation=id, step=step, offset=len(text))
-            subject = subjects.query(log.tenant, "request")
-            piece = await ask(log.connection, "agent", subject, query, ModelRequestChunk)
-            text, more = text + piece.text, piece.more
-        if not text:
-            raise NotFound(f"No model request is on record for step {step}.")
-        return ModelRequest.model_validate_json(text)
+        return await fetch_model_request(conversations.log, id, step)
 
 
 async def _rewind(
