@@ -7,7 +7,7 @@ from handrail._launch import security_config
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_core.files.folder_upload import upload_folder
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.secret_masks import KnownSecrets, SecretFingerprint
 from handrail_workspace.checkpoints.tracker import StoredSnapshot
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
 
