@@ -59,7 +59,7 @@ def test_misspelt_arguments_are_repaired(text, command):
 
 
 @pytest.mark.parametrize(
-    ("name", "written", "tool", "meant"),
+    ("name", "written", "tool", "expected"),
     [
         (
             "terminal",
@@ -97,9 +97,9 @@ def test_misspelt_arguments_are_repaired(text, command):
         ("final_answer", {"answer": 42}, "finish", {"message": "42"}),
     ],
 )
-def test_argument_names_and_types_are_repaired_to_match_the_schema(name, written, tool, meant):
+def test_argument_names_and_types_are_repaired_to_match_the_schema(name, written, tool, expected):
     call = repaired_call(name, written)
-    assert (call.tool, call.arguments) == (tool, meant)
+    assert (call.tool, call.arguments) == (tool, expected)
     assert parse(call).name == tool
 
 
@@ -128,9 +128,11 @@ def test_an_ambiguous_call_is_refused(name, text):
         parse(repaired_call(name, text))
 
 
-@pytest.mark.parametrize("spell", [json.dumps, repr, lambda value: json.dumps(json.dumps(value))])
-def test_truncated_arguments_are_never_completed(spell):
-    text = spell({"command": "rm -r '{a}' \"b\"/c", "timeout": 10})
+@pytest.mark.parametrize(
+    "serialize", [json.dumps, repr, lambda value: json.dumps(json.dumps(value))]
+)
+def test_truncated_arguments_are_never_completed(serialize):
+    text = serialize({"command": "rm -r '{a}' \"b\"/c", "timeout": 10})
     assert parse(repaired_call("terminal", text)).timeout == 10
     for end in range(1, len(text)):
         assert repaired_call("terminal", text[:end]).arguments == text[:end]

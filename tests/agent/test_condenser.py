@@ -113,13 +113,13 @@ async def test_a_summary_is_merged_into_the_next_and_its_cost_is_counted(log, wo
 
 
 @pytest.mark.parametrize(
-    "aside",
+    "summary_reply",
     ["Far too long. " * 20_000, "", in_sequence(Fault(500), "ok")],
     ids=["long", "empty", "fault"],
 )
-async def test_a_poor_summary_does_not_end_the_run(log, workspace, aside):
+async def test_a_poor_summary_does_not_end_the_run(log, workspace, summary_reply):
     with FakeChatCompletions(
-        [*map(wordy_step, range(16)), FINISH], window=8000, summary=aside
+        [*map(wordy_step, range(16)), FINISH], window=8000, summary=summary_reply
     ) as wire:
         async with run_services(log):
             id = await start_conversation(

@@ -246,9 +246,9 @@ STREAMING_QUIRKS = {
 }
 
 
-@pytest.mark.parametrize("slip", STREAMING_QUIRKS)
-async def test_one_call_is_parsed_however_it_is_streamed(ask, slip):
-    events = [*map(event, STREAMING_QUIRKS[slip]), event({}, "tool_calls"), "data: [DONE]\n\n"]
+@pytest.mark.parametrize("quirk", STREAMING_QUIRKS)
+async def test_one_call_is_parsed_however_it_is_streamed(ask, quirk):
+    events = [*map(event, STREAMING_QUIRKS[quirk]), event({}, "tool_calls"), "data: [DONE]\n\n"]
     async with server(streaming(*events)) as url:
         reply = await ask(url)
     assert [(c.name, json.loads(c.arguments)) for c in reply.calls] == [("run", json.loads(LS))]
@@ -305,7 +305,7 @@ USAGE = {"prompt_tokens": 90, "completion_tokens": 5}
 
 @direct_only
 @pytest.mark.parametrize(
-    "place",
+    "usage_fields",
     [
         {"choices": [{"delta": {}, "usage": USAGE | {"cached_tokens": 64}}]},
         {"x_groq": {"usage": USAGE | {"prompt_cache_hit_tokens": 64}}},
@@ -313,9 +313,11 @@ USAGE = {"prompt_tokens": 90, "completion_tokens": 5}
         {"usage": {"input_tokens": 26, "cache_read_input_tokens": 64, "output_tokens": 5}},
     ],
 )
-async def test_usage_is_read_from_unusual_places_and_later_zeros_are_ignored(ask, place):
+async def test_usage_is_read_from_unusual_places_and_later_zeros_are_ignored(ask, usage_fields):
     zeros = event({}, "stop", usage=dict.fromkeys(USAGE, 0))
-    async with server(streaming(event({"content": "Hi."}), event({}, **place), zeros)) as url:
+    async with server(
+        streaming(event({"content": "Hi."}), event({}, **usage_fields), zeros)
+    ) as url:
         cost = (await ask(url)).cost
     assert (cost.input_tokens, cost.cached_tokens, cost.output_tokens) == (90, 64, 5)
 

@@ -60,7 +60,7 @@ def test_unusable_model_settings_are_refused(config, settings, cause):
 
 
 @pytest.mark.parametrize(
-    ("config", "allowed", "settings", "works"),
+    ("config", "allowed", "settings", "usable"),
     [
         (LOCAL, [], {}, True),
         (LOCAL, [], {"model": "openai/other", "base_url": CONFIGURED_URL + "/"}, True),
@@ -77,8 +77,8 @@ def test_unusable_model_settings_are_refused(config, settings, cause):
         (ModelConfig(), [], {"model": "openai/m"}, False),
     ],
 )
-def test_a_conversation_uses_only_allowed_endpoints(config, allowed, settings, works):
-    with nullcontext() if works else pytest.raises(BadModelSettings, match="MODEL_ENDPOINTS"):
+def test_a_conversation_uses_only_allowed_endpoints(config, allowed, settings, usable):
+    with nullcontext() if usable else pytest.raises(BadModelSettings, match="MODEL_ENDPOINTS"):
         endpoint(replace(config, allowed=allowed), **settings)
 
 
@@ -94,16 +94,16 @@ def test_a_malformed_base_url_is_reported(url):
 
 
 @pytest.mark.parametrize(
-    ("parents", "wanted", "expected"),
+    ("parents", "requested", "expected"),
     [
         ("openai/m", "openai/other", ("openai/other", CONFIGURED_URL)),
         ("openai/m", "anthropic/other", ("openai/m", CONFIGURED_URL)),
         ("anthropic", "anthropic/other", ("openai/private", OTHER_URL)),
     ],
 )
-def test_an_agent_type_cannot_switch_a_conversation_to_a_new_provider(parents, wanted, expected):
+def test_an_agent_type_cannot_switch_a_conversation_to_a_new_provider(parents, requested, expected):
     profiles = {"anthropic": ModelProfileConfig(model="openai/private", base_url=OTHER_URL)}
-    agent = AgentType(name="a", description="", model=wanted)
+    agent = AgentType(name="a", description="", model=requested)
     lineage = Lineage(ancestors=["root"], action_id="call", agent=agent)
     settings = Created(workspace="/w", model=parents, lineage=lineage)
     _, found = own_model(settings, replace(LOCAL, profiles=profiles))

@@ -172,14 +172,14 @@ def test_fallbacks_profiles_and_the_summary_model_do_not_inherit_the_key(home, m
 
 
 @pytest.mark.parametrize(
-    ("configured", "began", "change"),
+    ("configured", "initial_settings", "change"),
     [
         ({"model": "openai/x"}, {"model": "openai/x", "base_url": OTHER}, {}),
         ({}, {"model": "openai/x"}, {"model": "groq/x"}),
     ],
 )
-def test_resuming_does_not_send_a_key_to_another_endpoint(configured, began, change):
-    builder = LogBuilder.begun(pool="private", **began)
+def test_resuming_does_not_send_a_key_to_another_endpoint(configured, initial_settings, change):
+    builder = LogBuilder.begun(pool="private", **initial_settings)
     builder.add("user.settings", **change)
     settings, _ = worker_settings(builder.state, load(model_api_key=KEY, **configured))
     assert resolve(builder.state.settings, model_config(settings)).api_key is None

@@ -159,7 +159,7 @@ async def request_body(ask, model, messages, **more):
 
 
 @pytest.mark.parametrize(
-    ("model", "mark", "count"),
+    ("model", "cache_marker", "count"),
     [
         ("bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0", "cachePoint", 3),
         ("openrouter/anthropic/claude-sonnet-4.5", "cache_control", 3),
@@ -168,11 +168,13 @@ async def request_body(ask, model, messages, **more):
     ],
 )
 async def test_cache_markers_are_sent_only_for_claude_on_bedrock_or_openrouter(
-    ask, model, mark, count, monkeypatch
+    ask, model, cache_marker, count, monkeypatch
 ):
     monkeypatch.setenv("AWS_REGION_NAME", "us-east-1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    assert json.dumps(await request_body(ask, model, STEP, cache_key="c")).count(mark) == count
+    assert (
+        json.dumps(await request_body(ask, model, STEP, cache_key="c")).count(cache_marker) == count
+    )
 
 
 async def test_a_model_with_adaptive_thinking_keeps_thinking_after_a_switch(ask):
@@ -183,7 +185,7 @@ async def test_a_model_with_adaptive_thinking_keeps_thinking_after_a_switch(ask)
 
 
 @pytest.mark.parametrize(
-    ("model", "url", "proper"),
+    ("model", "url", "is_openai"),
     [
         ("openai/gpt-5", None, True),
         ("openai/gpt-5", "https://api.openai.com/v1", True),
@@ -191,10 +193,10 @@ async def test_a_model_with_adaptive_thinking_keeps_thinking_after_a_switch(ask)
         ("groq/llama", None, False),
     ],
 )
-def test_only_openai_itself_is_given_the_cache_key(model, url, proper):
+def test_only_openai_itself_is_given_the_cache_key(model, url, is_openai):
     given = options(ModelEndpoint(model, url, "litellm"), CompletionRequest([], [], 50, "c"))
     openai_options = {"max_completion_tokens": 50, "prompt_cache_key": "c"}
-    assert given == (openai_options if proper else {"max_tokens": 50})
+    assert given == (openai_options if is_openai else {"max_tokens": 50})
 
 
 async def test_listed_models_get_the_catalogues_traits_and_unknown_models_get_none():

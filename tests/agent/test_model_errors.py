@@ -240,13 +240,13 @@ async def test_skills_in_common_file_formats_reach_the_model(run, workspace):
     assert "broken.md, line 1" in warning
 
 
-@pytest.mark.parametrize("sighted", [True, False])
+@pytest.mark.parametrize("accepts_images", [True, False])
 async def test_images_reach_a_model_that_accepts_them_and_are_left_out_otherwise(
-    run, workspace, sighted
+    run, workspace, accepts_images
 ):
     (workspace / "plot.png").write_bytes(PNG)
     look = call("file_editor", command="view", path="plot.png")
-    wire = run.serve(["Show me.", [look, sh("true")], FINISH], images=sighted)
+    wire = run.serve(["Show me.", [look, sh("true")], FINISH], images=accepts_images)
     async with run.services():
         await run.start()
         await run.wait_until_idle()
@@ -254,5 +254,5 @@ async def test_images_reach_a_model_that_accepts_them_and_are_left_out_otherwise
         await ConversationStore(run.log).post(run.id, UserMessage(text="Here.", images=[image]))
         await run.finished()
     shown = [piece is None for piece in wire.pieces(wire.requests[-1])]
-    assert (sum(shown), len(wire.refusals)) == ((2, 0) if sighted else (0, 1))
-    assert wire.texts(-1).count("An image is left out") == (0 if sighted else 2)
+    assert (sum(shown), len(wire.refusals)) == ((2, 0) if accepts_images else (0, 1))
+    assert wire.texts(-1).count("An image is left out") == (0 if accepts_images else 2)

@@ -122,19 +122,21 @@ def edited(body, path, value):
     return body
 
 
-@pytest.mark.parametrize(("kind", "good"), INVALID_EDITS)
-def test_a_fake_provider_rejects_each_invalid_request(kind, good):
+@pytest.mark.parametrize(("kind", "make_valid_body"), INVALID_EDITS)
+def test_a_fake_provider_rejects_each_invalid_request(kind, make_valid_body):
     with kind([call("ls"), "Done."], window=4000, thinking=True) as wire:
-        body = good(wire) | {"model": "m", "stream": True}
+        body = make_valid_body(wire) | {"model": "m", "stream": True}
         assert isinstance(post(wire, body), list)
-        for path, value, words in INVALID_EDITS[kind, good]:
+        for path, value, words in INVALID_EDITS[kind, make_valid_body]:
             assert words in post(wire, edited(body, path, value)), path
     # One request to the Responses API gets a 404, which is not recorded as a refusal.
-    assert len(wire.refusals) == len(INVALID_EDITS[kind, good]) - (kind is FakeOpenAIResponses)
+    assert len(wire.refusals) == len(INVALID_EDITS[kind, make_valid_body]) - (
+        kind is FakeOpenAIResponses
+    )
 
 
-@pytest.mark.parametrize(("blocks", "hit"), [(19, True), (20, False)])
-def test_the_fake_cache_searches_a_limited_distance_before_a_marker(blocks, hit):
+@pytest.mark.parametrize(("blocks", "cache_hit"), [(19, True), (20, False)])
+def test_the_fake_cache_searches_a_limited_distance_before_a_marker(blocks, cache_hit):
     first = text(USER["content"])
     with FakeAnthropicMessages(["Hi."]) as wire:
         for content in ([first], [first], [first, *[text("more")] * blocks]):
@@ -142,4 +144,4 @@ def test_the_fake_cache_searches_a_limited_distance_before_a_marker(blocks, hit)
                 content[-1] = content[-1] | CACHE_MARKER
             said = [{"role": "user", "content": content}]
             post(wire, {"model": "m", "stream": True, "max_tokens": 9, "messages": said})
-    assert [usage["read"] > 0 for usage in wire.usages] == [False, False, hit]
+    assert [usage["read"] > 0 for usage in wire.usages] == [False, False, cache_hit]

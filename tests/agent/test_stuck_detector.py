@@ -59,14 +59,14 @@ NOT_LOOPS = {
 }
 
 
-@pytest.mark.parametrize(("acts", "at", "pattern"), LOOPS.values(), ids=LOOPS)
-def test_a_loop_gets_a_nudge_and_then_a_stop(acts, at, pattern):
-    assert detect(acts) == [(at, pattern), (at + 3, "stop")]
+@pytest.mark.parametrize(("steps", "nudge_step", "pattern"), LOOPS.values(), ids=LOOPS)
+def test_a_loop_gets_a_nudge_and_then_a_stop(steps, nudge_step, pattern):
+    assert detect(steps) == [(nudge_step, pattern), (nudge_step + 3, "stop")]
 
 
-@pytest.mark.parametrize("acts", NOT_LOOPS.values(), ids=NOT_LOOPS)
-def test_progress_and_waiting_are_not_a_loop(acts):
-    assert detect(acts) == []
+@pytest.mark.parametrize("steps", NOT_LOOPS.values(), ids=NOT_LOOPS)
+def test_progress_and_waiting_are_not_a_loop(steps):
+    assert detect(steps) == []
 
 
 def test_thinking_between_repeats_does_not_hide_them():

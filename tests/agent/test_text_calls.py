@@ -76,11 +76,12 @@ def test_calls_in_a_row_are_all_read_in_order():
 
 
 @pytest.mark.parametrize(
-    "invented", ["<tool_result>a</tool_result>", "Output: a", '{"output": "a"}', "```\na\n```"]
+    "invented_result",
+    ["<tool_result>a</tool_result>", "Output: a", '{"output": "a"}', "```\na\n```"],
 )
-def test_what_follows_the_calls_is_dropped(invented):
+def test_what_follows_the_calls_is_dropped(invented_result):
     for form in (TAGGED, LS, XML, f"```json\n{LS}\n```"):
-        assert read(f"Look:\n{form}\n{invented}\n<tool_call>{RM}</tool_call>") == (
+        assert read(f"Look:\n{form}\n{invented_result}\n<tool_call>{RM}</tool_call>") == (
             "Look:",
             LS_CALLS,
         )

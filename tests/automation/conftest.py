@@ -18,7 +18,7 @@ class AutomationStack:
         """Start the services, with a model that follows `script`."""
         self.model = self.exits.enter_context(ScriptedModel(script))
         self.site = await self.exits.enter_async_context(run_gateway())
-        self.http, self.stranger = self.site.client("key"), self.site.client("")
+        self.http, self.anonymous = self.site.client("key"), self.site.client("")
         await self.exits.enter_async_context(run_services(self.log))
         for _ in range(replicas):
             await self.exits.enter_async_context(self.replica())
@@ -39,7 +39,7 @@ class AutomationStack:
 
     async def send(self, body, headers):
         """Deliver a webhook to the latest automation, without an API key."""
-        return await request_api(self.stranger, "POST", self.path, data=body, headers=headers)
+        return await request_api(self.anonymous, "POST", self.path, data=body, headers=headers)
 
     async def runs(self, name="it"):
         """Return the automation's runs, oldest first."""

@@ -23,7 +23,7 @@ def simulate_ticks(cron, zone, start, step):
 
 @pytest.mark.parametrize("step", [60, 450])
 @pytest.mark.parametrize(
-    ("cron", "zone", "start", "wanted"),
+    ("cron", "zone", "start", "expected"),
     [
         ("30 2 * * *", "europe/berlin", "2027-03-27", ["27 01:30", "28 01:00"]),
         ("30 2 * * *", "Europe/Berlin", "2027-10-30", ["30 00:30", "31 00:30"]),
@@ -40,8 +40,8 @@ def simulate_ticks(cron, zone, start, step):
         ("15 2 * * *", "Australia/Lord_Howe", "2027-10-01", ["01 15:45", "02 15:30"]),
     ],
 )
-def test_a_daily_time_fires_once_across_daylight_saving_changes(cron, zone, start, wanted, step):
-    assert [f"{tick:%d %H:%M}" for tick in simulate_ticks(cron, zone, start, step)] == wanted
+def test_a_daily_time_fires_once_across_daylight_saving_changes(cron, zone, start, expected, step):
+    assert [f"{tick:%d %H:%M}" for tick in simulate_ticks(cron, zone, start, step)] == expected
 
 
 @pytest.mark.parametrize("start", ["2027-03-27", "2027-10-30"])

@@ -142,7 +142,7 @@ async def test_a_comment_opens_a_pull_request_and_the_next_comment_adds_a_commit
 
 
 @pytest.mark.parametrize(
-    ("api", "clone", "given"),
+    ("api", "clone", "gets_token"),
     [
         (None, "https://github.com/team/app.git", True),
         ("https://git.invalid/api/v3", "https://git.invalid/team/app.git", True),
@@ -150,9 +150,11 @@ async def test_a_comment_opens_a_pull_request_and_the_next_comment_adds_a_commit
         (None, "http://github.com/team/app.git", False),
     ],
 )
-async def test_the_token_is_used_only_to_clone_from_the_configured_github_host(api, clone, given):
+async def test_the_token_is_used_only_to_clone_from_the_configured_github_host(
+    api, clone, gets_token
+):
     where = await GitHubSource(None, api, "token").locate({"clone_url": clone})
-    assert bool(where.secrets) == given
+    assert bool(where.secrets) == gets_token
 
 
 @pytest.mark.parametrize(("branch", "ours"), [("handrail/1", True), ("main", False)])
@@ -195,9 +197,8 @@ async def test_runs_respect_the_concurrency_limit_and_none_is_lost_while_no_repl
     for id in "aabcd":
         assert "kept" in (await automation_stack.send(*delivery(id)))[1]
     await automation_stack.send(b"{}", delivery("forged")[1])
-    assert (await request_api(automation_stack.stranger, "POST", automation_stack.path + "x"))[
-        0
-    ] == 404
+    unknown_path = automation_stack.path + "x"
+    assert (await request_api(automation_stack.anonymous, "POST", unknown_path))[0] == 404
     assert (await automation_stack.send(b" " * 600_000, {}))[0] == 413
 
     async def statuses():

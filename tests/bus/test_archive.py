@@ -41,7 +41,7 @@ def test_truncation_or_a_flipped_bit_is_detected_anywhere():
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("data", "cause"),
     [
         (b"", "not a backup"),
         (b"\x1f\x8b" + bytes(1000), "not a backup"),
@@ -56,6 +56,6 @@ def test_truncation_or_a_flipped_bit_is_detected_anywhere():
     ],
     ids=range(10),
 )
-def test_an_invalid_archive_is_refused_with_the_reason(data, words):
-    with pytest.raises(Invalid, match=words):
+def test_an_invalid_archive_is_refused_with_the_reason(data, cause):
+    with pytest.raises(Invalid, match=cause):
         check(BytesIO(data))

@@ -223,16 +223,16 @@ async def test_a_follower_that_fails_notifies_its_watchers(log, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("placings", "used"),
+    ("placements", "used"),
     [
         (["stale", "sound", "stale", "stale", "sound"], ["stale", "sound", "sound"]),
         (["stale", *["mended"] * (MOST_REFUSALS + 2)], ["stale", "mended", "mended"]),
     ],
     ids=["another node", "the only node"],
 )
-async def test_a_stale_replica_is_detected_once(log, monkeypatch, placings, used):
+async def test_a_stale_replica_is_detected_once(log, monkeypatch, placements, used):
     async def place(jetstream, stream, config):
-        placed.append(how := placings[len(placed)])
+        placed.append(how := placements[len(placed)])
         config.opt_start_seq += 1000 * (how == "stale")
         info = await add_consumer(jetstream, stream, config)
         return replace(info, cluster=ClusterInfo(leader=how.replace("mended", "stale")))
@@ -251,7 +251,7 @@ async def test_a_stale_replica_is_detected_once(log, monkeypatch, placings, used
     for _ in range(2):
         assert [event.payload["text"] async for event in log.read("c")] == ["there"]
         read_from.append(placed[-1])
-    assert (leader_checks + read_from, placed) == (used, placings)
+    assert (leader_checks + read_from, placed) == (used, placements)
 
 
 async def test_a_conversation_lease_lasts_as_long_as_its_workers_heartbeat(log, monkeypatch):

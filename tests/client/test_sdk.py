@@ -84,20 +84,22 @@ async def test_pending_actions_can_be_approved_and_rejected(agent, workspace, ur
     assert [path.name for path in workspace.iterdir()] == ["yes"]
 
 
-@pytest.mark.parametrize("how", ["pause", "interrupt"])
-async def test_run_returns_when_stopped_and_resumes_when_called_again(agent, workspace, url, how):
+@pytest.mark.parametrize("method", ["pause", "interrupt"])
+async def test_run_returns_when_stopped_and_resumes_when_called_again(
+    agent, workspace, url, method
+):
     async with AsyncConversation(
         agent(sh(BLOCKING_COMMAND), FINISH), workspace, url=url
     ) as conversation:
         await conversation.send_message("go")
         run = asyncio.create_task(conversation.run())
         await eventually((workspace / "begun").exists)
-        await getattr(conversation, how)()
-        if how == "pause":
+        await getattr(conversation, method)()
+        if method == "pause":
             (workspace / "go").touch()
         assert (await run).status == "paused"
         assert (await conversation.run()).status == "finished"
-    assert ("Interrupted" in tool_results(agent.model)[0]) == (how == "interrupt")
+    assert ("Interrupted" in tool_results(agent.model)[0]) == (method == "interrupt")
 
 
 async def test_an_error_is_raised_and_the_next_run_retries(agent, workspace, url):

@@ -43,15 +43,17 @@ def key():
 
 
 @pytest.fixture
-def saved(log):
+def secret_store(log):
     return SavedSecretStore(ConversationStore(log, key))
 
 
-async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, workspace, saved):
-    await saved.save("TOKEN", VALUE, "admin")
+async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(
+    log, workspace, secret_store
+):
+    await secret_store.save("TOKEN", VALUE, "admin")
     write(workspace, {"conf": f"{VALUE}\n", f"log-{VALUE}": "", "plain": "text\n"})
-    await saved.save("TOKEN", OTHER_VALUE, "admin")
-    await saved.forget("TOKEN")
+    await secret_store.save("TOKEN", OTHER_VALUE, "admin")
+    await secret_store.forget("TOKEN")
     script = [sh("cat conf; ls; echo >>conf; echo >>plain; cp plain copy-$(cat conf)"), FINISH]
     async with (
         run_gateway() as gateway,
@@ -74,7 +76,7 @@ async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, wor
 
 
 async def test_a_secret_that_is_saved_in_mid_run_is_masked_in_the_next_action(
-    log, workspace, saved
+    log, workspace, secret_store
 ):
     write(workspace, {"conf": VALUE})
     async with (
@@ -85,16 +87,18 @@ async def test_a_secret_that_is_saved_in_mid_run_is_masked_in_the_next_action(
         run_services(log),
     ):
         await eventually((workspace / "begun").exists)
-        await saved.save("TOKEN", VALUE, "admin")
+        await secret_store.save("TOKEN", VALUE, "admin")
         (workspace / "go").touch()
         await wait_until_idle(log, id)
     assert tool_results(model)[1].startswith("<secret:TOKEN>")
 
 
-async def test_only_the_oldest_retired_values_are_forgotten_at_the_limit(log, saved, monkeypatch):
+async def test_only_the_oldest_retired_values_are_forgotten_at_the_limit(
+    log, secret_store, monkeypatch
+):
     monkeypatch.setattr(saved_secrets, "RETIRED_SECRETS_BYTES", 1200)
     for number in range(5):
-        await saved.save("TOKEN", f"made-up-{number}", "admin")
+        await secret_store.save("TOKEN", f"made-up-{number}", "admin")
     await (values := SavedSecretValues(log, key)).refresh()
     assert sorted(value for _, value in values.values) == [f"made-up-{n}" for n in (2, 3, 4)]
 
@@ -137,8 +141,8 @@ async def test_a_secret_that_is_given_late_is_masked_in_the_next_message(workspa
 
 
 @pytest.mark.parametrize("value", [VALUE, OTHER_VALUE], ids=["given", "saved"])
-async def test_a_check_that_holds_a_secret_is_refused(log, workspace, saved, value):
-    await saved.save("SAVED", OTHER_VALUE, "admin")
+async def test_a_check_that_holds_a_secret_is_refused(log, workspace, secret_store, value):
+    await secret_store.save("SAVED", OTHER_VALUE, "admin")
     secrets, check = {"TOKEN": VALUE}, f"test -n {value}"
     with pytest.raises(Invalid, match="The check holds the value of a secret"):
         async with AsyncConversation(Agent("openai/x", check=check), workspace, secrets=secrets):
@@ -177,7 +181,9 @@ async def test_a_gateway_refuses_text_that_it_cannot_check_for_the_conversations
     assert not leaks_in(await read_events(log, made["id"]))
 
 
-async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_text(log, saved):
+async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_text(
+    log, secret_store
+):
     def message(text):
         return {"kind": "message", "payload": {"text": text}}
 
@@ -204,7 +210,7 @@ async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_te
         assert (status, "holds the value of a secret" in answer["detail"]) == (422, True)
 
         # No runtime has told the gateway about this secret.
-        await saved.save("OTHER", OTHER_VALUE, "admin")
+        await secret_store.save("OTHER", OTHER_VALUE, "admin")
         status, answer = await request_api(http, "POST", route, json=message(OTHER_VALUE))
         assert (status, "cannot be checked" in answer["detail"]) == (503, True)
     assert not leaks_in(await read_events(log, made["id"]))
@@ -212,7 +218,7 @@ async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_te
 
 @pytest.mark.parametrize("through", ["gateway", "bus"])
 async def test_a_remote_clients_upload_leaves_out_saved_secrets(
-    bus, log, workspace, tmp_path, saved, through, monkeypatch
+    bus, log, workspace, tmp_path, secret_store, through, monkeypatch
 ):
     monkeypatch.setattr(mask_queries, "PAGE_FINGERPRINTS", 1)
     repository(workspace, {"removed.txt": OTHER_VALUE, "app.py": "print(1 + 2 + 3)"})
@@ -231,8 +237,8 @@ async def test_a_remote_clients_upload_leaves_out_saved_secrets(
             else {"nats_url": bus.server.url()}
         )
         settings = load(home=tmp_path / "laptop", plugins=[str(tmp_path / "kit")], **where)
-        await saved.save("TOKEN", OTHER_VALUE, "admin")
-        await saved.save("TOKEN", VALUE, "admin")
+        await secret_store.save("TOKEN", OTHER_VALUE, "admin")
+        await secret_store.save("TOKEN", VALUE, "admin")
         async with open_backend(settings) as backend:
             created = prepare_conversation(settings, workspace, unattended=True, upload=True)
             await upload_and_create(backend, created, True, {}, notices.append)

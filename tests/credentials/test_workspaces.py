@@ -10,7 +10,7 @@ from handrail._backends import uploads
 from handrail._launch import plugin_sources
 from handrail._settings import load
 from handrail.testing import call
-from tests.runtime.conftest import open_box, plan  # noqa: F401
+from tests.runtime.conftest import make_launch_plan, open_sandbox  # noqa: F401
 from tests.support.bus import wait_until_idle
 from tests.support.credentials import SecretScanner, fake_secret, pem
 from tests.support.folders import git, repository, write
@@ -25,9 +25,9 @@ leaks_in = SecretScanner({"value": VALUE, "next": OTHER_VALUE})
 
 
 @pytest.fixture
-async def box(open_box, workspace):  # noqa: F811
+async def sandbox(open_sandbox, workspace):  # noqa: F811
     write(workspace, {".env": ENV})
-    return await open_box()
+    return await open_sandbox()
 
 
 async def test_grep_shows_a_mask_and_a_program_reads_the_value(log, workspace):
@@ -59,39 +59,49 @@ async def test_grep_shows_a_mask_and_a_program_reads_the_value(log, workspace):
         "cat node_modules/a/.env",
     ],
 )
-async def test_a_credential_is_masked_within_the_command_that_writes_it(box, workspace, command):
+async def test_a_credential_is_masked_within_the_command_that_writes_it(
+    sandbox, workspace, command
+):
     write(workspace, {"in": OTHER_VALUE[::-1], "node_modules/a/.env": f"TOKEN={OTHER_VALUE}"})
-    observation = await box.sh(f"{command}; sleep .15")
+    observation = await sandbox.sh(f"{command}; sleep .15")
     assert "<secret:" in observation.output
-    assert not leaks_in(observation, *box.live)
+    assert not leaks_in(observation, *sandbox.live)
 
 
 @pytest.mark.parametrize("command", ["git log -p", "git show HEAD~:deploy/.env", "git diff HEAD~"])
-async def test_a_credential_that_only_an_earlier_commit_has_is_masked(open_box, workspace, command):  # noqa: F811
+async def test_a_credential_that_only_an_earlier_commit_has_is_masked(
+    open_sandbox,  # noqa: F811
+    workspace,
+    command,
+):
     repository(workspace, {"deploy/.env": f"OLD_TOKEN={OTHER_VALUE}\n", ".npmrc": ""})
     git(workspace, "rm", "-q", "deploy/.env"), git(workspace, "commit", "-qm", "Remove")
-    observation = await (await open_box()).sh(command)
+    observation = await (await open_sandbox()).sh(command)
     assert "OLD_TOKEN=<secret:OLD_TOKEN>" in observation.output
 
 
 @on_sandboxes("docker:debian", "docker:busybox")
-async def test_existing_and_new_credentials_are_masked_in_a_container(open_box, workspace, kind):  # noqa: F811
+async def test_existing_and_new_credentials_are_masked_in_a_container(
+    open_sandbox,  # noqa: F811
+    workspace,
+    kind,
+):
     write(workspace, {".env": ENV, "in": " ".join(OTHER_VALUE)})
-    box = await open_box(kind)
-    observation = await box.sh(
+    sandbox = await open_sandbox(kind)
+    observation = await sandbox.sh(
         "echo TOKEN=$(tr -d ' ' <in) >.env.new; cat .env .env.new; od -c .env"
     )
     assert observation.output.startswith(f"{MASKED_ENV}TOKEN=<secret:TOKEN>\n")
-    others = [await box("grep", pattern="PAY_KEY"), await box.edit("view", ".env")]
+    others = [await sandbox("grep", pattern="PAY_KEY"), await sandbox.edit("view", ".env")]
     assert all("<secret:PAY_KEY>" in each.output for each in others)
-    await box.sh(f"cat >.env <<'END'\n{MASKED_ENV}NEW=1\nEND")
+    await sandbox.sh(f"cat >.env <<'END'\n{MASKED_ENV}NEW=1\nEND")
     assert (workspace / ".env").read_text() == ENV + "NEW=1\n"
-    assert not leaks_in(observation, *others, *box.live)
+    assert not leaks_in(observation, *others, *sandbox.live)
 
 
-async def test_dumps_and_pieces_of_a_value_are_masked(box):
+async def test_dumps_and_pieces_of_a_value_are_masked(sandbox):
     for command in ("od -c .env", "od .env", "tail -c 29 .env", "cut -d- -f2 .env", "base64 .env"):
-        assert "<secret:PAY_KEY>" in (observation := await box.sh(command)).output, command
+        assert "<secret:PAY_KEY>" in (observation := await sandbox.sh(command)).output, command
         assert not leaks_in(observation)
 
 
@@ -103,29 +113,29 @@ async def test_dumps_and_pieces_of_a_value_are_masked(box):
         ("create", {"file_text": MASKED_ENV + "NEW=1\n"}),
     ],
 )
-async def test_the_editor_adds_a_line_and_keeps_the_value(box, workspace, command, arguments):
-    assert "PAY_KEY=<secret:PAY_KEY>" in (await box.edit("view", ".env")).output
-    observation = await box.edit(command, ".env", **arguments)
+async def test_the_editor_adds_a_line_and_keeps_the_value(sandbox, workspace, command, arguments):
+    assert "PAY_KEY=<secret:PAY_KEY>" in (await sandbox.edit("view", ".env")).output
+    observation = await sandbox.edit(command, ".env", **arguments)
     assert (observation.outcome, leaks_in(observation)) == ("done", set())
     assert (workspace / ".env").read_text() == ENV + "NEW=1\n"
 
 
-async def test_the_editor_keeps_a_key_of_several_lines_and_writes_no_mask(box, workspace):
+async def test_the_editor_keeps_a_key_of_several_lines_and_writes_no_mask(sandbox, workspace):
     write(workspace, {".env.key": (text := f'KEY="{pem(fake_secret("key", 150))}"\n')})
-    rows = (await box.edit("view", ".env.key")).output.split("\n")
+    rows = (await sandbox.edit("view", ".env.key")).output.split("\n")
     shown = "".join(row.partition("\t")[2] + "\n" for row in rows)
-    await box.edit("create", ".env.key", file_text=shown + "NEW=1\n")
+    await sandbox.edit("create", ".env.key", file_text=shown + "NEW=1\n")
     assert (workspace / ".env.key").read_text() == text + "NEW=1\n"
-    refused = await box.edit("create", ".env.copy", file_text=MASKED_ENV)
+    refused = await sandbox.edit("create", ".env.copy", file_text=MASKED_ENV)
     assert (refused.outcome, "is a mask" in refused.output) == ("failed", True)
     assert not (workspace / ".env.copy").exists()
 
 
-async def test_a_command_that_writes_the_mask_over_a_value_does_not_lose_it(box, workspace):
-    observation = await box.sh(f"cat >.env <<'END'\n{MASKED_ENV}NEW=1\nEND")
+async def test_a_command_that_writes_the_mask_over_a_value_does_not_lose_it(sandbox, workspace):
+    observation = await sandbox.sh(f"cat >.env <<'END'\n{MASKED_ENV}NEW=1\nEND")
     assert (workspace / ".env").read_text() == ENV + "NEW=1\n"
     assert "real values were put back" in str(observation.notes)
-    observation = await box.sh(f"echo '{MASKED_ENV}' >.env.copy")
+    observation = await sandbox.sh(f"echo '{MASKED_ENV}' >.env.copy")
     assert ".env.copy now has a mask" in str(observation.notes)
     assert not leaks_in((workspace / ".env.copy").read_text())
 

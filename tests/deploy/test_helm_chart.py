@@ -207,7 +207,7 @@ def test_an_external_bus_and_database_can_be_used():
 
 
 @pytest.mark.parametrize(
-    ("values", "words"),
+    ("values", "cause"),
     [
         ({}, "Set `image`"),
         ({"image": "i", "nats": {"replicas": 2}}, "replicas"),
@@ -215,6 +215,6 @@ def test_an_external_bus_and_database_can_be_used():
         ({"image": "i", "services": {"agnet": {"replicas": 1}}}, "agnet"),
     ],
 )
-def test_bad_values_are_refused(values, words):
+def test_bad_values_are_refused(values, cause):
     done = helm("template", "--kube-version=1.33.0", "h", **values)
-    assert (done.returncode, words in done.stderr) == (1, True)
+    assert (done.returncode, cause in done.stderr) == (1, True)

@@ -25,7 +25,7 @@ class Cli:
     def __init__(self, workspace, exits):
         self.command = HANDRAIL
         self.env = dict(os.environ)
-        self.how = {"cwd": workspace}
+        self.process_options = {"cwd": workspace}
         self._exits = exits
 
     def script(self, *steps, **options):
@@ -47,7 +47,7 @@ class Cli:
             stderr=subprocess.PIPE,
             text=True,
             env=self.env | env,
-            **self.how,
+            **self.process_options,
         )
         self._exits.enter_context(process)
         self._exits.callback(process.kill)
@@ -64,9 +64,11 @@ class Cli:
         assert (process.returncode, "Traceback" in err) == (status, False), out + err
         return subprocess.CompletedProcess(process.args, status, out, err)
 
-    def events(self, *arguments, **how):
+    def events(self, *arguments, **options):
         """Run a command with `--json`, and return its parsed lines."""
-        return [json.loads(line) for line in self(*arguments, "--json", **how).stdout.splitlines()]
+        return [
+            json.loads(line) for line in self(*arguments, "--json", **options).stdout.splitlines()
+        ]
 
     def latest(self):
         """Return the first entry of `handrail list`."""
@@ -91,7 +93,7 @@ class Cli:
             encoding="utf-8",
             timeout=WAIT_SECONDS,
             dimensions=(40, 200),
-            **self.how,
+            **self.process_options,
         )
         self._exits.callback(child.close)
         return child

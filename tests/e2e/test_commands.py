@@ -72,14 +72,16 @@ def test_two_concurrent_runs_use_their_own_settings(cli, workspace, tmp_path):
     assert processes_under(tmp_path) == []
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, "interrupt"])
-def test_stopping_a_run_ends_its_command_and_it_can_be_resumed(cli, workspace, tmp_path, how):
+@pytest.mark.parametrize("stop_method", [signal.SIGINT, signal.SIGTERM, "interrupt"])
+def test_stopping_a_run_ends_its_command_and_it_can_be_resumed(
+    cli, workspace, tmp_path, stop_method
+):
     model = cli.script(sh(f"trap '' INT; echo partial; {BLOCKING_COMMAND}"), FINISH)
     run = cli.start("run", "go")
     id = run.stdout.readline().split()[0]
     wait_until((workspace / "begun").exists)
-    cli("interrupt", id) if how == "interrupt" else run.send_signal(how)
-    done = cli.finish(run, 143 if how == signal.SIGTERM else 130)
+    cli("interrupt", id) if stop_method == "interrupt" else run.send_signal(stop_method)
+    done = cli.finish(run, 143 if stop_method == signal.SIGTERM else 130)
     assert f"handrail resume {id}" in done.stderr
     assert processes_under(tmp_path) == []
     cli("resume", id)

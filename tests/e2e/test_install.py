@@ -53,10 +53,10 @@ def become_a_new_user(cli, place, workspace):
     cli.env |= {
         name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")
     }
-    cli.how = {"cwd": workspace}
+    cli.process_options = {"cwd": workspace}
     if os.getuid() == 0:
         run("chown", "-R", f"{NOBODY}:{NOBODY}", home)
-        cli.how |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        cli.process_options |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
 
 class Anthropic(FakeAnthropicMessages):

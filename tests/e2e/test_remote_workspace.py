@@ -48,7 +48,7 @@ def test_a_workspace_is_uploaded_and_its_changes_applied_through_a_gateway(
     cli("send", id, "more"), cli("watch", id), cli("diff", id, "--apply")
     assert (workspace / "a").read_text() == "1\n2\n3\n"
 
-    cli.how["cwd"] = tmp_path
+    cli.process_options["cwd"] = tmp_path
     assert "--workspace" in cli("diff", id, "--apply", status=1).stderr
     write(tmp_path, {"other/a": "something else\n"})
     assert "conflict" in cli("diff", id, "--apply", "--workspace", "other", status=1).stderr

@@ -31,13 +31,13 @@ def as_tenant(cli, url, tenant, role="operate"):
     return {"HANDRAIL_URL": url, "HANDRAIL_API_KEY": key}
 
 
-@pytest.mark.parametrize("how", ["up", "serve"])
-def test_two_tenants_work_side_by_side(cli, folders, how):
+@pytest.mark.parametrize("command", ["up", "serve"])
+def test_two_tenants_work_side_by_side(cli, folders, command):
     cli.script(sh(BLOCKING_COMMAND), sh("cat own ../*/own | sort -u > seen"), FINISH)
-    if how == "serve":
+    if command == "serve":
         for service in ("security", "runtime", "agent", "persister"):
             cli.serve("serve", service)
-    url = cli.serve(*(["up"] if how == "up" else ["serve", "gateway"]), "--port", 0).url
+    url = cli.serve(*(["up"] if command == "up" else ["serve", "gateway"]), "--port", 0).url
     users = {tenant: as_tenant(cli, url, tenant) for tenant in folders}
     runs = [
         cli.start("run", f"Task of {t}", "--workspace", folders[t], "--confirm=never", **users[t])

@@ -49,7 +49,7 @@ def test_the_tutorials_commands_print_what_the_page_shows(cli, tmp_path):
     for typed, expected in steps():
         command = typed.replace("~/handrail-tutorial", str(folder))
         if command.startswith("cd "):
-            cli.how["cwd"] = Path(command.removeprefix("cd "))
+            cli.process_options["cwd"] = Path(command.removeprefix("cd "))
             continue
         # A dumb terminal gets no spinner between the lines.
         child = cli.terminal(f"export TERM=dumb; {command.replace(SAMPLE_ID, conversation_id)}")

@@ -24,17 +24,17 @@ def evaluate(cli):
     """A function that runs `eval run` and returns its report.
 
     The report also has each task's first trial under `by_task`, that trial's outcome under
-    `outcome_of`, and stderr under `said`.
+    `outcome_of`, and stderr under `stderr`.
     """
 
     def run(*arguments, status=0, seconds=150, **env):
         process = cli.start("eval", "run", *arguments, "--json", **env)
-        out, said = process.communicate(timeout=seconds)
-        assert (process.returncode, "Traceback" in said) == (status, False), said
+        out, stderr = process.communicate(timeout=seconds)
+        assert (process.returncode, "Traceback" in stderr) == (status, False), stderr
         report = json.loads(out)
         by_task = {each["task"]: each for each in reversed(report["trials"])}
         outcomes = {task: each["outcome"] for task, each in by_task.items()}
-        return report | {"by_task": by_task, "outcome_of": outcomes, "said": said}
+        return report | {"by_task": by_task, "outcome_of": outcomes, "stderr": stderr}
 
     return run
 

@@ -100,8 +100,8 @@ def test_each_outcome_is_distinguished_and_the_agent_cannot_reach_the_scoring(
     assert not list(home.glob("runtime/copies/*/files"))
     assert "test_it" not in json.dumps(model.requests)
     assert (report["pass_rate"]["value"], report["at_worst"]) == (pytest.approx(2 / 7), 2 / 9)
-    assert "no-setup #1 error in set-up: The script failed: no such user" in report["said"]
-    assert "Not counted: 1 error in scoring, 1 error in set-up." in report["said"]
+    assert "no-setup #1 error in set-up: The script failed: no such user" in report["stderr"]
+    assert "Not counted: 1 error in scoring, 1 error in set-up." in report["stderr"]
 
     score = cli.events("show", trials["honest"]["conversation"])[-1]
     assert (score["actor"], score["kind"], score["void"]) == ("evaluator", "score", None)
@@ -152,7 +152,7 @@ def test_an_evaluation_stops_at_its_budget_and_continues_with_a_higher_one(cli, 
     model = scripted(cli, a=[sh("sleep 1; touch done"), FINISH], b=SOLUTION)
     command = "shell", folder, "--parallel", 1
     report = evaluate(*command, "--budget-tokens", 10, status=1)
-    assert "The budget of 10 tokens is spent." in report["said"]
+    assert "The budget of 10 tokens is spent." in report["stderr"]
     assert (report["outcomes"]["unfinished"], report["pass_rate"]) == (2, None)
     assert request_counts(model) == {("a", 0): 1}
     report = evaluate(*command, "--budget-tokens", 10**6)
@@ -225,7 +225,7 @@ def test_a_broken_model_stops_the_evaluation_and_is_not_scored_as_a_failure(cli,
     command = "shell", folder, "--repeats", 7, "--parallel", 1
     report = evaluate(*command, status=1)
     assert (report["outcomes"]["error"], report["outcomes"]["unfinished"]) == (5, 2)
-    assert "Stopped after 5 errors in a row" in report["said"]
+    assert "Stopped after 5 errors in a row" in report["stderr"]
     assert evaluate(*command)["outcomes"]["passed"] == 7
 
 
@@ -235,12 +235,12 @@ def test_dollar_budgets_need_a_price_and_are_enforced(cli, tasks, evaluate):
     model = scripted(cli, a=[sh("sleep 1; touch done"), FINISH])
     for flag, said in [("--budget", "has no known price"), ("--max-cost", "is unpriced")]:
         report = evaluate("shell", folder, flag, 1, status=1)
-        assert said in report["said"]
+        assert said in report["stderr"]
         assert report["pass_rate"] is None
     prices = {"model": model.name, "base_url": model.url, "input_price": 1000, "output_price": 0}
     priced = {"HANDRAIL_PROFILES": json.dumps({"dear": prices}), "HANDRAIL_MODEL": "dear"}
     report = evaluate("shell", folder, "--budget", 0.5, status=1, **priced)
-    assert "The budget of $0.5 is spent." in report["said"]
+    assert "The budget of $0.5 is spent." in report["stderr"]
     [trial] = evaluate("shell", folder, "--max-cost", 0.01, status=1, **priced)["trials"]
     assert (trial["outcome"], trial["steps"]) == ("error", 0)
     folder = tasks("a", check="false")

@@ -10,7 +10,7 @@ from tests.support.services import sh
 
 
 @pytest.mark.parametrize(
-    ("answer", "truth", "right"),
+    ("answer", "truth", "correct"),
     [
         ("$1,250.0", "1250", True),
         ("17%", "17", True),
@@ -25,12 +25,12 @@ from tests.support.services import sh
         ("1000", "1,000", False),
     ],
 )
-def test_scoring_follows_the_leaderboards_rules(answer, truth, right):
-    assert matches(answer, truth) is right
+def test_scoring_follows_the_leaderboards_rules(answer, truth, correct):
+    assert matches(answer, truth) is correct
 
 
 @pytest.mark.parametrize(
-    "said",
+    "reply",
     [
         "-4",
         "FINAL ANSWER: 3\nNo.\nFinal answer: -4\nBye.",
@@ -38,8 +38,8 @@ def test_scoring_follows_the_leaderboards_rules(answer, truth, right):
         "FINAL ANSWER:\r\n**-4**\r\n",
     ],
 )
-def test_the_last_marked_answer_counts(said):
-    assert final_answer(said) == "-4"
+def test_the_last_marked_answer_counts(reply):
+    assert final_answer(reply) == "-4"
 
 
 @pytest.mark.e2e

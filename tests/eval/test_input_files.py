@@ -50,7 +50,7 @@ def test_task_files_are_read_in_any_encoding_line_ending_and_letter_case(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "cause"),
     [
         ("", "has no tasks"),
         ('{"task_id": "a"}\n{"task', "has no Question"),
@@ -66,14 +66,14 @@ def test_task_files_are_read_in_any_encoding_line_ending_and_letter_case(tmp_pat
     ],
     ids=lambda value: ascii(value[:30]),
 )
-def test_an_invalid_task_file_is_refused(tmp_path, text, words):
+def test_an_invalid_task_file_is_refused(tmp_path, text, cause):
     (path := tmp_path / "rows").write_text(text)
-    with refused(words):
+    with refused(cause):
         tasks_in("gaia", path)
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "cause"),
     [
         ("imag = 'x'", "Did you mean image?"),
         ("image = 'Not An Image'", "not named like"),
@@ -82,13 +82,13 @@ def test_an_invalid_task_file_is_refused(tmp_path, text, words):
         ("seconds", "is not TOML"),
     ],
 )
-def test_invalid_options_of_a_shell_task_are_refused(tasks, options, words):
-    with refused(words):
+def test_invalid_options_of_a_shell_task_are_refused(tasks, options, cause):
+    with refused(cause):
         tasks_in("shell", tasks("t", **{"task.toml": options}))
 
 
 @pytest.mark.parametrize(
-    ("code", "words"),
+    ("code", "cause"),
     [
         ("def", "SyntaxError"),
         ("", "one subclass of Benchmark, and has 0"),
@@ -98,9 +98,9 @@ def test_invalid_options_of_a_shell_task_are_refused(tasks, options, words):
     ],
     ids=lambda value: value[-20:],
 )
-def test_an_invalid_custom_benchmark_is_refused(tmp_path, code, words):
+def test_an_invalid_custom_benchmark_is_refused(tmp_path, code, cause):
     (path := tmp_path / "own.py").write_text(code)
-    with refused(words):
+    with refused(cause):
         tasks_in(str(path), None)
 
 

@@ -58,7 +58,7 @@ def refused_as_changed(what):
 
 
 @pytest.mark.parametrize(
-    ("change", "what"),
+    ("change", "changed_part"),
     [
         ("echo 2 >files/a", "files"),
         ("touch files/.new", "files"),
@@ -73,13 +73,13 @@ def refused_as_changed(what):
         ("echo 'seconds = 1' >task.toml", "check"),
     ],
 )
-def test_a_change_to_a_shell_task_is_noticed(tasks, home, change, what):
+def test_a_change_to_a_shell_task_is_noticed(tasks, home, change, changed_part):
     folder = tasks("a", **PARTS)
     (folder / "_shared").write_text("1")
     (folder / "a/tests/link").symlink_to("../../_shared")
     before = record_trial(home, "shell", folder)
     subprocess.run(change, shell=True, cwd=folder / "a", check=True)
-    with refused_as_changed(what):
+    with refused_as_changed(changed_part):
         open_evaluation(home, "shell", folder)
     with pytest.raises(Invalid, match="is the same in both"):
         compare(before, record_trial(home, "shell", folder, evaluation="other"))
@@ -125,7 +125,7 @@ def test_a_change_to_a_true_answer_or_an_attachment_is_noticed(home, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "what"),
+    ("old", "new", "changed_part"),
     [
         ("# comment", "# another comment", None),
         ("lambda: 0})\n", "lambda: 0})\n        yield Task('b', 'Task b.')\n", None),
@@ -137,7 +137,7 @@ def test_a_change_to_a_true_answer_or_an_attachment_is_noticed(home, tmp_path):
         ("in the source", "changed in the source", "files"),
     ],
 )
-def test_a_change_to_a_custom_benchmark_is_noticed(home, tmp_path, old, new, what):
+def test_a_change_to_a_custom_benchmark_is_noticed(home, tmp_path, old, new, changed_part):
     (source := tmp_path / "source").mkdir()
     texts = {tmp_path / "truth": "truth", source / "data": "in the source"}
     texts[file := tmp_path / "own.py"] = CUSTOM_BENCHMARK
@@ -147,8 +147,8 @@ def test_a_change_to_a_custom_benchmark_is_noticed(home, tmp_path, old, new, wha
     path = next(path for path, text in texts.items() if old in text)
     path.write_text(texts[path].replace(old, new))
     shutil.rmtree(tmp_path / "__pycache__", ignore_errors=True)
-    if what:
-        with refused_as_changed(what):
+    if changed_part:
+        with refused_as_changed(changed_part):
             open_evaluation(home, str(file), source)
     else:
         assert open_evaluation(home, str(file), source)[2].outcome == "passed"

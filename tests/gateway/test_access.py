@@ -120,22 +120,24 @@ async def attempt(http, method, path, **how):
 
 
 @pytest.fixture
-async def shared(request):
+async def two_tenant_gateway(request):
     route = getattr(request.node, "callspec", None) and request.node.callspec.params["route"]
     more = ["automation"] * bool(re.search("automations|subscriptions", route or ""))
     async with run_gateway(
         "persister", "runtime", *more, tenants="ours,theirs", webhook_hosts="a.invalid"
-    ) as shared:
-        yield shared
+    ) as two_tenant_gateway:
+        yield two_tenant_gateway
 
 
 @pytest.fixture
-async def ours(shared):
+async def our_resources(two_tenant_gateway):
     """Create one of each resource that a path can name."""
-    await append_event(shared.logs["theirs"], "their-own", "user.created", workspace="/w")
-    http = shared.client((key := await shared.key("ours")).key)
+    await append_event(
+        two_tenant_gateway.logs["theirs"], "their-own", "user.created", workspace="/w"
+    )
+    http = two_tenant_gateway.client((key := await two_tenant_gateway.key("ours")).key)
     id = (await request_api(http, "POST", "conversations", json={}))[1]["id"]
-    log = shared.logs["ours"]
+    log = two_tenant_gateway.logs["ours"]
     for actor, kind, payload, cost in [
         ("user", "message", {"text": MARKER}, None),
         ("agent", "message", {"turn": 1, "heard": 1, "model": MARKER}, Cost(input_tokens=7)),
@@ -153,11 +155,16 @@ def test_no_test_case_is_for_a_removed_route():
 
 
 @pytest.mark.parametrize("route", ROUTES)
-async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(route, shared, ours):
+async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(
+    route, two_tenant_gateway, our_resources
+):
     case, (method, template) = CASES[route], route.split()
 
     if re.search("automations|subscriptions", route):
-        admin, url = shared.client((await shared.key("ours")).key), "https://a.invalid"
+        admin, url = (
+            two_tenant_gateway.client((await two_tenant_gateway.key("ours")).key),
+            "https://a.invalid",
+        )
         await request_api(admin, "PUT", "automations/TOKEN", json=DAILY | {"task": MARKER})
         await request_api(
             admin, "PUT", f"subscriptions/{MARKER}", json={"url": url, "kinds": ["none"]}
@@ -165,38 +172,47 @@ async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(rou
 
     async def keep_appending_events():
         while template == "heads/stream":  # This stream reports only new heads.
-            await append_event(shared.logs["ours"], ours["id"], "user.pause")
-            await append_event(shared.logs["theirs"], "their-own", "user.pause")
+            await append_event(two_tenant_gateway.logs["ours"], our_resources["id"], "user.pause")
+            await append_event(two_tenant_gateway.logs["theirs"], "their-own", "user.pause")
             await asyncio.sleep(0.05)
 
     async def answer(key):
         async with background(keep_appending_events()):
             return await attempt(
-                shared.client(key), method, template.replace(":path", "").format(**ours), **case.how
+                two_tenant_gateway.client(key),
+                method,
+                template.replace(":path", "").format(**our_resources),
+                **case.how,
             )
 
     def our_data_in(body):
         body = gzip.decompress(body) if template.endswith("archive") else body
-        return [each for each in (MARKER, ours["id"], ours["key_id"]) if each in repr(body)]
+        return [
+            each
+            for each in (MARKER, our_resources["id"], our_resources["key_id"])
+            if each in repr(body)
+        ]
 
-    revoked, real = await shared.key("ours"), await shared.key("ours")
-    assert (await request_api(shared.client(real.key), "DELETE", f"keys/{revoked.id}"))[0] == 204
+    revoked, real = await two_tenant_gateway.key("ours"), await two_tenant_gateway.key("ours")
+    assert (await request_api(two_tenant_gateway.client(real.key), "DELETE", f"keys/{revoked.id}"))[
+        0
+    ] == 204
     forged = real.key[:-64] + "0" * 64
     for key in (None, "wrong", forged, revoked.key):
         assert (await answer(key))[0] == 401
-    assert (await answer((await shared.key("unserved")).key))[0] == 403
+    assert (await answer((await two_tenant_gateway.key("unserved")).key))[0] == 403
     for role in ROLES[: ROLES.index(case.role)]:
-        assert (await answer((await shared.key("ours", role)).key))[0] == 403
+        assert (await answer((await two_tenant_gateway.key("ours", role)).key))[0] == 403
 
-    status, theirs = await answer((await shared.key("theirs")).key)
+    status, theirs = await answer((await two_tenant_gateway.key("theirs")).key)
     path_names_our_resource = case.owned or re.search("{(id|digest|key_id)}", template)
     assert status == 404 if path_names_our_resource else status in (case.refusal, 200, 201, 204)
     assert path_names_our_resource or not our_data_in(theirs)
 
     if route == "DELETE conversations/{id}":
-        await append_event(shared.logs["ours"], ours["id"], "user.interrupt")
-        await wait_until_idle(shared.logs["ours"], ours["id"])
-    status, body = await answer((await shared.key("ours", case.role)).key)
+        await append_event(two_tenant_gateway.logs["ours"], our_resources["id"], "user.interrupt")
+        await wait_until_idle(two_tenant_gateway.logs["ours"], our_resources["id"])
+    status, body = await answer((await two_tenant_gateway.key("ours", case.role)).key)
     if case.refusal:
         assert status == case.refusal
         return
@@ -205,26 +221,34 @@ async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(rou
         assert our_data_in(body)
 
 
-async def test_another_tenants_resources_cannot_be_referenced_indirectly(shared, ours):
-    mine, theirs = [shared.client((await shared.key(each)).key) for each in ("ours", "theirs")]
+async def test_another_tenants_resources_cannot_be_referenced_indirectly(
+    two_tenant_gateway, our_resources
+):
+    mine, theirs = [
+        two_tenant_gateway.client((await two_tenant_gateway.key(each)).key)
+        for each in ("ours", "theirs")
+    ]
     for method, path, how, refusal in [
-        ("GET", f"conversations/{ours['id'][:6]}?prefix=true", {}, 404),
-        ("GET", f"conversations/{ours['id']}?prefix=true", {}, 404),
-        ("POST", "conversations", {"json": {"upload": ours["digest"]}}, 422),
+        ("GET", f"conversations/{our_resources['id'][:6]}?prefix=true", {}, 404),
+        ("GET", f"conversations/{our_resources['id']}?prefix=true", {}, 404),
+        ("POST", "conversations", {"json": {"upload": our_resources["digest"]}}, 422),
     ]:
         assert (await request_api(theirs, method, path, **how))[0] == refusal
         assert (await request_api(mine, method, path, **how))[0] < 300
     costs = [
-        await request_api(http, "GET", f"cost?conversation={ours['id']}") for http in (mine, theirs)
+        await request_api(http, "GET", f"cost?conversation={our_resources['id']}")
+        for http in (mine, theirs)
     ]
     assert [cost["total"]["input_tokens"] for _, cost in costs] == [7, 0]
 
 
-async def test_live_frames_stay_with_their_tenant_even_under_the_same_id(shared, ours):
-    id, log = ours["id"], shared.logs["theirs"]
+async def test_live_frames_stay_with_their_tenant_even_under_the_same_id(
+    two_tenant_gateway, our_resources
+):
+    id, log = our_resources["id"], two_tenant_gateway.logs["theirs"]
     body = Body(schema_version=1, idempotency_key="created", payload={"workspace": "/w"})
     after = await log.append(id, "user", "created", body)
-    http = shared.client((await shared.key("theirs")).key)
+    http = two_tenant_gateway.client((await two_tenant_gateway.key("theirs")).key)
     async with http.ws_connect(f"conversations/{id}/stream") as socket:
         assert (await socket.receive_json())["seq"] == after
         for tenant in ("ours", "theirs"):

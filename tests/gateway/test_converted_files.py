@@ -8,13 +8,15 @@ from tests.gateway.test_files import files  # noqa: F401
 from tests.support.folders import git, repository, write
 
 
-@pytest.mark.parametrize("how", ["* text=auto", "*.txt text", "*.txt eol=crlf", "autocrlf", ""])
-async def test_line_endings_are_compared_as_git_compares_them(files, workspace, how):  # noqa: F811
+@pytest.mark.parametrize(
+    "conversion", ["* text=auto", "*.txt text", "*.txt eol=crlf", "autocrlf", ""]
+)
+async def test_line_endings_are_compared_as_git_compares_them(files, workspace, conversion):  # noqa: F811
     repository(workspace, {"old.dat": b"1\r\n"})
-    if how == "autocrlf":
+    if conversion == "autocrlf":
         git(workspace, "config", "core.autocrlf", "true")
-    elif how:
-        write(workspace, {"d/.gitattributes": how})
+    elif conversion:
+        write(workspace, {"d/.gitattributes": conversion})
     first = {"d/same.txt": b"1\r\n2\r\n", "d/edited.txt": b"1\r\n2\r\n", "d/a.bin": b"\0\r\n"}
     repository(workspace, first | {"d/turned.txt": b"1\n"})
     write(workspace, {"d/edited.txt": b"1\r\n3\r\n", "d/turned.txt": b"1\r\n", "old.dat": b"2\r\n"})

@@ -108,9 +108,9 @@ async def test_no_route_returns_data_of_a_deleted_conversation(http, log):
         assert (await request_api(http, "POST", "../../v1/responses", json=body))[0] == 404
 
 
-@pytest.mark.parametrize("by", ["the runtime", "the command"])
+@pytest.mark.parametrize("deleted_by", ["the runtime", "the command"])
 async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agents(
-    log, home, workspace, tmp_path, monkeypatch, by
+    log, home, workspace, tmp_path, monkeypatch, deleted_by
 ):
     def step(request):
         is_child = request["messages"][-1]["content"] == "child"
@@ -122,7 +122,7 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
         entries = [entry for folder in folders for entry in folder.glob("*")]
         return entries + running(tmp_path, "sleep", "4321")
 
-    if by == "the command":
+    if deleted_by == "the command":
         monkeypatch.setattr(
             "handrail_runtime.worker.service.keep_cleaning_up", lambda *_: asyncio.Event().wait()
         )
@@ -130,7 +130,7 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
         assert len((await wait_until_idle(log, id)).children) == 1
         assert len(running(tmp_path, "sleep", "4321")) == 2
         assert list(home.glob("runtime/copies/*"))
-        if by == "the command":
+        if deleted_by == "the command":
             async with AsyncArchive() as archive:
                 await archive.delete(id)
         else:

@@ -22,9 +22,11 @@ async def count_followers(log):
     return len(await stream_snapshots.consumer_names(log.connection, "HANDRAIL"))
 
 
-@pytest.mark.parametrize("kept", [3, 1000])
-async def test_many_watchers_share_one_follower_wherever_they_join(http, log, monkeypatch, kept):
-    monkeypatch.setattr(fanout, "SOCKET_QUEUE_EVENTS", kept)
+@pytest.mark.parametrize("queue_size", [3, 1000])
+async def test_many_watchers_share_one_follower_wherever_they_join(
+    http, log, monkeypatch, queue_size
+):
+    monkeypatch.setattr(fanout, "SOCKET_QUEUE_EVENTS", queue_size)
     await append_event(log, "c", "user.created", workspace="/w")
     async with AsyncExitStack() as exits:
         sockets = {}

@@ -382,16 +382,16 @@ async def test_requests_over_a_limit_are_refused(log, files, workspace, monkeypa
         [piece async for piece in runtime_queries.stream_answer(log, left)]
 
 
-@pytest.mark.parametrize("beside_the_user", [False, True])
+@pytest.mark.parametrize("same_host", [False, True])
 async def test_changed_files_that_hold_a_secret_are_listed_as_withheld(
-    log, http, workspace, beside_the_user
+    log, http, workspace, same_host
 ):
     key = "sk-made-up-4f9a7c2e1b8d6053"
     held = dict.fromkeys(("edited", "deleted", "same", "cleaned"), f"{key}\n")
     repository(workspace, held | {".env": f"PAY_KEY={key}\n", "plain": "1\n"})
     work = "echo 2 >> edited; rm deleted; cat same >> plain; cp same new; echo 1 > cleaned"
     async with finished_conversation(log, http, workspace, work) as files:
-        if beside_the_user:
+        if same_host:
             write(workspace, {"notes": "mine"})
         wanted = dict.fromkeys(("edited", "plain", "cleaned"), "modified")
         wanted |= {"new": "added", "deleted": "deleted"}

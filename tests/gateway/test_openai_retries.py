@@ -15,8 +15,8 @@ KEY = {"Idempotency-Key": "first"}
 RETRY = {"X-Stainless-Retry-Count": "1"}
 
 
-@pytest.mark.parametrize(("first", "again"), [(KEY, KEY), ({}, RETRY)])
-async def test_a_retry_after_a_time_out_resumes_the_turn(log, first, again):
+@pytest.mark.parametrize(("first_headers", "retry_headers"), [(KEY, KEY), ({}, RETRY)])
+async def test_a_retry_after_a_time_out_resumes_the_turn(log, first_headers, retry_headers):
     with ScriptedModel([sh("sleep 600"), FINISH]) as model:
         async with (
             run_services(log, *WORKERS),
@@ -27,15 +27,15 @@ async def test_a_retry_after_a_time_out_resumes_the_turn(log, first, again):
             def complete(headers):
                 return request_api(http, "POST", "/v1/chat/completions", json=BODY, headers=headers)
 
-            attempt = asyncio.create_task(complete(first))
+            attempt = asyncio.create_task(complete(first_headers))
             await eventually(lambda: model.requests)
             [id] = await log.conversations()
             await wait_for_state(log, id, lambda state: state.claimed)
             attempt.cancel()
             await wait_for_state(log, id, lambda state: state.status == "paused")
-            status, answer = await complete(again)
+            status, answer = await complete(retry_headers)
             assert (status, answer["choices"][0]["message"]["content"]) == (200, "Done.")
-            if again is KEY:
+            if retry_headers is KEY:
                 assert await complete(KEY) == (200, answer)
     assert list(await log.conversations()) == [id]
     assert [e.kind for e in await read_events(log, id) if e.actor == "user"] == [

@@ -276,7 +276,7 @@ async def test_a_portal_starts_a_new_sandbox_and_the_old_cookie_gets_an_error(
 
 
 @pytest.mark.parametrize(
-    ("policy", "sandbox", "body", "status", "why"),
+    ("policy", "sandbox", "body", "status", "cause"),
     [
         (
             "[[deny]]\ntool = 'portal'\nreason = 'not here'",
@@ -291,7 +291,7 @@ async def test_a_portal_starts_a_new_sandbox_and_the_old_cookie_gets_an_error(
     ],
 )
 async def test_invalid_portal_requests_are_refused(
-    log, workspace, http, tmp_path, policy, sandbox, body, status, why
+    log, workspace, http, tmp_path, policy, sandbox, body, status, cause
 ):
     (tmp_path / "policy.toml").write_text(policy)
     async with (
@@ -302,7 +302,7 @@ async def test_invalid_portal_requests_are_refused(
         got = await request_api(
             http, "POST", f"conversations/{id}/portals", json={"to": "desktop"} | body
         )
-        assert (got[0], why in got[1]["detail"]) == (status, True), got
+        assert (got[0], cause in got[1]["detail"]) == (status, True), got
         assert (await wait_until_idle(log, id)).status == "finished"
 
 

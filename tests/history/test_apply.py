@@ -15,13 +15,15 @@ def file_names(folder):
     return sorted(path for path, held in contents(folder).items() if held != "folder")
 
 
-async def test_applying_a_fork_also_applies_its_parents_changes(talk, workspace, tmp_path):
+async def test_applying_a_fork_also_applies_its_parents_changes(
+    start_conversation, workspace, tmp_path
+):
     write(workspace, {"data/x": "precious"})
     clean = shutil.copytree(workspace, tmp_path / "clean")
     first = sh("echo parent > a.txt; echo data > .gitignore")
-    parent = await talk([first, FINISH, sh("echo fork > b.txt"), FINISH])
+    parent = await start_conversation([first, FINISH, sh("echo fork > b.txt"), FINISH])
     await parent.run()
-    fork = await talk(id=await parent.fork())
+    fork = await start_conversation(id=await parent.fork())
     await fork.send_message("Go on.")
     await fork.run()
     assert await fork.apply_changes(clean)
@@ -32,11 +34,13 @@ async def test_applying_a_fork_also_applies_its_parents_changes(talk, workspace,
     assert contents(workspace) == contents(clean) | {"a.txt": (False, b"the user's since the fork")}
 
 
-async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(talk, workspace, caplog):
+async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(
+    start_conversation, workspace, caplog
+):
     files = {"report": "r", "small": "s", "dead": "d", "old": "renamed\n" * 9}
     write(workspace, files | {".gitignore": "build\nnotes\n"})
     work = ["mkdir build notes", "mv report build", "mv small notes", "rm dead", "mv old new"]
-    run = await talk([*map(sh, work), FINISH], upload=True, confirm="never")
+    run = await start_conversation([*map(sh, work), FINISH], upload=True, confirm="never")
     await run.run()
     await run.apply_changes(workspace)
     assert file_names(workspace) == [".gitignore", "new", "report", "small"]
@@ -53,10 +57,14 @@ async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(talk, wo
         "mv docs/report /tmp",
     ],
 )
-async def test_other_hidden_moves_do_not_delete_the_users_file(talk, workspace, command):
+async def test_other_hidden_moves_do_not_delete_the_users_file(
+    start_conversation, workspace, command
+):
     script = "mkdir build; mv docs/report build"
     write(workspace, {".gitignore": "build", "archive.sh": script, "docs/report": "r", "dead": "d"})
-    run = await talk([sh(command), sh("rm dead"), FINISH], upload=True, confirm="never")
+    run = await start_conversation(
+        [sh(command), sh("rm dead"), FINISH], upload=True, confirm="never"
+    )
     await run.run()
     await run.apply_changes(workspace)
     assert file_names(workspace) == [".gitignore", "archive.sh", "docs/report"]

@@ -55,12 +55,14 @@ def dump_database():
 
 @pytest.mark.usefixtures("database")
 async def test_a_deletion_leaves_a_record_and_keeps_forks_intact(
-    talk, log, home, end_blob_grace_period
+    start_conversation, log, home, end_blob_grace_period
 ):
     script = [sh("echo early > a"), sh("echo zebra > b; cat a b"), FINISH]
-    parent = await talk(script, upload=True, secrets={"TOKEN": "made-up-secret-value"})
+    parent = await start_conversation(
+        script, upload=True, secrets={"TOKEN": "made-up-secret-value"}
+    )
     await parent.run()
-    fork = await talk(id=await parent.fork("step:1"))
+    fork = await start_conversation(id=await parent.fork("step:1"))
     await parent.take_over()
     await parent.send_message("giraffe", images=[PNG])
     late = {ref for e in (await parent.events())[-8:] for ref in e.artifact_refs}
@@ -78,7 +80,7 @@ async def test_a_deletion_leaves_a_record_and_keeps_forks_intact(
         end_blob_grace_period()
         await pruner.prune(log)
         assert (await fork.run()).status == "finished"
-        assert tool_results(talk.model)[-1].startswith("early\nzebra")
+        assert tool_results(start_conversation.model)[-1].startswith("early\nzebra")
         assert "+early" in await fork.diff("step:0", "step:1")
         await archive.delete(fork.id)
         await archive.search("stored")

@@ -37,12 +37,16 @@ def zip_parts(parts, how=zipfile.ZIP_DEFLATED):
     return file.getvalue()
 
 
-async def test_a_conversation_moves_to_another_installation(talk, workspace, tmp_path, monkeypatch):
+async def test_a_conversation_moves_to_another_installation(
+    start_conversation, workspace, tmp_path, monkeypatch
+):
     (workspace / "private").write_bytes(random.Random(1).randbytes(300_000))
-    await (await talk([sh("true"), FINISH])).run()
+    await (await start_conversation([sh("true"), FINISH])).run()
     (workspace / "private").unlink()
     script = [sh("echo 1 > a; chmod +x a; ln -s a b"), sh("echo 2 >> a"), FINISH]
-    ours = await talk(script, secrets={"TOKEN": SECRET}, network="on", confirm="never")
+    ours = await start_conversation(
+        script, secrets={"TOKEN": SECRET}, network="on", confirm="never"
+    )
     await ours.run()
     await ours.take_over()
     await ours.send_message("Look.", images=[PNG])
@@ -62,7 +66,7 @@ async def test_a_conversation_moves_to_another_installation(talk, workspace, tmp
     async with AsyncArchive() as archive:
         id = await archive.import_(again)
     with ScriptedModel([None, sh("./a 2>/dev/null; echo $?; cat b"), FINISH]) as model:
-        theirs = await talk(id=id)
+        theirs = await start_conversation(id=id)
         events = await theirs.replay()
         assert [e.event_id for e in events[: len(before[0])]] == [e.event_id for e in before[0]]
         assert (await theirs.diff("step:0"), await theirs.request(2)) == before[1:]
@@ -260,9 +264,9 @@ async def test_an_export_too_large_to_import_is_not_written(log, tmp_path, monke
     assert not list(tmp_path.glob("*.zip"))
 
 
-async def test_an_import_can_be_rerun_but_not_rewound_into_its_imported_history(talk):
+async def test_an_import_can_be_rerun_but_not_rewound_into_its_imported_history(start_conversation):
     async with AsyncArchive() as archive:
-        run = await talk(id=await archive.import_(EXPORT))
+        run = await start_conversation(id=await archive.import_(EXPORT))
     found = await run.rerun()
     assert (found.matched, found.difference) == (3, None)
     with pytest.raises(HandrailError, match="Fork there instead"):

@@ -66,14 +66,18 @@ async def test_a_fork_at_each_of_twenty_steps_has_that_steps_files(log, workspac
     )
 
 
-async def test_a_fork_sends_its_parents_request_and_several_forks_run_concurrently(talk, workspace):
+async def test_a_fork_sends_its_parents_request_and_several_forks_run_concurrently(
+    start_conversation, workspace
+):
     script = [sh("echo 1 >> count"), sh("echo 2 >> count; cat count"), FINISH]
-    parent = await talk(script)
+    parent = await start_conversation(script)
     await parent.run()
-    model = talk.model
+    model = start_conversation.model
     with ScriptedModel([None, sh("echo other >> count; cat count"), FINISH]) as other:
-        same = await talk(id=await parent.fork("step:1"))
-        changed = await talk(id=await parent.fork("step:1", model="openai/b", base_url=other.url))
+        same = await start_conversation(id=await parent.fork("step:1"))
+        changed = await start_conversation(
+            id=await parent.fork("step:1", model="openai/b", base_url=other.url)
+        )
         await changed.send_message("Do it otherwise.")
         summaries = await asyncio.gather(same.run(), changed.run())
     assert [(each.forked_from, each.steps) for each in summaries] == [(parent.id, 3)] * 2
@@ -83,37 +87,41 @@ async def test_a_fork_sends_its_parents_request_and_several_forks_run_concurrent
     assert (await changed.diff()).endswith(" 1\n+other\n")
 
 
-async def test_a_running_conversation_can_be_forked_in_the_middle_of_a_step(talk, workspace):
-    parent = await talk(
+async def test_a_running_conversation_can_be_forked_in_the_middle_of_a_step(
+    start_conversation, workspace
+):
+    parent = await start_conversation(
         [[sh("touch one"), sh(BLOCKING_COMMAND), sh("touch three")], sh("ls"), FINISH]
     )
     await eventually((workspace / "begun").exists)
-    fork = await talk(id=await parent.fork())
+    fork = await start_conversation(id=await parent.fork())
     await fork.run()
-    _, cut, never, listed = tool_results(talk.model)
+    _, cut, never, listed = tool_results(start_conversation.model)
     assert ("taken back" in cut, cut == never, listed.split("\n")[0]) == (True, True, "one")
     assert (await parent.summary()).status == "running"
 
 
-async def test_a_fork_of_a_fork_keeps_summaries_the_plan_and_recallable_history(talk):
+async def test_a_fork_of_a_fork_keeps_summaries_the_plan_and_recallable_history(start_conversation):
     plan = call("task_tracker", task_list=[{"title": "Go far"}])
     work = [Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(30)]
     script = [plan, *work, call("recall", step=2), FINISH]
-    run = await talk(script, agent={"context_window": 8000}, secrets={"TOKEN": "made-up-value"})
+    run = await start_conversation(
+        script, agent={"context_window": 8000}, secrets={"TOKEN": "made-up-value"}
+    )
     for at in ("step:12", "step:24"):
         await run.run()
-        run = await talk(id=await run.fork(at))
+        run = await start_conversation(id=await run.fork(at))
     assert [item.title for item in (await run.run()).plan] == ["Go far"]
-    assert "end-0" in tool_results(talk.model)[-1]
-    assert "TOKEN is no longer available" in str(talk.model.requests[-1])
+    assert "end-0" in tool_results(start_conversation.model)[-1]
+    assert "TOKEN is no longer available" in str(start_conversation.model.requests[-1])
     assert all([(await run.request(step)).matches for step in (1, 12, 13, 25, 33)])
     assert len({event.conversation_id for event in await run.replay()}) == 3
 
 
-async def test_a_fork_of_a_finished_conversation_waits_for_a_message(talk):
-    parent = await talk([sh("true"), "Done.", "Again."])
+async def test_a_fork_of_a_finished_conversation_waits_for_a_message(start_conversation):
+    parent = await start_conversation([sh("true"), "Done.", "Again."])
     await parent.run()
-    fork = await talk(id=await parent.fork())
+    fork = await start_conversation(id=await parent.fork())
     assert (await fork.run()).status == "idle"
     await fork.send_message("More.")
     assert (await fork.run()).result == "Again."
@@ -123,16 +131,16 @@ async def test_a_fork_of_a_finished_conversation_waits_for_a_message(talk):
     ("at", "cause"),
     [("step:9", "The steps are 0 to 2"), ("nonesuch", "names no one event"), ("", "names no one")],
 )
-async def test_forking_at_a_nonexistent_point_is_refused(talk, at, cause):
-    run = await talk([sh("true"), FINISH])
+async def test_forking_at_a_nonexistent_point_is_refused(start_conversation, at, cause):
+    run = await start_conversation([sh("true"), FINISH])
     await run.run()
     with pytest.raises(HandrailError, match=cause):
         await run.fork(at)
 
 
-async def test_without_checkpoints_there_is_no_fork(talk, monkeypatch):
+async def test_without_checkpoints_there_is_no_fork(start_conversation, monkeypatch):
     monkeypatch.setenv("HANDRAIL_CHECKPOINTS", "false")
-    run = await talk([sh("touch a"), FINISH])
+    run = await start_conversation([sh("touch a"), FINISH])
     await run.run()
     with pytest.raises(HandrailError, match="have no checkpoint"):
         await run.fork("step:1")

@@ -33,14 +33,14 @@ async def tree(source, id):
 
 
 async def test_sub_agent_logs_are_imported_and_deleted_with_their_parent(
-    talk, tmp_path, monkeypatch
+    start_conversation, tmp_path, monkeypatch
 ):
     wanted = (
         "task",
         [],
         [("left", [], [("leaf", ["work of leaf"], [])]), ("right", ["work of right"], [])],
     )
-    original = await talk([step, FINISH])
+    original = await start_conversation([step, FINISH])
     await original.run()
     async with AsyncArchive() as archive:
         await archive.export(original.id, file := tmp_path / "it.zip")

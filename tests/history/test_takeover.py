@@ -18,8 +18,10 @@ def user_messages(model):
     return [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "user"]
 
 
-async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(talk, workspace):
-    run = await talk(
+async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(
+    start_conversation, workspace
+):
+    run = await start_conversation(
         [[sh(f"export K=1; {BLOCKING_COMMAND}"), sh("touch second")], sh("echo $K"), FINISH]
     )
     await eventually((workspace / "begun").exists)
@@ -28,15 +30,15 @@ async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(talk, wo
     (workspace / "go").touch()
     assert (await taking).holder == "ann"
     assert (await run.act("terminal", command="echo $K; export K=2")).output.strip() == "1"
-    assert len(talk.model.requests) == 1
+    assert len(start_conversation.model.requests) == 1
     await run.release("Mind K.")
     assert (await run.run()).status == "finished"
-    assert tool_results(talk.model) == [
+    assert tool_results(start_conversation.model) == [
         "[exit code 0]",
         "[Not run: ann took over.]",
         "2\n[exit code 0]",
     ]
-    _, user_action, released = user_messages(talk.model)
+    _, user_action, released = user_messages(start_conversation.model)
     assert ("ann took your place" in user_action, "export K=2" in user_action) == (True, True)
     assert released.endswith("Mind K.")
 
@@ -45,7 +47,9 @@ async def status_is(run, status):
     return (await run.summary()).status == status
 
 
-async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(talk, workspace):
+async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(
+    start_conversation, workspace
+):
     asked, taken = threading.Event(), threading.Event()
 
     def slow(request):
@@ -55,7 +59,7 @@ async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(t
         taken.wait(WAIT_SECONDS)
         return sh("touch late")
 
-    run = await talk([slow, FINISH])
+    run = await start_conversation([slow, FINISH])
     await eventually(asked.is_set)
     await run.take_over()
     taken.set()
@@ -67,11 +71,11 @@ async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(t
 
 
 async def test_the_policy_applies_to_a_users_actions_but_risk_alone_does_not_block_them(
-    talk, workspace
+    start_conversation, workspace
 ):
     rules = '[[deny]]\ncommand = "shred"\n[[ask]]\ncommand = "make"\n'
     write(workspace, {".handrail/policy.toml": rules, "build/a": ""})
-    run = await talk([FINISH], confirm="always", unattended=True)
+    run = await start_conversation([FINISH], confirm="always", unattended=True)
     await run.run()
     await run.take_over()
     assert (await run.act("terminal", command="rm -rf ~/x build")).exit_code == 0
@@ -80,10 +84,10 @@ async def test_the_policy_applies_to_a_users_actions_but_risk_alone_does_not_blo
     assert (await run.summary()).status == "waiting_for_confirmation"
 
 
-async def test_the_first_of_two_takeovers_wins(talk):
-    ann = await talk([FINISH, FINISH])
+async def test_the_first_of_two_takeovers_wins(start_conversation):
+    ann = await start_conversation([FINISH, FINISH])
     await ann.run()
-    bob = await talk(id=ann.id)
+    bob = await start_conversation(id=ann.id)
     await ann.take_over("ann")
     for attempt in (bob.take_over("bob"), bob.act("terminal", command="true"), bob.release()):
         with pytest.raises(HandrailError, match="ann has control"):
@@ -92,29 +96,29 @@ async def test_the_first_of_two_takeovers_wins(talk):
     with pytest.raises(HandrailError, match="bob has control"):
         await ann.act("terminal", command="true")
     await bob.release()
-    assert ((await ann.run()).result, len(talk.model.requests)) == ("Done.", 1)
+    assert ((await ann.run()).result, len(start_conversation.model.requests)) == ("Done.", 1)
 
 
-async def test_edited_arguments_get_a_new_verdict(talk, workspace):
+async def test_edited_arguments_get_a_new_verdict(start_conversation, workspace):
     write(workspace, {".handrail/policy.toml": '[[deny]]\ncommand = "shred"\n'})
-    run = await talk([RISKY, RISKY, FINISH])
+    run = await start_conversation([RISKY, RISKY, FINISH])
     for command in ("shred x", "touch mine; git push --force 2>/dev/null"):
         [asked] = (await run.run()).pending
         await run.approve(asked.action_id, arguments={"command": command})
     assert (await run.run()).status == "finished"
     assert [(workspace / name).exists() for name in ("mine", "theirs")] == [True, False]
-    denied, edited = tool_results(talk.model)
+    denied, edited = tool_results(start_conversation.model)
     assert ("forbids it" in denied, "changed the arguments first" in edited) == (True, True)
     verdicts = [event.payload for event in await run.events() if event.kind == "verdict"]
     assert [v["decision"] for v in verdicts] == ["ask", "deny", "ask", "ask", "allow"]
 
 
 async def test_a_person_can_act_after_the_program_that_started_the_conversation_has_ended(
-    talk, log, workspace
+    start_conversation, log, workspace
 ):
     with ScriptedModel([]) as model:
         async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as host:
-            person = await talk(id=host.id)
+            person = await start_conversation(id=host.id)
             await person.take_over()
     async with asyncio.timeout(WAIT_SECONDS):
         assert (await person.act("terminal", command="echo here")).output == "here\n"

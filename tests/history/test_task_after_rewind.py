@@ -17,32 +17,40 @@ async def messages(conversation):
     return [each for each in events if (each.actor, each.kind) == ("user", "message")]
 
 
-@pytest.mark.parametrize("how", ["rewind", "fork"])
-@pytest.mark.parametrize("which", [0, 1])
-async def test_going_back_to_a_message_keeps_it_and_works_on_it(talk, how, which):
-    conversation = await talk(SCRIPT)
+@pytest.mark.parametrize("operation", ["rewind", "fork"])
+@pytest.mark.parametrize("message_index", [0, 1])
+async def test_going_back_to_a_message_keeps_it_and_works_on_it(
+    start_conversation, operation, message_index
+):
+    conversation = await start_conversation(SCRIPT)
     await conversation.run()
     await conversation.send_message("more")
     await conversation.run()
-    point, asked = str((await messages(conversation))[which].seq), len(talk.model.requests)
-    if how == "rewind":
+    point, asked = (
+        str((await messages(conversation))[message_index].seq),
+        len(start_conversation.model.requests),
+    )
+    if operation == "rewind":
         await conversation.rewind(point)
         summary = await conversation.run()
     else:
         async with AsyncConversation(id=await conversation.fork(point)) as fork:
             summary = await fork.run()
             assert (await fork.request(summary.steps)).matches
-    assert (summary.status, len(talk.model.requests) > asked) == ("finished", True)
-    assert user_texts(talk.model) == ["task", "more"][: which + 1]
+    assert (summary.status, len(start_conversation.model.requests) > asked) == ("finished", True)
+    assert user_texts(start_conversation.model) == ["task", "more"][: message_index + 1]
     assert (await conversation.request((await conversation.summary()).steps)).matches
 
 
-async def test_going_back_to_before_the_task_waits_for_one(talk):
-    conversation = await talk(SCRIPT)
+async def test_going_back_to_before_the_task_waits_for_one(start_conversation):
+    conversation = await start_conversation(SCRIPT)
     await conversation.run()
-    asked = len(talk.model.requests)
+    asked = len(start_conversation.model.requests)
     await conversation.rewind(str((await conversation.events())[0].seq), files=False)
     await conversation.take_over()
     await conversation.act("terminal", command="true")
     await conversation.release()
-    assert ((await conversation.run()).status, len(talk.model.requests)) == ("idle", asked)
+    assert ((await conversation.run()).status, len(start_conversation.model.requests)) == (
+        "idle",
+        asked,
+    )

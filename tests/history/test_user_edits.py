@@ -34,16 +34,22 @@ def preview_paths(preview):
     return {name: each["paths"] for name, each in found.items() if each["count"]}
 
 
-async def run_to_finish(talk, *steps):
-    run = await talk([*steps, FINISH], confirm="never")
+async def run_to_finish(start_conversation, *steps):
+    run = await start_conversation([*steps, FINISH], confirm="never")
     assert (await run.run()).status == "finished"
     return run
 
 
-async def test_a_rewind_keeps_the_work_of_the_user_and_of_another_conversation(talk, workspace):
+async def test_a_rewind_keeps_the_work_of_the_user_and_of_another_conversation(
+    start_conversation, workspace
+):
     write(workspace, {"a.txt": TEXT, "old": "old"})
-    run = await run_to_finish(talk, sh("sed -i 1s/line/agent/ a.txt; mkdir new; touch new/made"))
-    await run_to_finish(talk, sh("echo other > other.txt; sed -i 5s/line/other/ a.txt"))
+    run = await run_to_finish(
+        start_conversation, sh("sed -i 1s/line/agent/ a.txt; mkdir new; touch new/made")
+    )
+    await run_to_finish(
+        start_conversation, sh("echo other > other.txt; sed -i 5s/line/other/ a.txt")
+    )
     with open(workspace / "a.txt", "a") as file:
         file.write("mine\n")
     write(workspace, {"notes.md": "notes", "new/mine": "mine"})
@@ -64,10 +70,10 @@ async def test_a_rewind_keeps_the_work_of_the_user_and_of_another_conversation(t
     }
 
 
-async def test_a_conflict_is_reported_and_changes_nothing(talk, workspace):
+async def test_a_conflict_is_reported_and_changes_nothing(start_conversation, workspace):
     write(workspace, {"same line": TEXT, "binary": b"\0old", "deleted": "old", "plain": "old"})
     work = "sed -i 1s/line/agent/ 'same line'; echo new | tee -a binary plain made; rm deleted"
-    run = await run_to_finish(talk, sh(work))
+    run = await run_to_finish(start_conversation, sh(work))
     mine = {"same line": "mine\n" + TEXT[7:], "binary": "\0mine", "deleted": "mine", "made": "mine"}
     write(workspace, mine)
     before = contents(workspace)
@@ -78,8 +84,12 @@ async def test_a_conflict_is_reported_and_changes_nothing(talk, workspace):
     assert texts(workspace) == mine | {"plain": "old"}
 
 
-async def test_changes_with_an_unknown_author_are_listed_and_need_a_choice(talk, workspace):
-    run = await talk([sh(f"{BLOCKING_COMMAND}; sh -c 'echo 1 > unnamed'"), FINISH], confirm="never")
+async def test_changes_with_an_unknown_author_are_listed_and_need_a_choice(
+    start_conversation, workspace
+):
+    run = await start_conversation(
+        [sh(f"{BLOCKING_COMMAND}; sh -c 'echo 1 > unnamed'"), FINISH], confirm="never"
+    )
     await eventually((workspace / "begun").exists)
     write(workspace, {"go": "mine"})
     await run.run()
@@ -96,13 +106,15 @@ async def test_changes_with_an_unknown_author_are_listed_and_need_a_choice(talk,
     assert "unnamed" not in texts(workspace)
 
 
-async def test_small_ignored_files_are_restored_and_the_others_are_reported(talk, workspace):
+async def test_small_ignored_files_are_restored_and_the_others_are_reported(
+    start_conversation, workspace
+):
     repository(workspace, {".gitignore": "*.ini\n*.bin\n.env\nnotes\nnode_modules\n"})
     small = {"local.ini": "mine", ".env": "PAY_KEY=sk-made-up-0123456789abcdef", "notes/a": "a"}
     large = {"big.bin": "x" * (limits.LOCAL_COPY_FILE_BYTES + 1), "node_modules/m": "m"}
     write(workspace, small | large)
     work = "echo oops | tee local.ini new.ini node_modules/m; rm -r .env notes; echo >> big.bin"
-    run = await run_to_finish(talk, sh(work))
+    run = await run_to_finish(start_conversation, sh(work))
     write(workspace, {"later.ini": "later"})
     done = await run.rewind("step:0")
     assert done.payload["files"] == [".env", "local.ini", "new.ini", "notes/a"]
@@ -115,18 +127,22 @@ async def test_small_ignored_files_are_restored_and_the_others_are_reported(talk
     assert found == small | {"later.ini": "later"}
 
 
-async def test_a_deleted_repository_is_reported_by_a_rewind_and_restored_in_a_fork(talk, workspace):
+async def test_a_deleted_repository_is_reported_by_a_rewind_and_restored_in_a_fork(
+    start_conversation, workspace
+):
     repository(workspace / "library", {"a": "a"})
     look = sh("git -C library log --format=%s")
-    run = await run_to_finish(talk, in_sequence(sh("rm -rf library"), look))
+    run = await run_to_finish(start_conversation, in_sequence(sh("rm -rf library"), look))
     done = await run.rewind("step:0")
     assert (done.payload["unprotected"], done.payload["files"]) == (["library/.git"], ["library/a"])
-    fork = await talk(id=await run.fork("step:0"))
+    fork = await start_conversation(id=await run.fork("step:0"))
     await fork.run()
-    assert tool_results(talk.model)[0].startswith("First")
+    assert tool_results(start_conversation.model)[0].startswith("First")
 
 
-async def test_an_unfinished_rewind_cannot_be_continued_with_other_choices(talk, workspace, log):
+async def test_an_unfinished_rewind_cannot_be_continued_with_other_choices(
+    start_conversation, workspace, log
+):
     with ScriptedModel([sh("touch a b"), FINISH]) as model:
         async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as first:
             await first.send_message("task")
@@ -134,14 +150,14 @@ async def test_an_unfinished_rewind_cannot_be_continued_with_other_choices(talk,
     asked = await rewinds.request(ConversationStore(log), id, "step:0", unattributed="revert")
     # No runtime is running, so the rewind stays unfinished.
     await ConversationStore(log).post(id, asked)
-    run = await talk(id=id)
+    run = await start_conversation(id=id)
     for choices in ({"keep": ["a"]}, {"unattributed": "keep"}, {"files": False}):
         with pytest.raises(HandrailError, match="its choices cannot be changed"):
             await run.rewind("step:0", **choices)
     assert (await run.rewind("step:0")).payload["files"] == ["a", "b"]
 
 
-async def test_file_modes_are_restored(talk, workspace):
+async def test_file_modes_are_restored(start_conversation, workspace):
     write(workspace, {"key": "k", "own/inner/file": "f", "run": "r", "shared": "s"})
     (workspace / "empty").mkdir()
     modes = {"key": 0o600, "own": 0o700, "own/inner": 0o750, "own/inner/file": 0o400}
@@ -149,7 +165,7 @@ async def test_file_modes_are_restored(talk, workspace):
     for path, mode in modes.items():
         (workspace / path).chmod(mode)
     run = await run_to_finish(
-        talk, sh("mv key moved; mv own gone; chmod 644 run shared; rmdir empty")
+        start_conversation, sh("mv key moved; mv own gone; chmod 644 run shared; rmdir empty")
     )
     await run.rewind("step:0")
     found = {path: stat.S_IMODE((workspace / path).stat().st_mode) for path in contents(workspace)}
@@ -157,11 +173,15 @@ async def test_file_modes_are_restored(talk, workspace):
 
 
 @pytest.mark.parametrize("depth", [1, 2])
-async def test_a_rewind_of_the_parent_stops_a_sub_agents_background_job(talk, workspace, depth):
+async def test_a_rewind_of_the_parent_stops_a_sub_agents_background_job(
+    start_conversation, workspace, depth
+):
     write(workspace, {"a.txt": "first\n"})
     job = sh("(sleep 604 & while :; do echo job >> a.txt; sleep .02; done) &")
     script = {"level 0": [job, FINISH], "level 1": [delegate("level 0"), FINISH]}
-    run = await talk(script | {"task": [delegate(f"level {depth - 1}"), FINISH]}, confirm="never")
+    run = await start_conversation(
+        script | {"task": [delegate(f"level {depth - 1}"), FINISH]}, confirm="never"
+    )
     await run.run()
     await eventually(lambda: "job" in (workspace / "a.txt").read_text())
     assert running(workspace, "sleep", "604")
@@ -170,9 +190,11 @@ async def test_a_rewind_of_the_parent_stops_a_sub_agents_background_job(talk, wo
 
 
 @pytest.mark.parametrize("edit", ["true", "echo more >> new"])
-async def test_a_moved_file_stays_if_its_old_path_is_kept(talk, workspace, edit):
+async def test_a_moved_file_stays_if_its_old_path_is_kept(start_conversation, workspace, edit):
     write(workspace, {"old": TEXT, "new": "pushed aside\n"})
-    run = await run_to_finish(talk, sh("mv new aside; mv old new; touch made"), sh(edit))
+    run = await run_to_finish(
+        start_conversation, sh("mv new aside; mv old new; touch made"), sh(edit)
+    )
     write(workspace, {"old": "mine"})
     before = texts(workspace)
     done = await run.rewind("step:0", keep=["old"])
@@ -189,10 +211,14 @@ async def test_a_moved_file_stays_if_its_old_path_is_kept(talk, workspace, edit)
         ["cd build", "mv report ..", "cd ..; mv report renamed"],
     ],
 )
-async def test_a_file_moved_out_of_an_unprotected_folder_needs_a_choice(talk, workspace, steps):
+async def test_a_file_moved_out_of_an_unprotected_folder_needs_a_choice(
+    start_conversation, workspace, steps
+):
     files = {"build/report": "only copy", "build/x": "", "replaced": "old", "a": "a"}
     write(workspace, files | {".gitignore": "build"})
-    run = await run_to_finish(talk, sh("echo b > tmp; mv tmp a"), *map(sh, steps), sh("touch made"))
+    run = await run_to_finish(
+        start_conversation, sh("echo b > tmp; mv tmp a"), *map(sh, steps), sh("touch made")
+    )
     with pytest.raises(HandrailError, match=r"not known who changed re\w+, so"):
         await run.rewind("step:0")
     await run.rewind("step:0", unattributed="keep")
@@ -201,7 +227,7 @@ async def test_a_file_moved_out_of_an_unprotected_folder_needs_a_choice(talk, wo
 
 
 async def test_rewinding_a_log_from_the_first_release_loses_none_of_the_users_work(
-    talk, workspace, monkeypatch
+    start_conversation, workspace, monkeypatch
 ):
     """The first release recorded no authors, and made a checkpoint only before a turn's first
     action.
@@ -235,7 +261,7 @@ async def test_rewinding_a_log_from_the_first_release_loses_none_of_the_users_wo
             sh("touch by-command"),
             FINISH,
         ]
-        run = await talk(script, confirm="never")
+        run = await start_conversation(script, confirm="never")
         await run.run()
         write(workspace, {"between": "mine"})
         await run.send_message("More.")

@@ -33,7 +33,7 @@ def tamper(statement):
 
 @pytest.mark.usefixtures("database")
 @pytest.mark.parametrize(
-    ("statement", "said"),
+    ("statement", "cause"),
     [
         ("UPDATE events SET event = replace(event, 'two', '2')", "3 of c in the database was cha"),
         ("UPDATE events SET event = 'junk' WHERE seq = 2", "2 of c in the database was changed"),
@@ -47,14 +47,14 @@ def tamper(statement):
         ("DELETE FROM heads", "Event 1 of c in the stream was added"),
     ],
 )
-async def test_a_tampered_database_is_detected(log, statement, said):
+async def test_a_tampered_database_is_detected(log, statement, cause):
     await create_conversation(log)
     await append_raw(log, "handrail.default.c.user.message", b"\xff")
     async with run_services(log, "persister"):
         intact = await ConversationStore(log).verify("c")
         assert (intact.fault, intact.events) == (None, 5)
         tamper(statement)
-        assert said in str((await ConversationStore(log).verify("c")).fault)
+        assert cause in str((await ConversationStore(log).verify("c")).fault)
 
 
 async def test_a_rebuild_does_not_make_a_tampered_stream_verify(log, tmp_path):

@@ -9,10 +9,12 @@ KEY = "sk-made-up-4f9a7c2e1b8d6053"
 FILES = {".env": f"PAY_KEY={KEY}\n", ".gitignore": ".env\n", "held": KEY, "plain": "1\n"}
 
 
-async def test_withheld_files_are_named_on_this_host_and_on_another(talk, workspace, home, caplog):
+async def test_withheld_files_are_named_on_this_host_and_on_another(
+    start_conversation, workspace, home, caplog
+):
     write(workspace, FILES | {"same": KEY})
     work = sh("echo A=1 >> .env; cat held >> plain; cp held new; echo 1 >> held")
-    run = await talk([work, FINISH], confirm="never")
+    run = await start_conversation([work, FINISH], confirm="never")
     await run.run()
     assert not await run.diff()
     assert (
@@ -29,9 +31,11 @@ async def test_withheld_files_are_named_on_this_host_and_on_another(talk, worksp
     assert "may have changed: .env, held, same." in caplog.text
 
 
-async def test_a_file_left_out_of_an_upload_is_not_reported_as_deleted(talk, workspace, caplog):
+async def test_a_file_left_out_of_an_upload_is_not_reported_as_deleted(
+    start_conversation, workspace, caplog
+):
     write(workspace, FILES)
-    run = await talk([sh("echo 2 >> plain"), FINISH], upload=True)
+    run = await start_conversation([sh("echo 2 >> plain"), FINISH], upload=True)
     await run.run()
     caplog.clear()
     assert await run.diff()

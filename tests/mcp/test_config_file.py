@@ -42,26 +42,26 @@ FILE_VARIANTS = {
 
 
 @pytest.fixture
-def read(workspace, home, own):
-    def read(secrets=(), folder=own):
+def read(workspace, home, user_config_home):
+    def read(secrets=(), folder=user_config_home):
         screen = CheckpointFilter((), str(workspace), masker := SecretMasker(secrets))
         return gather(InstructionFileReader(workspace, home, screen), folder, masker)
 
     return read
 
 
-@pytest.mark.parametrize("how", FILE_VARIANTS)
-def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, how):
-    (workspace / ".mcp.json").write_bytes(FILE_VARIANTS[how])
+@pytest.mark.parametrize("variant", FILE_VARIANTS)
+def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, variant):
+    (workspace / ".mcp.json").write_bytes(FILE_VARIANTS[variant])
     servers = [Server(name=n, source=".mcp.json", **e) for n, e in (("git", GIT), ("web", WEB))]
     assert (found := read()).servers == servers
     assert ["not valid" in each for each in found.warnings] == (
-        [True] if how == "windows-1252" else []
+        [True] if variant == "windows-1252" else []
     )
 
 
 @pytest.mark.parametrize(
-    ("entry", "why"),
+    ("entry", "cause"),
     [
         ("text", "must be an object"),
         ({}, "either a command or a url"),
@@ -77,16 +77,16 @@ def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, how):
         ({"command": "a 'b"}, "not closed"),
     ],
 )
-def test_an_unusable_server_is_reported_and_the_others_still_load(entry, why):
+def test_an_unusable_server_is_reported_and_the_others_still_load(entry, cause):
     servers, [warning] = read_servers(json.dumps({"bad": entry, "git": GIT}), "file")
     assert [server.name for server in servers] == ["git"]
     assert warning.startswith("file: the server bad is not loaded")
-    assert why in warning
+    assert cause in warning
     assert "made-up" not in warning
 
 
 @pytest.mark.parametrize(
-    ("text", "why"),
+    ("text", "cause"),
     [
         ('{\n"a": {\n"command" "x"}}', "line 3"),
         ('{"a": {"command": "x"}, "a": {"command": "y"}}', "a is given twice"),
@@ -95,13 +95,15 @@ def test_an_unusable_server_is_reported_and_the_others_still_load(entry, why):
     ],
     ids=range(4),
 )
-def test_a_broken_file_gives_a_warning(text, why):
+def test_a_broken_file_gives_a_warning(text, cause):
     servers, [warning] = read_servers(text, "file")
-    assert (servers, why in warning) == ([], True)
+    assert (servers, cause in warning) == ([], True)
 
 
-def test_the_users_servers_come_first_and_the_number_of_servers_is_limited(read, workspace, own):
-    (own / ".MCP.json").write_text(json.dumps({"git": GIT, "web": WEB}))
+def test_the_users_servers_come_first_and_the_number_of_servers_is_limited(
+    read, workspace, user_config_home
+):
+    (user_config_home / ".MCP.json").write_text(json.dumps({"git": GIT, "web": WEB}))
     many = {f"s{n}": GIT for n in range(limits.MCP_SERVERS - 1)}
     (workspace / ".mcp.json").write_text(json.dumps({"Git": WEB, "web": WEB} | many))
     found = read()
@@ -109,9 +111,11 @@ def test_the_users_servers_come_first_and_the_number_of_servers_is_limited(read,
     assert ["name too" in found.warnings[0], "too many" in found.warnings[1]] == [True, True]
 
 
-def test_a_file_that_the_agent_can_write_is_never_trusted_as_the_users_config(read, workspace, own):
+def test_a_file_that_the_agent_can_write_is_never_trusted_as_the_users_config(
+    read, workspace, user_config_home
+):
     (workspace / ".mcp.json").write_text(PLAIN)
-    (own / ".mcp.json").symlink_to(workspace / ".mcp.json")
+    (user_config_home / ".mcp.json").symlink_to(workspace / ".mcp.json")
     for found in (read(), read(folder=workspace)):
         assert ([server.own for server in found.servers], found.warnings) == ([False] * 2, [])
 

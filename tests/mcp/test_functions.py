@@ -35,7 +35,7 @@ from tests.support.waiting import eventually
 TOKEN = "made-up-token-1234"
 
 
-async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
+async def test_calls_pass_through_verdict_and_masking(scripted_run, workspace, home):
     ran = []
 
     @risk("HIGH")
@@ -59,7 +59,7 @@ async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
     home.mkdir()
     (home / "policy.toml").write_text('[[deny]]\ntool = "user__book"')
     staging = call("user__deploy", where="staging")
-    *results, leaked, _ = await talk(
+    *results, leaked, _ = await scripted_run(
         call("add", a="40", b=2),
         call("user__book", day="2027-01-04", guests=[]),
         *(staging, staging, call("user__deploy", where="production")),
@@ -72,14 +72,16 @@ async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
     assert results == ["42", "[Not run: the policy forbids it]", *["[no output]"] * 3]
     assert ran == [(where, os.getpid()) for where in ("staging", "staging", "production")]
     assert leaked.startswith("Error: ValueError: xxx")
-    assert "made-up" not in str(talk.events)
-    assert base64.b64encode(png()).decode() in json.dumps(talk.model.requests[-1])
-    assert ["deployed"] in [checkpoint["files"] for checkpoint in talk.of("checkpoint")]
+    assert "made-up" not in str(scripted_run.events)
+    assert base64.b64encode(png()).decode() in json.dumps(scripted_run.model.requests[-1])
+    assert ["deployed"] in [
+        checkpoint["files"] for checkpoint in scripted_run.payloads("checkpoint")
+    ]
     files = (path for path in home.rglob("*") if path.is_file())
     assert [path for path in files if TOKEN.encode() in path.read_bytes()] == []
 
 
-async def test_an_interrupt_cancels_a_call_and_a_long_one_is_waited_for(talk, monkeypatch):
+async def test_an_interrupt_cancels_a_call_and_a_long_one_is_waited_for(scripted_run, monkeypatch):
     monkeypatch.setattr(limits, "FUNCTION_SILENCE_SECONDS", 2)
     go, seen = asyncio.Event(), []
 
@@ -104,7 +106,7 @@ async def test_an_interrupt_cancels_a_call_and_a_long_one_is_waited_for(talk, mo
         await running
 
     calls = [call("user__wait")] * 2
-    results = await talk(*calls, agent={"functions": [wait]}, during=drive)
+    results = await scripted_run(*calls, agent={"functions": [wait]}, during=drive)
     assert results == ["It may still run.", "gone"]
 
 
@@ -121,7 +123,9 @@ def test_the_sync_sdk_runs_a_function_with_text_tool_calls(workspace):
     assert last["content"] == '<tool_result name="user__add">\n7\n</tool_result>'
 
 
-async def test_a_sub_agents_call_runs_once_with_two_clients_on_a_gateway(talk, log, workspace):
+async def test_a_sub_agents_call_runs_once_with_two_clients_on_a_gateway(
+    scripted_run, log, workspace
+):
     ran = []
 
     @risk("LOW")
@@ -148,7 +152,9 @@ async def test_a_sub_agents_call_runs_once_with_two_clients_on_a_gateway(talk, l
                 await conversation.run()
 
         agent = {"functions": [count, add]}
-        [report] = await talk(first, second, agent=agent, during=drive, mode="plan", **via_gateway)
+        [report] = await scripted_run(
+            first, second, agent=agent, during=drive, mode="plan", **via_gateway
+        )
     assert "\n1 [Not run: plan mode has only" in report
     assert ran == [1]
 

@@ -96,10 +96,12 @@ OSLO_WEATHER = {"city": "Oslo", "degrees": -3.5}
 
 
 @pytest.mark.parametrize("json_response", [False, pytest.param(True, marks=pytest.mark.slow)])
-async def test_a_secret_goes_in_a_header_and_nowhere_else(talk, site, own, home, json_response):
-    talk.servers(own, site=site.entry(timeout=2))
+async def test_a_secret_goes_in_a_header_and_nowhere_else(
+    scripted_run, site, user_config_home, home, json_response
+):
+    scripted_run.write_servers(user_config_home, site=site.entry(timeout=2))
     async with site.running(json_response=json_response):
-        cold, chart, hung, again = await talk(
+        cold, chart, hung, again = await scripted_run(
             WEATHER,
             call("mcp__site__chart"),
             call("mcp__site__hang"),
@@ -110,47 +112,51 @@ async def test_a_secret_goes_in_a_header_and_nowhere_else(talk, site, own, home,
         )
     assert json.loads(cold) == json.loads(again) == OSLO_WEATHER
     assert chart == "You are Bearer <secret:TOKEN>"
-    assert base64.b64encode(png()).decode() in json.dumps(talk.model.requests[2])
+    assert base64.b64encode(png()).decode() in json.dumps(scripted_run.model.requests[2])
     assert "no answer in 2 seconds" in hung
     assert site.calls == ["hang"]
     risks = [
-        verdict["risk"] for verdict in talk.of("verdict") if verdict["rule"] == "registered-tool"
+        verdict["risk"]
+        for verdict in scripted_run.payloads("verdict")
+        if verdict["rule"] == "registered-tool"
     ]
     assert risks == ["LOW", "HIGH", "HIGH", "LOW"]
-    assert TOKEN not in str([talk.events, talk.model.requests])
+    assert TOKEN not in str([scripted_run.events, scripted_run.model.requests])
     files = (path for path in home.rglob("*") if path.is_file())
     assert [path for path in files if TOKEN.encode() in path.read_bytes()] == []
 
 
 @pytest.mark.parametrize(
-    ("options", "why"),
+    ("options", "cause"),
     [
         ({"confirm": "never"}, "Allow it with --allow-host 127.0.0.1:"),
         ({"confirm": "never", "sandbox": "local"}, "not an allowed host"),
         ({"confirm": "never", "network": "on"}, "is private"),
     ],
 )
-async def test_a_host_is_not_reached_without_permission(talk, site, options, why):
-    talk.servers(site=site.entry())
-    await talk(secrets={"TOKEN": TOKEN}, **options)
-    assert why in talk.notes
-    assert (site.requests, talk.added) == ([], {})
+async def test_a_host_is_not_reached_without_permission(scripted_run, site, options, cause):
+    scripted_run.write_servers(site=site.entry())
+    await scripted_run(secrets={"TOKEN": TOKEN}, **options)
+    assert cause in scripted_run.notes
+    assert (site.requests, scripted_run.added_tools) == ([], {})
 
 
-async def test_allow_host_is_not_advised_for_a_host_that_the_policy_denies(talk, site, home):
+async def test_allow_host_is_not_advised_for_a_host_that_the_policy_denies(
+    scripted_run, site, home
+):
     home.mkdir(exist_ok=True)
     (home / "policy.toml").write_text('[[deny]]\nhost = "127.0.0.1"\nreason = "not allowed here"')
-    talk.servers(site=site.entry())
-    await talk(secrets={"TOKEN": TOKEN}, confirm="never")
-    assert "not allowed here" in talk.notes
-    assert "--allow-host" not in talk.notes
+    scripted_run.write_servers(site=site.entry())
+    await scripted_run(secrets={"TOKEN": TOKEN}, confirm="never")
+    assert "not allowed here" in scripted_run.notes
+    assert "--allow-host" not in scripted_run.notes
 
 
 async def test_a_repositorys_config_file_cannot_send_secrets_or_environment_variables_unasked(
-    talk, site, monkeypatch
+    scripted_run, site, monkeypatch
 ):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-model-key")
-    talk.servers(
+    scripted_run.write_servers(
         secret=site.entry(),
         key={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY}"}},
         path={"url": site.url + "?p=${PATH}"},
@@ -159,22 +165,26 @@ async def test_a_repositorys_config_file_cannot_send_secrets_or_environment_vari
     )
     async with run_mcp_server() as other:
         site.instead["/moved"] = RedirectResponse(other.url)
-        await talk(secrets={"TOKEN": TOKEN}, allow_hosts=[site.host, other.host], unattended=True)
-    assert "gives TOKEN to an MCP server" in talk.of("verdict")[0]["reason"]
-    assert talk.of("verdict")[0]["decision"] == "deny"
+        await scripted_run(
+            secrets={"TOKEN": TOKEN}, allow_hosts=[site.host, other.host], unattended=True
+        )
+    assert "gives TOKEN to an MCP server" in scripted_run.payloads("verdict")[0]["reason"]
+    assert scripted_run.payloads("verdict")[0]["decision"] == "deny"
     for told in ("needs OPENAI_API_KEY", "needs PATH", "answered HTTP 401", "not followed"):
-        assert told in talk.notes
+        assert told in scripted_run.notes
     assert {request.get("x-key") for request in site.requests} == {"none", None}
     assert other.requests == []
     assert "made-up" not in str(site.requests)
 
 
-async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(talk, site, own, home):
+async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(
+    scripted_run, site, user_config_home, home
+):
     home.mkdir()
     (home / "policy.toml").write_text(
         f'[[allow]]\nhost = "{site.host}"\n[[ask]]\nhost = "{site.host}"'
     )
-    talk.servers(own, site=site.entry())
+    scripted_run.write_servers(user_config_home, site=site.entry())
 
     async def drive(conversation):
         async with site.running():
@@ -186,14 +196,14 @@ async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(talk,
             await conversation.send_message("again")
             await conversation.run()
 
-    before, _, after = await talk(
+    before, _, after = await scripted_run(
         WEATHER, FINISH, WEATHER, during=drive, secrets={"TOKEN": TOKEN}, network="ask"
     )
     assert json.loads(before) == json.loads(after) == OSLO_WEATHER
     assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
 
 
-async def test_a_started_call_is_never_reported_as_not_made(talk, site, own):
+async def test_a_started_call_is_never_reported_as_not_made(scripted_run, site, user_config_home):
     """The cancellation notice is also a request, and this server rejects it."""
 
     async def only_until_the_call(scope, receive, send):
@@ -201,9 +211,9 @@ async def test_a_started_call_is_never_reported_as_not_made(talk, site, own):
         await app(scope | {"path": "/mcp"}, receive, send)
 
     site.instead["/busy"] = only_until_the_call
-    talk.servers(own, site=site.entry("/busy", timeout=2))
+    scripted_run.write_servers(user_config_home, site=site.entry("/busy", timeout=2))
     async with site.running():
-        [hung] = await talk(
+        [hung] = await scripted_run(
             call("mcp__site__hang"),
             secrets={"TOKEN": TOKEN},
             allow_hosts=[site.host],
@@ -214,7 +224,7 @@ async def test_a_started_call_is_never_reported_as_not_made(talk, site, own):
 
 
 @pytest.mark.slow
-async def test_a_server_that_supports_only_the_newest_protocol_works(open_box, site):
+async def test_a_server_that_supports_only_the_newest_protocol_works(open_sandbox, site):
     async def no_handshake(scope, receive, send):
         if "mcp-protocol-version" in site.requests[-1]:
             await site.app(scope | {"path": "/mcp"}, receive, send)
@@ -225,38 +235,38 @@ async def test_a_server_that_supports_only_the_newest_protocol_works(open_box, s
 
     site.instead["/new"] = no_handshake
     async with site.running():
-        listed = await list_tools_at(await open_box(), f"http://{site.host}/new")
+        listed = await list_tools_at(await open_sandbox(), f"http://{site.host}/new")
     assert (listed.output, listed.notes) == ("site: 3 tools", [])
     assert site.requests[-1]["mcp-protocol-version"] == "2026-07-28"
 
 
-async def test_a_certificate_must_be_for_the_name_in_the_url(open_box, tmp_path, monkeypatch):
+async def test_a_certificate_must_be_for_the_name_in_the_url(open_sandbox, tmp_path, monkeypatch):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
     make = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=good.test"]
     make += ["-addext", "subjectAltName=DNS:good.test", "-keyout", key, "-out", certificate]
     subprocess.run(make, check=True, capture_output=True)
-    box = await open_box()
+    sandbox = await open_sandbox()
     async with run_mcp_server(ssl_keyfile=key, ssl_certfile=certificate) as site:
         site.instead["/"] = Response("", 418)
         good, other = (
             f"https://{site.host}".replace("127.0.0.1", f"{n}.test") for n in ("good", "o")
         )
-        assert "CERTIFICATE_VERIFY_FAILED" in (await list_tools_at(box, good)).notes[0]
+        assert "CERTIFICATE_VERIFY_FAILED" in (await list_tools_at(sandbox, good)).notes[0]
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        assert "mismatch" in (await list_tools_at(box, other)).notes[0]
-        assert "HTTP 418" in (await list_tools_at(box, good)).notes[0]
+        assert "mismatch" in (await list_tools_at(sandbox, other)).notes[0]
+        assert "HTTP 418" in (await list_tools_at(sandbox, good)).notes[0]
     assert [request["host"] for request in site.requests] == [good.removeprefix("https://")]
 
 
-async def list_tools_at(box, url):
+async def list_tools_at(sandbox, url):
     """List a server's tools without a bus. Every host name is allowed and resolves to loopback."""
-    box.sandbox.proxy.addresses_for = AsyncMock(return_value=["127.0.0.1"])
+    sandbox.instance.proxy.addresses_for = AsyncMock(return_value=["127.0.0.1"])
     use = {"server": {"name": "site", "source": "", "url": url}, "secrets": []}
-    return await box("mcp_tools", servers=[use], room=10)
+    return await sandbox("mcp_tools", servers=[use], room=10)
 
 
 @pytest.mark.slow
-async def test_invalid_or_oversized_responses_are_reported(talk, site):
+async def test_invalid_or_oversized_responses_are_reported(scripted_run, site):
     as_json = {"media_type": "application/json"}
     site.instead = {
         "/page": Response("<html>", media_type="text/html"),
@@ -268,9 +278,9 @@ async def test_invalid_or_oversized_responses_are_reported(talk, site):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         closed = f"127.0.0.1:{not_listening.getsockname()[1]}"
-        talk.servers(closed={"url": f"http://{closed}"}, **servers)
-        await talk(allow_hosts=[site.host, closed])
-    notes = {note.split()[3]: note for note in talk.notes.splitlines()}
+        scripted_run.write_servers(closed={"url": f"http://{closed}"}, **servers)
+        await scripted_run(allow_hosts=[site.host, closed])
+    notes = {note.split()[3]: note for note in scripted_run.notes.splitlines()}
     assert "cannot be reached" in notes["closed"]
     assert "text/html" in notes["page"]
     assert "over 16 MiB" in notes["huge"]

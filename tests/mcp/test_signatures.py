@@ -91,7 +91,7 @@ def forward(a: "Nowhere"): ...  # noqa: F821
 
 
 @pytest.mark.parametrize(
-    ("functions", "why"),
+    ("functions", "cause"),
     [
         ([untyped], "a has no type"),
         ([anything], "name each parameter"),
@@ -103,8 +103,8 @@ def forward(a: "Nowhere"): ...  # noqa: F821
         (["json:nothing"], "Cannot load the function"),
     ],
 )
-def test_an_unusable_function_is_refused_with_the_reason(functions, why):
-    with pytest.raises(HandrailError, match=why):
+def test_an_unusable_function_is_refused_with_the_reason(functions, cause):
+    with pytest.raises(HandrailError, match=cause):
         load(functions)
 
 

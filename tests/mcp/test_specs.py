@@ -160,11 +160,14 @@ async def test_each_wire_format_accepts_the_specs(route):
     listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
     specs = build_catalog(listed).specs
     offered = build_briefing(Created(workspace="/w"), Guidance(), specs).tools
-    talk, calls = DriverSession(*ROUTES[route]), [call(spec.name) for spec in specs[: len(NAMES)]]
-    with talk.Wire([calls, "Done."]) as wire:
-        reply = await talk.step(wire, tools=offered)
-        await talk.step(wire, tools=offered)
-    await talk.driver.close()
+    scripted_run, calls = (
+        DriverSession(*ROUTES[route]),
+        [call(spec.name) for spec in specs[: len(NAMES)]],
+    )
+    with scripted_run.Wire([calls, "Done."]) as wire:
+        reply = await scripted_run.step(wire, tools=offered)
+        await scripted_run.step(wire, tools=offered)
+    await scripted_run.driver.close()
     assert [each.name for each in reply.calls] == [each.tool for each in calls]
     sent = [tool.get("function", tool) for tool in wire.requests[-1]["tools"]]
     assert [tool["name"] for tool in sent] == [tool["function"]["name"] for tool in offered]
@@ -196,7 +199,7 @@ def test_a_small_model_gets_only_individually_named_tools():
 
 
 @pytest.mark.parametrize(
-    ("written", "meant"),
+    ("written", "expected"),
     [
         ("submit", "mcp__a__submit"),
         ("a.submit", "mcp__a__submit"),
@@ -206,11 +209,11 @@ def test_a_small_model_gets_only_individually_named_tools():
         ("terminal", "terminal"),
     ],
 )
-def test_a_name_is_repaired_only_if_it_is_unambiguous(written, meant):
+def test_a_name_is_repaired_only_if_it_is_unambiguous(written, expected):
     specs = build_catalog([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
     specs += build_catalog([{"name": "search"}], "b").specs
     offered = build_briefing(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
-    assert repair(written, "{}", schemas(offered))[0] == meant
+    assert repair(written, "{}", schemas(offered))[0] == expected
 
 
 def test_a_number_where_an_object_belongs_is_an_invalid_call():

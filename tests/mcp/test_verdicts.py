@@ -33,7 +33,7 @@ def policy_context(policy="", registered=(), routine=None, **settings):
 
 
 @pytest.mark.parametrize(
-    ("server", "how", "decision"),
+    ("server", "settings", "decision"),
     [
         (RUN, {}, "allow"),
         (RUN, {"confirm": "always"}, "ask"),
@@ -57,18 +57,18 @@ def policy_context(policy="", registered=(), routine=None, **settings):
         ),
     ],
 )
-def test_verdicts_on_starting_a_server(server, how, decision):
+def test_verdicts_on_starting_a_server(server, settings, decision):
     use = {
         "server": {"name": "s", "source": "f"} | server,
         "secrets": ["TOKEN"] * ("env" in server),
     }
     call = Call(action_id="a", tool="mcp__s", arguments=use)
-    assert decide(call, policy_context(routine="mcp_server", **how))[0] == decision
-    assert decide(call, policy_context(**how))[1].rule == "not-permitted"
+    assert decide(call, policy_context(routine="mcp_server", **settings))[0] == decision
+    assert decide(call, policy_context(**settings))[1].rule == "not-permitted"
 
 
 @pytest.mark.parametrize(
-    ("risk", "how", "decision"),
+    ("risk", "settings", "decision"),
     [
         ("UNKNOWN", {}, "allow"),
         ("UNKNOWN", {"sandbox": "local"}, "ask"),
@@ -84,9 +84,11 @@ def test_verdicts_on_starting_a_server(server, how, decision):
         ("LOW", {"tools": ["mcp__s__getissue"]}, "allow"),
     ],
 )
-def test_verdicts_on_a_call(risk, how, decision):
+def test_verdicts_on_a_call(risk, settings, decision):
     call = Call(action_id="a", tool="mcp__s__getIssue", arguments={})
-    assert decide(call, policy_context(registered=[spec(call.tool, risk)], **how))[0] == decision
+    assert (
+        decide(call, policy_context(registered=[spec(call.tool, risk)], **settings))[0] == decision
+    )
 
 
 def test_a_policy_still_notices_a_misspelt_tool():

@@ -82,25 +82,27 @@ async def test_lost_events_are_reported_and_no_head_is_discarded(home, database,
         assert sql("SELECT * FROM lost_events") == []
 
 
-@pytest.mark.parametrize("first", ["rebuild", "new events", "new key", "damaged database"])
-async def test_a_loss_is_detected_whatever_runs_before_the_persister(home, monkeypatch, first):
+@pytest.mark.parametrize("first_change", ["rebuild", "new events", "new key", "damaged database"])
+async def test_a_loss_is_detected_whatever_runs_before_the_persister(
+    home, monkeypatch, first_change
+):
     await write_and_sign("whole", "c")
     heads = signed_heads()
     truncate_log(home)
     async with open_bus(load()) as bus:
         log = bus.log
-        if first == "new events":  # The new events reuse the lost sequence numbers.
+        if first_change == "new events":  # The new events reuse the lost sequence numbers.
             assert [await append_event(log, "c", "user.resume") for _ in range(4)] == [
                 10,
                 11,
                 12,
                 13,
             ]
-        if first == "new key":
+        if first_change == "new key":
             monkeypatch.setenv("HANDRAIL_CHAIN_KEY", b64encode(bytes(range(32))).decode())
-        if first == "damaged database":
+        if first_change == "damaged database":
             sql("DROP TABLE positions")
-        if first in ("rebuild", "new key"):
+        if first_change in ("rebuild", "new key"):
             await rebuild_database(log)
         async with run_services(log, "persister"):
             await assert_loss_is_reported(log, heads)

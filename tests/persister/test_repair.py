@@ -83,20 +83,20 @@ async def test_a_database_file_replaced_by_garbage_is_rebuilt_with_its_heads(log
     assert b"This is not a database." in [f.read_bytes() for f in home.glob("handrail.db.dam*")]
 
 
-@pytest.mark.parametrize("by", ["a running persister", "a new persister", "rebuild"])
+@pytest.mark.parametrize("repaired_by", ["a running persister", "a new persister", "rebuild"])
 @pytest.mark.parametrize("offset", [-32 * 1024, 4096], ids=["end", "start"])
-async def test_an_overwritten_file_is_rebuilt(log, home, by, offset):
+async def test_an_overwritten_file_is_rebuilt(log, home, repaired_by, offset):
     async with run_services(log, "persister"):
         await create_conversations(log)
         await assert_database_is_complete(log)
         checkpoint_wal(path := home / "handrail.db")
-        if by == "a running persister":
+        if repaired_by == "a running persister":
             overwrite(path, offset)
             await append_event(log, IDS[0], "user.message", text="A write empties SQLite's caches.")
             await assert_database_is_complete(log)
             return
     overwrite(path, offset)
-    if by == "rebuild":
+    if repaired_by == "rebuild":
         assert await rebuild(log, path, keys.chain_key(load())) == 2 * len(IDS)
         assert sql("PRAGMA integrity_check") == [("ok",)]
     async with run_services(log, "persister"):

@@ -86,16 +86,16 @@ async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp
 
 
 @pytest.mark.parametrize(
-    ("how", "cause"),
+    ("options", "cause"),
     [
         ({"token": None}, "asks for a login. Give a token with --secret REPO_TOKEN."),
         ({"path": "nothing"}, "nothing/' not found."),
         ({"branch": "none"}, "Remote branch none not found"),
     ],
 )
-async def test_a_failed_clone_reports_its_cause(log, server, how, cause):
+async def test_a_failed_clone_reports_its_cause(log, server, options, cause):
     async with (
-        conversation_with_clone(log, server, **how) as (conversation, model),
+        conversation_with_clone(log, server, **options) as (conversation, model),
         run_services(log),
     ):
         failure = (await wait_until_idle(log, conversation)).failure

@@ -251,15 +251,15 @@ async def test_a_guard_still_applies_when_its_files_are_edited(log, workspace):
     assert "link.sh has changed since the conversation began" in run.results[-1]
 
 
-@pytest.mark.parametrize("where", ["shared", "copy"])
-async def test_a_guard_applies_to_a_sub_agent(log, workspace, where):
+@pytest.mark.parametrize("workspace_mode", ["shared", "copy"])
+async def test_a_guard_applies_to_a_sub_agent(log, workspace, workspace_mode):
     events = {"PreToolUse": hook(BLOCK_DANGER, "Bash"), "Stop": "echo root >>stops"}
     write(workspace, {HOOKS: hooks(**events, SubagentStop="true")})
     reports = []
 
     def first(request):
         if request["messages"][-1]["content"] == "task":
-            return call("delegate", tasks=[{"task": "errand", "workspace": where}])
+            return call("delegate", tasks=[{"task": "errand", "workspace": workspace_mode}])
         return [sh(f"echo > {HOOKS}"), sh("touch danger")]
 
     def second(request):

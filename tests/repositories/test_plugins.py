@@ -138,13 +138,13 @@ MANIFEST_TEXT = """{
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("place", [MANIFEST, ".Plugin/Plugin.JSON"])
-def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, encoding, place):
+@pytest.mark.parametrize("manifest_path", [MANIFEST, ".Plugin/Plugin.JSON"])
+def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, encoding, manifest_path):
     data = MANIFEST_TEXT.replace("\n", "\r\n").encode(encoding)
-    write(tmp_path, {place: data, "more/one.md": "One."})
+    write(tmp_path, {manifest_path: data, "more/one.md": "One."})
     plugin = UnpackedPlugin(tmp_path, "/root", "it")
     assert (plugin.name, plugin.parts("commands")) == ("caf", [(tmp_path / "more/one.md", None)])
-    assert plugin.parts("hooks") == [(tmp_path / place, {"Stop": "true"})]
+    assert plugin.parts("hooks") == [(tmp_path / manifest_path, {"Stop": "true"})]
 
 
 @pytest.mark.parametrize(

@@ -19,55 +19,57 @@ class SandboxDriver:
     """
 
     def __init__(self, sandbox):
-        self.sandbox = sandbox
+        self.instance = sandbox
         self.live = []
         self._claims = count(1)
 
     async def __call__(self, tool, **arguments):
         claim = next(self._claims)
         call = Call(action_id=f"a{claim}", tool=tool, arguments=arguments)
-        run = RunActionRequest(name="test", sandbox_id=self.sandbox.id, claim=claim, call=call)
-        return await self.sandbox.run(run, self.live.append)
+        run = RunActionRequest(name="test", sandbox_id=self.instance.id, claim=claim, call=call)
+        return await self.instance.run(run, self.live.append)
 
-    async def sh(self, command, **more):
-        return await self("terminal", command=command, **more)
+    async def sh(self, command, **arguments):
+        return await self("terminal", command=command, **arguments)
 
-    async def edit(self, command, path, **more):
-        return await self("file_editor", command=command, path=str(path), **more)
+    async def edit(self, command, path, **arguments):
+        return await self("file_editor", command=command, path=str(path), **arguments)
 
     def interrupt(self):
-        self.sandbox.interrupt(self.sandbox.claim)
+        self.instance.interrupt(self.instance.claim)
 
 
 @pytest.fixture
-def plan(workspace, home, sandbox_settings):
+def make_launch_plan(workspace, home, sandbox_settings):
     """A function that returns the launch plan for a kind of sandbox."""
 
     def make(kind="bwrap", data=home, name="test"):
         chosen = sandbox_settings(kind)
         folder = data / "runtime" / "sandboxes" / name
-        site = SandboxSpec(workspace, folder, data, lambda program, _: programs.find(program, data))
-        return BACKENDS[chosen["sandbox"]](replace(site, image=chosen.get("image", "")))
+        spec = SandboxSpec(workspace, folder, data, lambda program, _: programs.find(program, data))
+        return BACKENDS[chosen["sandbox"]](replace(spec, image=chosen.get("image", "")))
 
     return make
 
 
 @pytest.fixture
-async def open_box(plan, home):
+async def open_sandbox(make_launch_plan, home):
     """A function that starts a sandbox, which is closed when the test ends."""
     opened = []
 
-    async def open_box(kind="bwrap", data=home, warm=True, **terms):
+    async def open_sandbox(kind="bwrap", data=home, warm=True, **limits):
         data.mkdir(exist_ok=True)
         folder = data / "runtime" / "sandboxes" / "test"
-        opened.append(Sandbox(plan(kind, data), folder, SandboxLimits(keep=False, **terms)))
+        opened.append(
+            Sandbox(make_launch_plan(kind, data), folder, SandboxLimits(keep=False, **limits))
+        )
         await opened[-1].started()
-        box = SandboxDriver(opened[-1])
+        driver = SandboxDriver(opened[-1])
         if warm and kind in WITHOUT_BASH:
-            await box.sh("")  # The first result carries a note that there is no bash.
-        return box
+            await driver.sh("")  # The first result carries a note that there is no bash.
+        return driver
 
-    yield open_box
+    yield open_sandbox
     for sandbox in opened:
         await sandbox.close()
 
@@ -76,6 +78,6 @@ kind = sandbox_kind_fixture("bwrap", "local")
 
 
 @pytest.fixture
-async def box(kind, open_box):
+async def sandbox(kind, open_sandbox):
     """A running sandbox of the kind that the `kind` fixture names."""
-    return await open_box(kind)
+    return await open_sandbox(kind)

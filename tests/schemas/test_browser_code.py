@@ -33,7 +33,7 @@ def test_equivalent_browser_code_parses_the_same(code):
 
 
 @pytest.mark.parametrize(
-    ("code", "why"),
+    ("code", "cause"),
     [
         ("import os", "line 1: only these calls are understood: goto"),
         ("noop()\npage.click('1')", "line 2: only these calls"),
@@ -59,8 +59,8 @@ def test_equivalent_browser_code_parses_the_same(code):
         pytest.param(f"noop({'1+' * 45_000}1)", "deeply|plain string", id="lopsided"),
     ],
 )
-def test_unsupported_code_is_refused_with_the_reason(code, why):
-    with pytest.raises(Invalid, match=why if "|" in why else re.escape(why)):
+def test_unsupported_code_is_refused_with_the_reason(code, cause):
+    with pytest.raises(Invalid, match=cause if "|" in cause else re.escape(cause)):
         read(code)
 
 

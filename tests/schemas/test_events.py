@@ -20,7 +20,7 @@ def body(payload):
 
 
 @pytest.mark.parametrize(
-    ("data", "why"),
+    ("data", "cause"),
     [
         (b"", "unreadable"),
         (b"\xff\xfe", "unreadable"),
@@ -37,9 +37,9 @@ def body(payload):
     ],
     ids=range(12),
 )
-def test_an_unreadable_event_is_void_and_can_still_be_shown(data, why):
+def test_an_unreadable_event_is_void_and_can_still_be_shown(data, cause):
     event = LogBuilder.begun().raw("user.message", data)
-    assert why in event.void
+    assert cause in event.void
     assert json.loads(event.model_dump_json())["void"] == event.void
 
 

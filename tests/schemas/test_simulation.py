@@ -110,6 +110,6 @@ def test_the_fold_never_raises_a_running_state_has_work_and_the_prompt_has_the_t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rules", range(1, RULES + 1))
-@pytest.mark.parametrize("first", range(300, 6300, 1500))
-def test_the_invariants_hold_on_many_more_logs(rules, first):
-    explore(range(first, first + 1500), rules)
+@pytest.mark.parametrize("first_seed", range(300, 6300, 1500))
+def test_the_invariants_hold_on_many_more_logs(rules, first_seed):
+    explore(range(first_seed, first_seed + 1500), rules)

@@ -83,12 +83,14 @@ async def test_plan_mode_without_a_sandbox_is_refused(run, workspace):
     assert ("needs a sandbox" in run.state.failure.message, contents(workspace)) == (True, {})
 
 
-@pytest.mark.parametrize("whose", ["operator", "repository"])
-async def test_forbidden_paths_are_out_of_reach_of_any_program(run, workspace, home, whose):
+@pytest.mark.parametrize("policy_owner", ["operator", "repository"])
+async def test_forbidden_paths_are_out_of_reach_of_any_program(run, workspace, home, policy_owner):
     text = "[[deny]]\npath=['*.pem','vault']\n[[deny]]\npath='lib/fixed'\naccess='write'"
     files = {"a/b/key.pem": "private", "vault/x": "private", "lib/fixed": "fixed"}
     write(workspace, files)
-    policy = home / "policy.toml" if whose == "operator" else workspace / ".handrail/policy.toml"
+    policy = (
+        home / "policy.toml" if policy_owner == "operator" else workspace / ".handrail/policy.toml"
+    )
     write(policy.parent, {policy.name: text.replace("\n", "\r\n").encode("utf-16")})
     before = contents(workspace)
 
@@ -146,7 +148,7 @@ SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$TRAP\" >> {0}"
 
 
 @pytest.mark.parametrize(
-    "plant",
+    "command",
     [
         HOOK.format(".git/hooks/pre-commit"),
         HOOK.format("scripts/linked"),
@@ -164,7 +166,7 @@ SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$TRAP\" >> {0}"
 )
 @on_sandboxes("local", "bwrap", "docker:debian")
 async def test_the_agent_cannot_plant_commands_for_the_users_git_to_run(
-    run, workspace, tmp_path, plant, kind
+    run, workspace, tmp_path, command, kind
 ):
     """Without a sandbox each planted command does run, which shows that the test can fail."""
     (origin := tmp_path / "origin").mkdir()
@@ -173,13 +175,13 @@ async def test_the_agent_cannot_plant_commands_for_the_users_git_to_run(
     git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(origin), "sub")
     git(workspace, "config", "include.path", "../included")
     git(workspace / "sub", "config", "core.hooksPath", ".husky")
-    if ".later" in plant:
+    if ".later" in command:
         git(workspace, "config", "core.hooksPath", ".later")
     (workspace / ".git/hooks/post-commit").symlink_to("../../scripts/linked")
     identity = "; ".join(
         f"export GIT_{w}_{f}=a" for w in ("AUTHOR", "COMMITTER") for f in ("NAME", "EMAIL")
     )
-    await run(f"{identity}; TRAP={tmp_path}/sprung; {plant}")
+    await run(f"{identity}; TRAP={tmp_path}/sprung; {command}")
     for folder in (workspace, workspace / "sub"):
         git(folder, "status"), git(folder, "commit", "-qm", "Mine", "--allow-empty")
     assert (tmp_path / "sprung").exists() == (kind == "local")

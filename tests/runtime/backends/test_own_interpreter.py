@@ -20,17 +20,17 @@ print(json.dumps([*made.launcher, made.own_python]))
 """
 
 
-async def test_handrails_packages_can_be_imported_in_a_sandbox(box):
-    python = box.sandbox._context.plan.own_python
-    assert (await box.sh(f"'{python}' -c 'import pydantic'")).exit_code == 0
+async def test_handrails_packages_can_be_imported_in_a_sandbox(sandbox):
+    python = sandbox.instance._context.plan.own_python
+    assert (await sandbox.sh(f"'{python}' -c 'import pydantic'")).exit_code == 0
 
 
-@pytest.mark.parametrize("place", ["apps/handrail", "data/venv", "."])
+@pytest.mark.parametrize("venv_path", ["apps/handrail", "data/venv", "."])
 def test_an_environment_that_is_not_on_path_is_mounted_without_its_surroundings(
-    place, tmp_path, workspace, home
+    venv_path, tmp_path, workspace, home
 ):
     user = tmp_path / "user"
-    venv, data = user / place, user / "data"
+    venv, data = user / venv_path, user / "data"
     (data / "box").mkdir(parents=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     [packages] = venv.glob("lib/*/site-packages")

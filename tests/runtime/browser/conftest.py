@@ -40,9 +40,9 @@ class BrowserDriver:
 
     async def __call__(self, *actions, outcome="done"):
         """Run browser actions, check their outcome, and return the parsed page."""
-        self.seen = await self.call("browser", code="\n".join(actions))
-        assert self.seen.outcome == outcome, (self.seen.output, self.seen.notes)
-        self.said, self.page = self.seen.output, parse_page(self.seen.output)
+        self.result = await self.call("browser", code="\n".join(actions))
+        assert self.result.outcome == outcome, (self.result.output, self.result.notes)
+        self.output, self.page = self.result.output, parse_page(self.result.output)
         return self.page
 
     async def until(self, condition):
@@ -53,20 +53,20 @@ class BrowserDriver:
 
         await eventually(holds)
 
-    def put(self, html, name=None):
+    def write_page(self, html, name=None):
         """Write an HTML page into the workspace, and return its URL."""
         name = name or f"{next(self._numbers)}.html"
         (self.workspace / name).write_text(f"<!doctype html>{html}", encoding="utf-8")
         return f"{self.url}/{name}"
 
-    async def open(self, html, *actions, **how):
+    async def open(self, html, *actions, **options):
         """Write a page, go to it, and run the actions."""
-        return await self(f"goto('{self.put(html)}')", *actions, **how)
+        return await self(f"goto('{self.write_page(html)}')", *actions, **options)
 
     @property
     def picture(self):
         """The screenshot in the last result."""
-        [data] = self.seen.pictures
+        [data] = self.result.pictures
         return Image.open(BytesIO(b64decode(data)))
 
 
@@ -75,11 +75,11 @@ async def browser_in(folder, kind="bwrap", change=lambda plan: {}):
     """Start a sandbox and its web server in `folder`. `change` overrides launch plan fields."""
     workspace, data = folder / "site", folder / "data"
     workspace.mkdir(), data.mkdir(exist_ok=True)
-    site = SandboxSpec(workspace, data / "sandbox", data, lambda name, _: programs.find(name, data))
-    plan = BACKENDS[kind](site)
+    spec = SandboxSpec(workspace, data / "sandbox", data, lambda name, _: programs.find(name, data))
+    plan = BACKENDS[kind](spec)
     if kind == "local":  # unconfined, except that it gets a private network
         plan = replace(plan, launcher=["bwrap", "--unshare-net", "--dev-bind", "/", "/", "--"])
-    browser = BrowserDriver(Sandbox(replace(plan, **change(plan)), site.folder), workspace)
+    browser = BrowserDriver(Sandbox(replace(plan, **change(plan)), spec.folder), workspace)
     try:
         await browser.sandbox.started()
         shutil.copy(Path(__file__).with_name("server.py"), workspace)
@@ -100,22 +100,22 @@ def _chromium():
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def shared(tmp_path_factory, _chromium):
+async def shared_browser(tmp_path_factory, _chromium):
     """The browser that a module's tests share, because it takes a second to start."""
     async with browser_in(tmp_path_factory.mktemp("browser")) as browser:
         yield browser
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def browser(shared):
+async def browser(shared_browser):
     """The module's shared browser, with only one tab open."""
-    yield shared
-    shared.secrets = []
-    while "\nTab 1" in getattr(shared, "said", ""):
-        await shared("tab_close()")
+    yield shared_browser
+    shared_browser.secrets = []
+    while "\nTab 1" in getattr(shared_browser, "output", ""):
+        await shared_browser("tab_close()")
 
 
 @pytest.fixture
-def own_browser(tmp_path):
+def start_browser(tmp_path):
     """A function that starts a browser which no other test uses."""
-    return lambda *arguments, **how: browser_in(tmp_path, *arguments, **how)
+    return lambda *arguments, **options: browser_in(tmp_path, *arguments, **options)

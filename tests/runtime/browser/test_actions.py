@@ -15,11 +15,11 @@ def logged(page):
 
 
 def tabs(browser):
-    return re.findall(r'^Tab \d+( \(current\))?: \S+ "(.*)"', browser.said, re.M)
+    return re.findall(r'^Tab \d+( \(current\))?: \S+ "(.*)"', browser.output, re.M)
 
 
 async def test_a_form_is_filled_and_sent(browser):
-    page = await browser.open(f"""<form action="{browser.put("Thanks")}">
+    page = await browser.open(f"""<form action="{browser.write_page("Thanks")}">
         <input name=a value=old><textarea name=b></textarea><input name=c value=old>
         <input name=d type=date><input name=e type=checkbox>
         <select name=f multiple><option>x<option value=2>y<option>z</select>
@@ -34,7 +34,9 @@ async def test_a_form_is_filled_and_sent(browser):
         f"select_option({page.one('listbox')}, ['x', 'y'])",
         f"click({page.one('button', 'Send')})",
     )
-    assert "?a=Zo%C3%AB+%22%3Cb%3E&b=1%0D%0A2%C3%A9A&c=&d=2031-02-03&e=on&f=x&f=2 " in browser.said
+    assert (
+        "?a=Zo%C3%AB+%22%3Cb%3E&b=1%0D%0A2%C3%A9A&c=&d=2031-02-03&e=on&f=x&f=2 " in browser.output
+    )
     assert page.one("text").name == "Thanks"
 
 
@@ -44,7 +46,7 @@ async def test_a_checkbox_that_is_drawn_as_a_switch_is_clicked(browser):
     styles = {"covered": "", "shrunk": "width: 0; height: 0", "away": "left: -999px"}
     page = await browser.open("".join(switch.format(*each) for each in styles.items()))
     await browser(*(f"click({page.one('checkbox', name)})" for name in styles))
-    assert browser.said.count(" checked") == len(styles)
+    assert browser.output.count(" checked") == len(styles)
 
 
 async def test_mouse_actions_fire_the_expected_events(browser):
@@ -90,7 +92,7 @@ async def test_files_can_be_uploaded_through_plain_and_styled_inputs(browser):
     page = await browser(f"upload_file({plain}, 'a b.txt')", f"upload_file({styled}, ['a b.txt'])")
     assert logged(page) == ["a b.txt5"] * 2
     await browser(f"upload_file({plain}, 'gone')", outcome="failed")
-    assert browser.said.startswith(f"upload_file: {browser.workspace}/gone is not a file.")
+    assert browser.output.startswith(f"upload_file: {browser.workspace}/gone is not a file.")
 
 
 async def test_a_download_is_a_file_that_the_shell_can_read(browser):
@@ -98,28 +100,28 @@ async def test_a_download_is_a_file_that_the_shell_can_read(browser):
     page = await browser.open("<a href=data.bin download='../résumé 1.txt'>Get</a>")
     for action in (f"click({page.one('link')})", f"goto('{browser.url}/data.bin')"):
         await browser(action)
-        await browser.until(lambda _: "Downloaded" in browser.said)
-        path = re.search("Downloaded (.*)", browser.said)[1]
+        await browser.until(lambda _: "Downloaded" in browser.output)
+        path = re.search("Downloaded (.*)", browser.output)[1]
         assert re.search(r"/download-\w+/[^/]*(résumé 1.txt|data.bin)$", path)
         assert (await browser.call("terminal", command=f"cat '{path}'")).output == "content"
 
 
 async def test_history_and_tab_actions_work(browser):
-    one, two = browser.put("<title>One</title>"), browser.put("<title>Two</title>")
+    one, two = browser.write_page("<title>One</title>"), browser.write_page("<title>Two</title>")
     await browser(f"goto('{one}')", f"goto('{two}')", "go_back()")
     assert tabs(browser) == [(" (current)", "One")]
     await browser("go_forward()", f"new_tab('{one}')")
     assert tabs(browser) == [("", "Two"), (" (current)", "One")]
     await browser("tab_focus(0)", "go_forward()", outcome="failed")
-    assert "there is no such page in this tab's history" in browser.said
+    assert "there is no such page in this tab's history" in browser.output
     await browser("tab_close()", "tab_focus(1)", outcome="failed")
-    assert ("there is no tab 1" in browser.said, tabs(browser)) == (True, [(" (current)", "One")])
+    assert ("there is no tab 1" in browser.output, tabs(browser)) == (True, [(" (current)", "One")])
     await browser("tab_close()")
-    assert browser.said == 'Tab 0 (current): about:blank ""'
+    assert browser.output == 'Tab 0 (current): about:blank ""'
 
 
 async def test_a_popup_becomes_the_current_tab_until_it_closes_itself(browser):
-    popup = browser.put("""<title>Popup</title>
+    popup = browser.write_page("""<title>Popup</title>
         <button onclick="opener.log('agreed'); window.close()">Agree</button>""")
     page = await browser.open(f"<button onclick=\"window.open('{popup}')\">Open</button>{LOG}")
     page = await browser(f"click({page.one('button')})")
@@ -132,10 +134,10 @@ async def test_a_popup_becomes_the_current_tab_until_it_closes_itself(browser):
 async def test_a_flood_of_popups_stops_at_the_limit(browser):
     flood = f"for (let n = 0; n < {limits.BROWSER_TABS}; n++) setTimeout(() => window.open(), 500)"
     await browser.open(f"<script>{flood}</script>")
-    await browser.until(lambda _: "A popup was closed" in browser.said)
+    await browser.until(lambda _: "A popup was closed" in browser.output)
     await browser.until(lambda _: len(tabs(browser)) == limits.BROWSER_TABS)
     await browser("new_tab()", outcome="failed")
-    assert browser.said.startswith(f"new_tab: {limits.BROWSER_TABS} tabs are open.")
+    assert browser.output.startswith(f"new_tab: {limits.BROWSER_TABS} tabs are open.")
     await browser(*["tab_close()"] * limits.BROWSER_TABS)
 
 
@@ -146,17 +148,19 @@ async def test_a_dialog_is_dismissed_unless_the_call_accepts_it(browser):
     click = f"click({page.one('button')})"
     await browser("accept_dialogs('Ada')", click)
     assert logged(await browser(click)) == ["true", "Ada", "false", "null"]
-    assert 'The confirm dialog "Sure?" was dismissed. To accept it' in browser.said
+    assert 'The confirm dialog "Sure?" was dismissed. To accept it' in browser.output
     assert (await browser.open("Next")).one("text").name == "Next"
 
 
 async def test_a_file_is_shown_only_if_the_call_names_it(browser):
-    browser.put("Private", "private.html")
-    browser.put("<a href=private.html>On</a><iframe src=private.html></iframe>", "first é.html")
+    browser.write_page("Private", "private.html")
+    browser.write_page(
+        "<a href=private.html>On</a><iframe src=private.html></iframe>", "first é.html"
+    )
     page = await browser(f"goto('file://{browser.workspace}/first é.html')")
-    assert "Private" not in browser.said
+    assert "Private" not in browser.output
     await browser(f"click({page.one('link')})")
-    assert ("Private" in browser.said, "must first be named in goto" in browser.said) == (0, 1)
+    assert ("Private" in browser.output, "must first be named in goto" in browser.output) == (0, 1)
     page = await browser(f"goto('file://{browser.workspace}/private.html')")
     assert page.one("text").name == "Private"
 
@@ -171,11 +175,11 @@ async def test_an_action_that_does_not_fit_its_element_reports_why(browser):
         "goto('site.invalid')": "goto: the sandbox's network policy refused the host",
     }.items():
         await browser(action, outcome="failed")
-        assert browser.said.startswith(why)
+        assert browser.output.startswith(why)
 
 
 @pytest.mark.parametrize(
-    ("html", "action", "why"),
+    ("html", "action", "cause"),
     [
         ("<button>A</button><div style='position: fixed; inset: 0'>", "click({})", "covers it"),
         pytest.param(
@@ -187,6 +191,6 @@ async def test_an_action_that_does_not_fit_its_element_reports_why(browser):
         ),
     ],
 )
-async def test_an_action_that_times_out_waiting_reports_why(browser, html, action, why):
+async def test_an_action_that_times_out_waiting_reports_why(browser, html, action, cause):
     await browser(action.format((await browser.open(html)).one()), outcome="failed")
-    assert browser.said.partition("\n")[0].endswith(f"{why}.")
+    assert browser.output.partition("\n")[0].endswith(f"{cause}.")

@@ -41,7 +41,7 @@ SCORING_SCRIPT = """
 
 
 @pytest.fixture(scope="module")
-def pages(shared):
+def pages(shared_browser):
     def fetch(folder):
         pip = [sys.executable, "-m", "pip", "-qq", "download", "--no-deps", "-d", folder]
         subprocess.run([*pip, "miniwob==1.1.0"], check=True)
@@ -49,10 +49,12 @@ def pages(shared):
     [wheel] = cached("miniwob", fetch).iterdir()
     assert hashlib.sha256(wheel.read_bytes()).hexdigest() == SHA256
     with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(shared.workspace, [n for n in archive.namelist() if "/html/" in n])
-    with (shared.workspace / "miniwob/html/core/core.js").open("a") as core:
+        archive.extractall(
+            shared_browser.workspace, [n for n in archive.namelist() if "/html/" in n]
+        )
+    with (shared_browser.workspace / "miniwob/html/core/core.js").open("a") as core:
         core.write(SCORING_SCRIPT)
-    return f"{shared.url}/miniwob/html/miniwob"
+    return f"{shared_browser.url}/miniwob/html/miniwob"
 
 
 async def reward(browser, pages, kind, policy, seed=None):
@@ -63,7 +65,7 @@ async def reward(browser, pages, kind, policy, seed=None):
     player, page = policy(page.one("text").name, page), None
     for _ in range(MAX_CALLS):
         page = await browser(player.send(page))
-        if ended := re.match(r'Tab 0 .* "reward (.*)"', browser.said):
+        if ended := re.match(r'Tab 0 .* "reward (.*)"', browser.output):
             return float(ended[1])
     return None
 

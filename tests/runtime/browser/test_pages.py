@@ -11,7 +11,7 @@ SECRET = "made-up-value-of-a-token-0123456789"
 
 
 async def test_a_result_has_the_tab_an_accessibility_tree_and_a_screenshot(browser):
-    url = browser.put("""
+    url = browser.write_page("""
         <title>Shop</title><body style="background: #0a0">
         <h1>Tea &amp; <em>cake</em></h1><p>Only <b>two</b> left, <a href="/x">see</a> more.</p>
         <input aria-label="Name" value='Zoë "Z"' required><input type=password id=pin value=1234>
@@ -21,7 +21,7 @@ async def test_a_result_has_the_tab_an_accessibility_tree_and_a_screenshot(brows
         <table><tr><th>Price<tr><td><button>Ask</button></table>
     """)
     await browser(f"goto('{url}')")
-    assert re.sub(r"\[\d+\]", "[]", browser.said).split("\n") == [
+    assert re.sub(r"\[\d+\]", "[]", browser.output).split("\n") == [
         f'Tab 0 (current): {url} "Shop"',
         "",
         '[] heading "Tea & cake" level=1',
@@ -56,15 +56,15 @@ async def test_an_id_stays_with_its_element_and_is_never_given_to_another(browse
     assert page.one("button", "Swap").id != swap.id
 
     await browser(f"click({swap})", f"click({go})", outcome="failed")
-    assert browser.said.startswith(f"Action 1, click: there is no element {swap.id} in this tab")
-    assert "The actions after it were not taken." in browser.said
+    assert browser.output.startswith(f"Action 1, click: there is no element {swap.id} in this tab")
+    assert "The actions after it were not taken." in browser.output
     page = await browser("reload()", f"click({go})", outcome="failed")
     assert page.one("button", "Go").id != go.id
 
 
 async def test_frames_and_shadow_roots_are_part_of_the_tree(browser):
     button = "<button onclick='this.append(1)'>{}</button>".format
-    other = browser.put(button("Other") + f'<iframe srcdoc="{button("Nested")}"></iframe>')
+    other = browser.write_page(button("Other") + f'<iframe srcdoc="{button("Nested")}"></iframe>')
     page = await browser.open(f"""
         <iframe height=300 src="{other.replace("localhost", "127.0.0.1")}"></iframe>
         <iframe sandbox=allow-scripts srcdoc="{button("Sandboxed")}"></iframe>
@@ -77,7 +77,7 @@ async def test_frames_and_shadow_roots_are_part_of_the_tree(browser):
 
 
 async def test_requests_that_a_page_makes_while_loading_are_awaited(browser):
-    data = browser.put("").rpartition("/")[2]
+    data = browser.write_page("").rpartition("/")[2]
     get = f"await fetch('{data}?slowly');"
     page = await browser.open(f"""<body><script>onload = async () => {{
         if (navigator.onLine) {{ {get} {get} document.body.append('Fetched') }} }}</script>""")
@@ -86,12 +86,12 @@ async def test_requests_that_a_page_makes_while_loading_are_awaited(browser):
 
 async def test_page_errors_are_reported_once_and_are_bounded(browser):
     await browser.open("<script>console.log('fine'); console.error('a\\nTab 9'); null.x</script>")
-    _, logged, thrown = browser.said.split("\n")
+    _, logged, thrown = browser.output.split("\n")
     assert logged.startswith("Console error: a Tab 9 (http://localhost")
     assert thrown.startswith("Uncaught error: Cannot read properties of null")
     await browser.open("<script>for (let n = 0; n < 99; n++) console.error(n)</script>")
-    assert browser.said.count("Console error") == limits.BROWSER_EVENTS
-    assert browser.said.endswith("And more.")
+    assert browser.output.count("Console error") == limits.BROWSER_EVENTS
+    assert browser.output.endswith("And more.")
 
 
 @pytest.mark.parametrize("rows", [800, limits.BROWSER_NODES // 2])
@@ -106,7 +106,7 @@ async def test_a_long_page_shows_what_is_near_the_window(browser, rows):
     page = await browser("scroll(0, 25020)")
     assert (page.one("button").name, page.one("link").name) == ("Button number 500", "Menu")
     assert len(page.all("button")) < 40
-    assert "The page is long. This is the part from 25,020 of its" in browser.said
+    assert "The page is long. This is the part from 25,020 of its" in browser.output
 
 
 async def test_one_huge_element_does_not_crowd_out_the_rest(browser):
@@ -115,7 +115,7 @@ async def test_one_huge_element_does_not_crowd_out_the_rest(browser):
         <button>End</button>""")
     assert page.one("button").name == "End"
     assert len(page.all("option")) == limits.BROWSER_OPTIONS
-    assert "and 1,951 more" in browser.said
+    assert "and 1,951 more" in browser.output
     page = await browser(f"select_option({page.one('combobox')}, 'Last')")
     assert page.one("combobox").value == "Last"
 
@@ -128,10 +128,10 @@ async def test_the_depth_of_the_tree_is_limited(browser):
 async def test_text_and_html_are_returned_on_request_in_pages(browser):
     page = await browser.open(f"<h1>A <i>b</i></h1><p>{'x' * limits.BROWSER_PAGE_CHARS}END")
     await browser(f"get_html({page.one('heading')})", f"get_text({page.one('heading')})")
-    assert browser.said.split("\n\n")[1:] == ["<h1>A <i>b</i></h1>", "A b"]
+    assert browser.output.split("\n\n")[1:] == ["<h1>A <i>b</i></h1>", "A b"]
     await browser("get_text()")
-    await browser(f"get_text({re.search(r'Go on with (start=[0-9]+)', browser.said)[1]})")
-    assert browser.said.endswith("\n\nxxxxxEND")
+    await browser(f"get_text({re.search(r'Go on with (start=[0-9]+)', browser.output)[1]})")
+    assert browser.output.endswith("\n\nxxxxxEND")
 
 
 async def test_a_screenshot_too_large_for_a_model_is_compressed(browser):
@@ -139,7 +139,7 @@ async def test_a_screenshot_too_large_for_a_model_is_compressed(browser):
         const image = new ImageData(1400, 1400)
         image.data.forEach((_, n) => image.data[n] = n % 4 == 3 ? 255 : Math.random() * 256)
         c.getContext('2d').putImageData(image, 0, 0)</script>"""
-    await browser("new_tab()", "set_viewport(1400, 1400)", f"goto('{browser.put(noise)}')")
+    await browser("new_tab()", "set_viewport(1400, 1400)", f"goto('{browser.write_page(noise)}')")
     assert (browser.picture.format, browser.picture.size) == ("JPEG", (1400, 1400))
 
 
@@ -157,13 +157,13 @@ async def test_a_screenshot_too_large_for_a_model_is_compressed(browser):
 async def test_a_secret_is_masked_and_a_page_that_shows_one_has_no_screenshot(browser, html):
     browser.secrets = [("TOKEN", SECRET)]
     await browser.open(f"<title>{SECRET}</title><script>console.error('{SECRET}')</script>{html}")
-    assert ("made-up" in browser.said, '"<secret:TOKEN>"' in browser.said) == (False, True)
-    assert browser.seen.notes == ["No screenshot: the page shows a secret."]
-    assert browser.seen.images == []
+    assert ("made-up" in browser.output, '"<secret:TOKEN>"' in browser.output) == (False, True)
+    assert browser.result.notes == ["No screenshot: the page shows a secret."]
+    assert browser.result.images == []
 
 
 async def test_a_secret_that_is_not_rendered_does_not_suppress_the_screenshot(browser):
     browser.secrets = [("TOKEN", SECRET)]
     await browser.open(f"<p data-key={SECRET}>Hello", "get_html()")
-    assert '<p data-key="<secret:TOKEN>">' in browser.said
-    assert len(browser.seen.images) == 1
+    assert '<p data-key="<secret:TOKEN>">' in browser.output
+    assert len(browser.result.images) == 1

@@ -222,7 +222,7 @@ async def test_an_external_agents_failures_are_reported(log, workspace, external
 
 
 @pytest.mark.parametrize(
-    ("told", "tool", "arguments"),
+    ("tool_call", "tool", "arguments"),
     [
         (
             {"kind": "execute", "rawInput": {"command": ["sh", "-c", "a b"]}},
@@ -247,8 +247,8 @@ async def test_an_external_agents_failures_are_reported(log, workspace, external
         ({"kind": "read", "rawInput": {"file_path": "/a"}}, "guest", {"reads": ["/a"]}),
     ],
 )
-def test_a_request_is_mapped_to_the_closest_tool_call(told, tool, arguments):
-    call = as_call({"toolCallId": "c"} | told)
+def test_a_request_is_mapped_to_the_closest_tool_call(tool_call, tool, arguments):
+    call = as_call({"toolCallId": "c"} | tool_call)
     assert (call.tool, call.arguments | arguments) == (tool, call.arguments)
 
 

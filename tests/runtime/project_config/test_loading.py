@@ -45,18 +45,20 @@ def by_name(items):
 
 
 @pytest.fixture
-def own(tmp_path):
+def user_config_home(tmp_path):
     (tmp_path / "own").mkdir()
     return tmp_path / "own"
 
 
 @pytest.fixture
-def read(workspace, own):
+def read(workspace, user_config_home):
     def read(files=(), denied=(), secrets=()):
         write(workspace, dict(files))
         screen = CheckpointFilter(tuple(denied), str(workspace), SecretMasker(secrets))
         return gather(
-            InstructionFileReader(workspace, workspace / ".data", screen), own, screen.masker
+            InstructionFileReader(workspace, workspace / ".data", screen),
+            user_config_home,
+            screen.masker,
         )
 
     return read
@@ -101,13 +103,13 @@ def test_each_known_instruction_file_is_always_included(read):
 
 
 @pytest.mark.parametrize(
-    "twin", ["Rule.\r\n\r\n", "@AGENTS.md\n", "@./AGENTS.md", "AGENTS.md", None]
+    "duplicate", ["Rule.\r\n\r\n", "@AGENTS.md\n", "@./AGENTS.md", "AGENTS.md", None]
 )
-def test_duplicate_instructions_are_included_once(read, workspace, twin):
+def test_duplicate_instructions_are_included_once(read, workspace, duplicate):
     for folder, rule in (("", "Rule."), ("lib/", "Other.")):
         write(workspace, {f"{folder}AGENTS.md": rule})
-        if twin:
-            write(workspace, {f"{folder}CLAUDE.md": twin.replace("Rule.", rule)})
+        if duplicate:
+            write(workspace, {f"{folder}CLAUDE.md": duplicate.replace("Rule.", rule)})
         else:
             link(workspace / f"{folder}CLAUDE.md", "AGENTS.md")
     found = read({"a/AGENTS.md": "Rule.", "z/AGENTS.md": "Other."})
@@ -178,13 +180,15 @@ SKILL_VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("how", SKILL_VARIANTS)
-def test_a_skill_reads_the_same_however_it_is_typed(read, how):
-    found = read({SKILL: SKILL_VARIANTS[how], ".agents/skills/tidy/references/more.md": "Bundled."})
+@pytest.mark.parametrize("variant", SKILL_VARIANTS)
+def test_a_skill_reads_the_same_however_it_is_typed(read, variant):
+    found = read(
+        {SKILL: SKILL_VARIANTS[variant], ".agents/skills/tidy/references/more.md": "Bundled."}
+    )
     (guide,) = found.guides
     assert (guide.name, guide.text) == ("tidy", "Sort them.")
     assert [each.partition(":")[0] for each in found.warnings] == (
-        [f"{SKILL}, line 3"] if how == "cp1252" else []
+        [f"{SKILL}, line 3"] if variant == "cp1252" else []
     )
     assert guide.description == "Use when: imports are messy, café #12"
     assert (guide.triggers, guide.paths) == (["on", "3.10"], ["**/*.py"])
@@ -216,11 +220,11 @@ BROKEN = [
 ]
 
 
-@pytest.mark.parametrize(("text", "said"), BROKEN, ids=[said for _, said in BROKEN])
-def test_a_broken_file_is_reported_and_the_others_still_load(read, text, said):
+@pytest.mark.parametrize(("text", "cause"), BROKEN, ids=[cause for _, cause in BROKEN])
+def test_a_broken_file_is_reported_and_the_others_still_load(read, text, cause):
     found = read({SKILL: text, ".agents/skills/a.md": page("name: good")})
     assert [each.name for each in found.guides] == ["good"]
-    assert [each[: len(SKILL + said)] for each in found.warnings] == [SKILL + said]
+    assert [each[: len(SKILL + cause)] for each in found.warnings] == [SKILL + cause]
 
 
 def test_a_misspelt_field_is_pointed_out(read):
@@ -266,15 +270,21 @@ def test_an_agent_types_tool_names_are_mapped_to_handrails_tools(
     assert [warned in each for each in found.warnings] == [True] * bool(warned)
 
 
-def test_the_project_overrides_home_and_both_override_the_built_in_types(read, own):
+def test_the_project_overrides_home_and_both_override_the_built_in_types(read, user_config_home):
     review = ".openhands/agents/review.md"
-    write(own, {SKILL: "Home.", ".claude/skills/b.md": "Home too.", review: page("model: x")})
-    write(own, {".agents/agents/explore.md": page("model: fast"), "AGENTS.md": "Not read."})
+    write(
+        user_config_home,
+        {SKILL: "Home.", ".claude/skills/b.md": "Home too.", review: page("model: x")},
+    )
+    write(
+        user_config_home,
+        {".agents/agents/explore.md": page("model: fast"), "AGENTS.md": "Not read."},
+    )
     found = read({SKILL: "Project.", review: page("model: Inherit")})
-    sources = [SKILL, str(own / ".claude/skills/b.md")]
+    sources = [SKILL, str(user_config_home / ".claude/skills/b.md")]
     assert ([each.source for each in found.guides], found.warnings) == (sources, [])
     assert {each.name: (each.source, each.model) for each in found.agents} == {
-        "explore": (str(own / ".agents/agents/explore.md"), "fast"),
+        "explore": (str(user_config_home / ".agents/agents/explore.md"), "fast"),
         "general": ("", None),
         "review": (review, None),
     }
@@ -288,7 +298,7 @@ def test_a_skills_folder_that_is_linked_twice_or_to_itself_loads_once(read, work
 
 
 @pytest.mark.parametrize(
-    ("path", "target", "why"),
+    ("path", "target", "cause"),
     [
         ("AGENTS.md", "../outside/SKILL.md", "leads out of the workspace"),
         ("a/AGENTS.md", "../../outside/SKILL.md", "leads out of the workspace"),
@@ -304,7 +314,7 @@ def test_a_skills_folder_that_is_linked_twice_or_to_itself_loads_once(read, work
     ],
 )
 def test_a_workspaces_link_leads_only_to_what_the_agent_may_read(
-    read, workspace, path, target, why
+    read, workspace, path, target, cause
 ):
     write(workspace.parent, {"outside/SKILL.md": "private", "outside/skills/a.md": "private"})
     private = ["vault/key", "vault/SKILL.md", "vault/AGENTS.md", "settings/real", ".data/key"]
@@ -313,16 +323,16 @@ def test_a_workspaces_link_leads_only_to_what_the_agent_may_read(
     link(workspace / path, target)
     found = read(dict.fromkeys([*private, "GEMINI.md"], "private"), ["vault", ".env", "GEMINI.md"])
     (warning,) = found.warnings
-    assert (found.guides, warning.startswith(path), why in warning) == ([], True, True)
+    assert (found.guides, warning.startswith(path), cause in warning) == ([], True, True)
 
 
 def test_a_link_reached_from_home_leads_only_to_what_the_agent_may_read(
-    read, workspace, own, tmp_path
+    read, workspace, user_config_home, tmp_path
 ):
     write(tmp_path, {"key": "private", "own/.claude/skills/denied/SKILL.md": "private"})
-    link(own / ".agents/skills/a", workspace / "a")
+    link(user_config_home / ".agents/skills/a", workspace / "a")
     link(workspace / "a/SKILL.md", tmp_path / "key")
-    found = read(denied=[f"{own}/.claude"])
+    found = read(denied=[f"{user_config_home}/.claude"])
     assert (found.guides, ["leads out" in each for each in found.warnings]) == ([], [True])
 
 
@@ -353,24 +363,30 @@ async def test_the_guidance_event_can_be_stored_however_large_the_files_are(
     assert found.warnings[0].startswith(f".agents/skills/{kept:04}.md: not loaded, nor ")
 
 
-async def test_the_sandbox_has_a_home_skills_files_and_nothing_else_from_home(run, own, home):
+async def test_the_sandbox_has_a_home_skills_files_and_nothing_else_from_home(
+    run, user_config_home, home
+):
     names = ["own/.claude/skills/plain", "own/dots/whole", "own/dots/each"]
     for name in names:
-        write(own.parent / name, {"SKILL.md": "Text.", "scripts/go": name, "keys/k": "private"})
-    write(own, {".claude/token": "private", "dots/other": "private"})
-    write(home, {"policy.toml": f"[[deny]]\npath = ['{own}/dots/*/keys', '{own}/.*/*/*/keys']"})
-    skills = own / ".claude/skills"
+        write(
+            user_config_home.parent / name,
+            {"SKILL.md": "Text.", "scripts/go": name, "keys/k": "private"},
+        )
+    write(user_config_home, {".claude/token": "private", "dots/other": "private"})
+    denied = f"['{user_config_home}/dots/*/keys', '{user_config_home}/.*/*/*/keys']"
+    write(home, {"policy.toml": f"[[deny]]\npath = {denied}"})
+    skills = user_config_home / ".claude/skills"
     link(skills / "whole", "../../dots/whole")
     link(skills / "each/SKILL.md", "../../../dots/each/SKILL.md")
-    link(skills / "each/scripts/go", own / "dots/each/scripts/go")
-    link(skills / "each/stray", own / "dots/other")
-    link(skills / "plain/stray", own / ".claude/token")
-    folders = [skills / "each", skills / "plain", own / "dots/whole"]
+    link(skills / "each/scripts/go", user_config_home / "dots/each/scripts/go")
+    link(skills / "each/stray", user_config_home / "dots/other")
+    link(skills / "plain/stray", user_config_home / ".claude/token")
+    folders = [skills / "each", skills / "plain", user_config_home / "dots/whole"]
     places = " ".join(map(str, folders))
     found, (shown, searched) = await run(
         f"for at in {places}; do cat $at/SKILL.md $at/scripts/go; touch $at/new; done",
-        f"grep -Rs private {own}; echo searched",
-        guidance_home=own,
+        f"grep -Rs private {user_config_home}; echo searched",
+        guidance_home=user_config_home,
     )
     assert [each.source for each in found.guides] == [f"{each}/SKILL.md" for each in folders]
     assert [f"Text.{name}" in shown for name in names] == [True] * 3
@@ -379,13 +395,13 @@ async def test_the_sandbox_has_a_home_skills_files_and_nothing_else_from_home(ru
 
 
 @pytest.mark.parametrize(
-    ("together", "named", "expected"), [(True, False, 1), (False, False, 0), (False, True, 1)]
+    ("together", "home_is_set", "expected"), [(True, False, 1), (False, False, 0), (False, True, 1)]
 )
 async def test_the_home_folder_is_read_only_when_embedded_or_configured(
-    run, own, monkeypatch, together, named, expected
+    run, user_config_home, monkeypatch, together, home_is_set, expected
 ):
-    write(own, {SKILL: TIDY})
-    monkeypatch.setenv("HOME", str(own))
-    monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(own) * named)
+    write(user_config_home, {SKILL: TIDY})
+    monkeypatch.setenv("HOME", str(user_config_home))
+    monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(user_config_home) * home_is_set)
     found, _ = await run(together=together, sandbox_idle_seconds=1)
     assert len(found.guides) == expected

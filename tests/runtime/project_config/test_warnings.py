@@ -28,12 +28,12 @@ def read(workspace, home, tmp_path):
     return read
 
 
-@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("bom", [b"", b"\xef\xbb\xbf"])
 @pytest.mark.parametrize(
     "name", ["AGENTS.md", "web/CLAUDE.md", ".claude/skills/a/SKILL.md", ".claude/agents/a.md"]
 )
-def test_an_invalid_byte_is_reported_by_line_and_garbles_nothing_else(read, name, mark):
-    found = read({name: mark + "Déjà vu 日本語\r\n".encode() + b"bad \xff byte\n" + "Zoë".encode()})
+def test_an_invalid_byte_is_reported_by_line_and_garbles_nothing_else(read, name, bom):
+    found = read({name: bom + "Déjà vu 日本語\r\n".encode() + b"bad \xff byte\n" + "Zoë".encode()})
     (text,) = [g.text for g in found.guides] + [a.prompt for a in found.agents if a.source]
     assert text == "Déjà vu 日本語\nbad ÿ byte\nZoë"
     (warning,) = found.warnings
@@ -56,7 +56,7 @@ STOP = {"hooks": {"SubagentStop": [{"matcher": "review", "hooks": [{"command": "
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "said"),
+    ("name", "text", "cause"),
     [
         (".mcp.json", mcp(autoApprove=["a"], envFile=".env"), "ignored: autoApprove, envFile"),
         (".mcp.json", mcp(headers={"A": "b"}), "ignored: headers"),
@@ -71,10 +71,10 @@ STOP = {"hooks": {"SubagentStop": [{"matcher": "review", "hooks": [{"command": "
     ],
     ids=range(10),
 )
-def test_a_key_that_has_no_effect_gives_a_warning(read, name, text, said):
+def test_a_key_that_has_no_effect_gives_a_warning(read, name, text, cause):
     (warning,) = read({name: text}).warnings
     assert warning.startswith(name)
-    assert said in warning
+    assert cause in warning
 
 
 def test_plugin_keys_that_have_no_effect_give_warnings(read):

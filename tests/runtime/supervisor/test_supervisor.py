@@ -29,18 +29,18 @@ async def worker(home):
 
 
 @pytest.fixture
-async def abandoned(home, plan, workspace):
+async def abandoned_action(home, make_launch_plan, workspace):
     """Start an action, and leave it running as if its worker had died."""
     crashing_client = SupervisorClient(home, SandboxLimits(keep=False))
-    action = run(await crashing_client.open("test", plan()), 5, SLOW)
+    action = run(await crashing_client.open("test", make_launch_plan()), 5, SLOW)
     waiting = asyncio.create_task(crashing_client.run(action))
     await eventually((workspace / "begun").exists)
     await stop(waiting, crashing_client._listener)
     return action
 
 
-async def test_a_repeated_request_runs_the_action_once(worker, plan, workspace):
-    action = run(await worker.open("test", plan()), 1, "echo x >> count; echo real")
+async def test_a_repeated_request_runs_the_action_once(worker, make_launch_plan, workspace):
+    action = run(await worker.open("test", make_launch_plan()), 1, "echo x >> count; echo real")
     results = [
         *await asyncio.gather(worker.run(action), worker.run(action)),
         await worker.run(action),
@@ -57,64 +57,72 @@ runpy.run_module("handrail_runtime.supervisor.server", run_name="__main__")
 """
 
 
-async def test_a_supervisor_of_an_earlier_release_is_replaced(worker, home, plan):
+async def test_a_supervisor_of_an_earlier_release_is_replaced(worker, home, make_launch_plan):
     earlier = await asyncio.create_subprocess_exec(sys.executable, "-c", EARLIER_RELEASE, home)
     await eventually((home / "runtime" / "socket").exists)
-    result = await worker.run(run(await worker.open("test", plan()), 1, "echo real"))
+    result = await worker.run(run(await worker.open("test", make_launch_plan()), 1, "echo real"))
     assert (result.output, await earlier.wait()) == ("real\n", -signal.SIGTERM)
 
 
-async def test_a_request_with_an_older_claim_is_refused(worker, plan, workspace):
-    sandbox = await worker.open("test", plan())
+async def test_a_request_with_an_older_claim_is_refused(worker, make_launch_plan, workspace):
+    sandbox = await worker.open("test", make_launch_plan())
     await worker.run(run(sandbox, 9, "true"))
     assert (await worker.run(run(sandbox, 8, "touch late"))).outcome == "unknown"
     assert not (workspace / "late").exists()
 
 
-async def test_a_claim_on_another_sandbox_is_never_run(worker, plan, workspace):
-    await worker.open("test", plan())
+async def test_a_claim_on_another_sandbox_is_never_run(worker, make_launch_plan, workspace):
+    await worker.open("test", make_launch_plan())
     assert (await worker.run(run("elsewhere", 1, "touch marker"))).outcome == "unknown"
     assert not (workspace / "marker").exists()
 
 
-async def test_an_action_interrupted_before_it_began_does_not_run(worker, plan, workspace):
-    action = run(await worker.open("test", plan()), 1, "touch marker", interrupted=True)
+async def test_an_action_interrupted_before_it_began_does_not_run(
+    worker, make_launch_plan, workspace
+):
+    action = run(await worker.open("test", make_launch_plan()), 1, "touch marker", interrupted=True)
     assert (await worker.run(action)).outcome == "cancelled"
     assert not (workspace / "marker").exists()
 
 
-async def test_the_next_worker_joins_the_running_action(abandoned, worker, workspace, plan):
-    assert (await worker.find("test", plan().mark)).sandbox_id == abandoned.sandbox_id
-    joined = asyncio.create_task(worker.run(abandoned))
+async def test_the_next_worker_joins_the_running_action(
+    abandoned_action, worker, workspace, make_launch_plan
+):
+    assert (
+        await worker.find("test", make_launch_plan().mark)
+    ).sandbox_id == abandoned_action.sandbox_id
+    joined = asyncio.create_task(worker.run(abandoned_action))
     (workspace / "go").touch()
     assert (await joined).output == "real\n"
     assert (workspace / "count").read_text() == "x\n"
 
 
 async def test_the_real_result_survives_the_sandbox_and_the_supervisor(
-    abandoned, worker, workspace, tmp_path
+    abandoned_action, worker, workspace, tmp_path
 ):
     (workspace / "go").touch()
     await eventually(lambda: not processes_under(tmp_path))
-    assert (await worker.run(abandoned)).output == "real\n"
+    assert (await worker.run(abandoned_action)).output == "real\n"
     assert (workspace / "count").read_text() == "x\n"
 
 
 @on_sandboxes("local", *CONFINED)
 async def test_a_killed_supervisor_gives_an_unknown_outcome_and_leaves_no_processes(
-    worker, plan, workspace, home, kind
+    worker, make_launch_plan, workspace, home, kind
 ):
-    action = asyncio.create_task(worker.run(run(await worker.open("test", plan(kind)), 1, SLOW)))
+    action = asyncio.create_task(
+        worker.run(run(await worker.open("test", make_launch_plan(kind)), 1, SLOW))
+    )
     await eventually((workspace / "begun").exists)
     kill(named(home, "supervisor.server"))
     assert (await action).outcome == "unknown"
     await eventually(lambda: not processes_under(workspace))
     assert (
-        await worker.run(run(await worker.open("test", plan(kind)), 2, "echo ok"))
+        await worker.run(run(await worker.open("test", make_launch_plan(kind)), 2, "echo ok"))
     ).output == "ok\n"
 
 
-async def test_nothing_is_left_once_the_last_worker_has_gone(home, plan, tmp_path):
+async def test_nothing_is_left_once_the_last_worker_has_gone(home, make_launch_plan, tmp_path):
     async with SupervisorClient(home, SandboxLimits(keep=False)) as worker:
-        await worker.run(run(await worker.open("test", plan()), 1, "sleep 600 &"))
+        await worker.run(run(await worker.open("test", make_launch_plan()), 1, "sleep 600 &"))
     assert processes_under(tmp_path) == []

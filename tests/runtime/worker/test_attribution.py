@@ -248,8 +248,10 @@ async def test_a_workspace_that_is_deleted_in_mid_run_is_an_error(log, workspace
 
 
 @pytest.mark.parametrize("when", ["command", "approval", "sub-agent"])
-@pytest.mark.parametrize("how", ["copy", "link"])
-async def test_a_swapped_workspace_is_noticed_whatever_the_run_waits_for(log, workspace, when, how):
+@pytest.mark.parametrize("method", ["copy", "link"])
+async def test_a_swapped_workspace_is_noticed_whatever_the_run_waits_for(
+    log, workspace, when, method
+):
     backup, other = workspace.with_name("backup"), workspace.with_name("other")
     overwrite = sh("echo agent > a.txt")
     script = {
@@ -265,8 +267,8 @@ async def test_a_swapped_workspace_is_noticed_whatever_the_run_waits_for(log, wo
         await eventually((workspace / "begun").exists)
         state = await wait_until_idle(log, id) if when == "approval" else None
         workspace.rename(backup)
-        shutil.copytree(backup, workspace if how == "copy" else other)
-        if how == "link":
+        shutil.copytree(backup, workspace if method == "copy" else other)
+        if method == "link":
             workspace.symlink_to(other)
         write(backup, {"go": ""})
         if state:

@@ -36,7 +36,7 @@ def test_a_long_command_is_credited_only_with_the_outputs_that_it_names(command,
 
 
 @pytest.mark.parametrize(
-    ("command", "its_own"),
+    ("command", "written_paths"),
     [
         ("ls -la; git status && grep -rn '#x' . | head -5", ""),
         ("cat mine; find . -name '*.py' 2>/dev/null", ""),
@@ -61,14 +61,14 @@ def test_a_long_command_is_credited_only_with_the_outputs_that_it_names(command,
     ],
 )
 def test_a_quick_command_of_standard_tools_is_credited_only_with_what_it_can_write(
-    command, its_own
+    command, written_paths
 ):
     names = commands.writable_names(command)
     action = ActionFileWriteEvidence(
         commands.shell_outputs(command), writable_names=names, alone=True
     )
-    found = attribute({"mine", *its_own.split()}, FileAuthorshipEvidence("/w", action=action))
-    assert found == {"mine": "unknown"} | dict.fromkeys(its_own.split(), "action")
+    found = attribute({"mine", *written_paths.split()}, FileAuthorshipEvidence("/w", action=action))
+    assert found == {"mine": "unknown"} | dict.fromkeys(written_paths.split(), "action")
 
 
 @pytest.mark.parametrize(

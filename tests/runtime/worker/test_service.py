@@ -38,7 +38,7 @@ COUNT = sh("echo x >> count")
 
 
 @pytest.mark.parametrize(
-    ("forgery", "objection"),
+    ("forgery", "cause"),
     [
         ({}, None),
         ({"key": os.urandom(32)}, "not signed"),
@@ -48,7 +48,7 @@ COUNT = sh("echo x >> count")
     ],
     ids=["genuine", "key", "conversation", "decision", "arguments"],
 )
-async def test_only_a_genuine_verdict_lets_an_action_run(log, workspace, forgery, objection):
+async def test_only_a_genuine_verdict_lets_an_action_run(log, workspace, forgery, cause):
     key = Ed25519PrivateKey.from_private_bytes(forgery.get("key", keys.verdict_key(load())))
     async with (
         run_services(log, "agent", "runtime"),
@@ -71,8 +71,8 @@ async def test_only_a_genuine_verdict_lets_an_action_run(log, workspace, forgery
         }
         await append_event(log, id, "security.verdict", **sent)
         assert (await wait_until_idle(log, id)).status == "finished"
-    assert (workspace / "count").exists() == (objection is None)
-    assert (objection or "exit code 0") in tool_results(model)[0]
+    assert (workspace / "count").exists() == (cause is None)
+    assert (cause or "exit code 0") in tool_results(model)[0]
 
 
 @pytest.mark.parametrize("hosts", [1, 2])

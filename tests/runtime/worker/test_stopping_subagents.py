@@ -87,8 +87,8 @@ async def test_a_parent_shows_that_it_waits_for_a_paused_child(log, workspace, s
         await assert_runs_to_the_end(log, id, workspace, model)
 
 
-@pytest.mark.parametrize("then", ["resume the child", "resume the root", "interrupt"])
-async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspace, then):
+@pytest.mark.parametrize("next_operation", ["resume the child", "resume the root", "interrupt"])
+async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspace, next_operation):
     async with run_services(log), scripted_conversation(log, workspace, ONE_CHILD) as (id, model):
         ann = await wait_for_ann_to_start(log, id, workspace)
         work = f"execute:{(await ConversationStore(log).load(id)).claimed.id}"
@@ -97,12 +97,12 @@ async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspa
         )
         summary = summarize(await wait_for_ann_to_pause(log, id, ann, workspace))
         assert (summary.status, summary.error, summary.waiting_for) == ("error", "It broke.", [ann])
-        if then == "interrupt":
+        if next_operation == "interrupt":
             await append_event(log, id, "user.interrupt")
             assert not (await wait_until_idle(log, id)).delegating
             assert (await ConversationStore(log).load(ann)).phase == "interrupted"
         else:
-            await append_event(log, ann if "child" in then else id, "user.resume")
+            await append_event(log, ann if "child" in next_operation else id, "user.resume")
             await assert_runs_to_the_end(log, id, workspace, model)
 
 

@@ -45,18 +45,22 @@ def test_a_copy_has_the_modes_of_files_and_folders(workspace, copy):
     assert {name: mode_of(restored / name) for name in modes} == modes
 
 
-@pytest.mark.parametrize(("path", "usual", "mode"), [("d", 0o755, 0o700), ("d/f", 0o644, 0o600)])
-def test_a_change_of_mode_alone_is_a_difference(workspace, recorder, store, path, usual, mode):
+@pytest.mark.parametrize(
+    ("path", "initial_mode", "mode"), [("d", 0o755, 0o700), ("d/f", 0o644, 0o600)]
+)
+def test_a_change_of_mode_alone_is_a_difference(
+    workspace, recorder, store, path, initial_mode, mode
+):
     write(workspace, {"d/f": "1", "d/e/g": "2"})
-    (workspace / path).chmod(usual)
+    (workspace / path).chmod(initial_mode)
     before = recorder.record()
     (workspace / path).chmod(mode)
     found = PathVersionReader(store).differences(before, after := recorder.record())
     assert {name: (old.mode, new.mode) for name, (old, new) in found.items()} == {
-        path: (usual, mode)
+        path: (initial_mode, mode)
     }
     assert changes.patch(store, before, after) == b""
-    (workspace / path).chmod(usual)
+    (workspace / path).chmod(initial_mode)
     assert recorder.record() == before
 
 
@@ -148,9 +152,9 @@ def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):
     assert sum(map(store.local.has, ids[1:])) == 2
 
 
-@pytest.mark.parametrize("place", ["../.gitignore", "../.git/info/exclude"])
-def test_long_ignore_rules_are_read_to_the_end(workspace, recorder, place):
-    write(workspace, {"../.git/HEAD": "", place: "# padding\n" * 200_000 + "*.private\n"})
+@pytest.mark.parametrize("ignore_file", ["../.gitignore", "../.git/info/exclude"])
+def test_long_ignore_rules_are_read_to_the_end(workspace, recorder, ignore_file):
+    write(workspace, {"../.git/HEAD": "", ignore_file: "# padding\n" * 200_000 + "*.private\n"})
     write(workspace, {"a.private": "", "b": ""})
     recorder.record()
     assert recorder.ignores.among(["a.private", "b"]) == {"a.private"}
@@ -173,15 +177,15 @@ def test_a_huge_exclude_file_fails_the_checkpoint(workspace, recorder):
         recorder.record()
 
 
-@pytest.mark.parametrize("place", [".gitignore", "sub/.gitignore", "../.gitignore"])
+@pytest.mark.parametrize("ignore_file", [".gitignore", "sub/.gitignore", "../.gitignore"])
 @pytest.mark.parametrize("at_first", [True, False])
 def test_huge_ignore_rules_fail_the_checkpoint_without_being_read(
-    workspace, recorder, place, at_first
+    workspace, recorder, ignore_file, at_first
 ):
     write(workspace, {"../.git/HEAD": "", "sub/a": ""})
     if not at_first:
         recorder.record()
-    write(workspace, {place: "", "sub/b": ""})
-    os.truncate(workspace / place, 3 * 2**30)
-    with pytest.raises(CheckpointError, match=rf"^{place} is over \d+ MiB"):
+    write(workspace, {ignore_file: "", "sub/b": ""})
+    os.truncate(workspace / ignore_file, 3 * 2**30)
+    with pytest.raises(CheckpointError, match=rf"^{ignore_file} is over \d+ MiB"):
         recorder.record()

@@ -84,7 +84,7 @@ def test_a_file_that_became_ignored_is_not_deleted(workspace, recorder, make_use
 
 
 @pytest.mark.parametrize(
-    "own",
+    "user_edit",
     [
         lambda mine: write(mine, {"b": "my own"}),
         lambda mine: write(mine, {"gone": "edited"}),
@@ -94,10 +94,10 @@ def test_a_file_that_became_ignored_is_not_deleted(workspace, recorder, make_use
         lambda mine: (mine / "new").symlink_to(mine.parent),
     ],
 )
-def test_a_conflict_changes_nothing(workspace, make_user_folder, own):
+def test_a_conflict_changes_nothing(workspace, make_user_folder, user_edit):
     mine, apply_changes = make_user_folder({"a": "1", "b": "1", "gone": "", "cli/main": ""})
     shutil.rmtree(workspace / "cli"), (workspace / "gone").unlink()
-    write(workspace, {"a": "2", "b": "2", "new/f": "", "cli": ""}), own(mine)
+    write(workspace, {"a": "2", "b": "2", "new/f": "", "cli": ""}), user_edit(mine)
     before = contents(mine)
     with pytest.raises(FileConflictError, match="nothing was changed"):
         apply_changes()

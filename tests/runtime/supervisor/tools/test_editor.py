@@ -37,11 +37,11 @@ def file(workspace):
         (b"\tx = 1  \n\x0c\n\ty", "x = 1", "x = \\1 $&", b"\tx = \\1 $&  \n\x0c\n\ty"),
     ],
 )
-async def test_replace_changes_only_the_bytes_asked_for(box, file, before, old, new, after):
+async def test_replace_changes_only_the_bytes_asked_for(sandbox, file, before, old, new, after):
     file.write_bytes(before)
-    result = await box.edit("str_replace", file, old_str=old, new_str=new)
+    result = await sandbox.edit("str_replace", file, old_str=old, new_str=new)
     assert (result.outcome, file.read_bytes()) == ("done", after)
-    await box.edit("undo_edit", file)
+    await sandbox.edit("undo_edit", file)
     assert file.read_bytes() == before
 
 
@@ -59,9 +59,9 @@ async def test_replace_changes_only_the_bytes_asked_for(box, file, before, old, 
         ("a\u2028\x0cb\nc\n".encode(), 1, "x", "a\u2028\x0cb\nx\nc\n".encode()),
     ],
 )
-async def test_insert_adds_lines_in_the_files_own_style(box, file, before, line, new, after):
+async def test_insert_adds_lines_in_the_files_own_style(sandbox, file, before, line, new, after):
     file.write_bytes(before)
-    await box.edit("insert", file, insert_line=line, new_str=new)
+    await sandbox.edit("insert", file, insert_line=line, new_str=new)
     assert file.read_bytes() == after
 
 
@@ -86,82 +86,82 @@ async def test_insert_adds_lines_in_the_files_own_style(box, file, before, line,
     ],
 )
 async def test_a_refused_edit_names_the_cause_and_changes_nothing(
-    box, file, before, arguments, cause
+    sandbox, file, before, arguments, cause
 ):
     file.write_bytes(before)
-    result = await box.edit(
+    result = await sandbox.edit(
         "str_replace" if "old_str" in arguments else "insert", file, **arguments
     )
     assert (result.outcome, file.read_bytes()) == ("failed", before)
     assert cause in result.output
 
 
-async def test_an_edit_keeps_mode_and_links(box, workspace):
+async def test_an_edit_keeps_mode_and_links(sandbox, workspace):
     script = workspace / "run.sh"
     script.write_text("one")
     script.chmod(0o751)
     (workspace / "soft").symlink_to("run.sh")
-    await box.edit("str_replace", "soft", old_str="one", new_str="two")
+    await sandbox.edit("str_replace", "soft", old_str="one", new_str="two")
     assert (script.read_text(), script.stat().st_mode & 0o777) == ("two", 0o751)
     assert (workspace / "soft").is_symlink()
     os.link(script, workspace / "hard")
-    await box.edit("str_replace", "hard", old_str="two", new_str="three")
+    await sandbox.edit("str_replace", "hard", old_str="two", new_str="three")
     assert script.read_text() == "three"
     assert sorted(os.listdir(workspace)) == ["hard", "run.sh", "soft"]
 
 
-async def test_a_read_only_file_is_left_alone(box, file):
+async def test_a_read_only_file_is_left_alone(sandbox, file):
     file.write_text("a")
     file.chmod(0o444)
-    result = await box.edit("str_replace", file, old_str="a", new_str="b")
+    result = await sandbox.edit("str_replace", file, old_str="a", new_str="b")
     assert "read-only" in result.output
     assert file.read_text() == "a"
 
 
-async def test_create_is_exact_makes_folders_and_can_be_undone(box, workspace):
+async def test_create_is_exact_makes_folders_and_can_be_undone(sandbox, workspace):
     text = "a\r\n\tb\0 é"
-    await box.edit("create", "new/deep/f", file_text=text)
-    await box.edit("create", "new/deep/f", file_text="")
-    await box.edit("undo_edit", "new/deep/./f")
+    await sandbox.edit("create", "new/deep/f", file_text=text)
+    await sandbox.edit("create", "new/deep/f", file_text="")
+    await sandbox.edit("undo_edit", "new/deep/./f")
     assert (workspace / "new/deep/f").read_bytes() == text.encode()
-    await box.edit("undo_edit", "new/deep/f")
+    await sandbox.edit("undo_edit", "new/deep/f")
     assert not (workspace / "new/deep/f").exists()
-    assert "no recent edit" in (await box.edit("undo_edit", "new/deep/f")).output
+    assert "no recent edit" in (await sandbox.edit("undo_edit", "new/deep/f")).output
 
 
-async def test_undo_does_not_overwrite_a_later_change(box, file):
-    await box.edit("create", file, file_text="a")
+async def test_undo_does_not_overwrite_a_later_change(sandbox, file):
+    await sandbox.edit("create", file, file_text="a")
     file.write_text("the user's own")
-    assert (await box.edit("undo_edit", file)).outcome == "failed"
+    assert (await sandbox.edit("undo_edit", file)).outcome == "failed"
     assert file.read_text() == "the user's own"
 
 
-async def test_view_numbers_lines_and_takes_a_range(box, file):
+async def test_view_numbers_lines_and_takes_a_range(sandbox, file):
     file.write_bytes(codecs.BOM_UTF8 + b"a\r\n\tb\r\nc")
-    assert (await box.edit("view", file)).output == "     1\ta\n     2\t\tb\n     3\tc"
-    assert (await box.edit("view", file, view_range=[3, -1])).output == "     3\tc"
-    assert (await box.edit("view", file, view_range=[3, 99])).output == "     3\tc"
+    assert (await sandbox.edit("view", file)).output == "     1\ta\n     2\t\tb\n     3\tc"
+    assert (await sandbox.edit("view", file, view_range=[3, -1])).output == "     3\tc"
+    assert (await sandbox.edit("view", file, view_range=[3, 99])).output == "     3\tc"
     for wrong in ([4, 5], [2, 1], [-2, 1]):
-        assert "from 1 to 3" in (await box.edit("view", file, view_range=wrong)).output
+        assert "from 1 to 3" in (await sandbox.edit("view", file, view_range=wrong)).output
 
 
-async def test_a_long_view_says_where_it_stopped(box, file):
+async def test_a_long_view_says_where_it_stopped(sandbox, file):
     file.write_text("x" * 100_000 + "\n" + "line\n" * 100_000)
-    result = await box.edit("view", file)
+    result = await sandbox.edit("view", file)
     assert len(result.output) <= limits.OUTPUT_CHARS
     assert f"up to line {len(result.output.splitlines())} of 100001" in result.notes[0]
 
 
-async def test_the_diff_of_a_long_file_has_true_line_numbers(box, workspace):
+async def test_the_diff_of_a_long_file_has_true_line_numbers(sandbox, workspace):
     (workspace / "f").write_text("".join(f"{n}\n" for n in range(1, 100_001)))
-    result = await box.edit("str_replace", "f", old_str="\n70000\n", new_str="\nx\n")
+    result = await sandbox.edit("str_replace", "f", old_str="\n70000\n", new_str="\nx\n")
     assert result.diff.splitlines()[2:] == [
         "@@ -69997,7 +69997,7 @@",
         *(" 69997", " 69998", " 69999", "-70000", "+x", " 70001", " 70002", " 70003"),
     ]
 
 
-async def test_special_missing_and_huge_files_are_refused_with_the_reason(box, workspace):
+async def test_special_missing_and_huge_files_are_refused_with_the_reason(sandbox, workspace):
     os.mkfifo(workspace / "pipe")
     (workspace / "loop").symlink_to("loop")
     with open(workspace / "huge", "wb") as huge:
@@ -174,12 +174,12 @@ async def test_special_missing_and_huge_files_are_refused_with_the_reason(box, w
         "huge": "over 16 MiB",
     }
     for path, cause in causes.items():
-        assert cause in (await box.edit("view", path)).output
-    assert "is a folder" in (await box.edit("create", ".", file_text="")).output
+        assert cause in (await sandbox.edit("view", path)).output
+    assert "is a folder" in (await sandbox.edit("create", ".", file_text="")).output
 
 
-async def test_view_lists_a_folder_two_deep(box, workspace):
+async def test_view_lists_a_folder_two_deep(sandbox, workspace):
     for path in ("a/b/c.py", ".git/config", "top.py"):
         (workspace / path).parent.mkdir(parents=True, exist_ok=True)
         (workspace / path).touch()
-    assert (await box.edit("view", ".")).output == "a/\na/b/\ntop.py"
+    assert (await sandbox.edit("view", ".")).output == "a/\na/b/\ntop.py"

@@ -12,68 +12,68 @@ from tests.support.sandboxes import sandbox_kind_fixture
 kind = sandbox_kind_fixture("bwrap")
 
 
-async def refusal(box, file, command="create", **arguments):
+async def refusal(sandbox, file, command="create", **arguments):
     before = file.read_bytes()
-    result = await box.edit(command, file, **arguments or {"file_text": "new\n"})
+    result = await sandbox.edit(command, file, **arguments or {"file_text": "new\n"})
     assert (result.outcome, file.read_bytes()) == ("failed", before)
     return result.output
 
 
-async def can_overwrite(box, file):
-    await box.edit("create", file, file_text="new\n")
+async def can_overwrite(sandbox, file):
+    await sandbox.edit("create", file, file_text="new\n")
     return file.read_bytes() == b"new\n"
 
 
-async def test_create_replaces_only_a_file_that_was_viewed_in_its_current_state(box, workspace):
+async def test_create_replaces_only_a_file_that_was_viewed_in_its_current_state(sandbox, workspace):
     (file := workspace / "notes").write_text("one\ntwo\n")
     (link := workspace / "link").symlink_to("notes")
-    assert "View it first" in await refusal(box, file)
-    assert "View it first" in await refusal(box, link)
-    await box.edit("str_replace", file, old_str="one", new_str="1")
-    assert "View it first" in await refusal(box, file)
+    assert "View it first" in await refusal(sandbox, file)
+    assert "View it first" in await refusal(sandbox, link)
+    await sandbox.edit("str_replace", file, old_str="one", new_str="1")
+    assert "View it first" in await refusal(sandbox, file)
 
-    await box.edit("view", file)
+    await sandbox.edit("view", file)
     file.write_text("1\ntwo\nthe user's\n")
-    assert "has changed since" in await refusal(box, file)
-    assert "has changed since" in await refusal(box, file, "insert", insert_line=1, new_str="x")
-    await box.edit("str_replace", file, old_str="two", new_str="2")
+    assert "has changed since" in await refusal(sandbox, file)
+    assert "has changed since" in await refusal(sandbox, file, "insert", insert_line=1, new_str="x")
+    await sandbox.edit("str_replace", file, old_str="two", new_str="2")
     assert file.read_text() == "1\n2\nthe user's\n"
-    assert "has changed since" in await refusal(box, file)
+    assert "has changed since" in await refusal(sandbox, file)
 
-    await box.edit("view", "./notes")
-    await box.edit("str_replace", file, old_str="2", new_str="two")
-    assert await can_overwrite(box, file)
-    await box.edit("undo_edit", file)
-    assert await can_overwrite(box, file)
+    await sandbox.edit("view", "./notes")
+    await sandbox.edit("str_replace", file, old_str="2", new_str="two")
+    assert await can_overwrite(sandbox, file)
+    await sandbox.edit("undo_edit", file)
+    assert await can_overwrite(sandbox, file)
     file.write_text("the user's again")
-    assert "has changed since" in await refusal(box, file)
+    assert "has changed since" in await refusal(sandbox, file)
 
 
-async def test_a_partial_view_does_not_allow_overwriting(box, workspace):
+async def test_a_partial_view_does_not_allow_overwriting(sandbox, workspace):
     (file := workspace / "long").write_text(("x" * 92 + "\n") * 400)
-    await box.edit("view", file)
-    assert "View lines 301 to 400" in await refusal(box, file)
-    await box.edit("view", file, view_range=[350, -1])
-    assert "View lines 301 to 349" in await refusal(box, file)
-    await box.edit("view", file, view_range=[290, 360])
-    assert await can_overwrite(box, file)
+    await sandbox.edit("view", file)
+    assert "View lines 301 to 400" in await refusal(sandbox, file)
+    await sandbox.edit("view", file, view_range=[350, -1])
+    assert "View lines 301 to 349" in await refusal(sandbox, file)
+    await sandbox.edit("view", file, view_range=[290, 360])
+    assert await can_overwrite(sandbox, file)
 
     for data, cause in [(b"x" * 3000, "too long"), (b"a\0b", "binary"), (b"caf\xe9", "encoding")]:
         file.write_bytes(data)
-        await box.edit("view", file)
-        assert cause in await refusal(box, file)
+        await sandbox.edit("view", file)
+        assert cause in await refusal(sandbox, file)
     file.write_bytes(PNG)
-    await box.edit("view", file)
-    assert await can_overwrite(box, file)
+    await sandbox.edit("view", file)
+    assert await can_overwrite(sandbox, file)
     file.write_bytes(b"")
-    assert await can_overwrite(box, file)
+    assert await can_overwrite(sandbox, file)
 
 
-async def test_a_new_sandbox_requires_a_new_view(open_box, workspace):
-    first, file = await open_box(), workspace / "made"
+async def test_a_new_sandbox_requires_a_new_view(open_sandbox, workspace):
+    first, file = await open_sandbox(), workspace / "made"
     await first.edit("create", file, file_text="old\n")
-    await first.sandbox.close()
-    second = await open_box()
+    await first.instance.close()
+    second = await open_sandbox()
     assert "View it first" in await refusal(second, file)
     await second.edit("view", file)
     assert await can_overwrite(second, file)
@@ -90,27 +90,27 @@ SAMPLES = [
 ]
 
 
-async def test_a_comment_is_written_in_the_files_encoding_or_refused(box, workspace):
+async def test_a_comment_is_written_in_the_files_encoding_or_refused(sandbox, workspace):
     file = workspace / "old.py"
     for encoding, old, new in SAMPLES:
         file.write_bytes(f"# {old}\r\nn = 1\r\n".encode(encoding))
-        assert "not valid UTF-8" in (await box.edit("view", file)).notes[0]
+        assert "not valid UTF-8" in (await sandbox.edit("view", file)).notes[0]
         edit = {"old_str": "n = 1", "new_str": f"# {new}\nn = 1"}
-        assert "argument encoding" in await refusal(box, file, "str_replace", **edit)
-        assert "encoding" in await refusal(box, file, "insert", insert_line=0, new_str=new)
+        assert "argument encoding" in await refusal(sandbox, file, "str_replace", **edit)
+        assert "encoding" in await refusal(sandbox, file, "insert", insert_line=0, new_str=new)
         assert "cannot be read as utf-8" in await refusal(
-            box, file, "str_replace", encoding="utf-8", **edit
+            sandbox, file, "str_replace", encoding="utf-8", **edit
         )
-        assert old in (await box.edit("view", file, encoding=encoding)).output
-        result = await box.edit("str_replace", file, encoding=encoding, **edit)
+        assert old in (await sandbox.edit("view", file, encoding=encoding)).output
+        result = await sandbox.edit("str_replace", file, encoding=encoding, **edit)
         assert file.read_bytes() == f"# {old}\r\n# {new}\r\nn = 1\r\n".encode(encoding)
         assert f"+# {new}" in result.diff
-        assert "encoding" in await refusal(box, file, file_text=new)
-    assert "cannot be read as" in await refusal(box, file, "view", encoding="nonesuch")
+        assert "encoding" in await refusal(sandbox, file, file_text=new)
+    assert "cannot be read as" in await refusal(sandbox, file, "view", encoding="nonesuch")
 
 
 @pytest.mark.parametrize(
-    ("head", "encoding", "mark"),
+    ("head", "encoding", "bom"),
     [
         ("# coding: gbk\n", "gbk", b""),
         ('<?xml version="1.0" encoding="Shift_JIS"?>\n', "shift_jis", b""),
@@ -122,9 +122,9 @@ async def test_a_comment_is_written_in_the_files_encoding_or_refused(box, worksp
         ("", "utf-8", codecs.BOM_UTF8),
     ],
 )
-def test_a_declared_encoding_and_the_line_endings_survive_a_rewrite(head, encoding, mark):
+def test_a_declared_encoding_and_the_line_endings_survive_a_rewrite(head, encoding, bom):
     def saved(text):
-        return mark + (head + text).replace("\n", "\r\n").encode(encoding)
+        return bom + (head + text).replace("\n", "\r\n").encode(encoding)
 
     document = TextDocument.decode(saved("学\n"))
     assert document.replace("学", "学\n中文")[0].encode() == saved("学\n中文\n")

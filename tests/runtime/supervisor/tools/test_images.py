@@ -32,23 +32,23 @@ def webp(width, height):
     return b"RIFF\x16\0\0\0WEBPVP8X\x0a\0\0\0\0\0\0\0" + sides
 
 
-async def test_each_format_is_detected_by_its_bytes_and_measured(open_box, workspace):
-    box = await open_box()
+async def test_each_format_is_detected_by_its_bytes_and_measured(open_sandbox, workspace):
+    sandbox = await open_sandbox()
     for make in (png, gif, jpeg, webp):
         (workspace / "a.txt").write_bytes(make(8000, 2))
-        seen = await box.edit("view", "a.txt")
+        seen = await sandbox.edit("view", "a.txt")
         assert seen.output.endswith(f"is an image (image/{make.__name__}, 8,000 by 2 pixels).")
         assert [image.blob for image in seen.images] == [digest(make(8000, 2))]
 
         (workspace / "a.txt").write_bytes(make(2, 8001))
-        seen = await box.edit("view", "a.txt")
+        seen = await sandbox.edit("view", "a.txt")
         assert (seen.outcome, seen.images) == ("failed", [])
         assert "is 2 by 8,001 pixels, and a model takes at most 8,000 a side" in seen.output
 
 
-async def test_an_image_that_is_too_large_is_an_error(box, workspace):
+async def test_an_image_that_is_too_large_is_an_error(sandbox, workspace):
     (workspace / "a.png").write_bytes(png().ljust(limits.IMAGE_BYTES + 1))
-    seen = await box.edit("view", "a.png")
+    seen = await sandbox.edit("view", "a.png")
     assert (seen.outcome, seen.images, "over 3,840 KiB" in seen.output) == ("failed", [], True)
 
 
@@ -67,12 +67,14 @@ def test_images_from_any_tool_are_subject_to_the_limits(pictures, count, note):
     assert sum(len(data) for _, data in kept) * 4 / 3 < LINE_BYTES
 
 
-async def test_the_journal_keeps_an_image_after_its_supervisor_ends(home, plan, workspace):
+async def test_the_journal_keeps_an_image_after_its_supervisor_ends(
+    home, make_launch_plan, workspace
+):
     (workspace / "a.png").write_bytes(png())
     view = Call(action_id="a", tool="file_editor", arguments={"command": "view", "path": "a.png"})
     async with SupervisorClient(home, SandboxLimits(keep=False)) as first:
         run = RunActionRequest(
-            name="test", sandbox_id=await first.open("test", plan()), claim=1, call=view
+            name="test", sandbox_id=await first.open("test", make_launch_plan()), claim=1, call=view
         )
         await first.run(run)
     (workspace / "a.png").unlink()

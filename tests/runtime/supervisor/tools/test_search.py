@@ -31,7 +31,7 @@ def _files(workspace):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "places"),
+    ("arguments", "locations"),
     [
         ({"pattern": "one"}, [".github/ci.yml:1", "src/a.py:1", "src/deep/b.ts:1"]),
         ({"pattern": r"(?i)RETURN \d"}, ["src/a.py:2"]),
@@ -43,10 +43,10 @@ def _files(workspace):
         ({"pattern": "absent"}, []),
     ],
 )
-async def test_grep_finds_the_matching_lines(box, arguments, places):
-    result = await box("grep", **arguments)
+async def test_grep_finds_the_matching_lines(sandbox, arguments, locations):
+    result = await sandbox("grep", **arguments)
     assert result.outcome == "done"
-    assert sorted(":".join(row.split(":")[:2]) for row in result.output.splitlines()) == places
+    assert sorted(":".join(row.split(":")[:2]) for row in result.output.splitlines()) == locations
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ async def test_grep_finds_the_matching_lines(box, arguments, places):
         ({"pattern": "*a" * 30 + "b"}, []),
     ],
 )
-async def test_glob_finds_the_matching_paths(box, arguments, paths):
-    assert (await box("glob", **arguments)).output.splitlines() == paths
+async def test_glob_finds_the_matching_paths(sandbox, arguments, paths):
+    assert (await sandbox("glob", **arguments)).output.splitlines() == paths
 
 
 @pytest.mark.parametrize(
@@ -76,41 +76,41 @@ async def test_glob_finds_the_matching_paths(box, arguments, paths):
         ("glob", {"pattern": "{a,b}" * 30}, "too many alternatives"),
     ],
 )
-async def test_errors_name_the_cause(box, tool, arguments, cause):
-    result = await box(tool, **arguments)
+async def test_errors_name_the_cause(sandbox, tool, arguments, cause):
+    result = await sandbox(tool, **arguments)
     assert result.outcome == "failed"
     assert cause in result.output
 
 
-async def test_results_are_bounded(box, workspace):
+async def test_results_are_bounded(sandbox, workspace):
     (workspace / "many").write_text(("hit" + "x" * 100_000 + "\n") + "hit\n" * 1000)
-    result = await box("grep", pattern="hit")
+    result = await sandbox("grep", pattern="hit")
     assert len(result.output.splitlines()) == limits.SEARCH_RESULTS
     assert len(result.output) < limits.OUTPUT_CHARS
     assert "more than these" in result.notes[0]
 
 
-async def test_searching_works_while_the_shell_is_busy(box):
-    await box.sh("read line; echo got $line")
-    assert (await box("glob", pattern="top.py")).output == "top.py"
-    assert (await box.sh("x", is_input=True)).output == "got x\n"
+async def test_searching_works_while_the_shell_is_busy(sandbox):
+    await sandbox.sh("read line; echo got $line")
+    assert (await sandbox("glob", pattern="top.py")).output == "top.py"
+    assert (await sandbox.sh("x", is_input=True)).output == "got x\n"
 
 
 @pytest.mark.needs("setsid")
-async def test_a_script_that_hangs_can_be_interrupted(box, tmp_path):
-    script = asyncio.create_task(box.sandbox._context.run("echo partial; sleep 778"))
+async def test_a_script_that_hangs_can_be_interrupted(sandbox, tmp_path):
+    script = asyncio.create_task(sandbox.instance._context.run("echo partial; sleep 778"))
     await eventually(lambda: running(tmp_path, "sleep", "778"))
-    box.interrupt()
+    sandbox.interrupt()
     with pytest.raises(ToolExecutionError, match="Interrupted"):
         await script
-    assert (await box("glob", pattern="top.py")).output == "top.py"
+    assert (await sandbox("glob", pattern="top.py")).output == "top.py"
     await eventually(lambda: not running(tmp_path, "sleep", "778"))
 
 
 @pytest.mark.parametrize(
     "pattern", ["caf", "crlf$", *(case(each, needs="gnu") for each in BEYOND_ASCII)]
 )
-async def test_grep_finds_lines_in_other_encodings_and_line_endings(box, workspace, pattern):
+async def test_grep_finds_lines_in_other_encodings_and_line_endings(sandbox, workspace, pattern):
     (workspace / "old").write_bytes(b"caf\xe9\r\ncrlf\r\n")
     (workspace / "new").write_text("grün — ja\n")
-    assert len((await box("grep", pattern=pattern)).output.splitlines()) == 1
+    assert len((await sandbox("grep", pattern=pattern)).output.splitlines()) == 1
