@@ -70,6 +70,16 @@ async def test_two_tasks_share_a_shell_in_a_program_without_an_event_loop(agent,
     assert tool_results(agent.model)[-1] == "1\n[exit code 0]"
 
 
+async def test_a_new_conversation_has_its_secrets(agent, workspace, url):
+    script, secrets = agent(sh("echo $TOKEN"), FINISH), {"TOKEN": "made-up-value"}
+    async with AsyncConversation(
+        script, workspace, confirm="never", secrets=secrets, url=url
+    ) as conversation:
+        await conversation.send_message("go")
+        await conversation.run()
+    assert tool_results(agent.model)[0].startswith("<secret:TOKEN>")
+
+
 async def test_pending_actions_can_be_approved_and_rejected(agent, workspace, url):
     script = agent([sh("touch yes"), sh("touch no")], FINISH)
     async with AsyncConversation(script, workspace, confirm="always", url=url) as conversation:
