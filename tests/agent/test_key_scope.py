@@ -163,7 +163,10 @@ def test_fallbacks_profiles_and_the_summary_model_do_not_inherit_the_key(home, m
     (home / "config.toml").write_text(f'[profiles.p]\nmodel = "openai/x"\nbase_url = "{OTHER}"')
     settings = load(model="anthropic/x", model_api_key=KEY, fallbacks=["groq/x", "p"])
     config, created = model_config(settings), settings.for_conversation(workspace="/")
-    endpoints = [*routing.fallbacks("anthropic/x", created, config), routing.named("p", config)]
+    endpoints = [
+        *routing.fallbacks("anthropic/x", created, config),
+        routing.resolve_operator_model("p", config),
+    ]
     assert [(each.api_key, each.trusted) for each in endpoints] == [
         (None, True),
         (None, False),

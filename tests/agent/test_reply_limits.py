@@ -19,7 +19,7 @@ from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Call, SettingsChange
-from handrail_security import opinions
+from handrail_security import second_opinions
 from tests.support.bus import wait_until_idle
 from tests.support.http import server
 from tests.support.services import FINISH, large_output_call, run_services, start_conversation
@@ -89,7 +89,7 @@ async def test_the_reviewers_reply_has_a_deadline(monkeypatch):
     async with server(endless_stream()) as url:
         settings = load(reviewer_model="openai/x", reviewer_base_url=url)
         async with security_config.advisers(settings) as advisers:
-            assert "took too long" in str(await opinions.consult(advisers, call, "/"))
+            assert "took too long" in str(await second_opinions.consult(advisers, call, "/"))
 
 
 async def busy(_):

@@ -42,12 +42,12 @@ CATALOGUE = {
     ],
 )
 def test_the_successor_comes_from_the_catalogue(model, expected):
-    assert retirement.notice(CATALOGUE, model, DAY).endswith(expected)
+    assert retirement.retirement_notice(CATALOGUE, model, DAY).endswith(expected)
 
 
 @pytest.mark.parametrize("model", ["acme/big-3", "acme/big-9", "acme/mine", "other/big-1"])
 def test_a_current_or_unknown_model_gets_no_notice(model):
-    assert retirement.notice(CATALOGUE, model, DAY) == ""
+    assert retirement.retirement_notice(CATALOGUE, model, DAY) == ""
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,9 @@ def test_a_current_or_unknown_model_gets_no_notice(model):
     ],
 )
 def test_the_installed_catalogue_names_successors(model, successor):
-    assert retirement.notice(retirement.installed_catalogue(), model, DAY).endswith(f"{successor}.")
+    assert retirement.retirement_notice(retirement.installed_catalogue(), model, DAY).endswith(
+        f"{successor}."
+    )
 
 
 @pytest.mark.parametrize("name", ["direct", "litellm"])

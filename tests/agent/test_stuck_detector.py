@@ -18,13 +18,13 @@ def detect(acts):
     """Return what the stuck detector reports, and after which step."""
     detector, reported = StuckDetector(), []
     for number, each in enumerate(acts, 1):
-        detector.see(
+        detector.observe_step(
             ModelHistoryStep(number, p.AgentMessage(turn=0, heard=0, text=f"Idea {number}"), [each])
         )
         try:
             if pattern := detector.pattern_to_nudge():
                 reported.append((number, pattern))
-                detector.nudged()
+                detector.record_nudge()
         except AgentStuckError:
             return [*reported, (number, "stop")]
     return reported

@@ -206,7 +206,7 @@ async def test_run_now_with_one_idempotency_key_makes_one_run(automation_stack):
     # If a gateway dies before it stores the answer, another gateway repeats the request.
     request = AutomationRequest(do="trigger", name="it", request_id="repeated")
     again = [
-        (await automation_client.order(automation_stack.log.connection, request))["id"]
+        (await automation_client.send_request(automation_stack.log.connection, request))["id"]
         for _ in range(2)
     ]
     assert {run["id"] for run in await automation_stack.settled(3)} == {first, other, *again}

@@ -106,7 +106,7 @@ async def test_a_gateway_gets_the_secret_of_a_webhook_that_was_saved_on_the_bus(
     async def save(**more):
         request = AutomationRequest(do="put", name="it", body=definition("slack") | more)
         automation_stack.path = (
-            await automation_client.order(automation_stack.log.connection, request)
+            await automation_client.send_request(automation_stack.log.connection, request)
         )["path"]
 
     async def shared():

@@ -28,7 +28,7 @@ class _Handler:
     def __init__(self, fake_agent, session):
         self.fake_agent, self.session = fake_agent, session
 
-    def see(self, event):
+    def on_event(self, event):
         pass
 
     async def handle(self, work):

@@ -43,7 +43,7 @@ async def run_with_faults(tmp_path, postgres, conversations, faults, seconds, ru
         async def attempt():
             with suppress(Unavailable):
                 request = AutomationRequest(do=do, name="it", body=body)
-                return [await automation_client.order(cluster.log.connection, request)]
+                return [await automation_client.send_request(cluster.log.connection, request)]
 
         return (await eventually(attempt))[0]
 

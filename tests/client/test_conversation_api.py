@@ -134,8 +134,11 @@ async def test_reading_a_deleted_conversation_fails_and_gives_none_of_its_conten
 async def test_blobs_are_named_by_their_digest(api):
     data, absent = new_id().encode(), digest(b"never stored")
     assert await api.blobs.put(data) == digest(data)
-    assert (await api.blobs.get(digest(data)), await api.blobs.keep(digest(data))) == (data, True)
-    assert (await api.blobs.get(absent), await api.blobs.keep(absent)) == (None, False)
+    assert (await api.blobs.get(digest(data)), await api.blobs.protect(digest(data))) == (
+        data,
+        True,
+    )
+    assert (await api.blobs.get(absent), await api.blobs.protect(absent)) == (None, False)
 
 
 async def test_the_persister_lists_finds_and_verifies_a_conversation(api):

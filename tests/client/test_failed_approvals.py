@@ -8,8 +8,8 @@ from acp.schema import AllowedOutcome, RequestPermissionResponse
 from handrail._acp.session import AcpSession
 from handrail._backends.backend import open_backend
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
-from handrail._cli import foreground_session, keyboard
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli import interactive_session, keyboard
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_schemas.errors import HandrailError, Unavailable
@@ -65,14 +65,14 @@ async def test_a_foreground_run_reports_the_failure_and_asks_again_when_resumed(
         return Approval(action_id=action.id, approved=True)
 
     monkeypatch.setattr(keyboard, "has_terminal", lambda: True)
-    monkeypatch.setattr(foreground_session, "ask_about", yes)
+    monkeypatch.setattr(interactive_session, "ask_about", yes)
     backend, id = lossy_backend
     await backend.conversations.post(id, TASK)
-    foreground = foreground_session.InteractiveCliSession(
+    foreground = interactive_session.InteractiveCliSession(
         backend, state := ConversationState(id), ConversationPrinter(state, json=False)
     )
     async with asyncio.timeout(WAIT_SECONDS):
         with pytest.raises(HandrailError, match=f"away. To carry on: .*resume {id}"):
-            await foreground.attend()
-        await foreground.attend()
+            await foreground.follow()
+        await foreground.follow()
     assert state.status == "finished"

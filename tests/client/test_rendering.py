@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail_schemas.events.frames import Frame
 from tests.support.log_builder import LogBuilder
 

@@ -50,7 +50,7 @@ async def test_each_tick_starts_one_run_even_if_replicas_are_killed(cli, log):
     definition = {"task": "At {{ time }}", "schedule": {"cron": "*/2 * * * * *"}, "concurrency": 20}
 
     async def request_automation(do, **body):
-        return await automation_client.order(
+        return await automation_client.send_request(
             log.connection, AutomationRequest(do=do, name="it", body=body)
         )
 

@@ -271,5 +271,6 @@ def test_a_route_that_is_added_after_the_start_is_for_admins():
     app = FastAPI()
     app.get("/late")(lambda: None)
     assert (
-        roles.needed(app.routes, {"type": "http", "method": "GET", "path": "/late"})[0] == "admin"
+        roles.route_requirements(app.routes, {"type": "http", "method": "GET", "path": "/late"})[0]
+        == "admin"
     )

@@ -100,7 +100,7 @@ async def test_no_route_returns_data_of_a_deleted_conversation(http, log):
         assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"]
         await delete(log, "c")
         assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"] == []
-        assert (await ConversationStore(log).attested("c")).heads == []
+        assert (await ConversationStore(log).fetch_signed_heads("c")).heads == []
         for path in ("", "/events", "/files", "/file?path=a", "/archive", "/diff", "/export"):
             assert (await request_api(http, "GET", f"conversations/c{path}"))[0] == 404, path
         assert (await request_api(http, "POST", "conversations/c/verifications", json={}))[0] == 404

@@ -13,7 +13,7 @@ import pytest
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_core.conversations import ConversationStore
 from handrail_core.files import file_upload, runtime_queries
-from handrail_runtime.worker.files import answers, query_server, spool
+from handrail_runtime.worker.files import answers, download_buffer, query_server
 from handrail_runtime.worker.files.views import LiveFolderView
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_schemas.api.keys import NewKey
@@ -364,7 +364,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
 
 async def test_requests_over_a_limit_are_refused(log, files, workspace, monkeypatch):
     write(workspace, {"a": bytes(MIB), "b": bytes(MIB), "c": bytes(MIB + 1)})
-    monkeypatch.setattr(spool, "DOWNLOAD_BYTES", MIB)
+    monkeypatch.setattr(download_buffer, "DOWNLOAD_BYTES", MIB)
     for route, path in [("file", "c"), ("archive", "")]:
         status, problem = await files.get(route, path)
         assert (status, "smaller part" in problem["detail"]) == (422, True)

@@ -10,7 +10,7 @@ from handrail._backends import uploads
 from handrail._settings import load
 from handrail_core.changes import diffs
 from handrail_core.conversations import ConversationStore
-from handrail_runtime.worker.storage import host_storage, late_saver
+from handrail_runtime.worker.storage import background_checkpointer, host_storage
 from handrail_schemas.events.payloads import Delete
 from tests.gateway.test_portals import PortalClient
 from tests.support.bus import append_event, wait_for_state, wait_until_idle
@@ -78,7 +78,7 @@ async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
 
 
 async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, monkeypatch):
-    monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(background_checkpointer, "POLL_SECONDS", 3600)
     script = [sh("true"), "Waiting.", sh("cat a new"), FINISH]
     async with (
         run_services(log),
@@ -95,7 +95,7 @@ async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, 
 async def test_a_saved_file_survives_cleanup_even_if_it_is_not_stored_on_the_bus(
     log, workspace, home, upload, save, monkeypatch
 ):
-    monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(background_checkpointer, "POLL_SECONDS", 3600)
     monkeypatch.setattr(host_storage, "SWEEP_SECONDS", 0.05)
     monkeypatch.setattr(host_storage, "TRACK_SECONDS", 0)
 

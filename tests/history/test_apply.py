@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from handrail._launch.storage.large_files import staged
+from handrail._launch.storage.large_files import atomic_file
 from handrail_schemas.errors import HandrailError
 from handrail_workspace.changesets.upload import place_file
 from tests.support.folders import contents, write
@@ -84,7 +84,7 @@ def test_an_upload_repeated_after_a_crash_does_not_overwrite_a_later_edit(worksp
 
 
 def test_an_export_in_progress_leaves_no_partial_file(workspace):
-    with staged(workspace / "out.zip", "export") as file:
+    with atomic_file(workspace / "out.zip", "export") as file:
         file.write(b"whole")
         assert file_names(workspace) == []
     assert contents(workspace) == {"out.zip": (False, b"whole")}

@@ -22,7 +22,11 @@ def step(request):
 async def tree(source, id):
     """Return the conversation's task, its command outputs, and the same for its sub-agents."""
     summary = summarize(await source.load(id))
-    events = [event for each in await inherited_history.generations(source, id) for event in each]
+    events = [
+        event
+        for each in await inherited_history.inherited_and_own_logs(source, id)
+        for event in each
+    ]
     task = next(event.payload["text"] for event in events if event.kind == "message")
     outputs = [e.payload["output"].strip() for e in events if e.kind == "observation"]
     listed = (await source.list(ConversationListQuery(parent=id))).conversations

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from handrail_runtime.project_config import InstructionFileReader, gather
+from handrail_runtime.project_config import InstructionFileReader, load_project_config
 from handrail_runtime.project_config.mcp_servers import read_servers
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Server
@@ -45,7 +45,7 @@ FILE_VARIANTS = {
 def read(workspace, home, user_config_home):
     def read(secrets=(), folder=user_config_home):
         screen = CheckpointFilter((), str(workspace), masker := SecretMasker(secrets))
-        return gather(InstructionFileReader(workspace, home, screen), folder, masker)
+        return load_project_config(InstructionFileReader(workspace, home, screen), folder, masker)
 
     return read
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from handrail import Agent, AsyncConversation, Conversation, risk
-from handrail._backends.tools.function_host import host_functions
+from handrail._backends.tools.function_runner import host_functions
 from handrail._backends.tools.functions import UserFunction
 from handrail._settings import load as settings
 from handrail.testing import ScriptedModel, call

@@ -136,7 +136,9 @@ def test_registering_a_servers_tool_cannot_bypass_the_verdict_on_its_start():
     builder = LogBuilder.begun(
         registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")]
     )
-    assert [tool_names.bare(each.name) for each in builder.state.tools.registered] == ["f"]
+    assert [tool_names.without_prefix(each.name) for each in builder.state.tools.registered] == [
+        "f"
+    ]
 
 
 def test_a_call_to_a_function_has_one_holder_and_one_result():

@@ -77,7 +77,7 @@ def test_control_invariants_hold_in_any_order_of_events(seeds):
             if not (due(before, actor) or isinstance(due(state, actor), PrepareSandboxWork | None)):
                 assert any(fnmatchcase(name, pattern) for pattern in patterns), (actor, name)
         if requires_rebuild(event):
-            builder.history.relive([[each for each in builder.events if not each.void]])
+            builder.history.rebuild([[each for each in builder.events if not each.void]])
         if isinstance(due(state, "agent"), RequestModelReplyWork) and (
             messages := builder.history.messages()
         ):

@@ -31,7 +31,7 @@ class HookSimulator:
     def __init__(self, seed):
         self.dice, self.builder = random.Random(seed), LogBuilder()
         self.state, self.history = self.builder.state, ModelHistoryBuilder(self.builder.state)
-        self.builder.listeners.append(self.history.see)
+        self.builder.listeners.append(self.history.on_event)
         self.passed, self.cloned = set(), False
         repo = {"repo": "https://example.com/a", "upload": digest(b"")}
         self.builder.add("user.created", workspace="/w", hooks=True, **repo)
@@ -48,7 +48,7 @@ class HookSimulator:
                 event = builder.add("agent.routine", turn=turn, moment=moment, call=call)
             case RequestModelReplyWork():
                 assert self.cloned
-                said = [note.source for note in self.history.unheard]
+                said = [note.source for note in self.history.unsent_notes]
                 assert {it.text for it in said if isinstance(it, UserMessage)} <= self.passed
                 event = builder.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
             case EvaluateActionRiskWork(action=action):

@@ -12,7 +12,7 @@ class LiveHistory(ModelHistoryBuilder):
 
     def __init__(self, builder):
         super().__init__(builder.state)
-        builder.listeners.append(self.see)
+        builder.listeners.append(self.on_event)
 
     def draft(self, model="", **dialect):
         """Return the draft of the next request to `model`."""

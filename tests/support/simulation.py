@@ -66,7 +66,7 @@ class ConversationSimulator:
         """Append an event, and rebuild the model's history if the event requires that."""
         event = self.builder.add(name, **payload)
         if not event.void and requires_rebuild(event):
-            self.history.relive([self.counted])
+            self.history.rebuild([self.counted])
         return event
 
     @property
@@ -138,7 +138,7 @@ class ConversationSimulator:
         return self.builder.restore() if lost else self.builder.checkpoint()
 
     def _do_revert(self, work):
-        past = timeline.point(self.counted, work.asked.rewind.to).past
+        past = timeline.find_point(self.counted, work.asked.rewind.to).snapshot_fields
         return self.add("runtime.rewound", rewind=work.asked.event_id, **past)
 
     def _do_stopcommand(self, work):

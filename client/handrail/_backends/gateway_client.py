@@ -149,7 +149,7 @@ class GatewayClient:
         asked = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
         return Listing.model_validate(await self.call("GET", "/conversations", params=asked))
 
-    async def folder(self, query: FolderAccessQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
         answer = await self.call("GET", "/folder", patience=0, params=query.model_dump())
         return FolderAnswer.model_validate(answer)
 
@@ -314,7 +314,7 @@ class _GatewayBlobClient:
         await self._gateway.call("POST", "/blobs", data=data)
         return digest(data)
 
-    async def keep(self, name: str) -> bool:
+    async def protect(self, name: str) -> bool:
         with suppress(NotFound, Invalid):
             await self._gateway.call("PUT", f"/blobs/{quote(name, safe=':')}")
             return True

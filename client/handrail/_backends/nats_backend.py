@@ -193,7 +193,7 @@ class NatsBackend:
         from handrail_core.retention.pruner import prune
 
         settings, log = self.settings, self._bus.log
-        if log.connection.limited:
+        if log.connection.has_limited_permissions:
             return None
         is_disk_full = not settings.nats_url and is_using_reserve(settings.home)
         pruned = await prune(log, settings.retention, spare=not is_disk_full)

@@ -4,7 +4,7 @@ import re
 
 from handrail._backends.identity import whoami
 from handrail._cli import keyboard
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail_schemas.events.payloads import Approval
 from handrail_schemas.fold.state import ToolCallState
 
@@ -16,11 +16,13 @@ async def ask_about(view: ConversationPrinter, action: ToolCallState) -> Approva
     view.question(action)
     while True:
         if typed := (await keyboard.take_typed_ahead(keyboard.QUIET_SECONDS)).strip():
-            view.say(f"  Ignored, because it was typed before the question: {typed}", "yellow")
+            view.print_line(
+                f"  Ignored, because it was typed before the question: {typed}", "yellow"
+            )
         view.prompt("  Allow it? y, n, a (always, in this conversation), or what to do instead: ")
-        if (said := await keyboard.answer()) is None:
+        if (said := await keyboard.read_answer()) is None:
             return None
-        view.answered()
+        view.end_prompt()
         word = said.lower().rstrip(".!")
         # A qualified yes, such as "Yes, but not the second one", is unclear, so ask again.
         if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):

@@ -31,7 +31,7 @@ async def message_from(argument: str) -> str:
     return words
 
 
-async def answer() -> str | None:
+async def read_answer() -> str | None:
     """One line from the terminal, or None at Ctrl-D."""
     while not await _has_input(None):
         pass

@@ -118,8 +118,8 @@ class EvalEnvironment:
 async def _run_script(handle: ConversationHandle, title: str, script: Script, archive: str) -> Ran:
     state, name = handle.state, f"hidden-{new_id()}.tar.gz"
     for order in (p.Takeover(by=BY), p.UserMessage(text=title), p.Upload(path=name, blob=archive)):
-        await handle.say(order)
-    await handle.settle()
+        await handle.submit(order)
+    await handle.wait_until_idle()
     if state.failure:
         raise HandrailError(state.failure.message)
     unpack = f"export WORKSPACE=$PWD; mkdir {HIDDEN} && tar -xzmf {name} -C {HIDDEN} && rm {name}"

@@ -54,7 +54,9 @@ def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
 
 
 def configuration(settings: Settings) -> dict[str, Any]:
-    chosen = settings.frozen() | settings.model_dump(mode="json", include=AGENT_SETTINGS)
+    chosen = settings.conversation_settings() | settings.model_dump(
+        mode="json", include=AGENT_SETTINGS
+    )
     if profile := settings.profiles.get((settings.model or "").casefold()):
         told = profile.model_dump(mode="json", exclude_defaults=True)
         chosen["profile"] = {k: v for k, v in told.items() if not _ACCOUNT_FIELDS.search(k)}

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from handrail._backends.tools.function_host import host_functions
+from handrail._backends.tools.function_runner import host_functions
 from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
 from handrail._eval.environment import EvalEnvironment, PolicyTamperedError
 from handrail._eval.evaluation_store import BenchmarkTaskFingerprint, EvaluationTrial
@@ -57,7 +57,7 @@ class TrialAttempt:
         _latest_snapshot(self.state)
         settings, blobs = self.environment.backend.settings, self.environment.source.blobs
         async with diffs.open_checkpoints(settings, blobs, self.state) as (store, first, latest):
-            self.caveats = await in_thread(diffs.caveats, self.state, store, first, latest)
+            self.caveats = await in_thread(diffs.diff_warnings, self.state, store, first, latest)
             return await in_thread(patch_as_text, store, first, latest)
 
     async def run(self, script: Script) -> Ran:

@@ -22,7 +22,9 @@ async def _new_settings(
 ) -> Created:
     from handrail_workspace.host_checks import check_image, check_sandbox, check_workspace
 
-    if not all([await context.log.blobs.keep(each.archive) for each in ours]):  # they were pruned
+    if not all(
+        [await context.log.blobs.protect(each.archive) for each in ours]
+    ):  # they were pruned
         ours[:] = await plugin_sources.store_plugins(context.settings, context.log.blobs)
     theirs = [Plugin(**each) for each in given.get("plugins", ())]
     every = ours + [each for each in theirs if each not in ours]

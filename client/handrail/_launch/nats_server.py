@@ -53,7 +53,7 @@ class EmbeddedNatsServer:
             self._users = open_lock(self._folder / "users.lock")
             fcntl.flock(self._users, fcntl.LOCK_SH)
         with locked(self._folder / "start.lock"):
-            password = keys.stored(self._home, "nats")
+            password = keys.load_or_create(self._home, "nats")
             deadline, started = time.monotonic() + START_SECONDS, False
             while time.monotonic() < deadline:
                 if not self._running():

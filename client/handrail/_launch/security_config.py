@@ -15,7 +15,7 @@ from handrail_schemas.limits import POLICY_BYTES
 from handrail_schemas.policy.policy_file import InvalidPolicyError, SecurityPolicy, parse
 
 if TYPE_CHECKING:
-    from handrail_security.opinions import Adviser, Complete
+    from handrail_security.second_opinions import Adviser, Complete
 
 _REVIEWER_KEY_SETTINGS = (
     "HANDRAIL_REVIEWER_API_KEY",
@@ -41,15 +41,16 @@ def load_policy(settings: Settings) -> SecurityPolicy:
 
 @asynccontextmanager
 async def advisers(settings: Settings) -> AsyncIterator[dict[str, "Adviser"]]:
-    from handrail_security import opinions
+    from handrail_security import second_opinions
 
     found = {
-        name: opinions.plugin(name, user_code.load("analyzer", name)) for name in settings.analyzers
+        name: second_opinions.plugin(name, user_code.load("analyzer", name))
+        for name in settings.analyzers
     }
     async with AsyncExitStack() as exits:
         if settings.reviewer_model:
             complete = await exits.enter_async_context(_reviewing_model(settings))
-            found["the reviewer"] = opinions.reviewer(complete)
+            found["the reviewer"] = second_opinions.reviewer(complete)
         yield found
 
 

@@ -28,5 +28,5 @@ class ServiceContext:
     """Each tenant's context, for the gateway that serves them all. Empty means only this one."""
 
     @property
-    def duty(self) -> WorkerConfig:
+    def worker_config(self) -> WorkerConfig:
         return WorkerConfig(self.pool, self.settings.max_conversations, self.drain_seconds)

@@ -61,7 +61,7 @@ def agent(context: ServiceContext) -> RunningService:
         summary_model=settings.summary_model,
         titles=settings.titles,
     )
-    return serve(context.log, context.duty, config)
+    return serve(context.log, context.worker_config, config)
 
 
 @asynccontextmanager
@@ -75,7 +75,7 @@ async def security(context: ServiceContext) -> AsyncIterator[None]:
         )
     async with (
         security_config.advisers(context.settings) as advisers,
-        serve(context.log, context.duty, SecurityConfig(key, policy, advisers)),
+        serve(context.log, context.worker_config, SecurityConfig(key, policy, advisers)),
     ):
         yield
 
@@ -116,7 +116,7 @@ def runtime(context: ServiceContext) -> RunningService:
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":
             programs.find("bwrap", settings.home)
-    return serve(context.log, context.duty, config)
+    return serve(context.log, context.worker_config, config)
 
 
 def database(settings: Settings) -> str | Path:

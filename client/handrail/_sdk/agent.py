@@ -41,7 +41,9 @@ def as_change(state: ConversationState, changes: AgentSettingChanges) -> dict[st
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     named = {name: value for name, value in changes.items() if value is not None}
     settings = load(**named)
-    fields = settings_changes.named(state, settings, named).model_dump(exclude_unset=True)
+    fields = settings_changes.change_from_flags(state, settings, named).model_dump(
+        exclude_unset=True
+    )
     for name, given in named.items():
         if isinstance(items := getattr(settings, name), list):  # A list replaces, and may be empty.
             fields[name] = items if given else []

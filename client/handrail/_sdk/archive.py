@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.identity import whoami
-from handrail._launch.storage.large_files import staged
+from handrail._launch.storage.large_files import atomic_file
 from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._settings import load
 from handrail_common.disk_space import using_reserve
@@ -76,7 +76,7 @@ class AsyncArchive:
     async def export(self, id: str, file: File) -> None:
         backend = self._open()
         id = await backend.conversations.resolve(id)
-        with staged(Path(file).expanduser(), "export") as output:
+        with atomic_file(Path(file).expanduser(), "export") as output:
             await backend.exporter.export(id, output)
 
     async def import_(self, file: File) -> str:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.identity import whoami
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
-from handrail._backends.tools.function_host import host_functions
+from handrail._backends.tools.function_runner import host_functions
 from handrail._launch.in_process.local_calls import rebuild_request
 from handrail._sdk.agent import Agent, as_change, as_flags
 from handrail._sdk.generated_settings import AgentSettingChanges
@@ -216,7 +216,7 @@ class AsyncConversation:
         await self._submit(payloads.Takeover, by=self._by, interrupt=interrupt, force=force)
         await self._open().ensure_workers(self.id)
         async with open_handle(self._open().conversations, await self._load()) as handle:
-            await self._open().with_watchdog(handle.settle())
+            await self._open().with_watchdog(handle.wait_until_idle())
         return summarize(handle.state)
 
     async def act(self, tool: str, /, **arguments: Any) -> payloads.Observation | None:
@@ -238,8 +238,10 @@ class AsyncConversation:
     async def fork(self, at: str | None = None, **changes: Unpack[AgentSettingChanges]) -> str:
         """Make a conversation with the history and files of a point, and return its id."""
         source = self._open().conversations
-        point = await inherited_history.point(source, self.id, at)
-        return await source.fork(self.id, at and point.name, as_change(point.ruling, changes))
+        point = await inherited_history.find_point(source, self.id, at)
+        return await source.fork(
+            self.id, at and point.name, as_change(point.settings_state, changes)
+        )
 
     async def rewind(
         self,
@@ -279,7 +281,8 @@ class AsyncConversation:
     async def request(self, step: int) -> ModelRequest:
         """What the model was asked at that step, built again from the log."""
         return rebuild_request(
-            await inherited_history.generations(self._open().conversations, self.id), step
+            await inherited_history.inherited_and_own_logs(self._open().conversations, self.id),
+            step,
         )
 
     async def rerun(self, to: str | None = None) -> Rerun:

@@ -300,7 +300,7 @@ class Settings(BaseSettings, p.ConversationSettings):
         own = [self.image or p.DEFAULT_IMAGE] if self.sandbox == "docker" else []
         return list(dict.fromkeys(own + self.allow_images))
 
-    def frozen(self) -> dict[str, Any]:
+    def conversation_settings(self) -> dict[str, Any]:
         """Return the settings that a conversation copies, by the names that it has for them."""
         return self.model_dump(include=FROZEN) | {"driver": self.model_driver}
 
@@ -308,7 +308,9 @@ class Settings(BaseSettings, p.ConversationSettings):
         """Build a new conversation's settings from the given fields, and these for the rest."""
         other_model = given.get("model", self.model) != self.model
         ours = {
-            k: v for k, v in self.frozen().items() if not (other_model and k in PER_MODEL_SETTINGS)
+            k: v
+            for k, v in self.conversation_settings().items()
+            if not (other_model and k in PER_MODEL_SETTINGS)
         }
         sandbox = given.get("sandbox", "docker" if given.get("image") else self.sandbox)
         image = (self.image or p.DEFAULT_IMAGE) if sandbox == "docker" else None

@@ -33,7 +33,7 @@ tokens = _meter.create_histogram("gen_ai.client.token.usage", "{token}", "Tokens
 dollars = _meter.create_counter("handrail.cost", "{USD}", "What priced model replies cost")
 
 
-def outgoing() -> dict[str, str] | None:
+def trace_headers() -> dict[str, str] | None:
     headers: dict[str, str] = {}
     _propagator.inject(headers)
     return headers or None

@@ -60,7 +60,7 @@ class ReadWriteBlobs(ReadableBlobs, WritableBlobs, Protocol):
 class BlobApi(ReadWriteBlobs, Protocol):
     """A tenant's blobs, each named by its digest."""
 
-    async def keep(self, name: str) -> bool:
+    async def protect(self, name: str) -> bool:
         """Protect a blob from pruning for a while. Return whether it exists."""
 
 
@@ -83,7 +83,7 @@ class ConversationApi(Protocol):
         """Append a user's event, whether or not it counts. A repeated `key` counts only once."""
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
-        """Post an event and read it back. Raise Refused if it is void, except as a duplicate."""
+        """Post an event and read it back. Raise StateConflictError if void and not a duplicate."""
 
     async def set_secret(self, conversation: str, name: str, value: str) -> Event:
         """Give a conversation a secret, whose value never reaches the log."""
@@ -124,7 +124,7 @@ class ConversationApi(Protocol):
 
     async def search(self, query: SearchQuery) -> Hits: ...
 
-    async def folder(self, query: FolderAccessQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
         """Ask the runtimes whether they can work in a folder in place."""
 
 
@@ -139,7 +139,7 @@ class ExportApi(Protocol):
 class UserSettings(Protocol):
     """The settings of the user for whom a backend works."""
 
-    def frozen(self) -> dict[str, Any]:
+    def conversation_settings(self) -> dict[str, Any]:
         """Return the settings that a conversation copies, by the names that it has for them."""
 
 

@@ -15,7 +15,7 @@ from handrail_schemas.api.automations import (
 RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
 
 
-async def order(bus: NatsConnection, asked: AutomationRequest) -> Any:
+async def send_request(bus: NatsConnection, asked: AutomationRequest) -> Any:
     outcome = await ask(
         bus, "automation", subjects.query(bus.tenant, "automation"), asked, AutomationReply
     )

@@ -20,10 +20,10 @@ ApprovalCallback = Callable[[ToolCallState], Awaitable[p.Approval | None]]
 async def open_handle(
     source: ConversationApi,
     state: ConversationState,
-    see: Callable[[EventOrFrame], None] = lambda _: None,
+    on_item: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> AsyncIterator["ConversationHandle"]:
     async with aclosing(source.watch(state)) as items:
-        yield ConversationHandle(source, state, items, see)
+        yield ConversationHandle(source, state, items, on_item)
 
 
 class ConversationHandle:
@@ -34,12 +34,12 @@ class ConversationHandle:
         source: ConversationApi,
         state: ConversationState,
         items: AsyncIterator[EventOrFrame],
-        see: Callable[[EventOrFrame], None],
+        on_item: Callable[[EventOrFrame], None],
     ) -> None:
-        self.state, self._source, self._items, self._see = state, source, items, see
+        self.state, self._source, self._items, self._on_item = state, source, items, on_item
 
-    async def say(self, payload: p.Payload) -> Event:
-        """Post an event and read it back. Raise Refused if it is void."""
+    async def submit(self, payload: p.Payload) -> Event:
+        """Post an event and read it back. Raise StateConflictError if it is void."""
         await self._source.post(self.state.id, payload, key := new_id())
         while not (isinstance(item := await self._next(), Event) and item.idempotency_key == key):
             pass
@@ -47,7 +47,7 @@ class ConversationHandle:
             raise StateConflictError(f"The {item.kind} did not count: {item.void}.")
         return item
 
-    async def settle(self, answer: ApprovalCallback | None = None) -> None:
+    async def wait_until_idle(self, answer: ApprovalCallback | None = None) -> None:
         """Follow the conversation until it is idle, passing requests for approval to `answer`."""
         state, answered = self.state, set()
         while not state.is_idle or (answer and state.question):
@@ -62,9 +62,9 @@ class ConversationHandle:
         self, action: p.UserAction, answer: ApprovalCallback | None = None
     ) -> p.Observation | None:
         """Run an action during a takeover. Return its result, or None if it waits for approval."""
-        await self.say(action)
+        await self.submit(action)
         [mine] = self.state.actions
-        await self.settle(answer)
+        await self.wait_until_idle(answer)
         if self.state.failure and not mine.result:
             raise HandrailError(self.state.failure.message)
         return mine.result
@@ -78,7 +78,7 @@ class ConversationHandle:
         """
         pending = self.state.rewinding.rewind if self.state.rewinding else None
         if pending is None:
-            await self.say(asked)
+            await self.submit(asked)
         elif not _repeats(asked, pending):
             raise StateConflictError(
                 f"A rewind to {pending.to} is not finished, and its choices cannot be changed. "
@@ -94,7 +94,7 @@ class ConversationHandle:
         return item
 
     async def _next(self) -> EventOrFrame:
-        self._see(item := await anext(self._items))
+        self._on_item(item := await anext(self._items))
         return item
 
 

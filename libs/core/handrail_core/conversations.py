@@ -17,7 +17,7 @@ from handrail_bus.nats.queries import ask
 from handrail_common.tasks import background, run_in_thread
 from handrail_core import user_events
 from handrail_core.history import inherited_history
-from handrail_core.history.late_changes import save_late_changes
+from handrail_core.history.checkpoint_requests import save_late_changes
 from handrail_core.retention import deletions
 from handrail_core.retention.deleted_blobs import DeletedBlobIndex
 from handrail_core.state_cache import ConversationStateCache
@@ -77,7 +77,7 @@ class ConversationStore:
         """Create an idle conversation with the history and files of the point `at`."""
         if at is None:
             await save_late_changes(self.log.connection, await self.load(conversation))
-        point = await inherited_history.point(self, conversation, at)
+        point = await inherited_history.find_point(self, conversation, at)
         fork = await self.create(await inherited_history.fork_of(self.blobs, point, changes))
         # Pruning spares the blobs of a fork that reached the log before the deletion did.
         try:
@@ -100,19 +100,21 @@ class ConversationStore:
             raise StateConflictError(f"A sub-agent goes with its parent. Delete {root}.")
         if await is_running(self.log, state):
             raise StateConflictError(f"Conversation {conversation} is at work. Interrupt it first.")
-        family = await self.family(state)
+        family = await self.with_descendants(state)
         for id in reversed(family):  # The root is last, so an interrupted deletion can be repeated.
             await post_deletion(self.log, id, record)
         return family
 
-    async def family(self, state: ConversationState, above: Sequence[str] = ()) -> Sequence[str]:
+    async def with_descendants(
+        self, state: ConversationState, above: Sequence[str] = ()
+    ) -> Sequence[str]:
         """Return the ids of the conversation and of all its sub-agents, parents first."""
         found = [state.id]
         for child in state.children:
             with suppress(NotFound):
                 below = await self.load(child)
                 if parent_of(settings_of(below)) == state.id and child not in (*above, state.id):
-                    found += await self.family(below, (*above, state.id))
+                    found += await self.with_descendants(below, (*above, state.id))
         return found
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
@@ -123,7 +125,7 @@ class ConversationStore:
         return await user_events.post(self.log, conversation, payload, key)
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
-        """Post an event and read it back. Raise Refused if it is void, except as a duplicate."""
+        """Post an event and read it back. Raise StateConflictError if void and not a duplicate."""
         async with self._recent.borrow(conversation) as state:
             async for _ in deletions.read_visible(self.log, state):
                 pass
@@ -273,7 +275,7 @@ class ConversationStore:
             while True:
                 yield await queue.get()
 
-    async def attested(self, conversation: str) -> HashChainHeadsPage:
+    async def fetch_signed_heads(self, conversation: str) -> HashChainHeadsPage:
         """Fetch a conversation's signed heads, and the digests of the persister's stored events."""
         subject, pages = subjects.query(self.log.tenant, "heads"), list[HashChainHeadsPage]()
         while not pages or pages[-1].more:
@@ -292,7 +294,7 @@ class ConversationStore:
         """Check the stream and the database against the heads. `keys` replace the persister's."""
         from handrail_core.attestation import verify_chain
 
-        said, state = await self.attested(conversation), ConversationState(conversation)
+        said, state = await self.fetch_signed_heads(conversation), ConversationState(conversation)
         entries, losses = list[hash_chain.Entry](), list[Event]()
         async for event in deletions.read_visible(self.log, state):
             entries.append(hash_chain.entry(event))
@@ -323,6 +325,6 @@ class ConversationStore:
         subject = subjects.query(self.log.tenant, "search")
         return await ask(self.log.connection, "persister", subject, query, Hits)
 
-    async def folder(self, query: FolderAccessQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
         subject = subjects.query(self.log.tenant, "folder")
         return await ask(self.log.connection, "runtime", subject, query, FolderAnswer, seconds=5)

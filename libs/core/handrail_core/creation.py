@@ -57,7 +57,7 @@ async def settings_for(
         raise Invalid("repo: it is cloned into a new folder. Leave out the workspace.")
     if setup.upload is None and setup.workspace is None:
         given["upload"] = await conversations.blobs.put(NO_FILES)
-    elif setup.upload and not await conversations.blobs.keep(setup.upload):
+    elif setup.upload and not await conversations.blobs.protect(setup.upload):
         raise Invalid("upload: there is no such blob. Store the snapshot first.")
     return await make({"workspace": DEFAULT_WORKSPACE} | given)
 

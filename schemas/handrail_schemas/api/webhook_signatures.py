@@ -20,7 +20,7 @@ def is_genuine(source: Source, delivery: WebhookDelivery, secret: str) -> bool:
     return _CHECKS[source](delivery, secret)
 
 
-def identity(source: Source, delivery: WebhookDelivery) -> str:
+def delivery_id(source: Source, delivery: WebhookDelivery) -> str:
     """Identify a delivery by its signed parts, which a replay cannot change."""
     id = delivery.headers.get("webhook-id", "") if source == "standard" else ""
     return f"{delivery.address} {digest(delivery.body)} {id}"

@@ -36,7 +36,7 @@ def hooks_of(state: ConversationState, event: str) -> list[Hook]:
     return [hook for hook in state.guidance.hooks if hook.event == event] if state.guidance else []
 
 
-def guards(hook: Hook) -> bool:
+def is_guard(hook: Hook) -> bool:
     return hook.event in GUARDING and not hook.advisory
 
 

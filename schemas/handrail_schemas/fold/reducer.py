@@ -56,7 +56,7 @@ from handrail_schemas.fold.rules import (
     workers,
     workspace,
 )
-from handrail_schemas.fold.rules.completion import settle
+from handrail_schemas.fold.rules.completion import close_finished_steps
 from handrail_schemas.fold.rules.transitions import hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
@@ -143,7 +143,7 @@ def fold(state: ConversationState, event: Event) -> Event:
 
 def _conclude(state: ConversationState, event: Event) -> None:
     """Make the changes that follow every event that counts."""
-    settle(state)
+    close_finished_steps(state)
     state.queued = {
         service
         for service in state.queued

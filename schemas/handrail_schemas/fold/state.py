@@ -25,10 +25,10 @@ from handrail_schemas.fold.control import (
     UserInControl,
 )
 from handrail_schemas.fold.parts.inbox import UserMessageInbox
-from handrail_schemas.fold.parts.progress import StepCounters
 from handrail_schemas.fold.parts.sandbox import SandboxState
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
+from handrail_schemas.fold.parts.step_counters import StepCounters
 from handrail_schemas.fold.parts.subagents import SubagentsState
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
 from handrail_schemas.fold.parts.tools import RegisteredTools

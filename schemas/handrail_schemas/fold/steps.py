@@ -12,7 +12,7 @@ When a step has all its results, the step that it suspended is the open one agai
 from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import Approval, Call, Handling, Moment, Observation, Verdict
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 
 
 @dataclass(frozen=True, slots=True)

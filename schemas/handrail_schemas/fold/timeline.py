@@ -40,7 +40,7 @@ class ConversationStateAtEvent:
         return self.events[-1].event_id if self.heir else str(self.events[-1].seq)
 
     @property
-    def ruling(self) -> ConversationState:
+    def settings_state(self) -> ConversationState:
         """The state whose settings a fork gets. Inherited ones may be from an untrusted export."""
         return self.heir or self.state
 
@@ -72,7 +72,7 @@ class ConversationStateAtEvent:
         return self.state.inbox.tasks - len(self.state.inbox.unchecked) + len(self.passed) > 0
 
     @property
-    def past(self) -> dict[str, Any]:
+    def snapshot_fields(self) -> dict[str, Any]:
         """The fields of a `ConversationStateSnapshot` that takes a conversation to this point."""
         return {
             "plan": self.state.plan,
@@ -82,7 +82,7 @@ class ConversationStateAtEvent:
         }
 
 
-def point(events: Generation, at: str | None) -> ConversationStateAtEvent:
+def find_point(events: Generation, at: str | None) -> ConversationStateAtEvent:
     """`at` is `step:N`, an event's id or the start of it, its `seq`, or None for the latest."""
     end = len(events) if at is None else _index(events, at.strip()) + 1
     state = ConversationState(events[0].conversation_id)

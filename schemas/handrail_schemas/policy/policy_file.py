@@ -116,7 +116,7 @@ class SecurityPolicy:
             self.warnings + repository_warnings(repository),
         )
 
-    def bound(self, settings: Created) -> Created:
+    def restrict(self, settings: Created) -> Created:
         """Return a conversation's settings, restricted to what this policy permits."""
         if (self.confirm, self.network) == ("never", "on"):
             return settings

@@ -97,7 +97,7 @@ def offered(settings: Created, registered: Sequence[ToolSpec]) -> list[ToolSpec]
 
 
 def is_among(tool: str, listed: Sequence[str] | None) -> bool:
-    return listed is None or any(tool_names.names(each, tool) for each in listed)
+    return listed is None or any(tool_names.matches_tool(each, tool) for each in listed)
 
 
 def plan_in(call: Call | None) -> list[PlanItem]:

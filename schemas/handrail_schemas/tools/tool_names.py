@@ -43,7 +43,7 @@ def server_of(tool: str) -> str:
     return MCP + tool.removeprefix(MCP).partition("__")[0] if tool.startswith(MCP) else ""
 
 
-def bare(tool: str) -> str:
+def without_prefix(tool: str) -> str:
     """Return the tool's name without its server or user prefix."""
     return tool.removeprefix(f"{server}__" if (server := server_of(tool)) else USER)
 
@@ -52,6 +52,6 @@ def is_prefixed(name: str) -> bool:
     return name.lower().startswith((MCP, USER))
 
 
-def names(pattern: str, tool: str) -> bool:
+def matches_tool(pattern: str, tool: str) -> bool:
     pattern = pattern.lower()
     return any(fnmatchcase(each.lower(), pattern) for each in (tool, server_of(tool) or tool))

@@ -52,7 +52,7 @@ class ExternalAgentRelay:
         self._has_context = False
         """Whether the external agent has been sent the conversation so far."""
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         state, name = self._state, f"{event.actor}.{event.kind}"
         match content(event):
             case p.UserMessage(text=text):
@@ -122,7 +122,7 @@ class ExternalAgentRelay:
         source, heard = ConversationStore(self._session.log), self._state.inbox.count
         lines = list[tuple[ConversationState, int, str]]()
         for state, event in timeline.replay_visible_events(
-            await inherited_history.generations(source, self._state.id)
+            await inherited_history.inherited_and_own_logs(source, self._state.id)
         ):
             match event and content(event):
                 case p.UserMessage(text=text) if (

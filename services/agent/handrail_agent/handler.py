@@ -73,7 +73,7 @@ class CompletionCheckFailedError(HandrailError):
 async def serve(log: EventLog, duty: WorkerConfig, config: AgentConfig) -> AsyncIterator[None]:
     async def request(data: bytes) -> ModelRequestChunk:
         query = ModelRequestQuery.model_validate_json(data)
-        generations = await inherited_history.generations(
+        generations = await inherited_history.inherited_and_own_logs(
             ConversationStore(log), query.conversation
         )
         try:
@@ -122,18 +122,18 @@ class AgentHandler:
         self._replied_at: float | None = None
         self._warned_of: set[str] = set()
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if self._session.settings.agent:
-            self._relay.see(event)
+            self._relay.on_event(event)
             return
-        self._models.see(event)
-        if step := self._history.see(event):
-            self._stuck_detector.see(step)
+        self._models.on_event(event)
+        if step := self._history.on_event(event):
+            self._stuck_detector.observe_step(step)
         self._must_rebuild |= requires_rebuild(event)
         if event.kind in ("message", "resume", "release", "rewind") and event.actor != "agent":
             self._stuck_detector.reset()
         elif event.kind == "nudge" and event.payload.get("pattern") in STUCK_PATTERNS:
-            self._stuck_detector.nudged()
+            self._stuck_detector.record_nudge()
 
     async def handle(self, work: Work) -> None:
         if isinstance(work, RequestSystemActionWork):
@@ -189,7 +189,7 @@ class AgentHandler:
                         adaptations += 1
                 else:
                     async with within_time_budget(self._session):
-                        await attempts.after(error, endpoint, others)
+                        await attempts.wait_to_retry(error, endpoint, others)
 
     async def _warn_if_retired(self, work: RequestModelReplyWork, model: ResolvedModel) -> None:
         """The direct driver reads the catalogue only after a failure, so that it starts quickly."""
@@ -200,11 +200,13 @@ class AgentHandler:
 
     async def _rebuild_history(self) -> None:
         source, state = ConversationStore(self._session.log), self._state
-        inherited = await inherited_history.inherited(source.blobs, self._session.settings.heritage)
+        inherited = await inherited_history.read_inherited_logs(
+            source.blobs, self._session.settings.heritage
+        )
         read, own = ConversationState(state.id), list[Event]()
         while read.seq < state.seq:
             own += [event async for event in read_visible(source.log, read) if not event.void]
-        self._history.relive([*inherited, [event for event in own if event.seq <= state.seq]])
+        self._history.rebuild([*inherited, [event for event in own if event.seq <= state.seq]])
         self._models.forget_prompts()
         self._must_rebuild = False
 

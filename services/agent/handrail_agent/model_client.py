@@ -50,8 +50,8 @@ class ModelClient:
         self._image_inliner = ImageInliner(session.log.blobs)
         self._prompts: dict[PromptTargetModel, PromptBuilder] = {}
 
-    def see(self, event: Event) -> None:
-        self._learned_limits.see(event)
+    def on_event(self, event: Event) -> None:
+        self._learned_limits.on_event(event)
         if event.kind == "condensation":
             self.forget_prompts()
 
@@ -77,7 +77,7 @@ class ModelClient:
         settings, models = self._session.settings, self._config.models
         name, endpoint = routing.own_model(settings, models)
         if (picked := await self._route(name, endpoint)) != name:
-            endpoint = routing.named(picked, models)
+            endpoint = routing.resolve_operator_model(picked, models)
         return [endpoint, *routing.fallbacks(picked, settings, models)]
 
     async def ask(
@@ -109,7 +109,9 @@ class ModelClient:
 
         if name := self._config.summary_model:
             try:
-                return await ask(await self.model(routing.named(name, self._config.models)))
+                return await ask(
+                    await self.model(routing.resolve_operator_model(name, self._config.models))
+                )
             except ModelError as error:
                 logger.warning("the summary model failed", model=name, error=error.cause)
         return await ask(model)

@@ -65,10 +65,10 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
     for at, event in enumerate(events, 1):
         if fold(state, event).void:
             continue
-        history.see(event)
-        learned_limits.see(event)
+        history.on_event(event)
+        learned_limits.on_event(event)
         if requires_rebuild(event):
-            history.relive([*ancestors, events[:at]])
+            history.rebuild([*ancestors, events[:at]])
         if requires_rebuild(event) or event.kind == "condensation":
             prompts.clear()
         if isinstance(reply := content(event), AgentMessage):

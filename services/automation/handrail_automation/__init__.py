@@ -5,5 +5,5 @@ or delivery, its conversation's from its thread, and its message's from the run.
 repeated, after a crash or by a second replica, uses the same ids, and only the first counts.
 
 Every replica answers requests (`request_handler`). The replica with the lease does the rest:
-`schedules`, `runner` and `outbox`.
+`schedules`, `runner` and `subscription_sender`.
 """

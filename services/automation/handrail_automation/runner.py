@@ -58,7 +58,7 @@ class AutomationRunner:
         self._reporting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._replied: deque[str] = deque(maxlen=REMEMBERED_REPLIES)
 
-    def admitted(self) -> list[str]:
+    def runnable(self) -> list[str]:
         """Return the runs that may proceed. A run for a thread that is busy needs no extra slot."""
         runs = sorted(
             (r for r in self._store.runs.rows.values() if r.status in OPEN_STATUSES), key=_age

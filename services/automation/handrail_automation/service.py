@@ -10,12 +10,12 @@ from typing import Any
 
 import aiohttp
 
-from handrail_automation import http_client, intake, schedules, templates
+from handrail_automation import http_client, schedules, templates, webhook_intake
 from handrail_automation.config import AutomationConfig
-from handrail_automation.outbox import SubscriptionEventSender
 from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
+from handrail_automation.subscription_sender import SubscriptionEventSender
 from handrail_bus.nats.queries import answering, with_typed_errors
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.load_reports import LoadReporter
@@ -37,7 +37,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 @asynccontextmanager
 async def serve(conversations: ConversationStore, config: AutomationConfig) -> AsyncIterator[None]:
     async def webhook(data: bytes) -> WebhookReply:
-        return await intake.receive(store, WebhookDelivery.model_validate_json(data))
+        return await webhook_intake.receive(store, WebhookDelivery.model_validate_json(data))
 
     log = conversations.log
     bus, id = log.connection, new_id()
@@ -113,7 +113,7 @@ class _AutomationScheduler:
         # A job starts anew when its key changes, so a run notices that its automation has gone.
         jobs: dict[Hashable, Job] = {
             (id, self._runner.is_orphaned(id)): partial(self._runner.complete_run, id)
-            for id in self._runner.admitted()
+            for id in self._runner.runnable()
         }
         for each in (await store.subscriptions.refresh()).values():
             if each.enabled:
@@ -133,7 +133,7 @@ class _AutomationScheduler:
             logger.warning("a trigger failed", what=what, why=str(error), exc_info=unforeseen)
 
     async def _take(self, name: str) -> None:
-        await intake.receive(self._store, delivery := self._store.inbox.rows[name])
+        await webhook_intake.receive(self._store, delivery := self._store.inbox.rows[name])
         await self._store.inbox.swap(name, delivery, None)
 
     async def _tick(self, stored: StoredAutomation) -> None:

@@ -63,7 +63,7 @@ class WebhookReceiver:
             return await automation_client.deliver(self._buses[tenant], delivery)
         inbox = self._inboxes[tenant]
         if secret:
-            await inbox.store_verified(delivery, signatures.identity(source, delivery))
+            await inbox.store_verified(delivery, signatures.delivery_id(source, delivery))
         else:
             await inbox.store_unverified(delivery)
         return WebhookReply(
@@ -112,7 +112,7 @@ class WebhookReceiver:
                     order = AutomationRequest(
                         do="share_secret", name=name, gateway_key=self.public_key
                     )
-                    await automation_client.order(bus, order)
+                    await automation_client.send_request(bus, order)
             await asyncio.sleep(SHARE_SECONDS)
 
 

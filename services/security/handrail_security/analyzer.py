@@ -7,7 +7,7 @@ from handrail_schemas import tools
 from handrail_schemas.tools import mcp_variables
 from handrail_security import browser_analyzer
 from handrail_security.positions import Positions
-from handrail_security.risk import PathAccess, RiskFinding, shown, worst
+from handrail_security.risk import PathAccess, RiskFinding, printable_excerpt, worst
 from handrail_security.risk_list import Located
 from handrail_security.shell import engine, ipython_cells
 from handrail_security.shell.scope import ShellScope
@@ -73,13 +73,13 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
         case tools.TerminalTool():
             if tool.is_input:  # a shell may read the input, so it is graded as a command too
                 scope.add("UNKNOWN", "input", "it types into a running program")
-            engine.examine(tool.command, scope)
+            engine.analyze_script(tool.command, scope)
         case tools.PythonTool():
-            ipython_cells.examine(tool.code, scope)
+            ipython_cells.analyze_cell(tool.code, scope)
         case tools.FileTool():
             _examine_paths(tool, scope)
         case tools.BrowserTool():
-            browser_analyzer.examine(tool, scope)
+            browser_analyzer.analyze_browser_call(tool, scope)
         case tools.RegisteredTool():
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
         case tools.UseMcpServerTool():
@@ -91,7 +91,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
             row = 0
             for command in tool.commands:  # each runs in a shell of its own
                 with scope.report.inside(row, ""):
-                    engine.examine(command, scope.child())
+                    engine.analyze_script(command, scope.child())
                 row += command.count("\n") + 1
         case tools.ExternalAgentToolUse():
             harmless = tool.kind in ("read", "search", "think")
@@ -124,8 +124,12 @@ def _examine_server(use: tools.UseMcpServerTool, scope: ShellScope, workspace: s
     server = use.server
     if use.secrets and not server.own:
         given = ", ".join(use.secrets)
-        scope.add("HIGH", "mcp-secrets", f"{shown(server.source)} gives {given} to an MCP server")
+        scope.add(
+            "HIGH",
+            "mcp-secrets",
+            f"{printable_excerpt(server.source)} gives {given} to an MCP server",
+        )
     if server.url:
         scope.add("MEDIUM", "mcp-server", "it reaches an MCP server, if its host is allowed")
     else:
-        engine.examine(mcp_variables.command_line(server, use.secrets, workspace), scope)
+        engine.analyze_script(mcp_variables.command_line(server, use.secrets, workspace), scope)

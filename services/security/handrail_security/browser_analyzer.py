@@ -8,12 +8,12 @@ import re
 
 from handrail_schemas import tools
 from handrail_schemas.tools.browser_code import ACTING, LOCAL_HOSTS, BrowserStep, file_of, host_of
-from handrail_security.risk import shown
+from handrail_security.risk import printable_excerpt
 from handrail_security.shell.readers.network import METADATA
 from handrail_security.shell.scope import ShellScope
 
 
-def examine(tool: tools.BrowserTool, scope: ShellScope) -> None:
+def analyze_browser_call(tool: tools.BrowserTool, scope: ShellScope) -> None:
     scope.add("LOW", "reads", "it only looks at a page")
     outside: list[str] = []
     at = 0
@@ -33,7 +33,7 @@ def _step(step: BrowserStep, outside: list[str], scope: ShellScope) -> None:
     for path in step.arguments.get("file", ()):
         scope.touch("read", path, "the browser")
     if step.action in ACTING and outside:
-        scope.add("HIGH", "outside", f"the browser acts on {shown(', '.join(outside))}")
+        scope.add("HIGH", "outside", f"the browser acts on {printable_excerpt(', '.join(outside))}")
     elif step.action in ACTING:
         scope.add("MEDIUM", "loopback", "the browser acts on a local page")
 
@@ -42,9 +42,13 @@ def _opens(url: str, scope: ShellScope) -> None:
     if path := file_of(url):
         scope.touch("read", path, "the browser")
     elif METADATA.search(host := host_of(url)):
-        scope.add("HIGH", "credentials", f"the browser opens {shown(host)}, which has credentials")
+        scope.add(
+            "HIGH",
+            "credentials",
+            f"the browser opens {printable_excerpt(host)}, which has credentials",
+        )
     elif host and not _local(host):
-        scope.add("MEDIUM", "network", f"the browser opens {shown(host)}")
+        scope.add("MEDIUM", "network", f"the browser opens {printable_excerpt(host)}")
 
 
 def _local(host: str) -> bool:

@@ -56,7 +56,7 @@ def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = (
         tool = tools.parse(call, terms.registered)
     except Invalid as error:
         return "deny", RiskFinding("UNKNOWN", "invalid-call", str(error))
-    settings, policy = terms.policy.bound(terms.settings), terms.policy
+    settings, policy = terms.policy.restrict(terms.settings), terms.policy
     permitted = tools.permitted(settings)
     permitted += [spec.name for spec in tools.offered(settings, terms.registered)]
     permitted += (
@@ -103,7 +103,7 @@ def _weigh(
     objections: Sequence[rule_matcher.RestrictingRuleMatch],
 ) -> Decided:
     """Decide on a call to a tool that the conversation has, from all the findings about it."""
-    settings, policy = terms.policy.bound(terms.settings), terms.policy
+    settings, policy = terms.policy.restrict(terms.settings), terms.policy
     finding = headline(worst([analysis.finding, *opinions]), [*analysis.findings, *opinions])
     strictest = max(objections, key=lambda each: DECISIONS.index(each.decision), default=None)
     if strictest and strictest.decision == "deny":
@@ -167,7 +167,7 @@ def decide_portal(call: Call, terms: PolicyContext) -> Decided:
 def decide_connection(call: Call, terms: PolicyContext) -> Decided:
     assert isinstance(call.arguments, dict)
     host, port = call.arguments["host"], call.arguments["port"]
-    settings = terms.policy.bound(terms.settings)
+    settings = terms.policy.restrict(terms.settings)
     finding = RiskFinding("MEDIUM", "network", f"it connects to {host}, port {port}")
     ruled = {
         rule.decision: rule

@@ -38,7 +38,7 @@ def worst(findings: Iterable[RiskFinding]) -> RiskFinding:
     return max(findings, key=lambda finding: ORDER.index(finding.risk), default=nothing)
 
 
-def shown(text: str) -> str:
+def printable_excerpt(text: str) -> str:
     """Make text from a call short and printable, for use in a reason."""
     short = truncate(text, 80)
     return "".join(c if c.isprintable() else "…" if c == HOLE else " " for c in short)

@@ -29,8 +29,8 @@ from handrail_security.decisions import (
     decide_portal,
     paths_named,
 )
-from handrail_security.opinions import Adviser, consult
 from handrail_security.risk import RiskFinding
+from handrail_security.second_opinions import Adviser, consult
 
 QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they do not block other work
 
@@ -87,7 +87,7 @@ class SecurityHandler:
         self._config = config
         self._key = key
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         pass
 
     async def handle(self, work: Work) -> None:

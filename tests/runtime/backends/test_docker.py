@@ -44,7 +44,7 @@ async def test_a_container_is_labelled_logs_nothing_and_is_removed_when_closed(
     assert (found["LogPath"], found["Image"]) == ("", sandbox.instance.image)
     assert (await sandbox.sh("ip route")).output == ""
     await sandbox.instance.close()
-    assert (engine.containers(), list(docker.ledger(home).iterdir())) == ([], [])
+    assert (engine.containers(), list(docker.container_records_folder(home).iterdir())) == ([], [])
 
 
 async def test_the_images_environment_is_used_but_not_its_entrypoint_or_user(open_sandbox, engine):
@@ -198,7 +198,7 @@ async def test_no_container_outlives_a_killed_worker_and_supervisor(
         assert engine.containers()
         async with SupervisorClient(home, SandboxLimits(keep=False)) as worker:
             await worker.find("other", "")
-        await eventually(lambda: not list(docker.ledger(home).iterdir()))
+        await eventually(lambda: not list(docker.container_records_folder(home).iterdir()))
     await eventually(lambda: not engine.containers())
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_runtime.project_config import InstructionFileReader, built_in, gather
+from handrail_runtime.project_config import InstructionFileReader, built_in, load_project_config
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, read_page
 from handrail_schemas import limits
 from handrail_schemas.policy.patterns import covers
@@ -55,7 +55,7 @@ def read(workspace, user_config_home):
     def read(files=(), denied=(), secrets=()):
         write(workspace, dict(files))
         screen = CheckpointFilter(tuple(denied), str(workspace), SecretMasker(secrets))
-        return gather(
+        return load_project_config(
             InstructionFileReader(workspace, workspace / ".data", screen),
             user_config_home,
             screen.masker,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from handrail_runtime.project_config import InstructionFileReader, gather
+from handrail_runtime.project_config import InstructionFileReader, load_project_config
 from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Created
@@ -23,7 +23,7 @@ def read(workspace, home, tmp_path):
             plugins["kit"] = UnpackedPlugin(tmp_path / "kit", "/kit", "kit")
         settings = Created(workspace=str(workspace), guidance=True, hooks=True)
         reader = InstructionFileReader(workspace, home, CheckpointFilter((), str(workspace)))
-        return gather(reader, None, SecretMasker(), settings, plugins)
+        return load_project_config(reader, None, SecretMasker(), settings, plugins)
 
     return read
 

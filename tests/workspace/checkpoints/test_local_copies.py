@@ -146,7 +146,7 @@ def test_another_host_reports_ignored_files_as_unprotected(workspace, recorder, 
 
 def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):
     monkeypatch.setattr(limits, "LOCAL_COPY_STORE_BYTES", 250_000)
-    ids = [store.local.keep(data) for data in (b"small", *(os.urandom(100_000) for _ in range(3)))]
+    ids = [store.local.put(data) for data in (b"small", *(os.urandom(100_000) for _ in range(3)))]
     store.local.prune()
     assert store.local.read(ids[0]) == b"small"
     assert sum(map(store.local.has, ids[1:])) == 2
@@ -157,7 +157,7 @@ def test_long_ignore_rules_are_read_to_the_end(workspace, recorder, ignore_file)
     write(workspace, {"../.git/HEAD": "", ignore_file: "# padding\n" * 200_000 + "*.private\n"})
     write(workspace, {"a.private": "", "b": ""})
     recorder.record()
-    assert recorder.ignores.among(["a.private", "b"]) == {"a.private"}
+    assert recorder.ignores.ignored_among(["a.private", "b"]) == {"a.private"}
 
 
 def test_outer_ignore_rules_are_kept_whole_or_fail_the_checkpoint(workspace, recorder):

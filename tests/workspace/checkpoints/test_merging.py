@@ -7,7 +7,7 @@ import pytest
 
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_workspace.changesets.atomic.transaction import FileConflictError, transaction
-from handrail_workspace.changesets.merge import plan_merge
+from handrail_workspace.changesets.merge_plan import plan_merge
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import changes
 from handrail_workspace.checkpoints.store import GitTreeWrite

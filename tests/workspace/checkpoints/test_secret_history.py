@@ -106,7 +106,7 @@ def test_a_snapshot_from_the_first_release_restores_a_valid_repository(
     commit(workspace, f"use {TOKEN}", {"a": "1"})
     commit(workspace, "second", {"key": TOKEN})
     tree = record(workspace, store, home)
-    lists = [layout.place(item.kind, item.path) for item in list_tree(store, tree).withheld]
+    lists = [layout.tree_path(item.kind, item.path) for item in list_tree(store, tree).withheld]
     assert len(lists) == 2
     checkout(store, store.write(tree, lists), copy := tmp_path / "copy")
     git(copy, "fsck", "--strict", "--full")

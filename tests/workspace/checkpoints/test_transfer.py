@@ -18,7 +18,7 @@ from tests.support.folders import contents, git, write
 
 class CountingBlobStore:
     def __init__(self, blobs):
-        self.get, self.keep, self._put, self.stored = blobs.get, blobs.keep, blobs.put, 0
+        self.get, self.protect, self._put, self.stored = blobs.get, blobs.protect, blobs.put, 0
 
     async def put(self, data):
         self.stored += len(data)

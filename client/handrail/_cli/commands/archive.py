@@ -14,7 +14,7 @@ from handrail._cli.commands.run import cli_backend, cli_backend_with_reserve
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import formatting
 from handrail._cli.render.escapes import printable
-from handrail._launch.storage.large_files import copy_to_stdout, seekable_input, spool, staged
+from handrail._launch.storage.large_files import atomic_file, copy_to_stdout, seekable_input, spool
 from handrail._launch.tenants import open_buses
 from handrail._settings import load
 from handrail_core import verification
@@ -66,7 +66,7 @@ async def export(id: str, file: str | None) -> int:
         await backend.start_persister()
         id = await backend.conversations.resolve(id)
         file = file or f"{id}.handrail.zip"
-        with spool(settings.home) if file == "-" else staged(Path(file), "export") as output:
+        with spool(settings.home) if file == "-" else atomic_file(Path(file), "export") as output:
             await backend.with_watchdog(backend.exporter.export(id, output))
             size, missing = output.tell(), ExportZipReader(output).about.missing
             if file == "-":
@@ -108,7 +108,7 @@ async def delete(id: str, reason: str, yes: bool) -> int:
             keyboard.forget_typed_ahead()
             question = f"Delete {state.id} ({printable(state.title)}) for good? [y/N] "
             print(question, end="", flush=True)
-            if (await keyboard.answer() or "").lower() not in ("y", "yes"):
+            if (await keyboard.read_answer() or "").lower() not in ("y", "yes"):
                 return fail("Nothing was deleted.")
         gone = await backend.delete(state.id, record)
         more = f", and {formatting.count(len(gone) - 1, 'sub-agent')}" if len(gone) > 1 else ""

@@ -114,7 +114,7 @@ async def _request(do: str, name: str = "-", body: Json | None = None) -> Any:
     )
     if not settings.url:
         async with open_bus(settings) as bus:
-            return await automation_client.order(bus.log.connection, asked)
+            return await automation_client.send_request(bus.log.connection, asked)
     method, path = _ROUTES[do]
     async with aclosing(
         GatewayClient(settings.url, known_api_key(settings, settings.url))

@@ -11,7 +11,7 @@ from typing import IO
 from handrail._cli.execute import command_line
 from handrail._cli.render.escapes import printable
 from handrail._launch.bus import open_bus
-from handrail._launch.storage.large_files import copy_to_stdout, seekable_input, spool, staged
+from handrail._launch.storage.large_files import atomic_file, copy_to_stdout, seekable_input, spool
 from handrail._settings import Settings, load
 from handrail_bus.admin import restore as restoring
 from handrail_bus.admin.backup import back_up
@@ -24,7 +24,7 @@ async def backup(file: str) -> int:
     settings = load_bus_settings()
     if file == "-" and sys.stdout.isatty():
         raise Invalid("A backup is not for a terminal. Name a file, or redirect stdout.")
-    with spool(settings.home) if file == "-" else staged(Path(file), "backup") as output:
+    with spool(settings.home) if file == "-" else atomic_file(Path(file), "backup") as output:
         async with open_bus(settings) as bus:
             events = await back_up(bus.log.connection, output)
         if not events and file != "-" and os.path.exists(file):

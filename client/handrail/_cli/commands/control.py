@@ -77,7 +77,7 @@ async def change(
         state = await conversations.load(await conversations.resolve(id))
         if unknown := set(forget or ()) - state.secrets.by_name.keys():
             raise Invalid(f"{state.id} has no secret {min(unknown)}.")
-        if (changes := settings_changes.named(state, settings, flags)).model_fields_set:
+        if (changes := settings_changes.change_from_flags(state, settings, flags)).model_fields_set:
             await conversations.submit(state.id, changes)
         for name, value in values.items():
             await conversations.set_secret(state.id, name, value)

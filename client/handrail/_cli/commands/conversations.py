@@ -5,7 +5,7 @@ from contextlib import aclosing
 from handrail._cli.commands.run import cli_backend, cli_backend_with_reserve
 from handrail._cli.execute import command_line
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import ConversationPrinter, console
+from handrail._cli.render.conversation_printer import ConversationPrinter, console
 from handrail._settings import load
 from handrail_common.disk_space import check_space
 from handrail_schemas.fold.state import ConversationState
@@ -88,7 +88,9 @@ async def show(id: str, json: bool, follow: bool) -> int:
             settings_of(state)
             if state.status in ("running", "queued") and not await backend.is_served(state):
                 hint = command_line("resume", state.id)
-                view.say(f"Nothing is working on this conversation. To carry on: {hint}", "yellow")
+                view.print_line(
+                    f"Nothing is working on this conversation. To carry on: {hint}", "yellow"
+                )
             async with aclosing(conversations.watch(state)) as items:
                 while follow and not (
                     state.is_idle and state.phase in ("finished", "stuck", "error", "interrupted")
@@ -97,5 +99,5 @@ async def show(id: str, json: bool, follow: bool) -> int:
                     view.show(await backend.with_watchdog(anext(items)))
             view.summary()
             if state.failure and not json:
-                view.say(state.failure.message, "red")
+                view.print_line(state.failure.message, "red")
     return 0

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail._cli.commands.run import run_with
-from handrail._cli.render.conversation_view import console
+from handrail._cli.render.conversation_printer import console
 from handrail._settings import load
 from handrail.testing import Call, Fault, Reply, ScriptedModel, call
 from handrail.testing._script import Step

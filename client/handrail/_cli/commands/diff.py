@@ -6,7 +6,7 @@ from pathlib import Path
 
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import console
+from handrail._cli.render.conversation_printer import console
 from handrail._settings import load
 from handrail_core.changes import diffs
 from handrail_core.changes.apply import apply_changes

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from handrail._backends.backend import open_backend
 from handrail._cli import logs
-from handrail._cli.render.conversation_view import console
+from handrail._cli.render.conversation_printer import console
 from handrail._cli.render.formatting import count, text
 from handrail._launch import security_config
 from handrail._launch.bus import open_bus

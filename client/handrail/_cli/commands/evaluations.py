@@ -14,7 +14,7 @@ from handrail._backends.new_conversations import prepare_conversation
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import evaluation_reports, formatting
-from handrail._cli.render.conversation_view import console
+from handrail._cli.render.conversation_printer import console
 from handrail._cli.render.formatting import text
 from handrail._eval import benchmarks, evaluation_settings
 from handrail._eval.adapter import Benchmark

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import console
+from handrail._cli.render.conversation_printer import console
 from handrail._launch import security_config
 from handrail._launch.in_process.command_judge import CommandVerdict, all_findings, open_judge
 from handrail._settings import load

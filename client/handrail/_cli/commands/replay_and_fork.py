@@ -9,7 +9,7 @@ from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._launch.in_process.local_calls import rebuild_request, rebuild_requests
 from handrail._settings import load
 from handrail_core.control import settings_changes
@@ -48,7 +48,7 @@ def _show(events: timeline.Generation, json: bool, last: bool) -> None:
         for at, event in enumerate(events):
             view.show(fold(state, event))
             if at in ends and not json:
-                view.say(f"── step:{ends[at]} · event {event.event_id}", "dim")
+                view.print_line(f"── step:{ends[at]} · event {event.event_id}", "dim")
         if last:
             view.summary()
 
@@ -78,16 +78,16 @@ async def _execute(backend: ClientBackend, id: str, to: str | None, json: bool) 
         if json:
             print(report.model_dump_json())
         for tool in dict.fromkeys(report.skipped):
-            view.say(f"Calls to {tool} cannot be made again, and were skipped.", "yellow")
+            view.print_line(f"Calls to {tool} cannot be made again, and were skipped.", "yellow")
         matched = formatting.count(report.matched, "action")
-        view.say(f"{matched} ran again with the same result, in {report.conversation}.")
+        view.print_line(f"{matched} ran again with the same result, in {report.conversation}.")
         if (found := report.difference) is None:
             return 0
-        view.say(formatting.call_text(found.call))
+        view.print_line(formatting.call_text(found.call))
         sides = found.recorded.split("\n"), found.now.split("\n")
         lines = "\n".join(difflib.unified_diff(*sides, "recorded", "now", lineterm=""))
         for line in formatting.clip(lines, DIFFERENCE_LINES):
-            view.say(formatting.diff_line(line))
+            view.print_line(formatting.diff_line(line))
     return fail(f"The results first differ at step {found.step}.")
 
 
@@ -95,22 +95,24 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
     settings, text = load(**flags), message and await keyboard.message_from(message)
     async with cli_backend(settings) as backend:
         source = backend.conversations
-        point = await inherited_history.point(source, id := await source.resolve(id), at)
-        changes = settings_changes.named(point.ruling, settings, flags).model_dump(
-            exclude_unset=True
-        )
+        point = await inherited_history.find_point(source, id := await source.resolve(id), at)
+        changes = settings_changes.change_from_flags(
+            point.settings_state, settings, flags
+        ).model_dump(exclude_unset=True)
         changes["unattended"] = not keyboard.has_terminal()
         state = await source.load(await source.fork(id, at and point.name, changes))
         with ConversationPrinter(state, json) as view:
-            view.say(f"Forked {id} after step {state.steps} as {state.id}.")
+            view.print_line(f"Forked {id} after step {state.steps} as {state.id}.")
             if (taken := point.checkpoint) and taken.left_out:
-                view.say(f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow")
+                view.print_line(
+                    f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow"
+                )
             if point.state.secrets.by_name:
-                view.say(
+                view.print_line(
                     f"It lacks the secrets {', '.join(point.state.secrets.by_name)}.", "yellow"
                 )
             if not text:
-                view.say(f"To carry on: {next_command(state)}", "dim")
+                view.print_line(f"To carry on: {next_command(state)}", "dim")
                 if json:
                     print(
                         (await inherited_history.counted_events(source, state.id))[

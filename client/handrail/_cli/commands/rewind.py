@@ -5,7 +5,7 @@ from handrail._cli import keyboard
 from handrail._cli.commands.replay_and_fork import next_command
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.execute import FAILED, command_line
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._settings import load
 from handrail_core.history import rewinds
 from handrail_schemas.errors import Invalid, StateConflictError
@@ -41,22 +41,22 @@ async def rewind(
                     _show(view, found, asked)
                 return FAILED if found.clashes.count else 0
 
-            def see(item: object) -> None:
+            def on_item(item: object) -> None:
                 if isinstance(item, Event) and item.kind in ("rewind", "rewound"):
                     view.show(item)
 
             asked = await _confirmed_request(backend, state, asked, view)
-            done = await rewinds.rewind(backend, state, asked, see)
+            done = await rewinds.rewind(backend, state, asked, on_item)
             likewise = ["--keep-files"] if keep_files else []
             undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
-            view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
+            view.print_line(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
     return 0
 
 
 async def _confirmed_request(
     backend: ClientBackend, state: ConversationState, asked: Rewind, view: ConversationPrinter
 ) -> Rewind:
-    """Return the request with the user's choice added. Raises Refused if it cannot go ahead."""
+    """Return the request with the user's choice, or raise StateConflictError if it cannot run."""
     try:
         await rewinds.check(state, asked, backend.preview_rewind)
     except StateConflictError:
@@ -74,8 +74,8 @@ async def _ask(view: ConversationPrinter) -> str:
     while True:
         keyboard.forget_typed_ahead()
         view.prompt("Those whose author is not known: k (keep), r (revert), or q (quit)? ")
-        said = await keyboard.answer()
-        view.answered()
+        said = await keyboard.read_answer()
+        view.end_prompt()
         if said is None or said.lower() in ("q", "quit"):
             raise StateConflictError("Nothing was rewound.")
         if said.lower() in _ANSWERS:
@@ -84,7 +84,7 @@ async def _ask(view: ConversationPrinter) -> str:
 
 def _show(view: ConversationPrinter, found: RewindPreview, asked: Rewind) -> None:
     if not found.restored.count:
-        view.say("No file would be put back.")
+        view.print_line("No file would be put back.")
     doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}
     sections: list[tuple[str, PathList, str]] = [
         ("Would be put back", found.restored, ""),
@@ -95,8 +95,8 @@ def _show(view: ConversationPrinter, found: RewindPreview, asked: Rewind) -> Non
     ]
     for title, listed, style in sections:
         if listed.count:
-            view.say(f"{title}:", style)
+            view.print_line(f"{title}:", style)
             for path in listed.paths:
-                view.say(f"  {path}", style)
+                view.print_line(f"  {path}", style)
             if more := listed.count - len(listed.paths):
-                view.say(f"  and {more:,} more", style)
+                view.print_line(f"  and {more:,} more", style)

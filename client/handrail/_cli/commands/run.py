@@ -6,11 +6,11 @@ from typing import Any
 
 from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
-from handrail._backends.tools.function_host import host_functions
+from handrail._backends.tools.function_runner import host_functions
 from handrail._cli import keyboard, logs, secret_flags
 from handrail._cli.execute import fail
-from handrail._cli.foreground_session import InteractiveCliSession
-from handrail._cli.render.conversation_view import ConversationPrinter, console
+from handrail._cli.interactive_session import InteractiveCliSession
+from handrail._cli.render.conversation_printer import ConversationPrinter, console
 from handrail._cli.render.formatting import text
 from handrail._launch.telemetry import export_telemetry
 from handrail._settings import Settings, load
@@ -98,13 +98,13 @@ async def run_with(
                 images = []
                 if state.delegating:  # Ctrl-C at a sub-agent's approval has paused it
                     await resume_with_subagents(backend, state.id, {})
-                await session.attend()
+                await session.follow()
                 if chat is None or (state.status != "finished" and not keyboard.has_terminal()):
                     break
                 if state.failure:
                     fail(state.failure.message)
                 message = await chat.next()
-            return session.conclude()
+            return session.print_outcome()
 
 
 def _remark(words: str) -> None:
@@ -134,5 +134,5 @@ async def resume_in_foreground(
             await resume_with_subagents(backend, state.id, flags)
         session = InteractiveCliSession(backend, state, view)
         async with host_functions(backend, state.id):
-            await session.attend()
-        return session.conclude()
+            await session.follow()
+        return session.print_outcome()

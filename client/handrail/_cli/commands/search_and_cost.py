@@ -5,7 +5,7 @@ from rich.text import Text
 
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.render import formatting
-from handrail._cli.render.conversation_view import console
+from handrail._cli.render.conversation_printer import console
 from handrail._cli.render.formatting import text
 from handrail._settings import load
 from handrail_schemas.formats.json_values import well_formed

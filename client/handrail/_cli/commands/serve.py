@@ -75,7 +75,7 @@ async def _serve(
                 running.append(await exits.enter_async_context(AsyncExitStack()))
                 await running[-1].enter_async_context(service)
         for bus in buses if len(names) > 1 else ():
-            if not bus.log.connection.limited:
+            if not bus.log.connection.has_limited_permissions:
                 await exits.enter_async_context(
                     background(keep_pruning(bus.log, settings.retention))
                 )

@@ -10,7 +10,7 @@ from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line, ctrl_c, fail
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._settings import load
 from handrail_common.tasks import background
 from handrail_core.conversation_handle import ConversationHandle, EventOrFrame, open_handle
@@ -36,19 +36,21 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
         view.header()
         view.catch_up()
 
-        def see(item: EventOrFrame) -> None:
+        def on_item(item: EventOrFrame) -> None:
             view.show(item)
             view.activity()
 
-        async with open_handle(source, state, see) as handle:
+        async with open_handle(source, state, on_item) as handle:
             shell = _TakeoverRepl(backend, handle, view, by or whoami())
-            await handle.say(p.Takeover(by=shell.by, interrupt=interrupt, force=force))
+            await handle.submit(p.Takeover(by=shell.by, interrupt=interrupt, force=force))
             await backend.ensure_workers(state.id)
             released = await backend.with_watchdog(shell.work())
         if released and backend.runs_workers and not state.is_idle:
             return await resume_in_foreground(backend, state, json, {})
         if not released:
-            view.say(f"You still have control. To go on: {command_line('takeover', state.id)}")
+            view.print_line(
+                f"You still have control. To go on: {command_line('takeover', state.id)}"
+            )
     return 0
 
 
@@ -64,9 +66,9 @@ class _TakeoverRepl:
 
     async def work(self) -> bool:
         """Prompt until the user is done. Returns True if control went back to the agent."""
-        await self._interruptibly(self._handle.settle(self._answer))
+        await self._interruptibly(self._handle.wait_until_idle(self._answer))
         if keyboard.has_terminal():
-            self._view.say(HELP, "dim")
+            self._view.print_line(HELP, "dim")
         while True:
             self._view.end_line()
             line = await self._chat.command("input> " if self._still_running else "$ ")
@@ -76,7 +78,7 @@ class _TakeoverRepl:
             if self._in_control:  # The process that ran the workers may have ended meanwhile.
                 await self._backend.ensure_workers(self._handle.state.id)
             if word == ":release":
-                await self._handle.say(p.Release(by=self.by, note=rest.strip()))
+                await self._handle.submit(p.Release(by=self.by, note=rest.strip()))
                 return True
             try:
                 if call := self._call(line or "", word, rest):
@@ -99,7 +101,7 @@ class _TakeoverRepl:
             except ValueError as error:
                 raise Invalid(f"The arguments must be one JSON object: {error}.") from None
         if word[:1] == ":" and word[1:].isalpha():
-            self._view.say(HELP, "dim")
+            self._view.print_line(HELP, "dim")
             return None
         if self._still_running:
             return "terminal", {
@@ -127,7 +129,7 @@ class _TakeoverRepl:
             typed += await keyboard.take_typed_ahead()
         if lines := typed.strip().splitlines():
             why = "Not run, because the command before has not completed:"
-            self._view.say("\n  ".join([why, *lines]), "yellow")
+            self._view.print_line("\n  ".join([why, *lines]), "yellow")
 
     async def _answer(self, action: ToolCallState) -> p.Approval:
         refusal = p.Approval(action_id=action.id, approved=False, by=self.by)

@@ -136,7 +136,7 @@ def result_text(call: Call, result: Observation, whole: bool = False) -> Text:
     return Text("\n").join(Text("  ") + row for row in rows)
 
 
-def remark(payload: Payload | str) -> tuple[list[str], str]:
+def event_notice(payload: Payload | str) -> tuple[list[str], str]:
     """Return the lines, and their style, for an event that is not one of the agent's steps."""
     match payload:
         case Guidance():

@@ -42,7 +42,7 @@ class HostSandboxes:
     async def release(self, state: ConversationState) -> None:
         """End the sandboxes of a conversation and its sub-agents, and remove their copies."""
         home, tenant = self.settings.home, self.settings.tenant
-        family = await self.conversations.family(state)
+        family = await self.conversations.with_descendants(state)
         for each in [state, *[await self.conversations.load(id) for id in family[1:]]]:
             if each.sandbox.id or each.files.copy_id:
                 name = ".".join(filter(None, [tenant, each.id, each.files.copy_id]))

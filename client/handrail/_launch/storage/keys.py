@@ -18,7 +18,7 @@ from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import SETTINGS_FILE_BYTES
 
 
-def stored(home: Path, name: str, make: Callable[[], str] = secrets.token_hex) -> str:
+def load_or_create(home: Path, name: str, make: Callable[[], str] = secrets.token_hex) -> str:
     path = home / "keys" / name
     with locked(home / "keys" / ".lock"):
         if not (path.exists() and decode(read_whole(path, SETTINGS_FILE_BYTES)).strip()):
@@ -28,7 +28,7 @@ def stored(home: Path, name: str, make: Callable[[], str] = secrets.token_hex) -
 
 def api_key(settings: Settings) -> str:
     key = settings.api_key
-    return key.get_secret_value() if key else stored(settings.home, "gateway")
+    return key.get_secret_value() if key else load_or_create(settings.home, "gateway")
 
 
 def known_api_key(settings: Settings, url: str) -> str:
@@ -81,7 +81,7 @@ def automation_key(settings: Settings) -> bytes:
 def _private(settings: Settings, name: str, given: SecretStr | None) -> bytes:
     if given:
         return _raw(given.get_secret_value(), f"HANDRAIL_{name.upper()}_KEY")
-    text = stored(settings.home, name, lambda: b64encode(os.urandom(32)).decode())
+    text = load_or_create(settings.home, name, lambda: b64encode(os.urandom(32)).decode())
     return _raw(text, str(settings.home / "keys" / name))
 
 

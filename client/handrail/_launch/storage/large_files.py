@@ -16,7 +16,7 @@ from handrail_schemas.formats.json_values import new_id
 
 
 @contextmanager
-def staged(path: Path, what: str) -> Iterator[IO[bytes]]:
+def atomic_file(path: Path, what: str) -> Iterator[IO[bytes]]:
     """Yield a private file that gets its name only once it is complete and on the disk.
 
     Until then it has no name where the file system allows, so a killed process leaves nothing.

@@ -41,7 +41,7 @@ class BlobMetadata:
     info: dict[str, Any]
 
     @property
-    def wanted(self) -> bool:
+    def is_protected(self) -> bool:
         """Whether a writer found the blob already stored, and may be about to refer to it."""
         return self.info.get("description") == WANTED
 
@@ -55,15 +55,15 @@ class BlobStore:
         self._stream = f"OBJ_{self._bucket}"
 
     async def put(self, data: bytes) -> str:
-        if not await self.keep(name := digest(data)):
+        if not await self.protect(name := digest(data)):
             async with self._connection.jetstream() as jetstream:
                 await self._write(jetstream, name, data)
         return name
 
-    async def keep(self, name: str) -> bool:
+    async def protect(self, name: str) -> bool:
         """Return whether the blob exists. If so, it and all that it refers to stay for a day."""
         while label := await self._label(self._subject(name)):
-            if label.wanted and label.at > datetime.now(UTC) - RENEW_AFTER:
+            if label.is_protected and label.at > datetime.now(UTC) - RENEW_AFTER:
                 return True
             # The write succeeds only if `remove` has not purged this entry meanwhile.
             headers = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(label.seq)}

@@ -106,7 +106,7 @@ async def _until_broken(
             arrivals.end()
             # Limited users may not delete consumers, since that right would cover everybody's.
             # An abandoned consumer soon expires anyway.
-            if not connection.limited:
+            if not connection.has_limited_permissions:
                 await connection.publish(f"$JS.API.CONSUMER.DELETE.{STREAM}.{name}", reply=inbox)
 
 

@@ -58,7 +58,7 @@ class EventLog:
                     await self.blobs.put(blob)
                 async with self.connection.jetstream() as jetstream:
                     return (
-                        await jetstream.publish(subject, data, headers=telemetry.outgoing())
+                        await jetstream.publish(subject, data, headers=telemetry.trace_headers())
                     ).seq
             except BusStorageFullError as error:
                 if timeout != math.inf:  # A person is waiting, and a full bus stays full.

@@ -123,7 +123,7 @@ class NatsConnection:
         return bool(self._client._server_info.get("cluster"))
 
     @property
-    def limited(self) -> bool:
+    def has_limited_permissions(self) -> bool:
         """Whether this NATS user is one that may not create streams or delete consumers."""
         return self._user in users.LIMITED
 

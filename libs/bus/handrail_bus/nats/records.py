@@ -53,7 +53,7 @@ class KeyValueRecordStore:
     async def put(self, name: str, data: bytes, seen: int | None = None) -> int | None:
         """Return the new revision, or None if the record is not at `seen` (0 for a new record)."""
         async with self._connection.jetstream() as jetstream:
-            if not self._connection.limited:
+            if not self._connection.has_limited_permissions:
                 await ensure_bucket(jetstream, self._bucket)
             store, key = key_value(jetstream, self._bucket), self._prefix + name
             with suppress(KeyWrongLastSequenceError):

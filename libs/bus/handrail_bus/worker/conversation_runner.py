@@ -119,7 +119,7 @@ class ConversationRunner:
         """Pass an event to the handler. An error is kept, and fails the next piece of work."""
         if self._handler_error is None:
             try:
-                self._handler.see(event)
+                self._handler.on_event(event)
             except Exception as error:
                 self._handler_error = error
 

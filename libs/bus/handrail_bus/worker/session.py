@@ -28,7 +28,7 @@ Condition = Callable[[], object]
 class ConversationHandler(Protocol):
     """The code that one service runs for one conversation."""
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         """Receive each event that is not void, from the first one, right after it was folded."""
 
     async def handle(self, work: Work) -> None:

@@ -60,7 +60,7 @@ async def recreate_consumers(connection: NatsConnection) -> None:
     After the log has lost its end, nats-server 2.10 leaves a consumer past the end, where it skips
     new events. Version 2.15 moves it back, so users who may not delete one can do without this.
     """
-    if connection.limited:
+    if connection.has_limited_permissions:
         return
     async with connection.jetstream() as jetstream:
         for service in WAKE_UP_EVENTS:
@@ -124,7 +124,11 @@ class WakeupConsumer:
 
     async def _is_past_the_end(self, jetstream: JetStreamContext, info: ConsumerInfo) -> bool:
         """Detect the fault that `recreate_consumers` describes, for events no persister read."""
-        if self._connection.limited or self._config.mem_storage or not info.delivered:
+        if (
+            self._connection.has_limited_permissions
+            or self._config.mem_storage
+            or not info.delivered
+        ):
             return False
         stream = await jetstream.stream_info(subjects.STREAM)
         return info.delivered.stream_seq > stream.state.last_seq

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from handrail_core.changes.diffs import DiffReport, StorageSettings, caveats, open_checkpoints
+from handrail_core.changes.diffs import DiffReport, StorageSettings, diff_warnings, open_checkpoints
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes
 from handrail_schemas.errors import Invalid
@@ -18,7 +18,7 @@ from handrail_workspace.changesets.atomic.transaction import (
 )
 from handrail_workspace.changesets.authorship.hidden_moves import maybe_moved
 from handrail_workspace.changesets.authorship.intervals import intervals
-from handrail_workspace.changesets.merge import MergePlan, plan_merge
+from handrail_workspace.changesets.merge_plan import MergePlan, plan_merge
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.transfer import in_thread
@@ -37,8 +37,8 @@ async def apply_changes(
     folder = folder.resolve()
     if not folder.is_dir():
         raise Invalid(f"{folder} is not a folder. Name the one that is to get the changes.")
-    generations = await inherited_history.generations(source, conversation)
-    states = [timeline.point(events, None).state for events in generations]
+    generations = await inherited_history.inherited_and_own_logs(source, conversation)
+    states = [timeline.find_point(events, None).state for events in generations]
     state = states[-1]
     if _last_snapshot_of(state, folder) and not state.files.copy_id:
         return DiffReport(b"", [])
@@ -74,7 +74,9 @@ async def apply_changes(
         plan = await in_thread(merge)
         account = os.fsencode("".join(f"{verb:8}{path}\n" for path, verb in plan.verbs.items()))
         said = _warnings(plan, folder, own.by_others)
-        return DiffReport(account, said + await in_thread(caveats, state, store, origin, latest))
+        return DiffReport(
+            account, said + await in_thread(diff_warnings, state, store, origin, latest)
+        )
 
 
 def _bases(

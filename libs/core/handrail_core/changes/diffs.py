@@ -59,7 +59,7 @@ async def own_diff(
         own = await own_changes_between(source, conversation, store, (first, latest), since, to)
         trees = (first, latest) if since else (own.before, own.after)
         patch = await in_thread(changes.patch, store, *trees, stat)
-        said = await in_thread(caveats, state, store, first, latest)
+        said = await in_thread(diff_warnings, state, store, first, latest)
     if others := own.by_others | own.by_both:
         verb = "includes" if since else "leaves out"
         said.append(f"This {verb} changes to {name_some(others)} that are not the agent's.")
@@ -85,7 +85,9 @@ async def edits(
         return cloned, await in_thread(changes.edits, store, old, latest)
 
 
-def caveats(state: ConversationState, store: CheckpointStore, first: str, latest: str) -> list[str]:
+def diff_warnings(
+    state: ConversationState, store: CheckpointStore, first: str, latest: str
+) -> list[str]:
     said = []
     if problem := state.files.problem:
         said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")

@@ -10,18 +10,22 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 
-def named(
+def change_from_flags(
     state: ConversationState, settings: UserSettings, flags: Mapping[str, Any]
 ) -> SettingsChange:
     """Return the change that gives the settings which `flags` name their configured values."""
-    return _change(settings_of(state), settings.frozen(), _names_in(flags))
+    return _change(settings_of(state), settings.conversation_settings(), _names_in(flags))
 
 
 def on_resume(
     state: ConversationState, settings: UserSettings, flags: Mapping[str, Any]
 ) -> SettingsChange:
-    """Like `named`, but after a failure of the model also switch to the configured model."""
-    current, configured, names = settings_of(state), settings.frozen(), _names_in(flags)
+    """Like `change_from_flags`, but after a model failure also switch to the configured model."""
+    current, configured, names = (
+        settings_of(state),
+        settings.conversation_settings(),
+        _names_in(flags),
+    )
     if state.failure and state.failure.code.startswith(("model_", "context")):
         if "model" not in names and configured["model"] not in (None, current.model):
             names.add("base_url")  # Another model comes with its own endpoint, or with none.

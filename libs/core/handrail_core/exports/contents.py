@@ -26,7 +26,7 @@ async def blobs_of(blobs: ReadableBlobs, logs: Iterable[list[Event]]) -> dict[st
         counted = [event for event in events if not event.void]
         created = content(counted[0]) if counted else None
         past = created.heritage if isinstance(created, Created) else None
-        for generation in (*await inherited_history.inherited(blobs, past), counted):
+        for generation in (*await inherited_history.read_inherited_logs(blobs, past), counted):
             for event in generation:
                 for name, sort in blobs_of_event(event).items():
                     # What an ancestor inherited is among `past`, under these names or others.

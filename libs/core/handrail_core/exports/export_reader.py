@@ -120,8 +120,11 @@ async def _check(
 
 async def _history(blobs: "_ExportBlobSource", log: list[Event]) -> list[timeline.Generation]:
     own = [event for event in log if not event.void]
-    past = settings_of(timeline.point(own[:1], None).state).heritage
-    generations: list[timeline.Generation] = [*await inherited_history.inherited(blobs, past), own]
+    past = settings_of(timeline.find_point(own[:1], None).state).heritage
+    generations: list[timeline.Generation] = [
+        *await inherited_history.read_inherited_logs(blobs, past),
+        own,
+    ]
     for events in generations:
         await in_thread(_check_counts, events)
     if len({events[0].conversation_id for events in generations}) < len(generations):

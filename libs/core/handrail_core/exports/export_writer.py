@@ -25,7 +25,9 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
         logs = dict[str, list[Event]]()
         # A conversation at work may have begun a sub-agent by the time that its log is read.
         while family := [
-            id for id in await source.family(await source.load(conversation)) if id not in logs
+            id
+            for id in await source.with_descendants(await source.load(conversation))
+            if id not in logs
         ]:
             logs |= {id: await _add_log(source, id, writer) for id in family}
         named, missing = await blobs_of(source.blobs, logs.values()), []
@@ -50,7 +52,7 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
 
 async def _add_log(source: ConversationStore, id: str, writer: ExportZipWriter) -> list[Event]:
     """Write the signed part of a log, which covers at least the events present at the call."""
-    said = await source.attested(id)
+    said = await source.fetch_signed_heads(id)
     visible = read_visible(source.log, ConversationState(id))
     events = [event async for event in visible if event.seq <= said.position]
     entries = await in_thread(list, map(hash_chain.entry, events))

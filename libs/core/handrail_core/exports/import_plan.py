@@ -79,7 +79,7 @@ async def _end_of(
         [_with_new_ids(with_blobs_replaced(event, snapshots), ids) for event in events]
         for events in history
     ]
-    return replace(await in_thread(timeline.point, own, None), earlier=earlier)
+    return replace(await in_thread(timeline.find_point, own, None), earlier=earlier)
 
 
 def _with_new_ids(event: Event, ids: Mapping[str, str]) -> Event:

@@ -34,7 +34,7 @@ async def needs_upload(conversations: ConversationApi, path: str) -> bool:
         return False
     with suppress(Unavailable):
         query = FolderAccessQuery(path=path, folder_id=folder_id(Path(path)))
-        return not (await conversations.folder(query)).in_place
+        return not (await conversations.check_folder_access(query)).in_place
     return True
 
 

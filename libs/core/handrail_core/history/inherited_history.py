@@ -44,25 +44,25 @@ async def state_between(
     source: EventAndBlobSource, conversation: str, since: str | None, to: str | None
 ) -> ConversationState:
     """Return a copy of the state, with its first and latest snapshots taken from two points."""
-    state = (await point(source, conversation, None)).state
-    first = (await point(source, conversation, since)).snapshot if since else None
-    latest = (await point(source, conversation, to)).snapshot if to else None
+    state = (await find_point(source, conversation, None)).state
+    first = (await find_point(source, conversation, since)).snapshot if since else None
+    latest = (await find_point(source, conversation, to)).snapshot if to else None
     return timeline.between_snapshots(state, first, latest)
 
 
-async def point(
+async def find_point(
     source: EventAndBlobSource, conversation: str, at: str | None
 ) -> timeline.ConversationStateAtEvent:
     """Find the point `at` in the conversation's own log, or else in its inherited history."""
     own = await counted_events(source, conversation)
     try:
-        return timeline.point(own, at)
+        return timeline.find_point(own, at)
     except Invalid:
-        heir = timeline.point(own[:1], None).state
-        earlier = await inherited(source.blobs, settings_of(heir).heritage)
+        heir = timeline.find_point(own[:1], None).state
+        earlier = await read_inherited_logs(source.blobs, settings_of(heir).heritage)
         while earlier:
             with suppress(Invalid):
-                return replace(timeline.point(earlier.pop(), at), earlier=earlier, heir=heir)
+                return replace(timeline.find_point(earlier.pop(), at), earlier=earlier, heir=heir)
         raise
 
 
@@ -70,21 +70,26 @@ async def up_to(
     source: EventAndBlobSource, conversation: str, at: str | None
 ) -> list[timeline.Generation]:
     """Return the inherited logs and the conversation's own, up to the point `at`."""
-    found = await point(source, conversation, at)
+    found = await find_point(source, conversation, at)
     if found.heir:
         return [*found.earlier, found.events]
-    return [*await inherited(source.blobs, settings_of(found.state).heritage), found.events]
+    return [
+        *await read_inherited_logs(source.blobs, settings_of(found.state).heritage),
+        found.events,
+    ]
 
 
-async def generations(source: EventAndBlobSource, conversation: str) -> list[list[Event]]:
+async def inherited_and_own_logs(
+    source: EventAndBlobSource, conversation: str
+) -> list[list[Event]]:
     """Return the logs that the conversation has inherited, and then its own."""
     own = await counted_events(source, conversation)
     created = content(own[0])
     assert isinstance(created, Created)
-    return [*await inherited(source.blobs, created.heritage), own]
+    return [*await read_inherited_logs(source.blobs, created.heritage), own]
 
 
-async def inherited(blobs: ReadableBlobs, heritage: Heritage | None) -> list[list[Event]]:
+async def read_inherited_logs(blobs: ReadableBlobs, heritage: Heritage | None) -> list[list[Event]]:
     events, room = list[Event](), HISTORY_BYTES
     for name in heritage.history if heritage else ():
         try:
@@ -127,7 +132,7 @@ async def store_fork_history(
         steps=state.steps,
         title=state.title,
         had_sandbox=bool(state.sandbox.id or state.sandbox.is_new),
-        **point.past,
+        **point.snapshot_fields,
     )
 
 
@@ -135,7 +140,7 @@ async def fork_of(
     blobs: ReadWriteBlobs, point: timeline.ConversationStateAtEvent, changes: dict[str, Any]
 ) -> Created:
     """Store the history up to a point, and return the settings of a fork from that point."""
-    state, snapshot = point.ruling, point.snapshot
+    state, snapshot = point.settings_state, point.snapshot
     settings, created = settings_of(state), state.created
     assert created
     older = None if point.heir else settings.heritage

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from handrail_core.history.inherited_history import EventAndBlobSource, counted_events, point
+from handrail_core.history.inherited_history import EventAndBlobSource, counted_events, find_point
 from handrail_core.history.subagent_logs import descendants, shared_intervals
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.timeline import Generation
@@ -51,7 +51,7 @@ async def own_changes_between(
 
     `trees` are the trees at those points. The second may also be a later scan of the folder.
     """
-    start, end = [await point(source, conversation, at) if at else None for at in (since, to)]
+    start, end = [await find_point(source, conversation, at) if at else None for at in (since, to)]
     if any(each and each.heir for each in (start, end)):
         return ConversationFileChanges(*trees)  # Inherited points are compared as they are.
     events = await counted_events(source, conversation)
@@ -86,7 +86,7 @@ async def own_changes(
         ]
     )
     for events in generations:
-        family = await descendants(source, timeline.point(events, None).state)
+        family = await descendants(source, timeline.find_point(events, None).state)
         record.sub_agents += shared_intervals(family)
     await record.fetch(store, source.blobs)
     return await in_thread(_separate, store, record, before, after)

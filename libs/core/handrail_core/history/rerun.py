@@ -42,10 +42,10 @@ async def rerun(
     fork = await source.fork(conversation, start, {"unattended": answer is None})
     report = Rerun(conversation=fork)
     async with open_handle(source, await source.load(fork)) as handle:
-        await handle.say(p.Takeover(by=BY))
+        await handle.submit(p.Takeover(by=BY))
         if ensure_workers:
             await ensure_workers(fork)
-        await handle.settle(answer)
+        await handle.wait_until_idle(answer)
         for step, old in _started_actions(events):
             call, recorded = old.call, old.result
             assert recorded

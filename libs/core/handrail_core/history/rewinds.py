@@ -32,7 +32,7 @@ async def request(
     source: inherited_history.EventAndBlobSource, conversation: str, at: str, **choices: Any
 ) -> Rewind:
     """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
-    point = timeline.point(await inherited_history.counted_events(source, conversation), at)
+    point = timeline.find_point(await inherited_history.counted_events(source, conversation), at)
     try:
         asked = Rewind(to=point.events[-1].event_id, **choices)
     except ValidationError as error:
@@ -77,10 +77,10 @@ async def rewind(
     backend: ConversationBackend,
     state: ConversationState,
     asked: Rewind,
-    see: Callable[[EventOrFrame], None] = lambda _: None,
+    on_item: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> Event:
     """Carry out a rewind, and return the `rewound` event."""
-    async with open_handle(backend.conversations, state, see) as handle:
+    async with open_handle(backend.conversations, state, on_item) as handle:
         return await backend.with_watchdog(
             handle.rewind(asked, partial(backend.ensure_workers, state.id))
         )

@@ -26,7 +26,7 @@ class BlobReferenceGraph:
         self._blobs, self._labels, self._opened = blobs, labels, BlobReferences()
         self.names = defaultdict[str, set[str]](set)
 
-    async def reach(self, roots: Iterable[tuple[str, BlobKind]]) -> set[str]:
+    async def load_reachable(self, roots: Iterable[tuple[str, BlobKind]]) -> set[str]:
         """Read the roots and all that they refer to, and return the names of all those blobs."""
         todo = list(roots)
         tops = [name for name, _ in todo]
@@ -35,9 +35,9 @@ class BlobReferenceGraph:
                 self._opened.add(blob)
                 todo += (inside := await self._open(*blob))
                 self.names[blob[0]] |= {name for name, _ in inside}
-        return self.below(tops)
+        return self.known_reachable(tops)
 
-    def below(self, tops: Iterable[str]) -> set[str]:
+    def known_reachable(self, tops: Iterable[str]) -> set[str]:
         """Return the given blobs and all that they are already known to refer to."""
         found, todo = set[str](), list(tops)
         while todo:

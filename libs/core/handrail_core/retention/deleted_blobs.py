@@ -82,7 +82,7 @@ class DeletedBlobIndex:
                 count += 1
         if not state.deleted:
             return None
-        blobs = await BlobReferenceGraph(self._log.blobs).reach(names)
+        blobs = await BlobReferenceGraph(self._log.blobs).load_reachable(names)
         return _DeletedConversation(state.deleted[1], blobs, is_pruned=count == 1)
 
     async def _is_in_use(self, name: str) -> bool:
@@ -94,6 +94,6 @@ class DeletedBlobIndex:
                     seq = event.seq
                     if event.conversation_id not in self._deleted:
                         names |= blobs_of_event(event).items()
-            in_use.blobs |= await in_use.graph.reach(names)
+            in_use.blobs |= await in_use.graph.load_reachable(names)
             in_use.seq = seq
         return name in in_use.blobs

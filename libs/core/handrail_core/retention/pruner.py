@@ -71,7 +71,7 @@ async def prune(
 
     That is safe only while nothing else can write, as when the embedded server's disk is full.
     """
-    if log.connection.limited:
+    if log.connection.has_limited_permissions:
         raise HandrailError("Only the operator's NATS user may prune. Run it as that user.")
     began = datetime.now(UTC)
     stream, seen = await _stream_identity(log), await _scan_log(log, {}, 0)
@@ -92,7 +92,7 @@ async def is_running(log: EventLog, state: ConversationState) -> bool:
     """
     if state.is_idle and not state.claimed:
         return False
-    if log.connection.limited:
+    if log.connection.has_limited_permissions:
         return True
     if await queries.missing_services(log.connection, settings_of(state).pool, WORKERS) == list(
         WORKERS
@@ -111,7 +111,7 @@ async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
     with suppress(BusStorageFullError):
         await user_events.post(log, id, record)
         return
-    if log.connection.limited:
+    if log.connection.has_limited_permissions:
         raise BusStorageFullError(
             "The bus is full, and only the operator can make room. Run `handrail delete` as the "
             "operator, or raise nats-server's max_file_store."
@@ -156,7 +156,7 @@ async def _remove_blobs(
     graph = BlobReferenceGraph(log.blobs, labels)
     spared = await _sweep(log.blobs, graph, labels, living, dead, old, done, spare)
     return done, {
-        id: spared & graph.below(name for name, _ in seen.by_id[id].blobs)
+        id: spared & graph.known_reachable(name for name, _ in seen.by_id[id].blobs)
         for id in done.conversations
     }
 
@@ -289,13 +289,13 @@ async def _sweep(
     spare: bool,
 ) -> set[str]:
     """Remove the blobs that nothing needs. Return the deleted conversations' spared blobs."""
-    needed, theirs = await graph.reach(living), await graph.reach(dead)
+    needed, theirs = await graph.load_reachable(living), await graph.load_reachable(dead)
     rest = {name: label for name, label in labels.items() if name not in needed}
     # The sort of these blobs is unknown. Only snapshots are stored long before an event names them.
-    await graph.reach((name, "snapshot") for name in rest.keys() - theirs)
+    await graph.load_reachable((name, "snapshot") for name in rest.keys() - theirs)
     fresh = (name for name, label in rest.items() if label.at > old)
-    kept = graph.below(
-        name for name in fresh if (spare and rest[name].wanted) or name not in theirs
+    kept = graph.known_reachable(
+        name for name in fresh if (spare and rest[name].is_protected) or name not in theirs
     )
     order = TopologicalSorter({name: graph.names[name] & rest.keys() for name in rest})
     for name in reversed(list(order.static_order())):

@@ -57,7 +57,7 @@ def same_permissions(one: PathState, other: PathState) -> bool:
     return one.mode == other.mode
 
 
-def same(one: PathState | None, other: PathState | None) -> bool:
+def same_state(one: PathState | None, other: PathState | None) -> bool:
     return same_content(one, other) and not (one and other and not same_permissions(one, other))
 
 

@@ -56,7 +56,7 @@ class SnapshotFolderReader:
         return self.snapshot.inside(folder)
 
 
-def fit(
+def fit_to_folder(
     changes: Iterable[PathChange],
     present: TargetFolderReader,
     modes: TargetFolderReader | None = None,

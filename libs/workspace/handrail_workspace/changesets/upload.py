@@ -37,7 +37,7 @@ def place_file(data_folder: Path, root: Path, path: str, data: bytes, note: Path
             raise FileConflictError(
                 f"{path} is a folder, or something else that cannot be replaced."
             )
-        changes, clashes = planner.fit([PathChange(path, found, new)], present)
+        changes, clashes = planner.fit_to_folder([PathChange(path, found, new)], present)
         if clashes:
             raise FileConflictError(
                 f"The way to {path} leads through a link or a file. No link is followed."

@@ -32,7 +32,7 @@ class DiskSpaceGuard:
                 "Free some space, or have git ignore large files"
             )
 
-    def passing(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def guard_stream(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             self.expect(len(piece))
             yield piece

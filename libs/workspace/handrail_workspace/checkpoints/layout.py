@@ -72,7 +72,7 @@ def is_git_data(path: str) -> bool:
     return "/.git/" in f"/{path.lower()}/"
 
 
-def place(kind: SnapshotEntryKind, path: str, mode: str = REGULAR) -> str:
+def tree_path(kind: SnapshotEntryKind, path: str, mode: str = REGULAR) -> str:
     refused = is_git_data(path) or (mode == LINK and ".gitmodules" in path.lower())
     if kind is SnapshotEntryKind.FILE and not refused:
         return f"{FILES}/{path}"
@@ -80,7 +80,7 @@ def place(kind: SnapshotEntryKind, path: str, mode: str = REGULAR) -> str:
     return "/".join([META, *(f"_{folder}" for folder in folders), kind + name])
 
 
-def places(path: str) -> list[str]:
+def possible_tree_paths(path: str) -> list[str]:
     """Returns every place at which the path, or anything under it, may be stored."""
     *folders, name = path.split("/")
     inside = "/".join([META, *(f"_{folder}" for folder in folders)])

@@ -41,7 +41,7 @@ def note_absent(store: CheckpointStore, first: str, left_out: Mapping[str, str])
     )
     had = {outer for path in files if not is_git_data(path) for outer in path_and_parents(path)}
     absent = {path: why for path, why in left_out.items() if path in had}
-    store.keep(ABSENT, json.dumps(absent).encode())
+    store.write_file(ABSENT, json.dumps(absent).encode())
 
 
 def read_absent(store: CheckpointStore) -> dict[str, str]:

@@ -59,7 +59,7 @@ class EncryptedFileCopyStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def keep(self, data: bytes) -> str:
+    def put(self, data: bytes) -> str:
         """Store a file's content, and return its git blob id."""
         self._write(self.keyed_hash(id := blob_id(data)), data)
         return id

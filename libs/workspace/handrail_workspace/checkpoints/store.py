@@ -95,7 +95,7 @@ class CheckpointStore:
         """The files of all packs, finished or not."""
         return set(self.folder.glob("objects/pack/*"))
 
-    def keep(self, name: str, data: bytes) -> Path:
+    def write_file(self, name: str, data: bytes) -> Path:
         """Writes a file of the store atomically, because other processes may share the store."""
         path = self.folder / name
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ class CheckpointStore:
         replace_file(path, data)
         return path
 
-    def scratch(self) -> IO[bytes]:
+    def temporary_file(self) -> IO[bytes]:
         self._ensure()
         return tempfile.TemporaryFile(dir=self.folder)
 
@@ -128,7 +128,7 @@ class CheckpointStore:
                 else:
                     head = (edit.mode.encode(), _quoted(edit.place), edit.size)
                     pipe.write(b"M %s inline %s\ndata %d\n" % head)
-                    pipe.writelines(space.passing(edit.pieces))
+                    pipe.writelines(space.guard_stream(edit.pieces))
             pipe.write(b'ls ""\n\nreset refs/heads/none\n\ndone\n')
             pipe.close()
             said = answer.read()
@@ -164,7 +164,9 @@ class CheckpointStore:
             self._copy(pack, pipe)
 
     def _copy(self, source: IO[bytes], target: IO[bytes]) -> None:
-        target.writelines(DiskSpaceGuard(self.folder).passing(iter(lambda: source.read(MIB), b"")))
+        target.writelines(
+            DiskSpaceGuard(self.folder).guard_stream(iter(lambda: source.read(MIB), b""))
+        )
 
     def run(
         self,
@@ -174,7 +176,7 @@ class CheckpointStore:
         ok: tuple[int, ...] = (0,),
         seconds: float = CHECKPOINT_SECONDS,
     ) -> bytes:
-        with self.scratch() as output:
+        with self.temporary_file() as output:
             with self.start(*arguments, output=output, cwd=cwd, ok=ok, seconds=seconds) as pipes:
                 pipes[0].write(given)
             output.seek(0)
@@ -195,7 +197,7 @@ class CheckpointStore:
         env = {"GIT_DIR": str(self.folder), "PATH": os.path.dirname(git), "LC_ALL": "C"}
         env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
         with (
-            self.scratch() as complaints,
+            self.temporary_file() as complaints,
             subprocess.Popen(
                 [git, *arguments],
                 stdin=subprocess.PIPE,
@@ -236,7 +238,7 @@ class CheckpointStore:
             for name in ("objects", "refs"):
                 (self.folder / name).mkdir(exist_ok=True)
             for name, text in _SKELETON.items():
-                self.keep(name, text.encode())
+                self.write_file(name, text.encode())
 
 
 def _quoted(place: str) -> bytes:

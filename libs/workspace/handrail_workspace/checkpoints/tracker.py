@@ -91,7 +91,7 @@ class CheckpointTracker:
                 self._failure = time.monotonic() + rest * BACKOFF_FACTOR, problem
                 raise CheckpointError(problem) from error
 
-    async def look(self) -> str:
+    async def record_tree(self) -> str:
         """Records the folder as a tree without uploading it. This must not be cancelled."""
         async with self._lock:
             return await in_thread(self._recorder.record)
@@ -101,7 +101,7 @@ class CheckpointTracker:
         await in_thread(self._recorder.close)
         if self._latest:
             with suppress(OSError):
-                self.store.keep(LATEST, self._latest.encode())
+                self.store.write_file(LATEST, self._latest.encode())
 
     def _give_space_back(self, packs_before: set[Path]) -> None:
         """Delete what a failed attempt wrote, which may be what filled the disk."""
@@ -134,7 +134,7 @@ class CheckpointTracker:
         """Fetches the chain to build on. A new conversation uses the folder's latest snapshot."""
         with suppress(SnapshotMissing, FileNotFoundError):
             named = snapshot or self._latest or (self.store.folder / LATEST).read_text()
-            if named and (snapshot or await self._blobs.keep(str(named))):
+            if named and (snapshot or await self._blobs.protect(str(named))):
                 return await transfer.fetch_snapshot(self.store, self._blobs, str(named))
         return []
 

@@ -45,7 +45,7 @@ class BlobWriter(Protocol):
 class CheckpointBlobStore(BlobWriter, BlobReader, Protocol):
     """An object store in which checkpoints can be written, read and kept."""
 
-    async def keep(self, name: str) -> bool: ...
+    async def protect(self, name: str) -> bool: ...
 
 
 class SnapshotMissing(CheckpointError):
@@ -81,7 +81,7 @@ async def upload_snapshot(
     manifest = SnapshotManifest(
         tree=tree, number=number, parent=kept[-1].snapshot if kept else None, ignore=ignore
     )
-    with store.scratch() as pack:
+    with store.temporary_file() as pack:
         if tree != EMPTY_TREE:
             await in_thread(store.pack, tree_of(kept), tree, pack)
         # The bus may be on this disk too, and half of a snapshot there would be of no use.
@@ -113,7 +113,7 @@ async def fetch_snapshot(store: CheckpointStore, blobs: BlobReader, snapshot: st
     had = await in_thread(store.has, *(link.manifest.tree for link in chain))
     for link in chain:
         if link.manifest.pack and link.manifest.tree not in had:
-            with store.scratch() as pack:
+            with store.temporary_file() as pack:
                 space = DiskSpaceGuard(store.folder)
                 for piece in link.manifest.pack:
                     space.expect(len(data := await _get(blobs, piece)))

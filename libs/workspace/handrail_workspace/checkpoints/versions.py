@@ -108,10 +108,10 @@ def _places_around(paths: set[str]) -> list[str]:
     """Returns the places of the paths, and those that would mark a parent folder as left out."""
     places = {layout.HAS_MODES, layout.LOCAL_COPIES}
     for path in paths:
-        places |= {layout.place(kind, path) for kind in SnapshotEntryKind}
-        places.add(layout.place(SnapshotEntryKind.FILE, path, layout.LINK))
+        places |= {layout.tree_path(kind, path) for kind in SnapshotEntryKind}
+        places.add(layout.tree_path(SnapshotEntryKind.FILE, path, layout.LINK))
         places |= {
-            layout.place(SnapshotEntryKind.LEFT_OUT, outer) for outer in path_and_parents(path)
+            layout.tree_path(SnapshotEntryKind.LEFT_OUT, outer) for outer in path_and_parents(path)
         }
     return sorted(places)
 

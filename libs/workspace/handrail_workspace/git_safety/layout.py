@@ -45,13 +45,13 @@ class GitConfigOrHookPath(NamedTuple):
     path: Path
 
 
-def real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
 def read_start(path: Path, limit: int) -> bytes:
     """Reads up to `limit` bytes. Returns nothing unless the path leads to a regular file."""
-    target = real(path)
+    target = real_path(path)
     with suppress(OSError), open_file(target.parent, target.name) as file:
         return file.read(limit)
     return b""
@@ -60,11 +60,11 @@ def read_start(path: Path, limit: int) -> bytes:
 def target_of(pointer: Path) -> Path:
     """Where a `.git` or a `commondir` leads, whether it is a folder, a link or a file."""
     if not os.path.isfile(pointer):
-        return real(pointer)
+        return real_path(pointer)
     text = read_start(pointer, GIT_CONFIG_BYTES).rstrip(b"\r\n").partition(b"\0")[0]
     if pointer.name != "commondir":
         text = text.removeprefix(b"gitdir: ")
-    return real(pointer.parent / os.fsdecode(text))
+    return real_path(pointer.parent / os.fsdecode(text))
 
 
 def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
@@ -74,7 +74,9 @@ def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
     return git.settings(text)
 
 
-def obeyed(git: HostGitClient, repository: GitRepository) -> Iterator[GitConfigOrHookPath]:
+def config_and_hook_paths(
+    git: HostGitClient, repository: GitRepository
+) -> Iterator[GitConfigOrHookPath]:
     """Yields each file before reading it, so that a caller can first make the file harmless."""
     tree, git_dir = repository
     if tree != git_dir:
@@ -107,8 +109,8 @@ def _hooks(folder: Path) -> Iterator[GitConfigOrHookPath]:
     with suppress(OSError), os.scandir(folder) as entries:
         names = [entry.name for entry in entries if _HOOK_NAME.fullmatch(entry.name)]
     for name in names:
-        yield GitConfigOrHookPath("program", real(folder) / name)
+        yield GitConfigOrHookPath("program", real_path(folder) / name)
 
 
 def _with_real_parent(path: Path) -> Path:
-    return real(path) if path.name == ".." else real(path.parent) / path.name
+    return real_path(path) if path.name == ".." else real_path(path.parent) / path.name

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from handrail_workspace.git_safety import finder
 from handrail_workspace.git_safety.host_git import HostGitClient, UnreadableRepository
-from handrail_workspace.git_safety.layout import GitRepository, real
+from handrail_workspace.git_safety.layout import GitRepository, real_path
 from handrail_workspace.git_safety.quarantine import UNFINISHED, GitHookQuarantine, SuspectCheck
 from handrail_workspace.safe_open import open_folder
 from handrail_workspace.watcher import WorkspaceWatch
@@ -83,7 +83,7 @@ class GitRepositoryMonitor:
         folders = [repository.git_dir]
         if repository.tree != repository.git_dir:
             with suppress(UnreadableRepository):  # the user's git cannot read that index either
-                folders += map(real, self._git.submodules(*repository))
+                folders += map(real_path, self._git.submodules(*repository))
         return folders
 
     def _search_unseen(self, folders: Iterable[Path], suspect: SuspectCheck) -> bool:

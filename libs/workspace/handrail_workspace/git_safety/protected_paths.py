@@ -8,7 +8,7 @@ from pathlib import Path
 from handrail_schemas.limits import READ_ONLY_REPOSITORIES
 from handrail_workspace.git_safety import finder, layout
 from handrail_workspace.git_safety.host_git import HostGitClient
-from handrail_workspace.git_safety.layout import GitRepository, real
+from handrail_workspace.git_safety.layout import GitRepository, real_path
 from handrail_workspace.safe_open import open_folder
 
 
@@ -27,16 +27,16 @@ def read_only_paths(folder: Path, git: HostGitClient, since: float, make: bool) 
     for repository in _users_repositories(folder, git, since):
         has_a_tree = repository.tree != repository.git_dir
         if make and has_a_tree and os.path.lexists(repository.git_dir / "HEAD"):
-            for kind, path in layout.obeyed(git, repository):
+            for kind, path in layout.config_and_hook_paths(git, repository):
                 if kind == "hooks" and path.is_relative_to(folder) and not os.path.lexists(path):
                     _make_folder(folder, path)
         yield from _obeyed(git, repository, folder)
 
 
 def _obeyed(git: HostGitClient, repository: GitRepository, folder: Path) -> Iterator[Path]:
-    for kind, path in layout.obeyed(git, repository):
+    for kind, path in layout.config_and_hook_paths(git, repository):
         whole_repository = kind != "hooks" and os.path.isdir(path)
-        if not whole_repository and real(path) not in (folder, repository.tree):
+        if not whole_repository and real_path(path) not in (folder, repository.tree):
             yield path
 
 
@@ -56,7 +56,7 @@ def _users_repositories(folder: Path, git: HostGitClient, since: float) -> list[
     repositories += [each for each in found if _is_data_of(each, outer) and each in older]
     for repository in repositories:
         if repository.tree != repository.git_dir and len(repositories) < READ_ONLY_REPOSITORIES:
-            trees = [real(tree) for tree in git.submodules(*repository)]
+            trees = [real_path(tree) for tree in git.submodules(*repository)]
             inside = [tree for tree in trees if tree.is_relative_to(folder)]
             inner = [
                 GitRepository.of_tree(each) for each in inside if os.path.lexists(each / ".git")

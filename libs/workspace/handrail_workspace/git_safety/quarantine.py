@@ -10,7 +10,7 @@ from pathlib import Path
 from handrail_schemas.limits import GIT_CONFIG_BYTES
 from handrail_workspace.git_safety import layout, settings
 from handrail_workspace.git_safety.host_git import GitSetting, HostGitClient, UnreadableRepository
-from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepository, real
+from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepository, real_path
 from handrail_workspace.safe_open import open_folder
 
 DISABLED = ".disabled-"
@@ -36,8 +36,8 @@ class GitHookQuarantine:
         paths: set[Path] = set()
         # If the agent wrote the unreadable file, it was set aside before it was read.
         with suppress(UnreadableRepository):
-            for each in layout.obeyed(self._git, repository):
-                paths |= {each.path, real(each.path)}
+            for each in layout.config_and_hook_paths(self._git, repository):
+                paths |= {each.path, real_path(each.path)}
                 # The file was moved or removed meanwhile, which is a change too.
                 with suppress(OSError):
                     self._inspect(each, repository, suspect)
@@ -46,7 +46,7 @@ class GitHookQuarantine:
     def inspect_unfinished(self, repository: GitRepository, suspect: SuspectCheck) -> None:
         """Disables the commands, or the merge strategy program, that a paused rebase would run."""
         for name in UNFINISHED:
-            path = real(repository.git_dir / name)
+            path = real_path(repository.git_dir / name)
             text = layout.read_start(path, GIT_CONFIG_BYTES + 1)
             with suppress(OSError):
                 if len(text) > GIT_CONFIG_BYTES or (b"/" in text and not name.endswith("todo")):
@@ -68,7 +68,7 @@ class GitHookQuarantine:
             return
         if path.is_symlink():
             self._check_file(path, suspect)
-            path = real(path)
+            path = real_path(path)
         if not (self._is_writable(path) and os.path.exists(path)):
             return
         if kind == "settings":
@@ -108,7 +108,7 @@ class GitHookQuarantine:
 
     def _is_harmless(self, setting: GitSetting, repository: GitRepository) -> bool:
         if setting.key == "core.worktree":  # a submodule has it
-            tree = real(repository.git_dir / (setting.value or ""))
+            tree = real_path(repository.git_dir / (setting.value or ""))
             return tree.is_relative_to(self._workspace)
         return settings.is_harmless(setting)
 

@@ -68,7 +68,7 @@ class HexDump:
     unfinished: bool
     """The data ends within the dump, so its last row may be incomplete, or more rows may follow."""
 
-    def readings(self) -> Iterator[DecodedHexDump]:
+    def decodings(self) -> Iterator[DecodedHexDump]:
         for read_cell in _FORMATS:
             # A row is read up to the first cell that does not fit, such as the column of text.
             read = _HexDumpCellCache(read_cell).__getitem__

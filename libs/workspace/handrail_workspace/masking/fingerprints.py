@@ -52,7 +52,7 @@ class FingerprintMasker(SecretMasker):
         return bool(self.secrets or self._fingerprints)
 
     @property
-    def sought(self) -> Sequence[object]:
+    def search_items(self) -> Sequence[object]:
         return *self.secrets, *self._fingerprints
 
     @property
@@ -60,7 +60,7 @@ class FingerprintMasker(SecretMasker):
         digests = "".join(each.digest for each in self._fingerprints)
         return digest((super().fingerprint + digests).encode())
 
-    def restricted(self, keep: Callable[[object], bool]) -> SecretMasker:
+    def filtered(self, keep: Callable[[object], bool]) -> SecretMasker:
         return FingerprintMasker(filter(keep, self.secrets), [*filter(keep, self._fingerprints)])
 
     def secret_name_in(self, pieces: Iterable[bytes]) -> str | None:

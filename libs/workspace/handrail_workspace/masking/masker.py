@@ -116,11 +116,11 @@ class SecretMasker:
         return bool(self.secrets)
 
     @property
-    def sought(self) -> Sequence[object]:
+    def search_items(self) -> Sequence[object]:
         """One item for each value that is searched for."""
         return self.secrets
 
-    def restricted(self, keep: Callable[[object], bool]) -> "SecretMasker":
+    def filtered(self, keep: Callable[[object], bool]) -> "SecretMasker":
         """A masker for only those items of `sought` that `keep` accepts."""
         return SecretMasker(filter(keep, self.secrets))
 
@@ -183,7 +183,7 @@ class SecretMasker:
     def find(self, data: bytes) -> SecretMatches:
         matches = self._find_in_text(data)
         for dump in dumps.dumps_in(data):
-            for decoded in dump.readings():
+            for decoded in dump.decodings():
                 inner = self._find_in_text(decoded.data)
                 for start, stop, name in inner.spans + inner.cut_short:
                     matches.spans.append((*decoded.rows_of(start, stop), name))

@@ -20,7 +20,7 @@ class WorkingTimeStopwatch:
         """Stop without counting the current stretch."""
         self.since = None
 
-    def discount(self, downtime: float, now: datetime) -> None:
+    def subtract_downtime(self, downtime: float, now: datetime) -> None:
         """Leave seconds of downtime out of the current stretch."""
         assert self.since
         self.since += timedelta(seconds=min(self._elapsed(now), downtime))

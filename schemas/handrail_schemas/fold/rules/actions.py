@@ -6,7 +6,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.rules import interruptions, portals
 from handrail_schemas.fold.rules.transitions import close, schedule_setup, wake
 from handrail_schemas.fold.state import ConversationState

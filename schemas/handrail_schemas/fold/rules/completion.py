@@ -3,7 +3,7 @@
 from handrail_schemas import limits
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.causes import NOT_RUN, ActionEndReason
+from handrail_schemas.fold.action_end_reasons import NOT_RUN, ActionEndReason
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -23,7 +23,7 @@ from handrail_schemas.fold.steps import (
 )
 
 
-def settle(state: ConversationState) -> None:
+def close_finished_steps(state: ConversationState) -> None:
     """Close each step that has all its results, and go back to the step that it suspended."""
     while (step := state.step) and not first_unsettled(step.actions):
         match step:

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.control import AgentInControl, RewindInProgress, UserInControl
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.transitions import (

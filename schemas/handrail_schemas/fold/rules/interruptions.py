@@ -1,6 +1,6 @@
 """What a user's message or interrupt does to work that the agent had already chosen."""
 
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.rules.transitions import cancel
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import ToolCallState

@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.control import AgentInControl
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState

@@ -2,9 +2,9 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
-from handrail_schemas.fold.parts.progress import StepCounters
+from handrail_schemas.fold.parts.step_counters import StepCounters
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import PendingFinalAnswer, SystemActionStep, ToolCallState
 

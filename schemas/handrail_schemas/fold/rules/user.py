@@ -3,7 +3,7 @@
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import control, interruptions, registered_tools
 from handrail_schemas.fold.rules.transitions import (

@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.control import AgentInControl
 from handrail_schemas.fold.due_work import (
     EvaluateActionRiskWork,
@@ -67,5 +67,5 @@ def _give_up_runtime_work(state: ConversationState, work: Work, failure: p.Failu
 def on_downtime(state: ConversationState, downtime: p.WorkerDowntime, event: Event) -> str | None:
     if state.rules < 2 or state.working_time.since is None:
         return "no working time is being counted"
-    state.working_time.discount(downtime.seconds, event.timestamp)
+    state.working_time.subtract_downtime(downtime.seconds, event.timestamp)
     return None

@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import cancel_unstarted, schedule_setup, wake

@@ -12,7 +12,7 @@ from itertools import takewhile
 
 from pydantic_core import to_json
 
-from handrail_agent.condenser.clipper import PromptTruncator
+from handrail_agent.condenser.prompt_truncator import PromptTruncator
 from handrail_agent.history.history import (
     HistoryEntry,
     ModelHistoryBuilder,
@@ -61,21 +61,21 @@ class HistoryCondenser(Condensing):
         self._required = {note.number for note in (history.task, *said[-1:]) if note}
         self._first_said = said[0].number if said else 0
         required = [note for note in self._notes(history.entries) if note.number in self._required]
-        clipper = PromptTruncator(state, history, model)
-        tools = clipper.renderer(p.PromptTruncation()).start(condensed=True)[1]
+        truncator = PromptTruncator(state, history, model)
+        tools = truncator.renderer(p.PromptTruncation()).start(condensed=True)[1]
         tool_bytes = 0 if model.target.dialect.text else len(to_json(tools))
         trailing = takewhile(
             lambda entry: isinstance(entry, ModelHistoryNote), reversed(history.entries)
         )
         pinned = {
             n.number: n
-            for n in (*required, *trailing, *history.unheard)
+            for n in (*required, *trailing, *history.unsent_notes)
             if isinstance(n, ModelHistoryNote)
         }
-        self._clipping = clipper.choose(list(pinned.values()), tool_bytes)
-        self._renderer = clipper.renderer(self._clipping)
+        self._clipping = truncator.choose(list(pinned.values()), tool_bytes)
+        self._renderer = truncator.renderer(self._clipping)
         self._fixed = estimated_bytes([self._renderer.start(condensed=True)[0]]) + tool_bytes
-        taken = self._fixed + self._weigh([*required, *history.unheard])
+        taken = self._fixed + self._weigh([*required, *history.unsent_notes])
         taken += estimated_bytes([self._renderer.summary(state.steps, "", self._plan)])
         self._room = model.bytes(model.limit) - taken
         if self._room <= 0:
@@ -103,7 +103,7 @@ class HistoryCondenser(Condensing):
         cut = self._normalized(cut)
         rest = self._history.split(cut.summarized)[1]
         size = self._weigh(
-            [*self._kept(cut.summarized), *rest, *self._history.unheard], cut.trimmed
+            [*self._kept(cut.summarized), *rest, *self._history.unsent_notes], cut.trimmed
         )
         if cut.summarized:
             size += estimated_bytes(

@@ -110,11 +110,11 @@ class ModelHistoryBuilder:
         return [guide.text for guide in self._guides if guide.always]
 
     @property
-    def unheard(self) -> list[ModelHistoryNote]:
+    def unsent_notes(self) -> list[ModelHistoryNote]:
         """The notes that arrived after the request for the latest reply was built."""
         return [note for notes in self._unheard for note in notes]
 
-    def see(self, event: Event) -> ModelHistoryStep | None:
+    def on_event(self, event: Event) -> ModelHistoryStep | None:
         """Applies a non-void event right after it was folded. Returns the step it ends, if any."""
         state, payload = self._state, content(event)
         if state.inbox.count > self._heard + len(self._unheard):
@@ -149,7 +149,7 @@ class ModelHistoryBuilder:
             self.opening = None
         return self._close() if self._open and not state.actions else None
 
-    def relive(self, generations: Sequence[timeline.Generation]) -> None:
+    def rebuild(self, generations: Sequence[timeline.Generation]) -> None:
         """Rebuilds the history from a fork's inherited events and those that no rewind undid.
 
         The last generation must be all that the state has folded.
@@ -164,7 +164,7 @@ class ModelHistoryBuilder:
                 self._start_segment(*told)
                 told = None
             else:
-                self.see(event)
+                self.on_event(event)
         self._state = present
 
     def _end_segment(self, passed: Sequence[int]) -> tuple[p.Created, set[str]]:
@@ -286,7 +286,7 @@ class ModelHistoryBuilder:
         self.condensation, self.plan = condensation, plan_in(self._state.plan)
         sources = (
             e.source
-            for e in (*self.kept, *self.entries, *self.unheard)
+            for e in (*self.kept, *self.entries, *self.unsent_notes)
             if isinstance(e, ModelHistoryNote)
         )
         self._loaded = {source.source for source in sources if isinstance(source, p.Guide)}

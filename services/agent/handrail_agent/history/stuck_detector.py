@@ -65,7 +65,7 @@ class StuckDetector:
         self._nudges: list[int] = []
         self._warned = False
 
-    def see(self, step: ModelHistoryStep) -> None:
+    def observe_step(self, step: ModelHistoryStep) -> None:
         self._step += 1
         acts = [(call, result) for call, result in step.results if call.tool not in _THINKING_TOOLS]
         self._thoughts = 0 if acts else self._thoughts + 1
@@ -75,7 +75,7 @@ class StuckDetector:
             self._fingerprints.append(_fingerprint(acts))
         self._warned &= self._pattern() is not None
 
-    def nudged(self) -> None:
+    def record_nudge(self) -> None:
         self._nudges = [*self._nudges[-NUDGES:], self._step]
         self._warned = True
 

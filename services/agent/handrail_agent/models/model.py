@@ -37,7 +37,7 @@ class LearnedLimitsByModel(dict[str, LearnedModelLimits]):
     def __missing__(self, model: str) -> LearnedModelLimits:
         return LearnedModelLimits()
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         match payload := content(event):
             case p.SettingsChange() if payload.model_fields_set & MODEL_SETTINGS:
                 self.clear()

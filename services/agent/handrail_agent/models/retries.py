@@ -38,7 +38,7 @@ class ModelRetrier:
         )
         return [left[key] for key in keys] or endpoints[:1]
 
-    async def after(
+    async def wait_to_retry(
         self, error: ModelError, endpoint: ModelEndpoint, others: list[ModelEndpoint]
     ) -> None:
         """Returns when it is time to try again. Raises `error` if no retry or fallback is left."""

@@ -16,7 +16,7 @@ def own_model(settings: Created, config: ModelConfig) -> tuple[str, ModelEndpoin
     name = settings.model or config.model or ""
     wanted = settings.lineage.agent.model if settings.lineage else None
     if wanted and config.profile(wanted):
-        return wanted, named(wanted, config)
+        return wanted, resolve_operator_model(wanted, config)
     provider = None if config.profile(name) else provider_of(name)
     if wanted and "/" in wanted and provider_of(wanted) == provider:
         override = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
@@ -24,7 +24,7 @@ def own_model(settings: Created, config: ModelConfig) -> tuple[str, ModelEndpoin
     return name, resolve(settings, config)
 
 
-def named(name: str, config: ModelConfig) -> ModelEndpoint:
+def resolve_operator_model(name: str, config: ModelConfig) -> ModelEndpoint:
     """Resolves a model that the operator chose, to which the allow-list does not apply."""
     return resolve(Adjustable(model=name), replace(config, allowed=None))
 
@@ -43,6 +43,8 @@ def fallbacks(name: str, settings: Created, config: ModelConfig) -> list[ModelEn
     profile = config.profile(name)
     operators = [*(profile.fallbacks if profile else ()), *config.fallbacks]
     return [
-        named(each, config) if each in operators else resolve(Adjustable(model=each), config)
+        resolve_operator_model(each, config)
+        if each in operators
+        else resolve(Adjustable(model=each), config)
         for each in settings.fallbacks or dict.fromkeys(operators)
     ]

@@ -86,12 +86,13 @@ def _prefixed(name: str, offered: dict[str, Schema]) -> str | None:
     found = [
         tool
         for tool in filter(tool_names.is_prefixed, offered)
-        if squeezed(name) in map(squeezed, (tool, tool.partition("__")[2], tool_names.bare(tool)))
+        if squeezed(name)
+        in map(squeezed, (tool, tool.partition("__")[2], tool_names.without_prefix(tool)))
     ]
     return found[0] if len(found) == 1 else None
 
 
-def takes(schema: Schema, key: str) -> bool:
+def accepts_argument(schema: Schema, key: str) -> bool:
     return _one_of(key, list(_fields(schema)), _ARGUMENT_SYNONYMS) is not None
 
 
@@ -127,11 +128,13 @@ def _unwrapped(arguments: dict[str, Any], tool: str, schema: Schema) -> dict[str
 
 def _listed(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """Wraps a lone item in a list, for a tool whose only parameter is a list of such items."""
-    if len(_fields(schema)) != 1 or any(takes(schema, key) for key in arguments):
+    if len(_fields(schema)) != 1 or any(accepts_argument(schema, key) for key in arguments):
         return arguments
     (name,) = _fields(schema)
     item = _schema(_field(schema, name).get("items"))
-    return {name: [arguments]} if any(takes(item, key) for key in arguments) else arguments
+    return (
+        {name: [arguments]} if any(accepts_argument(item, key) for key in arguments) else arguments
+    )
 
 
 def _fit(value: Any, schema: Schema) -> Any:

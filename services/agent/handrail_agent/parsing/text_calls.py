@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from handrail_agent.models.drivers.interface import ModelReply, ToolCall
 from handrail_agent.parsing.lenient_json import JsonParseError, read_literal
-from handrail_agent.parsing.repair import WRAPPERS, Schema, resolve, schemas, takes
+from handrail_agent.parsing.repair import WRAPPERS, Schema, accepts_argument, resolve, schemas
 
 _NAMES = ("name", "tool", "tool_name", "function", "action")
 _REMARKS = {"id", "type", "index", "thought", "reasoning"}
@@ -209,7 +209,7 @@ class _TextToolCallParser:
         schema = self._offered.get(resolve(item[key], self._offered)[0] or "", {})
         wrapper = next((name for name in WRAPPERS if name in item), None)
         rest = {name: value for name, value in item.items() if name not in (key, wrapper)}
-        beside = {name: value for name, value in rest.items() if takes(schema, name)}
+        beside = {name: value for name, value in rest.items() if accepts_argument(schema, name)}
         if not marked and (rest.keys() - beside.keys() - _REMARKS or not (wrapper or beside)):
             return None
         arguments = item[wrapper] if wrapper else rest

@@ -28,7 +28,7 @@ class PromptTemplates:
     def __call__(self, phrase: str, /, **values: object) -> str:
         return fill(self._known[phrase], **values)
 
-    def bounds(self, settings: Created) -> str:
+    def describe_restrictions(self, settings: Created) -> str:
         """Describes the sandbox's network and write restrictions to the model."""
         if settings.sandbox == "local":
             return ""
@@ -52,7 +52,7 @@ def build_briefing(
     audience = say("delegated" if lineage else "unattended" if settings.unattended else "attended")
     if settings.check:
         audience += " " + say("check", command=settings.check)
-    where = {"workspace": settings.workspace, "bounds": say.bounds(settings)}
+    where = {"workspace": settings.workspace, "bounds": say.describe_restrictions(settings)}
     sandbox = f"{say(settings.sandbox)} {where['bounds']}".strip()
 
     rules = [say("rules", source=g.source, text=g.text) for g in guidance.guides if g.always]

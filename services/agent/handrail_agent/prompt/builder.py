@@ -67,7 +67,7 @@ class PromptBuilder:
         for entry in self._history.entries[self._entries :]:
             self._add(self._renderer.entry(entry, self._cut.trimmed))
         self._entries = len(self._history.entries)
-        unheard = [m for note in self._history.unheard for m in self._renderer.entry(note)]
+        unheard = [m for note in self._history.unsent_notes for m in self._renderer.entry(note)]
         messages = self._messages + unheard
         if self._target.dialect.text:
             encoded = to_json(messages := merge_user_messages(messages))

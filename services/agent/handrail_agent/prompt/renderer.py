@@ -121,7 +121,9 @@ class MessageRenderer:
                 given = source.sealed or source.lookup
                 return self._say("secret" if given else "secret-withdrawn", name=source.name)
             case p.Created():
-                return self._say("changed", mode=source.mode, bounds=self._say.bounds(source))
+                return self._say(
+                    "changed", mode=source.mode, bounds=self._say.describe_restrictions(source)
+                )
             case p.Observation():
                 result = render(source)
                 most = self._dialect.step_chars or len(result)

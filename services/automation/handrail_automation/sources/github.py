@@ -74,7 +74,7 @@ class GitHubSource(WebhookSource):
         if "number" not in thread:
             return
         repository, path = self._of(thread), f"issues/{thread['number']}/comments"
-        async for comment in repository.each(path):
+        async for comment in repository.paginate(path):
             if text_at(comment, "body").endswith(f"{MARK}{mark} -->"):
                 return
         await repository.write(path, body=f"{inert_markdown(text)}\n\n{MARK}{mark} -->")

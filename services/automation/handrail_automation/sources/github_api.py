@@ -27,7 +27,7 @@ class GitHubRepositoryClient:
         """Return the resource, or None if it does not exist."""
         return (await self._call("GET", path, params=params)).body
 
-    async def each(self, path: str, **params: str) -> AsyncIterator[Any]:
+    async def paginate(self, path: str, **params: str) -> AsyncIterator[Any]:
         """Yield the items of all pages. Pages go by number, as a link could leak the token."""
         for page in range(1, PAGES + 1):
             asked = params | {"per_page": "100", "page": str(page)}

@@ -51,7 +51,7 @@ async def propose(
 
 
 async def _last_pushed(repository: GitHubRepositoryClient, head: str) -> str | None:
-    async for commit in repository.each("commits", sha=head):
+    async for commit in repository.paginate("commits", sha=head):
         if match := _TRAILER.search(text_at(commit, "commit", "message").strip()):
             return match[1]
     return None

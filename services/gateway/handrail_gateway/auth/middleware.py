@@ -40,7 +40,7 @@ class AuthMiddleware:
             return
         with ExitStack() as held:
             try:
-                role, most, scope[ROUTE] = roles.needed(self._routes, scope)
+                role, most, scope[ROUTE] = roles.route_requirements(self._routes, scope)
                 scope["caller"] = caller = await self._admit(scope, role)
                 if scope["type"] == "websocket":
                     held.enter_context(self._throttle.socket(caller.key_id))

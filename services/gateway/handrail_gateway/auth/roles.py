@@ -17,7 +17,7 @@ HOOKS = "/hooks/"
 Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
 
 
-def needs(role: Role, body_bytes: int = EVENT_BYTES) -> Callable[[Endpoint], Endpoint]:
+def requires_role(role: Role, body_bytes: int = EVENT_BYTES) -> Callable[[Endpoint], Endpoint]:
     def declare(endpoint: Endpoint) -> Endpoint:
         vars(endpoint).update(role=role, body_bytes=body_bytes)
         return endpoint
@@ -29,18 +29,20 @@ def is_open(path: str) -> bool:
     return path in OPEN_PATHS or path.startswith(HOOKS)
 
 
-def declared(route: BaseRoute) -> Role | None:
+def declared_role(route: BaseRoute) -> Role | None:
     return getattr(getattr(route, "endpoint", None), "role", None)
 
 
 def check_declared(routes: Iterable[BaseRoute]) -> None:
     for route in routes:
-        if not declared(route) and not is_open(getattr(route, "path", "")):
+        if not declared_role(route) and not is_open(getattr(route, "path", "")):
             raise TypeError(f"{route} declares no role. Give it one with @needs.")
 
 
-def needed(routes: Iterable[BaseRoute], scope: Scope) -> tuple[Role, int, BaseRoute | None]:
+def route_requirements(
+    routes: Iterable[BaseRoute], scope: Scope
+) -> tuple[Role, int, BaseRoute | None]:
     """Returns the required role, the body limit and the route. Any key may learn of a 404."""
     route = next((each for each in routes if each.matches(scope)[0] is Match.FULL), None)
     most = getattr(getattr(route, "endpoint", None), "body_bytes", EVENT_BYTES)
-    return "observe" if route is None else declared(route) or "admin", most, route
+    return "observe" if route is None else declared_role(route) or "admin", most, route

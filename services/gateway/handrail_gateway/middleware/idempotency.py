@@ -120,7 +120,7 @@ class IdempotencyMiddleware:
         recorder = _ResponseRecorder(send)
         scope[request_ids.SCOPE_KEY] = attempt.request_id
         try:
-            async with record.renewed(attempt):
+            async with record.keep_renewed(attempt):
                 await self._app(scope, receive, recorder.send)
         finally:
             # If this write fails, the record looks like that of a gateway that died.

@@ -104,7 +104,7 @@ class IdempotencyRecord:
             await asyncio.sleep(POLL_SECONDS)
 
     @asynccontextmanager
-    async def renewed(self, attempt: IdempotentRequestAttempt) -> AsyncIterator[None]:
+    async def keep_renewed(self, attempt: IdempotentRequestAttempt) -> AsyncIterator[None]:
         """Shows the other gateways that this one is alive, for as long as the block runs."""
         ended = asyncio.Event()
 

@@ -32,7 +32,7 @@ class OpenAIMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"] = "user"
     content: str | list[dict[str, Any]] | None = None
 
-    def said(self) -> NormalizedMessage:
+    def normalized(self) -> NormalizedMessage:
         if self.type != "message":
             raise Invalid(f"An item of type {self.type[:40]} is not supported. Send messages.")
         parts = self.content if isinstance(self.content, list) else [{"text": self.content or ""}]
@@ -79,7 +79,7 @@ class ChatRequest(OpenAIRequest):
 
     def history(self) -> list[NormalizedMessage]:
         self.refuse(self.response_format)
-        return [message.said() for message in self.messages]
+        return [message.normalized() for message in self.messages]
 
 
 class ResponsesRequest(OpenAIRequest):
@@ -99,7 +99,7 @@ class ResponsesRequest(OpenAIRequest):
         first = (
             [OpenAIMessage(role="system", content=self.instructions)] if self.instructions else []
         )
-        return [message.said() for message in first + given]
+        return [message.normalized() for message in first + given]
 
 
 def _image(part: dict[str, Any]) -> bytes:

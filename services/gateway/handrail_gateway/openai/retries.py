@@ -30,7 +30,7 @@ class ClientRetryTracker:
         identity = request_id if self._has_key else [request.url.path, asked.model_dump()]
         self._name = "turn-" + digest(canonical([caller.key_id, identity]))[-48:]
 
-    async def earlier(self) -> tuple[str, str] | None:
+    async def earlier_attempt(self) -> tuple[str, str] | None:
         """The conversation of an earlier attempt, and the idempotency key of its message."""
         if not self._may_be_a_retry or not (data := (await self._records.get(self._name)).data):
             return None
@@ -40,7 +40,7 @@ class ClientRetryTracker:
     async def remember(self, conversation: str) -> None:
         await self._records.put(self._name, f"{conversation} {self.request_id}".encode())
 
-    async def answered(self) -> None:
+    async def mark_answered(self) -> None:
         """Forgets a request without a key, so that the same content counts as a new request."""
         if not self._has_key:
             await self._records.put(self._name, b"")

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from handrail_common.tasks import background, first_completed
 from handrail_gateway.auth.callers import CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.http_errors import OPENAI_PREFIX, openai_error_body
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.openai import chat, responses
@@ -29,19 +29,19 @@ def openai_routes() -> APIRouter:
     router = APIRouter(prefix=OPENAI_PREFIX, include_in_schema=False)
 
     @router.get("/models")
-    @needs("observe")
+    @requires_role("observe")
     async def list_models(caller: CurrentCaller) -> Json:
         names = [AGENT, *(f"{AGENT}/{each.name}" for each in caller.tenant.offer.profiles)]
         return {"object": "list", "data": [_model(name) for name in names]}
 
     @router.get("/models/{name:path}")
-    @needs("observe")
+    @requires_role("observe")
     async def get_model(name: str) -> Json:
         model_in(name)
         return _model(name)
 
     @router.post("/chat/completions")
-    @needs("operate")
+    @requires_role("operate")
     async def complete(
         caller: CurrentCaller, body: ChatRequest, request: Request, request_id: RequestId
     ) -> Response:
@@ -53,7 +53,7 @@ def openai_routes() -> APIRouter:
         return _HttpResponseAfterTurn(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
 
     @router.post("/responses")
-    @needs("operate")
+    @requires_role("operate")
     async def respond(
         caller: CurrentCaller, body: ResponsesRequest, request: Request, request_id: RequestId
     ) -> Response:

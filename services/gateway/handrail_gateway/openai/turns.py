@@ -67,7 +67,7 @@ class ChatTurn:
             or not (history[-1].text or history[-1].images)
         ):
             raise Invalid("The last message must be the user's, and say something.")
-        if earlier := await attempts.earlier():
+        if earlier := await attempts.earlier_attempt():
             with suppress(NotFound):  # it has been deleted
                 if await self._rejoin(*earlier):
                     return self
@@ -147,7 +147,7 @@ class ChatTurn:
         if self.state.seq < self.seq or not self.state.is_over:
             await self.caller.tenant.conversations.post(self.state.id, p.Interrupt())
         else:
-            await self.attempts.answered()
+            await self.attempts.mark_answered()
 
     @property
     def _chats(self) -> KeyValueRecordStore:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from starlette.datastructures import URL
 
 from handrail_gateway.auth.callers import CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import Entrance, NewPortal
 from handrail_gateway.portals.middleware import ENTRANCE, LOCAL
 from handrail_gateway.portals.requests import open_or_join
@@ -20,7 +20,7 @@ from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 
 def add_portal_routes(router: APIRouter, cipher: PortalTokenCipher, configured: str | None) -> None:
     @router.post("/conversations/{id}/portals", status_code=201)
-    @needs("operate")
+    @requires_role("operate")
     async def open_portal(
         caller: CurrentCaller, id: str, body: NewPortal, request: Request
     ) -> Entrance:

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import NewVerification
 from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas.errors import Unavailable
@@ -41,7 +41,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
             raise Unavailable(f"The gateway cannot hold the file: {error.strerror}.") from None
 
     @router.post("/conversations/{id}/verifications")
-    @needs("observe")
+    @requires_role("observe")
     async def verify(
         conversations: CallerConversations, id: str, body: NewVerification
     ) -> Verification:
@@ -49,7 +49,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
         return await conversations.verify(checked_id(id), body.heads, body.keys)
 
     @router.get("/conversations/{id}/export", response_class=Response, responses={200: _FILE})
-    @needs("observe")
+    @requires_role("observe")
     async def get_export(caller: CurrentCaller, id: str) -> Response:
         """Export the conversation, with its sub-agents and artifacts, as one file."""
         with ExitStack() as held:
@@ -62,7 +62,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
             return _TemporaryFileResponse(file, held.pop_all(), headers)
 
     @router.post("/imports", status_code=201, openapi_extra={"requestBody": _FILE})
-    @needs("operate", body_bytes=EXPORT_BYTES)
+    @requires_role("operate", body_bytes=EXPORT_BYTES)
     async def create_import(
         caller: CurrentCaller, conversations: CallerConversations, request: Request
     ) -> Summary:
@@ -74,7 +74,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
             return summarize(await conversations.load(id))
 
     @router.delete("/conversations/{id}")
-    @needs("admin")
+    @requires_role("admin")
     async def delete_conversation(
         caller: CurrentCaller,
         conversations: CallerConversations,

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from handrail_core import automation_client
 from handrail_gateway.auth.callers import AuthenticatedCaller, CurrentCaller
-from handrail_gateway.auth.roles import HOOKS, needs
+from handrail_gateway.auth.roles import HOOKS, requires_role
 from handrail_gateway.http_errors import too_large
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.webhooks import WebhookReceiver
@@ -24,20 +24,20 @@ _SIGNED = ("x-hub-", "x-github-", "x-slack-", "linear-", "webhook-", "content-ty
 
 def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
     @router.get("/automations", response_model=list[a.Automation])
-    @needs("observe")
+    @requires_role("observe")
     async def list_automations(caller: CurrentCaller) -> Any:
         found = await _call_service(caller, "list")
         return found if caller.role == "admin" else [each | {"path": None} for each in found]
 
     @router.put("/automations/{name}", response_model=a.Automation)
-    @needs("admin")
+    @requires_role("admin")
     async def put_automation(caller: CurrentCaller, name: Name, body: a.NewAutomation) -> Any:
         """Create or replace an automation."""
         gateway_key = webhooks.public_key if body.webhook else None
         return await _call_service(caller, "put", name, body, gateway_key=gateway_key)
 
     @router.delete("/automations/{name}", status_code=204)
-    @needs("admin")
+    @requires_role("admin")
     async def delete_automation(
         caller: CurrentCaller, name: Name, active_runs: a.ActiveRuns | None = None
     ) -> None:
@@ -45,13 +45,13 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
         await _call_service(caller, "delete", name, a.AutomationDeletion(active_runs=active_runs))
 
     @router.get("/automations/{name}/runs", response_model=list[a.Run])
-    @needs("observe")
+    @requires_role("observe")
     async def list_runs(caller: CurrentCaller, name: Name) -> Any:
         """List an automation's runs, newest first."""
         return await _call_service(caller, "runs", name)
 
     @router.post("/automations/{name}/runs", status_code=201, response_model=a.Run)
-    @needs("operate", body_bytes=WEBHOOK_BYTES)
+    @requires_role("operate", body_bytes=WEBHOOK_BYTES)
     async def trigger_run(
         caller: CurrentCaller, name: Name, body: a.Trigger, request_id: RequestId
     ) -> Any:
@@ -59,18 +59,18 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
         return await _call_service(caller, "trigger", name, body, request_id=request_id)
 
     @router.get("/subscriptions", response_model=list[a.Subscription])
-    @needs("admin")
+    @requires_role("admin")
     async def list_subscriptions(caller: CurrentCaller) -> Any:
         return await _call_service(caller, "subscriptions")
 
     @router.put("/subscriptions/{name}", response_model=a.Subscription)
-    @needs("admin")
+    @requires_role("admin")
     async def put_subscription(caller: CurrentCaller, name: Name, body: a.NewSubscription) -> Any:
         """Send events to a URL. A subscription that is replaced keeps its position and secret."""
         return await _call_service(caller, "subscribe", name, body)
 
     @router.delete("/subscriptions/{name}", status_code=204)
-    @needs("admin")
+    @requires_role("admin")
     async def delete_subscription(caller: CurrentCaller, name: Name) -> None:
         await _call_service(caller, "unsubscribe", name)
 
@@ -105,4 +105,4 @@ async def _call_service(
     asked = a.AutomationRequest.model_validate(
         {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"} | more
     )
-    return await automation_client.order(caller.tenant.conversations.log.connection, asked)
+    return await automation_client.send_request(caller.tenant.conversations.log.connection, asked)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import (
     EventPage,
     NewConversation,
@@ -49,7 +49,7 @@ BYTES = {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}
 
 def add_conversation_routes(router: APIRouter) -> None:
     @router.post("/conversations", status_code=201)
-    @needs("operate")
+    @requires_role("operate")
     async def create_conversation(
         caller: CurrentCaller,
         conversations: CallerConversations,
@@ -68,7 +68,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return summarize(await conversations.load(conversation))
 
     @router.get("/conversations")
-    @needs("observe")
+    @requires_role("observe")
     async def list_conversations(
         conversations: CallerConversations, query: Annotated[ConversationListQuery, Query()]
     ) -> Listing:
@@ -76,7 +76,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return await conversations.list(query)
 
     @router.get("/conversations/{id}")
-    @needs("observe")
+    @requires_role("observe")
     async def get_conversation(
         conversations: CallerConversations, id: str, prefix: bool = False
     ) -> Summary:
@@ -85,7 +85,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return summarize(await conversations.load(id))
 
     @router.get("/conversations/{id}/events")
-    @needs("observe")
+    @requires_role("observe")
     async def get_events(
         conversations: CallerConversations,
         id: str,
@@ -105,7 +105,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return EventPage(events=page, more=False)
 
     @router.post("/conversations/{id}/events", status_code=201, responses={200: {"model": Event}})
-    @needs("operate")
+    @requires_role("operate")
     async def post_event(
         caller: CurrentCaller,
         conversations: CallerConversations,
@@ -135,7 +135,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return event
 
     @router.put("/conversations/{id}/secrets/{name}")
-    @needs("operate")
+    @requires_role("operate")
     async def put_secret(
         conversations: CallerConversations, id: str, name: SecretName, body: SecretValue
     ) -> Event:
@@ -144,7 +144,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return await conversations.set_secret(id, name, body.value)
 
     @router.get("/cost")
-    @needs("observe")
+    @requires_role("observe")
     async def get_cost(
         conversations: CallerConversations, query: Annotated[CostQuery, Query()]
     ) -> CostReport:
@@ -152,7 +152,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         return await conversations.cost(query)
 
     @router.get("/search")
-    @needs("observe")
+    @requires_role("observe")
     async def search(
         conversations: CallerConversations, query: Annotated[SearchQuery, Query()]
     ) -> Hits:
@@ -160,29 +160,29 @@ def add_conversation_routes(router: APIRouter) -> None:
         return await conversations.search(query)
 
     @router.get("/folder")
-    @needs("observe")
+    @requires_role("observe")
     async def get_folder(
         conversations: CallerConversations, query: Annotated[FolderAccessQuery, Query()]
     ) -> FolderAnswer:
         """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
-        return await conversations.folder(query)
+        return await conversations.check_folder_access(query)
 
     @router.post("/blobs", status_code=201, openapi_extra={"requestBody": BYTES})
-    @needs("operate")
+    @requires_role("operate")
     async def post_blob(conversations: CallerConversations, request: Request) -> Stored:
         """Store the body under its digest."""
         return Stored(digest=await conversations.blobs.put(await request.body()))
 
     @router.put("/blobs/{digest}", status_code=204)
-    @needs("operate")
+    @requires_role("operate")
     async def keep_blob(conversations: CallerConversations, digest: Digest) -> None:
         """Keep a blob for another day, even if no event refers to it."""
         is_deleted = await conversations.deleted_blobs.includes(digest)
-        if is_deleted or not await conversations.blobs.keep(digest):
+        if is_deleted or not await conversations.blobs.protect(digest):
             raise NotFound("There is no such blob.")
 
     @router.get("/blobs/{digest}", response_class=Response, responses={200: BYTES})
-    @needs("observe")
+    @requires_role("observe")
     async def get_blob(conversations: CallerConversations, digest: Digest) -> Response:
         is_deleted = await conversations.deleted_blobs.includes(digest)
         if is_deleted or (data := await conversations.blobs.get(digest)) is None:

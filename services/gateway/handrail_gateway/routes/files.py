@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from handrail_core.files import runtime_queries
 from handrail_core.files.file_upload import upload_file, wait_until_placed
 from handrail_gateway.auth.callers import AuthenticatedCaller, CallerConversations, CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import Point
 from handrail_gateway.routes.conversations import BINARY, BYTES, checked_id
 from handrail_schemas.api.keys import covers
@@ -32,7 +32,7 @@ def add_file_routes(router: APIRouter) -> None:
         return {"response_class": Response, "responses": {200: body}}
 
     @router.get("/conversations/{id}/files", response_model=FileList)
-    @needs("observe")
+    @requires_role("observe")
     async def list_files(
         caller: CurrentCaller, id: str, path: Path = "", after: After = ""
     ) -> Response:
@@ -40,18 +40,18 @@ def add_file_routes(router: APIRouter) -> None:
         return await _answer(caller, id, "list", path, after=after)
 
     @router.get("/conversations/{id}/file", **giving("file"))
-    @needs("observe")
+    @requires_role("observe")
     async def get_file(caller: CurrentCaller, id: str, path: Path) -> Response:
         return await _answer(caller, id, "file", path)
 
     @router.get("/conversations/{id}/archive", **giving("archive"))
-    @needs("observe")
+    @requires_role("observe")
     async def get_archive(caller: CurrentCaller, id: str, path: Path = "") -> Response:
         """Download a folder as a .tar.gz."""
         return await _answer(caller, id, "archive", path)
 
     @router.get("/conversations/{id}/changes", response_model=ChangeList)
-    @needs("observe")
+    @requires_role("observe")
     async def get_changes(
         caller: CurrentCaller,
         id: str,
@@ -67,7 +67,7 @@ def add_file_routes(router: APIRouter) -> None:
         )
 
     @router.get("/conversations/{id}/diff", **giving("diff"))
-    @needs("observe")
+    @requires_role("observe")
     async def get_diff(
         caller: CurrentCaller,
         id: str,
@@ -85,7 +85,7 @@ def add_file_routes(router: APIRouter) -> None:
         responses={202: {"model": Event}},
         openapi_extra={"requestBody": BYTES},
     )
-    @needs("operate")
+    @requires_role("operate")
     async def put_file(
         conversations: CallerConversations,
         id: str,

@@ -13,7 +13,7 @@ from handrail_core.history import rewinds
 from handrail_core.history.model_requests import fetch_model_request
 from handrail_core.history.rerun import rerun
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.routes.conversations import checked_id
@@ -30,7 +30,7 @@ from handrail_schemas.rpc.rewinds import RewindPreview
 
 def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/forks", status_code=201)
-    @needs("operate")
+    @requires_role("operate")
     async def create_fork(
         caller: CurrentCaller,
         conversations: CallerConversations,
@@ -49,7 +49,7 @@ def add_history_routes(router: APIRouter) -> None:
         return summarize(await conversations.load(fork))
 
     @router.post("/conversations/{id}/rewinds", status_code=201)
-    @needs("operate")
+    @requires_role("operate")
     async def create_rewind(conversations: CallerConversations, id: str, body: NewRewind) -> Event:
         """Rewind a conversation. Answers with the `rewound` event once the rewind is done.
 
@@ -63,7 +63,7 @@ def add_history_routes(router: APIRouter) -> None:
         raise StateConflictError("The rewind is on the log, but no runtime has done it yet.")
 
     @router.post("/conversations/{id}/rewind-previews")
-    @needs("operate")
+    @requires_role("operate")
     async def preview_rewind(
         conversations: CallerConversations, id: str, body: NewRewind
     ) -> RewindPreview:
@@ -71,7 +71,7 @@ def add_history_routes(router: APIRouter) -> None:
         return await rewinds.preview(conversations.log, *await _rewind(conversations, id, body))
 
     @router.post("/conversations/{id}/reruns", status_code=201)
-    @needs("operate")
+    @requires_role("operate")
     async def create_rerun(conversations: CallerConversations, id: str, body: NewRerun) -> Rerun:
         """Run the recorded actions again in a fork. Answers at the first difference, or the end."""
         with suppress(TimeoutError):
@@ -84,7 +84,7 @@ def add_history_routes(router: APIRouter) -> None:
         )
 
     @router.get("/conversations/{id}/requests/{step}")
-    @needs("observe")
+    @requires_role("observe")
     async def get_request(conversations: CallerConversations, id: str, step: int) -> ModelRequest:
         """Get the model request of a step, rebuilt from the log."""
         await conversations.load(checked_id(id))

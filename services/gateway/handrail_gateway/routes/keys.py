@@ -5,13 +5,13 @@ from fastapi import APIRouter
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_common.logger import logger
 from handrail_gateway.auth.callers import CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
 
 
 def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
     @router.post("/keys", status_code=201)
-    @needs("admin")
+    @requires_role("admin")
     async def create_key(caller: CurrentCaller, body: NewKey) -> IssuedKey:
         """Create an API key. Only this response contains the key itself."""
         issued = await keyring.create(caller.tenant_name, body, caller.key_id)
@@ -21,13 +21,13 @@ def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
         return issued
 
     @router.get("/keys")
-    @needs("admin")
+    @requires_role("admin")
     async def list_keys(caller: CurrentCaller) -> KeyList:
         """List the keys that are not revoked, oldest first."""
         return KeyList(keys=await keyring.list(caller.tenant_name))
 
     @router.put("/keys/{key_id}/enabled")
-    @needs("admin")
+    @requires_role("admin")
     async def enable_key(caller: CurrentCaller, key_id: str) -> KeyInfo:
         """Turn on a key that came from a backup. Check first that it was not revoked since."""
         enabled = await keyring.enable(caller.tenant_name, key_id)
@@ -35,7 +35,7 @@ def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
         return enabled
 
     @router.delete("/keys/{key_id}", status_code=204)
-    @needs("admin")
+    @requires_role("admin")
     async def revoke_key(caller: CurrentCaller, key_id: str) -> None:
         """Revoke a key. Within seconds every gateway refuses it, and closes its WebSockets."""
         await keyring.revoke(caller.tenant_name, key_id)

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from handrail_core.secrets.saved_secrets import SavedSecretStore
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import SecretValue
 from handrail_schemas.api.keys import SavedSecret
 from handrail_schemas.events.payloads import SecretName
@@ -15,26 +15,26 @@ from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 
 def add_secret_routes(router: APIRouter) -> None:
     @router.get("/secrets")
-    @needs("operate")
+    @requires_role("operate")
     async def list_saved_secrets(conversations: CallerConversations) -> Sequence[SavedSecret]:
         """List the secrets that a new conversation may name in `saved_secrets`."""
         return await SavedSecretStore(conversations).list()
 
     @router.get("/secret-fingerprints")
-    @needs("operate")
+    @requires_role("operate")
     async def get_secret_fingerprints(caller: CurrentCaller) -> SecretFingerprintList:
         """Get the fingerprints with which a client keeps saved secrets out of its uploads."""
         return await caller.tenant.saved_fingerprints.current()
 
     @router.put("/secrets/{name}", status_code=204)
-    @needs("admin")
+    @requires_role("admin")
     async def save_secret(caller: CurrentCaller, name: SecretName, body: SecretValue) -> None:
         """Save a secret. Conversations that already have it keep their old value."""
         await SavedSecretStore(caller.tenant.conversations).save(name, body.value, caller.key_id)
         await caller.tenant.saved_fingerprints.refresh()
 
     @router.delete("/secrets/{name}", status_code=204)
-    @needs("admin")
+    @requires_role("admin")
     async def delete_saved_secret(caller: CurrentCaller, name: SecretName) -> None:
         await SavedSecretStore(caller.tenant.conversations).forget(name)
         await caller.tenant.saved_fingerprints.refresh()

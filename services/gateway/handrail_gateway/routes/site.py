@@ -3,21 +3,21 @@
 from fastapi import APIRouter
 
 from handrail_gateway.auth.callers import CurrentCaller
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import Cluster, Site
 from handrail_schemas import __version__
 
 
 def add_site_routes(router: APIRouter) -> None:
     @router.get("/site")
-    @needs("observe")
+    @requires_role("observe")
     async def get_site(caller: CurrentCaller) -> Site:
         """Get the caller's identity, and the defaults for new conversations."""
         who = {"tenant": caller.tenant_name, "role": caller.role, "key_id": caller.key_id}
         return Site.model_validate(who | {"version": __version__} | dict(caller.tenant.offer))
 
     @router.get("/cluster")
-    @needs("observe")
+    @requires_role("observe")
     async def get_cluster(caller: CurrentCaller) -> Cluster:
         """List the replicas that have reported in the last few seconds."""
         return Cluster(replicas=caller.tenant.replicas())

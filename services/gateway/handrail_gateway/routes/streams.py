@@ -15,7 +15,7 @@ from handrail_gateway.auth.callers import (
     CallerConversations,
     CurrentCaller,
 )
-from handrail_gateway.auth.roles import needs
+from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.config import TenantContext
 from handrail_gateway.fanout import EventFanout
 from handrail_gateway.routes.conversations import After, checked_id
@@ -32,7 +32,7 @@ def add_stream_routes(
     fanouts = {name: EventFanout(tenant.conversations) for name, tenant in tenants.items()}
 
     @router.websocket("/conversations/{id}/stream")
-    @needs("observe")
+    @requires_role("observe")
     async def stream(
         caller: CurrentCaller, socket: WebSocket, id: str, after: After = 0, summaries: bool = False
     ) -> None:
@@ -43,7 +43,7 @@ def add_stream_routes(
         await relay(socket, fanout.serve(id, after, socket.send_text, summaries))
 
     @router.websocket("/stream")
-    @needs("observe")
+    @requires_role("observe")
     async def stream_all(
         conversations: CallerConversations, socket: WebSocket, after: After = 0, kinds: Kinds = ""
     ) -> None:
@@ -51,7 +51,7 @@ def add_stream_routes(
         await relay(socket, _send_each(socket, events))
 
     @router.websocket("/heads/stream")
-    @needs("observe")
+    @requires_role("observe")
     async def stream_heads(conversations: CallerConversations, socket: WebSocket) -> None:
         await relay(socket, _send_each(socket, conversations.heads()))
 

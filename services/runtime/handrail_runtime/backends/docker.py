@@ -76,7 +76,7 @@ def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
             # What a rootless engine calls root is the user who runs it.
             user="0:0" if engine.has("rootless") else f"{os.getuid()}:{os.getgid()}",
             binds={str(target): bind for target, bind in binds.items()},
-            ledger=str(ledger(spec.data)),
+            ledger=str(container_records_folder(spec.data)),
             same_kernel=engine.info.get("KernelVersion") == os.uname().release,
             limits_cpu=bool(engine.info.get("CpuCfsQuota")),
             remaps_users=engine.has("userns"),
@@ -84,7 +84,7 @@ def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
     )
 
 
-def ledger(data: Path) -> Path:
+def container_records_folder(data: Path) -> Path:
     return data / "runtime" / "containers"
 
 

@@ -64,7 +64,7 @@ def build_mount_policy(
     git_program: str | None = None,
 ) -> MountPolicy:
     """Work out the mount policy for a workspace. `since` is when the conversation began."""
-    settings = policy.bound(settings)
+    settings = policy.restrict(settings)
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
             raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from handrail_runtime.backends.toolchains import containment
+from handrail_runtime.backends.toolchains import make_containment_test
 
 _MOST_LINKS = 40  # as many as Linux follows
 
@@ -21,7 +21,7 @@ def own_python(private: Sequence[Path], apart: Sequence[Path]) -> dict[Path, Pat
 
     No path contains a folder of `private`, or lies within a folder of `apart`.
     """
-    within = containment()
+    within = make_containment_test()
     return {
         path: target
         for path, target in _parts()

@@ -21,7 +21,7 @@ BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share/openvscode-server", "
 
 def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]:
     """List folders to show read-only. The workspace is not consulted: the agent writes there."""
-    within, found = containment(), {home / name for name in IN_HOME}
+    within, found = make_containment_test(), {home / name for name in IN_HOME}
     found |= {Path(env[name]) for name in TOOLCHAIN_VARIABLES if name in env}
     for entry in map(Path, env["PATH"].split(os.pathsep)):
         if entry.is_absolute() and not within(entry, workspace):
@@ -51,7 +51,7 @@ def _installation(programs: Path, home: Path) -> Iterator[Path]:
         yield from (prefix / name for name in BESIDE_BIN)
 
 
-def containment() -> Callable[[Path, Path], bool]:
+def make_containment_test() -> Callable[[Path, Path], bool]:
     """Return a test of whether one path is within another. It resolves each path only once."""
 
     @cache

@@ -44,11 +44,11 @@ class IPythonKernel:
         self.output.write(text)
         self.output.flush()
 
-    def say(self, *words: object) -> None:
+    def signal_supervisor(self, *words: object) -> None:
         self.write(f"\033_{self.token} {' '.join(map(str, words))}\a")
 
     def serve(self, shell: Any) -> None:
-        self.say("ready", sys.version.split()[0])
+        self.signal_supervisor("ready", sys.version.split()[0])
         for line in self.cells:
             cell, worked = json.loads(line), False
             self.images, self.room = 0, cell["images"]
@@ -56,7 +56,7 @@ class IPythonKernel:
             with suppress(KeyboardInterrupt):
                 try:
                     signal.signal(signal.SIGINT, signal.default_int_handler)
-                    self.say("begin", self.pid, *children()[-SPARED:])
+                    self.signal_supervisor("begin", self.pid, *children()[-SPARED:])
                     worked = shell.run_cell(cell["code"], store_history=True).success
                 finally:
                     signal.signal(signal.SIGINT, lambda *_: None)
@@ -68,7 +68,7 @@ class IPythonKernel:
                 del os.environ["MPLBACKEND"]
             if isinstance(sys.stdout, io.StringIO) or getattr(sys.stdout, "closed", False):
                 self.write("[sys.stdout is redirected or closed, so print() shows nothing]\n")
-            self.say("done", int(not worked), self.images)
+            self.signal_supervisor("done", int(not worked), self.images)
 
     def show(self, data: dict[str, Any]) -> None:
         image = next((data[kind] for kind in IMAGE_TYPES if kind in data), None)
@@ -115,7 +115,7 @@ def make_shell(kernel: IPythonKernel) -> Any:
 
         def ask_exit(self) -> None:
             self.reset()  # which closes the files that were left open
-            kernel.say("leaving")
+            kernel.signal_supervisor("leaving")
             os._exit(0)
 
         def _showtraceback(self, kind: object, error: object, lines: list[str]) -> None:

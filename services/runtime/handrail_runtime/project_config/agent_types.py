@@ -93,7 +93,7 @@ def _tools(page: MarkdownPage) -> tuple[list[str] | None, bool]:
 
 
 def _overlap(one: str, other: str) -> bool:
-    return tool_names.names(one, other) or tool_names.names(other, one)
+    return tool_names.matches_tool(one, other) or tool_names.matches_tool(other, one)
 
 
 def _named(page: MarkdownPage, key: str) -> list[str] | None:

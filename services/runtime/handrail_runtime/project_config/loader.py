@@ -36,7 +36,7 @@ _POINTER = re.compile(r"@?(\.\.?/)?([\w.]+)")
 """Matches a file that only imports another, or a link that git checked out as a file."""
 
 
-def gather(
+def load_project_config(
     reader: InstructionFileReader,
     home: Path | None,
     masker: SecretMasker,

@@ -8,7 +8,7 @@ from typing import Any
 from handrail_runtime.project_config.hooks.parser import PLUGIN_ROOT
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_runtime.project_config.syntax.json_file import fields, read_json
-from handrail_runtime.project_config.syntax.keys import plain, unsupported
+from handrail_runtime.project_config.syntax.keys import normalize_key, unsupported
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Server
 from handrail_schemas.formats.json_values import well_formed
@@ -80,7 +80,9 @@ def _entries(text: str) -> tuple[dict[str, Any], str]:
     """The servers' entries by name, and a phrase about the keys beside them, if there are any."""
     top = read_json(text) if text.strip("\ufeff \n") else {}
     ignored = ""
-    if isinstance(top, dict) and (wrappers := [key for key in top if plain(key) in _WRAPPERS]):
+    if isinstance(top, dict) and (
+        wrappers := [key for key in top if normalize_key(key) in _WRAPPERS]
+    ):
         ignored = unsupported((key for key in _keys_in_use(top) if key != wrappers[0]), ())
         top = top[wrappers[0]] or {}
     if not isinstance(top, dict):
@@ -106,7 +108,7 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
     if bool(url) == bool(given.get("command")):
         raise _UnusableServerEntry("it needs either a command or a url")
     kind = given.get("type") or given.get("transport")
-    if kind and plain(str(kind)) not in (_HTTP if url else ("stdio",)):
+    if kind and normalize_key(str(kind)) not in (_HTTP if url else ("stdio",)):
         raise _UnusableServerEntry(
             f"its type is {str(kind)[:20]}. Give a command for stdio, or a url for streamable HTTP"
         )

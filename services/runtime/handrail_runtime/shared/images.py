@@ -10,7 +10,7 @@ from handrail_schemas.formats.json_values import digest
 from handrail_workspace.masking.masker import SecretMasker
 
 
-def checked(data: bytes, name: str, masker: SecretMasker) -> Image:
+def checked_image(data: bytes, name: str, masker: SecretMasker) -> Image:
     if (kind := media_type(data)) is None:
         raise ToolExecutionError(f"{name} is not a PNG, JPEG, GIF or WebP image.")
     if len(data) > limits.IMAGE_BYTES:
@@ -36,7 +36,7 @@ def pixels(data: bytes) -> tuple[int, int] | None:
     return (width, height) if min(width, height) > 0 else None
 
 
-def admitted(
+def showable_images(
     pictures: list[bytes], masker: SecretMasker
 ) -> tuple[list[tuple[Image, bytes]], list[str]]:
     """Return the images of a result that can be shown, and notes about the others."""
@@ -47,7 +47,7 @@ def admitted(
             notes.append(f"From image {number} on they are left out, as a result holds no more.")
             break
         try:
-            kept.append((checked(data, f"Image {number}", masker), data))
+            kept.append((checked_image(data, f"Image {number}", masker), data))
             room -= len(data)
         except ToolExecutionError as error:
             notes.append(str(error))

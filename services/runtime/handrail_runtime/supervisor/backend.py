@@ -18,7 +18,11 @@ from handrail_runtime.protocol import (
 from handrail_runtime.shared.processes import process_tree
 from handrail_runtime.supervisor.confinement import confine
 from handrail_runtime.supervisor.context import ToolContext
-from handrail_runtime.supervisor.meter import DiskAndMountMonitor, ProcessTreeMonitor, is_running
+from handrail_runtime.supervisor.limit_monitors import (
+    DiskAndMountMonitor,
+    ProcessTreeMonitor,
+    is_running,
+)
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession

@@ -32,8 +32,8 @@ from handrail_runtime.supervisor.guards.committed_credentials import (
 )
 from handrail_runtime.supervisor.guards.credential_repair import restore_values
 from handrail_runtime.supervisor.guards.git_guard import GitGuard
+from handrail_runtime.supervisor.limit_monitors import DiskAndMountMonitor, replaced_path_reason
 from handrail_runtime.supervisor.mcp import McpExecutor
-from handrail_runtime.supervisor.meter import DiskAndMountMonitor, replaced_path_reason
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.portals.port_forwarder import PortForwarder
 from handrail_runtime.supervisor.tools.registry import load_executors
@@ -98,7 +98,7 @@ class Sandbox:
         return any(task and not task.done() for task in (self._start, self._action))
 
     @property
-    def acting(self) -> bool:
+    def is_running_action(self) -> bool:
         return bool(self._action and not self._action.done())
 
     async def started(self) -> None:
@@ -131,7 +131,7 @@ class Sandbox:
         """End the command that the terminal has left running. An action in progress is spared."""
         terminal = self._executors[tools.TerminalTool]
         assert isinstance(terminal, TerminalExecutor)
-        if self.alive and not self.acting:
+        if self.alive and not self.is_running_action:
             with suppress(SandboxDiedError):
                 await terminal.stop()
 
@@ -157,14 +157,14 @@ class Sandbox:
 
     async def _start_up(self) -> None:
         try:
-            meter = await self._backend.start(self._context, self.proxy)
+            monitor = await self._backend.start(self._context, self.proxy)
             if self._git_guard:
                 self._idle_processes = await self._backend.count_processes()
                 await self._git_guard.start()
         except BaseException:
             await self.close()
             raise
-        self._watch = asyncio.create_task(self._keep_within_limits(meter))
+        self._watch = asyncio.create_task(self._keep_within_limits(monitor))
 
     async def _has_jobs(self) -> bool:
         """Whether anything runs in the sandbox besides a shell that waits for a command."""
@@ -178,20 +178,22 @@ class Sandbox:
         self._killed_as = self._killed_as or replaced_path_reason(path)
         await self._backend.kill()
 
-    async def _keep_within_limits(self, meter: DiskAndMountMonitor | None) -> None:
+    async def _keep_within_limits(self, monitor: DiskAndMountMonitor | None) -> None:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._limits.seconds
         while self.alive and not self._killed_as:
             self._action_started.clear()
-            await wait_for_event(self._action_started, 0 if self.acting else IDLE_LOOK_SECONDS)
+            await wait_for_event(
+                self._action_started, 0 if self.is_running_action else IDLE_LOOK_SECONDS
+            )
             await asyncio.sleep(LOOK_SECONDS)
             if loop.time() > deadline:
                 self._killed_as = f"it had run for {self._limits.seconds:,.0f} seconds"
-            elif meter and not meter.is_unchanged():
-                self._killed_as = await asyncio.to_thread(meter.violation) or self._killed_as
+            elif monitor and not monitor.is_unchanged():
+                self._killed_as = await asyncio.to_thread(monitor.violation) or self._killed_as
             if self._git_guard:
-                await self._git_guard.look()
-        if self._killed_as and meter:
+                await self._git_guard.poll()
+        if self._killed_as and monitor:
             await self._backend.kill()
         self._script_runner.close()
 
@@ -268,7 +270,7 @@ class Sandbox:
         return self._report(action_id, result)
 
     def _report(self, action_id: str, result: ExecutorResult) -> SupervisorActionResult:
-        kept, notes = images.admitted(result.images, self._context.masker)
+        kept, notes = images.showable_images(result.images, self._context.masker)
         fields = vars(result) | {
             "action_id": action_id,
             "images": [image for image, _ in kept],

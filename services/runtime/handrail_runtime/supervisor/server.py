@@ -29,7 +29,7 @@ from handrail_runtime.protocol import (
     SupervisorRequest,
     WorkerExitRequest,
 )
-from handrail_runtime.supervisor.docker import ledger
+from handrail_runtime.supervisor.docker import container_records
 from handrail_runtime.supervisor.guards import git_guard
 from handrail_runtime.supervisor.journal import ActionResultJournal
 from handrail_runtime.supervisor.sandbox import Sandbox
@@ -70,7 +70,9 @@ class SupervisorServer:
         shutil.rmtree(protocol.sandbox_folder(self._data, ""), ignore_errors=True)
         self._journal.prune()
         git_guard.recover(self._data)
-        sweep = asyncio.create_task(asyncio.to_thread(ledger.sweep, ledger.entries(self._data)))
+        sweep = asyncio.create_task(
+            asyncio.to_thread(container_records.sweep, container_records.entries(self._data))
+        )
         with protocol.socket_path(self._data) as path:
             await asyncio.start_unix_server(self._serve_connection, path, limit=protocol.LINE_BYTES)
         await self._wait(FIRST_WORKER_SECONDS)
@@ -211,7 +213,7 @@ class SupervisorServer:
         """
         entry = self._entries.get(request.name)
         mark = request.plan.mark if request.plan else request.mark
-        if entry is None or mark in (None, entry.sandbox.mark) or entry.sandbox.acting:
+        if entry is None or mark in (None, entry.sandbox.mark) or entry.sandbox.is_running_action:
             return False
         await self._reap(lambda each: each is entry)
         return True

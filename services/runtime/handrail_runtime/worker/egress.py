@@ -9,7 +9,7 @@ from handrail_common.tasks import stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas.events.payloads import Connection
-from handrail_schemas.fold.causes import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.patterns import names_host

@@ -12,7 +12,7 @@ from handrail_common.tasks import background
 from handrail_runtime.backends import BACKENDS, mount_policy, path_in_sandbox
 from handrail_runtime.backends.mount_policy import MountPolicy
 from handrail_runtime.backends.plan import SandboxLaunchPlan, SandboxSpec
-from handrail_runtime.project_config import InstructionFileReader, bundles, gather
+from handrail_runtime.project_config import InstructionFileReader, bundles, load_project_config
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.config import RuntimeConfig
@@ -57,7 +57,7 @@ class SandboxProvisioner:
         self.image: str | None = None
         """The digest of the image that the sandbox was last known to run."""
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         self._outdated |= event.actor in ("user", "parent") or event.kind == "restored"
         self._outdated |= self._state.cloning  # the sandbox of a clone has more rights
 
@@ -70,7 +70,7 @@ class SandboxProvisioner:
         return self._config.policy.tightened_by(self._state.repository_policy)
 
     async def checkpoint_filter(self) -> CheckpointFilter:
-        masker = await self._vault.masker(self._workspace_sync.locator.here)
+        masker = await self._vault.masker(self._workspace_sync.locator.existing_folder)
         seen_at = self._session.settings.workspace
         return CheckpointFilter(self.policy.denied_paths(writing=False), seen_at, masker)
 
@@ -86,7 +86,7 @@ class SandboxProvisioner:
         plugins = await asyncio.to_thread(self._assets.plugins, checkpoint_filter.masker)
         home, settings = self._config.guidance_home, self._session.settings
         guidance = await asyncio.to_thread(
-            gather, shelves, home, checkpoint_filter.masker, settings, plugins
+            load_project_config, shelves, home, checkpoint_filter.masker, settings, plugins
         )
         if ignored := repository_warnings(self._state.repository_policy or "")[:GUIDE_WARNINGS]:
             guidance = guidance.model_copy(update={"warnings": [*guidance.warnings, *ignored]})
@@ -139,7 +139,11 @@ class SandboxProvisioner:
         async with self._status_if_slow(
             work, "Restoring the workspace", self._workspace_sync.locator.located
         ):
-            return await self._workspace_sync.locator.folder(), self.name, self._state.files.copy_id
+            return (
+                await self._workspace_sync.locator.ensure_folder(),
+                self.name,
+                self._state.files.copy_id,
+            )
 
     async def _open(self, name: str, folder: Path, copied: bool) -> str:
         self._mount_policy, self._outdated = None, False
@@ -157,7 +161,7 @@ class SandboxProvisioner:
 
     def _plan(self, name: str, folder: Path, copied: bool) -> tuple[MountPolicy, SandboxLaunchPlan]:
         settings, config = effective_settings(self._state), self._config
-        guarding = pins.frozen(self._state.guidance, folder)
+        guarding = pins.read_only_paths(self._state.guidance, folder)
         since = self._state.created_at.timestamp() if self._state.created_at else 0
         git = config.find_program("git", folder)
         built = mount_policy.build_mount_policy(

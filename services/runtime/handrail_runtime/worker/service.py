@@ -28,7 +28,7 @@ from handrail_runtime.worker.cleanup import keep_cleaning_up
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.egress import EgressAuthorizer
 from handrail_runtime.worker.files.query_server import serve_file_queries
-from handrail_runtime.worker.files.upload_handler import place
+from handrail_runtime.worker.files.upload_handler import write_upload
 from handrail_runtime.worker.mask_queries import mask_typed_text, saved_fingerprints
 from handrail_runtime.worker.portals.opener import PortalOpener
 from handrail_runtime.worker.portals.tunnel_relay import tunnel_relay
@@ -36,8 +36,8 @@ from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.result_images import store_images
 from handrail_runtime.worker.rewinds.previews import rewind_previews
 from handrail_runtime.worker.rewinds.rewinder import ConversationRewinder
+from handrail_runtime.worker.storage.background_checkpointer import BackgroundChangeCheckpointer
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
-from handrail_runtime.worker.storage.late_saver import BackgroundChangeCheckpointer
 from handrail_runtime.worker.storage.workspace_locator import (
     WorkspaceLocator,
     WorkspaceReplacedError,
@@ -165,10 +165,10 @@ class RuntimeHandler:
     async def save_late_changes(self) -> str:
         return await self._workspace_sync.save_late_changes(self._provisioner.checkpoint_filter)
 
-    def see(self, event: Event) -> None:
-        self._workspace_sync.see(event)
-        self._provisioner.see(event)
-        self._delegator.see(event)
+    def on_event(self, event: Event) -> None:
+        self._workspace_sync.on_event(event)
+        self._provisioner.on_event(event)
+        self._delegator.on_event(event)
 
     async def handle(self, work: Work) -> None:
         try:
@@ -182,7 +182,7 @@ class RuntimeHandler:
     async def _handle(self, work: Work) -> None:
         session = self._session
         if isinstance(work, ExecuteActionWork):
-            async with self._portals.beside(work):
+            async with self._portals.open_during_action(work):
                 observation = await self._execute(work)
             if observation:
                 claim = work.action.claim
@@ -207,7 +207,9 @@ class RuntimeHandler:
             await self.rewinder.rewind(work.asked)
         elif isinstance(work, WriteUploadedFileWork):
             while self._is_due(work):
-                await place(work, session, self._config, self._workspace_sync, self._provisioner)
+                await write_upload(
+                    work, session, self._config, self._workspace_sync, self._provisioner
+                )
         elif isinstance(work, OpenPortalWork):
             await self._portals.open(work.action, work)
         elif session.state.repository_policy is None:
@@ -274,7 +276,7 @@ class RuntimeHandler:
                 await self._provisioner.checkpoint_filter()
             )
         elif isinstance(tool, tools.RunHooksTool):
-            hook_jobs.check(self._session.state, tool, await self._locator.folder())
+            hook_jobs.check(self._session.state, tool, await self._locator.ensure_folder())
         self._delegator.check(tool)
         started = Started(
             action_id=work.action.id,
@@ -300,7 +302,7 @@ class RuntimeHandler:
     async def _take_changes(
         self, work: ExecuteActionWork, call: tools.ApplySubagentChangesTool, claim: ActionClaim
     ) -> Observation:
-        if (folder := self._locator.here) is None:
+        if (folder := self._locator.existing_folder) is None:
             return unknown_outcome(work.action.id, "its workspace was lost").observation()
         await self._delegator.attachment(call)  # raises Impossible if there is nothing to take
         host = self._config, self._disk, self._provisioner
@@ -329,9 +331,9 @@ class RuntimeHandler:
             claim=claim.seq,
             call=action.call,
             interrupted=action.interrupted,
-            bound=self._vault.bound(tool),
+            bound=self._vault.secrets_for(tool),
             masked=list(checkpoint_filter.masker.secrets),
-            folder=str(self._locator.here or ""),
+            folder=str(self._locator.existing_folder or ""),
             attachment=await self._delegator.attachment(tool)
             or registered_tools.server_for(self._session.state, tool)
             or hook_jobs.attachment(self._session.state, tool)

@@ -123,7 +123,7 @@ class SupervisorClient:
             finally:
                 writer.close()
 
-    async def dial(self, tenant: str, dial: TunnelOpenRequest) -> Streams:
+    async def connect_to_portal(self, tenant: str, dial: TunnelOpenRequest) -> Streams:
         """Open a connection into a sandbox, over a socket of its own."""
         try:
             reader, writer = await self._open_socket(PIECE_BYTES)

@@ -120,7 +120,7 @@ class SecretVault:
                     if not await self._session.append(found, f"secret:{new_id()}", blobs=[blob]):
                         raise SecretLookupFailed(f"the value of {name} could not be recorded")
 
-    def bound(self, tool: tools.Tool) -> dict[str, str]:
+    def secrets_for(self, tool: tools.Tool) -> dict[str, str]:
         """Return the secret values that the call gets. Call `masker` first."""
         return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
 

@@ -13,7 +13,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import patterns
 from handrail_security.shell.arguments import CommandOptionGrammar, ParsedArguments, ParsedOption
 from handrail_security.shell.patterns import ArgumentPattern, GlobAlternatives
@@ -36,7 +36,7 @@ class AllowlistedOption(NamedTuple):
             return True
         if self.takes == "no value":
             return False
-        return self.values is None or (HOLE not in value and self.values.holds(value))
+        return self.values is None or (HOLE not in value and self.values.matches(value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,11 +138,11 @@ def why_not_read_only(key: str, parsed: ParsedArguments, whole_command: bool) ->
     for option in parsed.options:
         if not (before if option.leading else after).has(option):
             given = f"{option.name} {option.value}" if option.name in after.options else option.name
-            return f"gets {shown(given)}, which is not known to be harmless"
+            return f"gets {printable_excerpt(given)}, which is not known to be harmless"
     forms = _forms(tables()["operands"].get(key, "")) if whole_command else []
     operands = parsed.words if parsed.words[:1] == ["--"] else parsed.operands
     if forms and not any(form.match_operands(operands) for form in forms):
-        return f"is not known only to read with `{shown(' '.join(operands))}`"
+        return f"is not known only to read with `{printable_excerpt(' '.join(operands))}`"
     return None
 
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from dataclasses import replace
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import allowlist, arguments, operands, program_catalog, variables
 from handrail_security.shell.invocation import ProgramInvocation, parse
 from handrail_security.shell.program_catalog import ProgramCatalogEntry
@@ -47,7 +47,7 @@ def _program(
         return OPAQUE
     local = folder not in _SYSTEM_FOLDERS or name.endswith((".py", ".js", ".ts"))
     if local:
-        scope.add("MEDIUM", "local-program", f"it runs {shown(path)}")
+        scope.add("MEDIUM", "local-program", f"it runs {printable_excerpt(path)}")
         scope.touch("name", path, "it")
     grade = scope.report.grade
     plain = name if name in program_catalog.index() else _VERSIONED.sub("", name[:80])
@@ -59,8 +59,8 @@ def _program(
     entry = ProgramCatalogEntry(name, [], otherwise="changes")
     call = ProgramInvocation(name, entry, arguments.parse(words, entry.grammar), scope, stdin, [])
     if not local:
-        scope.add("UNKNOWN", "unknown-command", f"nothing is known about {call.who}")
-    operands.touch(call, 0)
+        scope.add("UNKNOWN", "unknown-command", f"nothing is known about {call.quoted_name}")
+    operands.report_paths(call, 0)
     _by_name(call, [name, *(word for word in call.arguments.operands[:3] if "." not in word)])
     return OPAQUE
 
@@ -68,7 +68,7 @@ def _program(
 def _known(call: ProgramInvocation) -> PipeContent:
     """A command stays LOW only if the allowlist has its program, its options and its subcommand."""
     if _only_asks(call):
-        call.scope.add("LOW", "reads", f"{call.who} only describes itself")
+        call.scope.add("LOW", "reads", f"{call.quoted_name} only describes itself")
         return OPAQUE
     scope, words = call.scope, call.arguments.words
     above_low = scope.report.above_low
@@ -76,9 +76,11 @@ def _known(call: ProgramInvocation) -> PipeContent:
     if scope.report.above_low == above_low:
         whole_command = call.arguments.words == words
         if objection := allowlist.why_not_read_only(call.key, call.arguments, whole_command):
-            scope.add("UNKNOWN", "not-listed", f"{call.who} {objection}")
+            scope.add("UNKNOWN", "not-listed", f"{call.quoted_name} {objection}")
         elif _may_get_any_option(call):
-            scope.add("UNKNOWN", "computed-argument", f"{call.who} gets a computed argument")
+            scope.add(
+                "UNKNOWN", "computed-argument", f"{call.quoted_name} gets a computed argument"
+            )
     return printed
 
 
@@ -105,14 +107,14 @@ def _by_entry(call: ProgramInvocation) -> PipeContent:
         _rules(call, partial=True)
         if entry.reader:
             READERS[entry.reader](call)
-        operands.touch(call, 0)
+        operands.report_paths(call, 0)
         key = allowlist.key_of(first, call.key)
         parsed = parse(words[split + 1 :], sub, key)
         return _known(
             ProgramInvocation(f"{name} {first}", sub, parsed, scope, call.stdin, call.hosts, key)
         )
     taken = _rules(call, partial=wrapper is not None)
-    operands.touch(call, len(parsed.operands) if wrapper else taken)
+    operands.report_paths(call, len(parsed.operands) if wrapper else taken)
     if wrapper:
         inner = _inner_scope(call)
         rest = words[split:]
@@ -182,7 +184,9 @@ def _by_name(call: ProgramInvocation, names: list[str]) -> None:
     for name in names:
         if _SHIPS.match(name[:80]) or (not call.entry.examples and _DELETES.match(name)):
             what = call.name if name == call.name else f"{call.name} {name}"
-            call.scope.add("HIGH", "task-name", f"`{shown(what)}` ships or deletes, by its name")
+            call.scope.add(
+                "HIGH", "task-name", f"`{printable_excerpt(what)}` ships or deletes, by its name"
+            )
 
 
 def _inner_scope(call: ProgramInvocation) -> ShellScope:
@@ -192,7 +196,7 @@ def _inner_scope(call: ProgramInvocation) -> ShellScope:
     scope = call.scope.child()
     if entry.root and scope.place != "container":
         scope.root = False
-        scope.add("UNKNOWN", "privileged", f"{call.who} runs a command as another user")
+        scope.add("UNKNOWN", "privileged", f"{call.quoted_name} runs a command as another user")
         scope.root = True
     if entry.place != "here" and scope.place != "remote":
         scope.place = "remote" if call.target() == "outside" else entry.place

@@ -14,7 +14,7 @@ def start(workspace: str) -> ShellScope:
     )
 
 
-def examine(text: str, scope: ShellScope) -> None:
+def analyze_script(text: str, scope: ShellScope) -> None:
     try:
         statements.script(text, scope, None)
     except limits.AnalysisLimitExceeded as error:
@@ -23,5 +23,5 @@ def examine(text: str, scope: ShellScope) -> None:
 
 def grade_example(text: str) -> RiskFinding:
     scope = start(EXAMPLE_WORKSPACE)
-    examine(text, scope)
+    analyze_script(text, scope)
     return worst(scope.report.findings)

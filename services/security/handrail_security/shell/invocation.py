@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from handrail_security.paths import Use
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import allowlist, arguments, targets
 from handrail_security.shell.arguments import ParsedArguments
 from handrail_security.shell.program_catalog import EFFECTS, ProgramCatalogEntry
@@ -36,8 +36,8 @@ class ProgramInvocation:
     """The program's name in the allowlist."""
 
     @property
-    def who(self) -> str:
-        return f"`{shown(self.name)}`"
+    def quoted_name(self) -> str:
+        return f"`{printable_excerpt(self.name)}`"
 
     def report_effect(self, effect: str, *words: str) -> None:
         """Report one of `EFFECTS`. The risk of an update or a wipe depends on its target."""
@@ -50,7 +50,9 @@ class ProgramInvocation:
             elif target == "disposable":
                 effect = "updates"
         risk, description = EFFECTS[effect]
-        self.scope.add(risk, effect, f"`{shown(' '.join([self.name, *words]))}` {description}")
+        self.scope.add(
+            risk, effect, f"`{printable_excerpt(' '.join([self.name, *words]))}` {description}"
+        )
 
     def target(self) -> targets.Target:
         if self.entry.place == "remote":
@@ -70,7 +72,7 @@ class ProgramInvocation:
     def touch(self, use: Use, *paths: str) -> None:
         for path in paths:
             if path != "-":
-                self.scope.touch(use, path, self.who)
+                self.scope.touch(use, path, self.quoted_name)
 
     def run(self, words: list[str], scope: ShellScope | None = None) -> PipeContent:
         return self.scope.report.command(words, scope or self.scope.child(), self.stdin)
@@ -91,6 +93,10 @@ class ProgramInvocation:
     def runs_computed_text(self, scope: ShellScope | None = None) -> None:
         scope = scope or self.scope
         if self.stdin and self.stdin.origin in ("download", "encoded"):
-            scope.add("HIGH", "hidden-script", f"{self.who} runs downloaded or encoded text")
+            scope.add(
+                "HIGH", "hidden-script", f"{self.quoted_name} runs downloaded or encoded text"
+            )
         else:
-            scope.add("UNKNOWN", "computed-command", f"{self.who} runs text that is computed")
+            scope.add(
+                "UNKNOWN", "computed-command", f"{self.quoted_name} runs text that is computed"
+            )

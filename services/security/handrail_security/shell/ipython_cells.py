@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_security.risk import shown
+from handrail_security.risk import printable_excerpt
 from handrail_security.shell import limits, variables
 from handrail_security.shell.scope import PipeContent, ShellScope
 
@@ -28,7 +28,7 @@ _HARMLESS = """aimport autoreload config hist history load_ext lsmagic matplotli
     precision psource reload_ext reset tb who who_ls whos xdel xmode""".split()  # noqa: SIM905
 
 
-def examine(text: str, scope: ShellScope) -> None:
+def analyze_cell(text: str, scope: ShellScope) -> None:
     # A cell is never LOW, because an earlier cell may have redefined any name.
     scope.add("MEDIUM", "changes", "it runs Python code")
     try:
@@ -68,7 +68,9 @@ def _line(magic: str, line: str, scope: ShellScope) -> None:
     elif magic in _AROUND_PYTHON:
         _cell(line, scope)
     elif magic not in _HARMLESS:
-        scope.add("UNKNOWN", "unknown-command", f"nothing is known about `%{shown(magic)}`")
+        scope.add(
+            "UNKNOWN", "unknown-command", f"nothing is known about `%{printable_excerpt(magic)}`"
+        )
 
 
 def _cell_magic(magic: str, line: str, body: str, scope: ShellScope) -> None:

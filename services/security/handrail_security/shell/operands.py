@@ -13,7 +13,7 @@ _NOT_SHOWN = (
 _EVERY: dict[str, Use] = {"read": "read", "name": "name", "write": "write", "empty": "empty"}
 
 
-def touch(call: ProgramInvocation, taken: int) -> None:
+def report_paths(call: ProgramInvocation, taken: int) -> None:
     """Report the paths that a command touches. The first `taken` operands are subcommands."""
     entry, parsed = call.entry, call.arguments
     call.touch("write", *parsed.values(*entry.outputs.split()))

@@ -20,7 +20,7 @@ class GlobAlternatives:
         self.words = frozenset(text.removesuffix("...").split("|"))
         self._globs = [word for word in self.words if set(word) & set("*?[")]
 
-    def holds(self, word: str) -> bool:
+    def matches(self, word: str) -> bool:
         return word in self.words or any(fnmatchcase(word[:300], glob) for glob in self._globs)
 
 
@@ -35,11 +35,11 @@ class _OptionRequirement(NamedTuple):
     def matches(self, option: ParsedOption, loosely: bool) -> bool:
         if self.leading and not option.leading:
             return False
-        named = self.names.holds(option.name) or (
+        named = self.names.matches(option.name) or (
             loosely and any(abbreviates(option.name, name) for name in self.names.words)
         )
         if self.value:
-            return named and self.value.holds(option.value or "")
+            return named and self.value.matches(option.value or "")
         return named and (loosely or option.value not in ("false", "none"))
 
 
@@ -101,15 +101,15 @@ class ArgumentPattern:
                 if at < len(operands):
                     return None
             else:
-                while skipping and at < len(operands) and not choice.holds(operands[at]):
+                while skipping and at < len(operands) and not choice.matches(operands[at]):
                     at += 1
-                if at == len(operands) or not choice.holds(operands[at]):
+                if at == len(operands) or not choice.matches(operands[at]):
                     return None
                 at, skipping = at + 1, False
-                while choice.repeats and at < len(operands) and choice.holds(operands[at]):
+                while choice.repeats and at < len(operands) and choice.matches(operands[at]):
                     at += 1
                 taken = taken if choice.text == "*" else at
-        if any(choice.holds(word) for choice in self._without for word in operands[at:]):
+        if any(choice.matches(word) for choice in self._without for word in operands[at:]):
             return None
         return ArgumentPatternMatch(operands[: min(taken, 4)], taken)
 

@@ -11,7 +11,7 @@ from tree_sitter import Node
 from handrail_schemas.events.payloads import Risk
 from handrail_security import paths
 from handrail_security.positions import Positions, ShellScriptPosition
-from handrail_security.risk import HOLE, PathAccess, RiskFinding, shown
+from handrail_security.risk import HOLE, PathAccess, RiskFinding, printable_excerpt
 from handrail_security.shell import limits
 
 Place = Literal["here", "container", "remote"]
@@ -55,12 +55,12 @@ class ShellAnalysisReport:
     steps: int = 0
     deadline: float = field(default_factory=lambda: time.thread_time() + limits.SECONDS)
 
-    def late(self) -> bool:
+    def past_deadline(self) -> bool:
         return time.thread_time() > self.deadline
 
     def step(self) -> None:
         self.steps += 1
-        if self.steps > limits.STEPS or self.late():
+        if self.steps > limits.STEPS or self.past_deadline():
             raise limits.AnalysisLimitExceeded("too complex")
 
     @contextmanager
@@ -149,5 +149,5 @@ class ShellScope:
             self.report.paths.setdefault(access, self.report.positions)
         if judgement := paths.judge(use, full, self.report.workspace):
             risk, rule, does = judgement
-            what = "a computed path" if path == HOLE else shown(path)
+            what = "a computed path" if path == HOLE else printable_excerpt(path)
             self.add(risk, rule, f"{who} {does.format(what)}")

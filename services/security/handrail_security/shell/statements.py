@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from tree_sitter import Node
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import limits, program_catalog, redirections, syntax, variables
 from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
@@ -254,7 +254,7 @@ def _for(node: Node, scope: ShellScope, stdin: PipeContent | None) -> None:
 
 def _function(node: Node, scope: ShellScope) -> None:
     name = text_of(node.child_by_field_name("name") or node)
-    scope.add("MEDIUM", "shell-state", f"it defines the function `{shown(name)}`")
+    scope.add("MEDIUM", "shell-state", f"it defines the function `{printable_excerpt(name)}`")
     scope.functions[name] = node
     # The body is analyzed now, because a later tool call can use it without showing its text.
     _call([name], scope.child(), None)
@@ -264,7 +264,7 @@ def _call(words: list[str], scope: ShellScope, stdin: PipeContent | None) -> Non
     name, definition = words[0], scope.functions[words[0]]
     if definition is None:
         if scope.piped:
-            scope.add("HIGH", "fork-bomb", f"`{shown(name)}` starts itself without end")
+            scope.add("HIGH", "fork-bomb", f"`{printable_excerpt(name)}` starts itself without end")
         return
     outer = dict(scope.variables)
     scope.functions[name] = None

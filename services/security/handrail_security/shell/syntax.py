@@ -70,7 +70,7 @@ def _parse(source: bytes, report: ShellAnalysisReport) -> Node:
     def read(at: int, _: object) -> bytes:
         if not reading:  # a node fetches its text through the same callback
             return source[at : at + 16 * _CHUNK]
-        return b"" if report.late() else source[at : at + _CHUNK]
+        return b"" if report.past_deadline() else source[at : at + _CHUNK]
 
     tree = Parser(_BASH).parse(read)
     reading = False

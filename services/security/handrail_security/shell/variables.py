@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import syntax
 from handrail_security.shell.scope import ShellScope
 
@@ -44,20 +44,28 @@ def assign(name: str, values: tuple[str, ...], scope: ShellScope) -> None:
         if any(each.fullmatch(name) for each in (_ALREADY_IN_USE, _RUNS_A_COMMAND, _LOADS_CODE)):
             export(name, value, scope)
         elif not (_OF_THE_SCRIPT.fullmatch(name) or _HARMLESS.fullmatch(name)):
-            scope.add("MEDIUM", "environment", f"{shown(name)} may change what a program does")
+            scope.add(
+                "MEDIUM", "environment", f"{printable_excerpt(name)} may change what a program does"
+            )
 
 
 def export(name: str, value: str, scope: ShellScope) -> None:
     scope.environment[name] = value
     if _RUNS_A_COMMAND.fullmatch(name):
         if value not in ("", "cat", "true", ":"):
-            scope.add("MEDIUM", "environment", f"{shown(name)} names a program to run")
+            scope.add("MEDIUM", "environment", f"{printable_excerpt(name)} names a program to run")
             scope.report.script(value.lstrip("|"), scope.child(), None)
     elif _LOADS_CODE.fullmatch(name):
-        scope.add("UNKNOWN", "environment", f"{shown(name)} can make any program run other code")
+        scope.add(
+            "UNKNOWN",
+            "environment",
+            f"{printable_excerpt(name)} can make any program run other code",
+        )
         _run_substitutions(value, scope)
     elif not _HARMLESS.fullmatch(name):
-        scope.add("MEDIUM", "environment", f"{shown(name)} may change what a program does")
+        scope.add(
+            "MEDIUM", "environment", f"{printable_excerpt(name)} may change what a program does"
+        )
 
 
 def set_arguments(words: list[str], scope: ShellScope) -> None:

@@ -62,7 +62,7 @@ async def test_an_image_that_is_too_large_is_an_error(sandbox, workspace):
     ],
 )
 def test_images_from_any_tool_are_subject_to_the_limits(pictures, count, note):
-    kept, notes = images.admitted(pictures, SecretMasker([("TOKEN", "made-up-value")]))
+    kept, notes = images.showable_images(pictures, SecretMasker([("TOKEN", "made-up-value")]))
     assert (len(kept), [each[: len(note)] for each in notes]) == (count, [note])
     assert sum(len(data) for _, data in kept) * 4 / 3 < LINE_BYTES
 

@@ -78,7 +78,7 @@ def uses_slot(step: PathChange) -> bool:
     return not (same_content(step.before, step.after) or is_folder(step.before or step.after))
 
 
-def make(root: Path, step: PathChange, slot: str) -> None:
+def apply_step(root: Path, step: PathChange, slot: str) -> None:
     """Makes one step, unless it has been made already. Raises PathChangedSincePlanError."""
     if not uses_slot(step):
         _change_in_place(root, step)
@@ -132,7 +132,7 @@ def _swap(
     elif staged:
         renames.move(root, slot, path)
     else:
-        renames.withdraw(root, path, slot)
+        renames.move_to_staging(root, path, slot)
 
 
 def _change_in_place(root: Path, step: PathChange) -> None:

@@ -27,7 +27,7 @@ def move(root: Path, source: str, target: str) -> None:
         os.unlink(names[0], dir_fd=source_folder)
 
 
-def withdraw(root: Path, path: str, slot: str) -> None:
+def move_to_staging(root: Path, path: str, slot: str) -> None:
     """Move a path to an unused name in the staging folder, where nobody else writes."""
     _rename(root, path, slot, 0)
 
@@ -35,9 +35,9 @@ def withdraw(root: Path, path: str, slot: str) -> None:
 def exchange(root: Path, slot: str, path: str) -> None:
     """Swap a staged file with a path. That is one atomic step where the file system allows."""
     if not _rename(root, slot, path, _EXCHANGE):
-        withdraw(root, path, _spare(slot))
+        move_to_staging(root, path, _spare(slot))
         move(root, slot, path)
-        withdraw(root, _spare(slot), slot)
+        move_to_staging(root, _spare(slot), slot)
 
 
 def repair_exchange(root: Path, slot: str, path: str) -> None:
@@ -48,7 +48,7 @@ def repair_exchange(root: Path, slot: str, path: str) -> None:
         with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
             move(root, _spare(slot), path)
     else:
-        withdraw(root, _spare(slot), slot)
+        move_to_staging(root, _spare(slot), slot)
 
 
 def _spare(slot: str) -> str:

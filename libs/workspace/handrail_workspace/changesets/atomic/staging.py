@@ -32,7 +32,7 @@ ContentReader = Callable[[str], bytes]
 """Returns the content that has the given blob id."""
 
 
-def choose(root: Path, steps: Sequence[PathChange]) -> str:
+def choose_folder(root: Path, steps: Sequence[PathChange]) -> str:
     """Names a staging folder in the steps' deepest common folder, which may be its own mount."""
     shared = os.path.commonpath([os.path.dirname(step.path) for step in steps])
     usable = (

@@ -99,7 +99,7 @@ class FolderTransaction:
             if receipt:
                 write_completion_marker(receipt)
             return
-        folder, self._failure = staging.choose(self._root, steps), None
+        folder, self._failure = staging.choose_folder(self._root, steps), None
         self._journal.write(phase="staging", root=str(self._root), staging=folder, what=self._what)
         try:
             staging.fill(self._root, folder, steps, read)
@@ -173,7 +173,7 @@ class FolderTransaction:
 
     def _apply(self, steps: Sequence[PathChange], folder: str) -> None:
         for number, step in enumerate(steps):
-            operations.make(self._root, step, f"{folder}/{number}")
+            operations.apply_step(self._root, step, f"{folder}/{number}")
         # A program that had a file open before it was replaced still writes to the old one.
         replaced = {n: s for n, s in enumerate(steps) if s.before and operations.uses_slot(s)}
         for number in staging.open_for_writing(folder) if replaced else ():

@@ -98,7 +98,7 @@ def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
     return found
 
 
-def unrecorded(
+def unrecorded_interval(
     found: Sequence[CheckpointInterval], state: ConversationState, before: str, now: p.Checkpoint
 ) -> CheckpointInterval:
     """The interval that `now` would end, if it were appended."""

@@ -12,7 +12,7 @@ from typing import Literal
 from handrail_workspace.changesets.authorship.editor_edits import explained_by
 from handrail_workspace.changesets.authorship.intervals import CheckpointInterval
 from handrail_workspace.changesets.authorship.moved_files import from_unprotected, moving_commands
-from handrail_workspace.changesets.path_state import PathState, same
+from handrail_workspace.changesets.path_state import PathState, same_state
 from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.store import CheckpointStore
@@ -121,13 +121,13 @@ def _retraced(whole: PathRevision, parts: list[PathRevision]) -> list[PathRevisi
     Each sub-agent sees the others' changes as outside ones, so the most certain author is taken.
     """
     steps, state, seq = [], whole.before, 0
-    while candidates := [r for r in parts if r.seq > seq and same(r.before, state)]:
+    while candidates := [r for r in parts if r.seq > seq and same_state(r.before, state)]:
         earliest = min(candidates, key=lambda each: each.seq)
-        alike = [each for each in candidates if same(each.after, earliest.after)]
+        alike = [each for each in candidates if same_state(each.after, earliest.after)]
         step = min(alike, key=lambda each: _MOST_CERTAIN_FIRST.index(each.author))
         steps.append(step)
         state, seq = step.after, earliest.seq
-    if not same(state, whole.after):
+    if not same_state(state, whole.after):
         steps.append(replace(whole, before=state))
     return steps
 
@@ -155,11 +155,11 @@ def _unbroken(
     """Fills the gaps in which the path was unprotected, and joins each author's adjacent edits."""
     series, state = list[PathRevision](), first
     for revision in revisions:
-        if not same(state, revision.before):
+        if not same_state(state, revision.before):
             _append(series, PathRevision(state, revision.before, "unknown"))
         _append(series, revision)
         state = revision.after
-    if not same(state, last):
+    if not same_state(state, last):
         _append(series, PathRevision(state, last, "unknown"))
     return series
 
@@ -169,13 +169,13 @@ def _append(series: list[PathRevision], revision: PathRevision) -> None:
         for index in reversed(range(len(series))):
             if series[index].author == "outside":
                 break
-            if same(series[index].before, revision.after):
+            if same_state(series[index].before, revision.after):
                 del series[index:]
                 return
         revision = replace(revision, author="action")
     if series and series[-1].author == revision.author:
         revision = replace(revision, before=series.pop().before)
-    if not same(revision.before, revision.after):
+    if not same_state(revision.before, revision.after):
         series.append(revision)
 
 

@@ -25,12 +25,12 @@ _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sh
 @contextmanager
 def scratch_repository(store: CheckpointStore, sha256: bool) -> Iterator[CheckpointStore]:
     """An empty repository with Handrail's own settings, which is deleted afterwards."""
-    store.scratch().close()  # This creates the store's folder.
+    store.temporary_file().close()  # This creates the store's folder.
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=store.folder) as folder:
         scratch = store.nested(Path(folder))
-        scratch.scratch().close()
+        scratch.temporary_file().close()
         if sha256:
-            scratch.keep("config", (scratch.folder / "config").read_bytes() + _SHA256)
+            scratch.write_file("config", (scratch.folder / "config").read_bytes() + _SHA256)
         yield scratch
 
 

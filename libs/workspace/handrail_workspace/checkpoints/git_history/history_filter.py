@@ -79,7 +79,7 @@ def filtered_pack(
             return
         ids = scratch.run("cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
         kept = b"".join(id + b"\n" for id in ids if id.decode() not in memo.withheld)
-        with scratch.scratch() as pack:
+        with scratch.temporary_file() as pack:
             scratch.pack_objects(kept, pack, "--window=0", "--delta-base-offset")
             yield pack, memo.withheld
 
@@ -122,13 +122,13 @@ class _GitPackSecretScanCache:
 
     def unsearched(self, masker: SecretMasker) -> SecretMasker:
         searched = set(self._searched)
-        return masker.restricted(lambda each: self._digest(each) not in searched)
+        return masker.filtered(lambda each: self._digest(each) not in searched)
 
     def add(self, masker: SecretMasker, withheld: WithheldObjects) -> None:
-        self._searched = sorted({*self._searched, *map(self._digest, masker.sought)})
+        self._searched = sorted({*self._searched, *map(self._digest, masker.search_items)})
         self.withheld |= withheld
         if self._name:
-            self._store.keep(self._name, json.dumps([self._searched, self.withheld]).encode())
+            self._store.write_file(self._name, json.dumps([self._searched, self.withheld]).encode())
 
     def _digest(self, secret: object) -> str:
         return self._store.local.keyed_hash(repr(secret))

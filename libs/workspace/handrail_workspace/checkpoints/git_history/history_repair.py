@@ -60,7 +60,7 @@ def repair(
             for suffix in (".idx", ".rev", ".mtimes"):
                 pack.with_suffix(suffix).unlink(missing_ok=True)
             scratch.run("index-pack", str(pack))
-        scratch.keep("objects/info/alternates", os.fsencode(git_quoted(str(objects)) + "\n"))
+        scratch.write_file("objects/info/alternates", os.fsencode(git_quoted(str(objects)) + "\n"))
         listed = scratch.run("cat-file", "--batch-all-objects", "--batch-check").splitlines()
         with scratch.start("cat-file", "--batch") as pipes:
             hash = "sha256" if sha256 else "sha1"

@@ -49,7 +49,7 @@ class GitIgnoreRules:
         """Records whether a folder is a nested repository, in which outer rules do not apply."""
         (self._nested.add if exists and folder else self._nested.discard)(folder)
 
-    def among(self, paths: list[str]) -> set[str]:
+    def ignored_among(self, paths: list[str]) -> set[str]:
         by_top = defaultdict(list)
         for path in paths:
             by_top[self._top_of(path)].append(path)
@@ -78,7 +78,7 @@ class GitIgnoreRules:
             lists = [self._read_rules(each, ".gitignore") for each in above]
             outer = b"\n".join([own, *_UNANCHORED.findall(b"\n".join(lists))]).strip()
         self.outer_rules = _for_a_snapshot(outer)
-        self._store.keep("info/exclude", b"\n".join([own, self._read_rules(top, EXCLUDE)]))
+        self._store.write_file("info/exclude", b"\n".join([own, self._read_rules(top, EXCLUDE)]))
 
     def _read_rules(self, folder: Path, path: str) -> bytes:
         """Reads a whole rule file or raises. Partial rules would let ignored files be recorded."""

@@ -121,7 +121,7 @@ class EncryptedFileCopyRecorder:
                     data = file.read(info.st_size)
         except OSError:
             raise _UnreadableFile from None
-        id = self._copies.keep(data)
+        id = self._copies.put(data)
         self._unpruned_bytes += len(data)
         if is_link:
             return PathVersion("link", id, size=len(data), local=True)

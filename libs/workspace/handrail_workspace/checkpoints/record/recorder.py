@@ -132,7 +132,7 @@ class FolderSnapshotRecorder:
             with suppress(OSError):
                 reference = (self._reference or b"").decode()
                 saved = [self.tree, self._scanner.scan_cache, reference, self._searched_for()]
-                self.store.keep(SCAN_CACHE_FILE, json.dumps(saved).encode())
+                self.store.write_file(SCAN_CACHE_FILE, json.dumps(saved).encode())
 
     def _load(self) -> str:
         with suppress(OSError, ValueError, TypeError):
@@ -181,7 +181,7 @@ class FolderSnapshotRecorder:
             yield _whole(layout.HAS_MODES, layout.REGULAR, b"")
         for path, folder in self._scanner.new_modes.items():
             if path in self._scanner.scan_cache:
-                yield layout.place(SnapshotEntryKind.MODE, path)
+                yield layout.tree_path(SnapshotEntryKind.MODE, path)
                 yield from _mode(path, folder)
         yield from self._edits(edits)
         # Which files hold a secret is known only now that they have been read.
@@ -192,7 +192,7 @@ class FolderSnapshotRecorder:
     def _edits(self, edits: Edits) -> Iterator[GitTreeWrite | str]:
         for path, (old, new) in sorted(edits.items()):
             if old:
-                yield from layout.places(path)
+                yield from layout.possible_tree_paths(path)
             if new and new.kind is SnapshotEntryKind.FILE:
                 try:
                     yield from self._file(path, new)
@@ -207,11 +207,11 @@ class FolderSnapshotRecorder:
                         yield _withheld(path, secret.withheld)
                 self._scanner.put(path, new := ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, why))
             if new:
-                yield _whole(layout.place(new.kind, path), layout.REGULAR, new.detail.encode())
+                yield _whole(layout.tree_path(new.kind, path), layout.REGULAR, new.detail.encode())
                 yield from _mode(path, new)
 
     def _file(self, path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
-        place, mode = layout.place(SnapshotEntryKind.FILE, path, entry.detail), entry.detail
+        place, mode = layout.tree_path(SnapshotEntryKind.FILE, path, entry.detail), entry.detail
         if mode == layout.LINK:
             data = read_link(self._root, path)
         elif self._screen.masker and layout.is_git_data(path) and PACK.fullmatch(path):
@@ -261,13 +261,15 @@ def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
         return
     if entry.mode != layout.usual_mode(entry.kind, entry.detail):
         yield _whole(
-            layout.place(SnapshotEntryKind.MODE, path), layout.REGULAR, layout.mode_text(entry.mode)
+            layout.tree_path(SnapshotEntryKind.MODE, path),
+            layout.REGULAR,
+            layout.mode_text(entry.mode),
         )
 
 
 def _withheld(path: str, withheld: WithheldObjects) -> GitTreeWrite:
     listed = json.dumps(withheld, sort_keys=True).encode()
-    return _whole(layout.place(SnapshotEntryKind.WITHHELD, path), layout.REGULAR, listed)
+    return _whole(layout.tree_path(SnapshotEntryKind.WITHHELD, path), layout.REGULAR, listed)
 
 
 def _whole(place: str, mode: str, data: bytes) -> GitTreeWrite:

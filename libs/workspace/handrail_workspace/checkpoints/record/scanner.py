@@ -114,7 +114,7 @@ class FolderScanner:
             listed.update(whole)
             for path in (path for path in found if f"/{path}".endswith("/.git")):
                 self._ignores.note_repository(_folder(path), exists=bool(found[path]))
-            ignored = self._ignores.among(
+            ignored = self._ignores.ignored_among(
                 [
                     path
                     for path, info in found.items()

@@ -1,9 +1,9 @@
 """The two ways to reach a model, behind one interface."""
 
+from handrail_agent.models.drivers.deadline_driver import DeadlineModelDriver
 from handrail_agent.models.drivers.direct import ChatCompletionsDriver
 from handrail_agent.models.drivers.interface import ModelDriver
 from handrail_agent.models.drivers.litellm import LiteLLMDriver
-from handrail_agent.models.drivers.supervised import DeadlineModelDriver
 from handrail_schemas.events.payloads import DriverName
 
 

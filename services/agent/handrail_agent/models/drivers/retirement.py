@@ -23,7 +23,7 @@ def notice_for(model: str) -> str:
 
 @lru_cache(maxsize=256)
 def _cached_notice(model: str, today: date) -> str:
-    return notice(installed_catalogue(), model, today)
+    return retirement_notice(installed_catalogue(), model, today)
 
 
 def installed_catalogue() -> Catalogue:
@@ -35,7 +35,7 @@ def installed_catalogue() -> Catalogue:
     return catalogue
 
 
-def notice(catalogue: Catalogue, model: str, today: date) -> str:
+def retirement_notice(catalogue: Catalogue, model: str, today: date) -> str:
     listed = entry(catalogue, model)
     if not listed:
         if newest := _newest_of_family(catalogue, model, today):

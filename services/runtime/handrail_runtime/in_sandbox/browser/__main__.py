@@ -14,7 +14,7 @@ from .common import Json
 LINE_BYTES = 1 << 24
 
 
-def say(reply: Json) -> None:
+def send_reply(reply: Json) -> None:
     sys.stdout.buffer.write(json.dumps(reply, ensure_ascii=False).encode(errors="replace") + b"\n")
     sys.stdout.buffer.flush()
 
@@ -36,7 +36,7 @@ async def serve() -> None:
             traceback.print_exception(error)
         if error or session.crashed:
             os._exit(1)  # the supervisor tells the model, and starts another
-        say({"error": "interrupted"} if task.cancelled() else task.result())
+        send_reply({"error": "interrupted"} if task.cancelled() else task.result())
 
     loop, task = asyncio.get_running_loop(), None
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
@@ -54,4 +54,4 @@ if __name__ == "__main__":
     if find_spec("playwright"):
         asyncio.run(serve())
     else:
-        say({"missing": "playwright"})
+        send_reply({"missing": "playwright"})

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from playwright.async_api import ElementHandle, Error
 
-from .common import BrowserActionError, within
+from .common import BrowserActionError, with_timeout
 from .tab import BrowserTab
 from .window import BrowserWindow, path_of
 
@@ -51,7 +51,7 @@ class BrowserActions:
     async def new_tab(self, url: str) -> None:
         tab = await self._window.new_tab()
         await BrowserActions(self._window, tab, self._sites).goto(url)
-        await tab.settle()
+        await tab.wait_until_loaded()
 
     async def tab_focus(self, index: int) -> None:
         if index >= len(self._window.tabs):
@@ -184,7 +184,7 @@ class BrowserActions:
         await self._navigate(go(wait_until="commit"))
 
     async def _find(self, bid: str) -> ElementHandle:
-        return await within(self._window.limits.action_seconds, self._tab.element(bid))
+        return await with_timeout(self._window.limits.action_seconds, self._tab.element(bid))
 
     async def _target(self, bid: str) -> ElementHandle:
         element = await self._find(bid)

@@ -35,7 +35,9 @@ class PageTimeout(BrowserActionError):
     """The page did not answer or load in time."""
 
 
-async def within(seconds: float, work: Awaitable[T], why: str = "the page did not answer") -> T:
+async def with_timeout(
+    seconds: float, work: Awaitable[T], why: str = "the page did not answer"
+) -> T:
     task = asyncio.ensure_future(work)
     try:
         await asyncio.wait([task], timeout=seconds)

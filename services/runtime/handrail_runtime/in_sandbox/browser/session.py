@@ -7,7 +7,7 @@ from contextlib import suppress
 from playwright.async_api import Error, TimeoutError as PlaywrightTimeout, async_playwright
 
 from .actions import BrowserActions
-from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, within
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, with_timeout
 from .launcher import ChromiumMissing, launch, new_context, process_of
 from .tab import BrowserTab
 from .window import BrowserWindow
@@ -65,10 +65,10 @@ class BrowserSession:
         seconds = limits.action_seconds + (limits.load_seconds if long else limits.action_seconds)
         try:
             work = getattr(BrowserActions(window, tab, sites), action)(**arguments)
-            if (text := await within(seconds, work)) is not None:
+            if (text := await with_timeout(seconds, work)) is not None:
                 return {"text": text[: limits.text_chars], "partial": len(text) > limits.text_chars}
             if action not in _NEED_NO_PAGE:
-                await window.settle(tab)
+                await window.wait_until_loaded(tab)
         except asyncio.CancelledError:
             if tab.loading:
                 await tab.stop("Page.stopLoading")
@@ -94,7 +94,7 @@ class BrowserSession:
             await tab.stop("Page.stopLoading")
         elif navigating:
             with suppress(PageTimeout):  # or the error page would cut the next navigation short
-                await tab.settle()
+                await tab.wait_until_loaded()
         said = re.sub(r"^\w+\.\w+: (Error: )*", "", said.partition("\n")[0])
         return {"error": re.sub(_REFUSED, _NO_WAY, said), "late": late}
 
@@ -104,15 +104,17 @@ class BrowserSession:
         for last in (False, True):  # a page may move on, or hang, while it is read
             tab = await window.responsive()
             try:
-                seen = await within(window.limits.load_seconds, self._read(tab, tree, secrets))
+                seen = await with_timeout(
+                    window.limits.load_seconds, self._read(tab, tree, secrets)
+                )
                 break
             except (PageTimeout, Error):
-                if last and not tab.gone and not await tab.answers():
+                if last and not tab.is_closed and not await tab.is_responsive():
                     await window.give_up(tab)
                 elif last:
                     window.note("The page could not be read. It may be too large: try get_text().")
         await window.current()
-        return seen | {"tabs": await window.listed(), "events": window.take_events()}
+        return seen | {"tabs": await window.list_tabs(), "events": window.take_events()}
 
     async def _read(self, tab: BrowserTab, with_tree: bool, secrets: bool) -> Json:
         most = self._window.limits.text_chars

@@ -8,7 +8,7 @@ from itertools import count
 
 from playwright.async_api import CDPSession, ElementHandle, Error, Frame, Page, Request
 
-from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, within
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, with_timeout
 from .layout import STYLES, DomLayoutNode, PageLayout
 from .tree import AccessibilityTree
 
@@ -55,15 +55,15 @@ class BrowserTab:
         self._fetches.clear()
         self.popups = 0
 
-    async def settle(self) -> None:
+    async def wait_until_loaded(self) -> None:
         """Wait for what an action set off: a new page, its requests, and any that follow them."""
         seconds, clock = self._limits.load_seconds, asyncio.get_running_loop().time
         deadline = clock() + seconds
         for _ in range(ROUNDS):
             await self._catch_up()
-            if self.gone or not (self.loading or self._fetches):
+            if self.is_closed or not (self.loading or self._fetches):
                 break
-            if not await until(deadline - clock(), lambda: not self.loading or self.gone):
+            if not await until(deadline - clock(), lambda: not self.loading or self.is_closed):
                 raise PageTimeout(f"the page did not finish loading within {seconds:g} seconds")
             if not await until(FETCH_SECONDS, lambda: not self._fetches):
                 break
@@ -84,12 +84,12 @@ class BrowserTab:
             task.cancel()
 
     @property
-    def gone(self) -> bool:
+    def is_closed(self) -> bool:
         return self.crashed or self.page.is_closed()
 
-    async def answers(self) -> bool:
+    async def is_responsive(self) -> bool:
         with suppress(PageTimeout, Error):
-            await within(self._limits.action_seconds, self.send("Page.getLayoutMetrics"))
+            await with_timeout(self._limits.action_seconds, self.send("Page.getLayoutMetrics"))
             return True
         return False
 
@@ -97,7 +97,7 @@ class BrowserTab:
         """Both `Page.stopLoading` and `Runtime.terminateExecution` get through to a busy page."""
         self.loading = False
         with suppress(PageTimeout, Error):
-            await within(self._limits.action_seconds, self.send(what))
+            await with_timeout(self._limits.action_seconds, self.send(what))
 
     async def title(self) -> str:
         """Get the title from the browser, which answers even when the page does not."""
@@ -144,7 +144,7 @@ class BrowserTab:
         with suppress(PageTimeout):
             for how in ({"format": "png"}, {"format": "jpeg", "quality": 50}):
                 shot = self.send("Page.captureScreenshot", how)
-                data = str((await within(2 * self._limits.action_seconds, shot))["data"])
+                data = str((await with_timeout(2 * self._limits.action_seconds, shot))["data"])
                 if len(data) * 3 / 4 <= self._limits.image_bytes:
                     return data
         return None

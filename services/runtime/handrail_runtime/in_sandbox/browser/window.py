@@ -17,7 +17,7 @@ from playwright.async_api import (
     Route,
 )
 
-from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, within
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, with_timeout
 from .tab import BrowserTab
 
 
@@ -48,7 +48,7 @@ class BrowserWindow:
         await self.context.route(re.compile("^file:"), self._guard_file)
 
     async def current(self) -> BrowserTab:
-        for tab in [tab for tab in self.tabs if tab.gone]:
+        for tab in [tab for tab in self.tabs if tab.is_closed]:
             if tab.crashed:
                 self.note(f"The tab with {tab.page.url} crashed, and was closed.")
             await self.close(tab)
@@ -68,15 +68,15 @@ class BrowserWindow:
         self.tabs.remove(tab)
         self._recent.remove(tab)
         with suppress(PageTimeout, Error):
-            await within(self.limits.action_seconds, tab.page.close())
+            await with_timeout(self.limits.action_seconds, tab.page.close())
 
     def begin(self, tab: BrowserTab) -> None:
         """Start an action. It will not wait for downloads or requests that began before it."""
         self._downloads = dict.fromkeys(self._downloads, False)
         tab.forget_requests()
 
-    async def settle(self, tab: BrowserTab) -> None:
-        await tab.settle()
+    async def wait_until_loaded(self, tab: BrowserTab) -> None:
+        await tab.wait_until_loaded()
         await until(
             self.limits.load_seconds, lambda: not (self._opening or any(self._downloads.values()))
         )
@@ -84,18 +84,18 @@ class BrowserWindow:
     async def responsive(self) -> BrowserTab:
         """Return the current tab, after stopping whatever keeps it from answering."""
         tab = await self.current()
-        if await tab.answers():
+        if await tab.is_responsive():
             return tab
         if tab.loading:  # a page that waits for its successor does not answer
             await tab.stop("Page.stopLoading")
-            if await tab.answers():
+            if await tab.is_responsive():
                 return tab
-        if not tab.gone:
+        if not tab.is_closed:
             await tab.stop("Runtime.terminateExecution")
-            if await tab.answers():
+            if await tab.is_responsive():
                 self.note("A script kept the page busy and was stopped. The page may be broken.")
                 return tab
-        if not tab.gone:
+        if not tab.is_closed:
             await self.give_up(tab)
         return await self.current()
 
@@ -103,7 +103,7 @@ class BrowserWindow:
         self.note(f"The tab with {tab.page.url} did not answer, and was closed.")
         await self.close(tab)
 
-    async def listed(self) -> list[Json]:
+    async def list_tabs(self) -> list[Json]:
         most = self.limits.tree_chars
         titles = await asyncio.gather(*(tab.title() for tab in self.tabs))
         return [
@@ -145,7 +145,7 @@ class BrowserWindow:
                     return
                 tab = BrowserTab(page, await self.context.new_cdp_session(page), self.limits)
                 with suppress(PageTimeout, Error):
-                    await within(self.limits.action_seconds, tab.attach())
+                    await with_timeout(self.limits.action_seconds, tab.attach())
                 self.tabs.append(tab)
                 self.focus(tab)
         finally:

@@ -15,7 +15,7 @@ from handrail_runtime.project_config.syntax.json_file import read_json
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Created, Hook
-from handrail_schemas.fold.hooks import guards
+from handrail_schemas.fold.hooks import is_guard
 from handrail_schemas.formats.json_values import well_formed
 
 FOLDER = ".openhands"
@@ -82,7 +82,7 @@ def _script(event: Literal["setup", "pre-commit"], text: str, source: str) -> Ho
 
 def _not_run(hooks: list[Hook]) -> list[str]:
     why = "what a repository asks to run never runs without a sandbox"
-    if guard := next(filter(guards, hooks), None):
+    if guard := next(filter(is_guard, hooks), None):
         raise InvalidHooksError(
             f"{guard.source} guards this repository, and {why}. Use one, {WITHOUT}."
         )

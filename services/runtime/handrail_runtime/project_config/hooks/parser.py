@@ -13,14 +13,14 @@ from typing import Any, get_args
 from handrail_runtime.project_config.hooks import matchers
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_runtime.project_config.syntax.json_file import fields
-from handrail_runtime.project_config.syntax.keys import plain
+from handrail_runtime.project_config.syntax.keys import normalize_key
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.payloads import Hook, HookEvent
 from handrail_schemas.fold.hooks import GUARDING
 from handrail_schemas.formats.json_values import well_formed
 
-_EVENTS: dict[str, HookEvent] = {plain(event): event for event in get_args(HookEvent)}
+_EVENTS: dict[str, HookEvent] = {normalize_key(event): event for event in get_args(HookEvent)}
 _OTHER_EVENTS = ("posttoolusefailure", "subagentstart", "stopfailure", "userpromptexpansion")
 """Other agents' real events, which only look like misspellings of Handrail's."""
 _REMARKS = {"description", "name", "comment", "remarks", "notes", "version", "statusmessage"}
@@ -75,7 +75,7 @@ def _hook(
 ) -> Hook | None:
     advisory = str(given.pop("async", "")).strip().lower() == "true"
     guard = event in GUARDING and not advisory
-    if (kind := plain(str(given.pop("type", "command")))) != "command":
+    if (kind := normalize_key(str(given.pop("type", "command")))) != "command":
         why = f"a {event} hook is of the type {kind[:20]}, and only commands can be run"
         if guard:
             raise ConfigFileError(why)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail_runtime.project_config.syntax.keys import plain, unsupported
+from handrail_runtime.project_config.syntax.keys import normalize_key, unsupported
 from handrail_schemas.errors import one_line
 
 _FIELD = re.compile(r"""["']?([^\W\d][\w.-]*)["']? *:(.*)""")
@@ -104,14 +104,14 @@ class MarkdownPage:
         return said
 
     def line(self, key: str) -> int:
-        return found.line if (found := self._fields.get(plain(key))) else 0
+        return found.line if (found := self._fields.get(normalize_key(key))) else 0
 
     def note(self, key: str, why: str) -> None:
         self.notes.append((self.line(key), why))
 
     def expect(self, keys: Sequence[str]) -> None:
         """Notes each field that is not among `keys`, and so has no effect."""
-        ours = {plain(key): key for key in keys}
+        ours = {normalize_key(key): key for key in keys}
         others = []
         for name, found in self._fields.items():
             if name not in ours and (near := difflib.get_close_matches(name, ours, 1, 0.8)):
@@ -122,7 +122,7 @@ class MarkdownPage:
             self.note(others[0], unsupported(others, ours))
 
     def _value(self, key: str) -> str:
-        if (found := self._fields.get(plain(key))) is None:
+        if (found := self._fields.get(normalize_key(key))) is None:
             return ""
         if found.again:
             raise ConfigFileError(f"{key} is given twice", found.again)
@@ -169,7 +169,9 @@ def _fields(head: str, start: int) -> dict[str, _FrontMatterField]:
     for line, row in enumerate(textwrap.dedent(re.sub(r"(?m)^#.*", "", head)).split("\n"), start):
         if named := _FIELD.fullmatch(row):
             rows = [named[2]]
-            found = fields.setdefault(plain(named[1]), _FrontMatterField(named[1], line, rows))
+            found = fields.setdefault(
+                normalize_key(named[1]), _FrontMatterField(named[1], line, rows)
+            )
             found.again = line if found.line != line else 0
         elif rows is not None and (row[:1] in " -]*•" or re.match("<[^<]", row)):
             rows.append(row)

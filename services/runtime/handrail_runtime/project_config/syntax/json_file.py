@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
-from handrail_runtime.project_config.syntax.keys import plain
+from handrail_runtime.project_config.syntax.keys import normalize_key
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -28,7 +28,9 @@ def read_json(text: str) -> Any:
 
 def fields(table: dict[str, Any]) -> dict[str, Any]:
     """Normalizes the keys, and drops empty fields and comments. Raises ConfigFileError."""
-    given = ((plain(key), value) for key, value in table.items() if key[:1] not in ("$", "/"))
+    given = (
+        (normalize_key(key), value) for key, value in table.items() if key[:1] not in ("$", "/")
+    )
     return _once_each([(key, value) for key, value in given if value not in (None, "")])
 
 

@@ -11,7 +11,7 @@ DESCRIPTIVE_KEYS = frozenset(
 """Keys that describe a thing to people, and ask for no behaviour. Any other gets a warning."""
 
 
-def plain(key: str) -> str:
+def normalize_key(key: str) -> str:
     """Normalizes a key: lower case, with no hyphens, underscores or spaces."""
     return re.sub(r"[-_\s]", "", key.lower())
 
@@ -22,7 +22,7 @@ def unsupported(keys: Iterable[str], known: Collection[str]) -> str:
         key[:64]
         for key in keys
         if key[:1] not in ("$", "/")
-        and plain(key) not in known
-        and plain(key) not in DESCRIPTIVE_KEYS
+        and normalize_key(key) not in known
+        and normalize_key(key) not in DESCRIPTIVE_KEYS
     ]
     return f"not supported, and ignored: {', '.join(ignored)}" if ignored else ""

@@ -16,11 +16,11 @@ from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
 from handrail_runtime.supervisor.confinement import check_mounts
 from handrail_runtime.supervisor.context import OnStderr, SandboxDiedError, ToolContext
-from handrail_runtime.supervisor.docker import engine_calls, ledger, streams
+from handrail_runtime.supervisor.docker import container_records, engine_calls, streams
 from handrail_runtime.supervisor.docker.engine_calls import DID_NOT_START
 from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge
 from handrail_runtime.supervisor.docker.tty import ContainerTty
-from handrail_runtime.supervisor.meter import DiskAndMountMonitor
+from handrail_runtime.supervisor.limit_monitors import DiskAndMountMonitor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
@@ -101,7 +101,7 @@ class DockerBackend:
 
     async def kill(self) -> None:
         async with self._being_made:
-            await asyncio.to_thread(ledger.sweep, [self._entry] if self._entry else [])
+            await asyncio.to_thread(container_records.sweep, [self._entry] if self._entry else [])
 
     async def close(self) -> None:
         await self.kill()
@@ -118,7 +118,7 @@ class DockerBackend:
         async with self._being_made:
             if self.shell.ended:
                 raise SandboxFailed(f"{DID_NOT_START}: it was ended first.")
-            self._entry = ledger.note(self._container, self._token)
+            self._entry = container_records.record_container(self._container, self._token)
             stream = await asyncio.to_thread(
                 engine_calls.start,
                 self._name,
@@ -209,6 +209,6 @@ class _ContainerMonitor(DiskAndMountMonitor):
         if time.monotonic() - self._looked_at > LAYER_LOOK_SECONDS:
             self._looked_at, most = time.monotonic(), self._limits.disk_bytes
             with suppress(DockerEngineError):
-                if engine_calls.written(self._name, self._container) > most:
+                if engine_calls.bytes_written(self._name, self._container) > most:
                     return f"it had written over {most // MIB:,} MiB outside the workspace"
         return super().violation()

@@ -9,7 +9,7 @@ from handrail_runtime.backends.engine import docker_client
 from handrail_runtime.backends.plan import BindMount, ContainerSpec, SandboxLaunchPlan
 from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.supervisor.confinement import THREADS_PER_PROCESS
-from handrail_runtime.supervisor.docker.ledger import LABEL
+from handrail_runtime.supervisor.docker.container_records import LABEL
 from handrail_runtime.supervisor.docker.streams import detach_socket
 
 CPU_PERIOD = 100_000
@@ -60,7 +60,7 @@ def execute(
         return detach_socket(api.exec_start(made, tty=tty, socket=True))
 
 
-def written(name: str, container: ContainerSpec) -> int:
+def bytes_written(name: str, container: ContainerSpec) -> int:
     """Return the number of bytes that the container has written over its image."""
     with docker_client(container.engine, container.api_version) as api:
         found = api.containers(size=True, filters={"name": name})

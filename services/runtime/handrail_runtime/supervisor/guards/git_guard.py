@@ -127,13 +127,13 @@ class GitGuard:
     async def after_action(self) -> list[str]:
         """Returns a note for each file that was set aside since the previous action ended."""
         self._acting = False
-        await self.look()
+        await self.poll()
         disabled = list(dict.fromkeys(self._monitor.quarantine.disabled))
         self._monitor.quarantine.disabled.clear()
         why = "the user's own git would have obeyed it outside the sandbox."
         return [f"{well_formed(str(path))} was set aside: {why}" for path in disabled[:_NOTES]]
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Call this every few seconds. Without inotify, nothing else finds a job's changes."""
         if self._armed and not self._acting:
             await self._check(disarm=True)

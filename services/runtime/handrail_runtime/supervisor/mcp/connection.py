@@ -161,7 +161,7 @@ class McpConnection:
                 if interrupt.done():
                     raise McpCallUnanswered("interrupted", "was interrupted by the user")
                 passed, then = now() - then, now()
-                if not context.proxy.undecided:
+                if not context.proxy.has_pending_requests:
                     spent, idle = spent + passed, idle + passed
                 if spent > seconds:
                     raise McpCallUnanswered("timeout", f"gave no answer in {seconds:g} seconds")

@@ -76,7 +76,7 @@ class EgressProxy:
             waiting.set_result(grant)
 
     @property
-    def undecided(self) -> bool:
+    def has_pending_requests(self) -> bool:
         return not all(grant.done() for grant in self._grants.values())
 
     async def addresses_for(self, target: HostAndPort) -> list[str]:

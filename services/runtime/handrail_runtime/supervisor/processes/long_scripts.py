@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.processes.sandbox_process import STDERR_BYTES, SandboxProcess
-from handrail_runtime.supervisor.shells.capture import OutputBuffer, plain
+from handrail_runtime.supervisor.shells.capture import OutputBuffer, plain_text
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import HOOK_OUTPUT_BYTES
 from handrail_workspace.masking.masker import StreamMasker
@@ -76,7 +76,7 @@ async def run_script(
     said = bytes(program.stderr)
     if len(said) >= STDERR_BYTES:  # a secret in the line that was cut would not be recognised
         said = said.partition(b"\n")[2]
-    ran.stderr = plain(context.masker.mask(said)).strip()
+    ran.stderr = plain_text(context.masker.mask(said)).strip()
     return ran
 
 
@@ -89,7 +89,7 @@ async def _read(
         data = masking.feed(data, final)
         ran.stdout += data[: HOOK_OUTPUT_BYTES - len(ran.stdout)]
         ran.shown.add(data)
-        if text := plain(data):
+        if text := plain_text(data):
             context.live(text)
 
     try:

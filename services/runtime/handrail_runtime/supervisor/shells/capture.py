@@ -53,11 +53,11 @@ class OutputBuffer:
     def view(self, limit: int = OUTPUT_CHARS) -> tuple[str, bool]:
         """Return at most about `limit` characters, and whether any were left out."""
         if self.size == len(self._head) + len(self._tail):
-            head = tail = plain(self._head + self._tail)
+            head = tail = plain_text(self._head + self._tail)
             if len(head) <= limit:
                 return head, False
         else:
-            head, tail = plain(self._head), plain(self._tail)
+            head, tail = plain_text(self._head), plain_text(self._tail)
         head, tail = head[: limit // 2], tail[-(limit // 2) :]
         # Cut between lines, unless that would throw much away.
         if (end := head.rfind("\n")) > len(head) - 500 > 0:
@@ -95,7 +95,7 @@ class SavedToolOutputs:
         return f"{note} {part} in {self._seen_at}/{capture.path.name}."
 
 
-def plain(data: bytes | bytearray) -> str:
+def plain_text(data: bytes | bytearray) -> str:
     """Decode output, dropping escape codes and all but the last state of a redrawn line."""
     # In UTF-16 a NUL follows each carriage return, and would count as redrawing the line.
     text = data.decode(errors="replace").replace("\0", "")

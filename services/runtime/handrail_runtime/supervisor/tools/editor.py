@@ -158,7 +158,7 @@ class FileEditorExecutor:
         return call.model_copy(update=restored)
 
     def _picture(self, path: str, data: bytes) -> ExecutorResult:
-        kind = images.checked(data, path, self._context.masker).media_type
+        kind = images.checked_image(data, path, self._context.masker).media_type
         self._viewed.note_whole(path, data)
         size = ", {:,} by {:,} pixels".format(*pixels) if (pixels := images.pixels(data)) else ""
         return ExecutorResult("done", f"{path} is an image ({kind}{size}).", images=[data])

@@ -12,7 +12,7 @@ from handrail_runtime.supervisor.processes.long_scripts import LongScriptResult,
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import Ruling
-from handrail_schemas.fold.hooks import guards
+from handrail_schemas.fold.hooks import is_guard
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.limits import HOOK_REPLY_CHARS, OUTPUT_CHARS
 from handrail_schemas.tools.results import shorten
@@ -59,7 +59,7 @@ class HookExecutor:
             shown += [said for said in answer.for_the_user if said not in ruling.reason]
             if answer.failure and ruling.decision == "pass":
                 notes.append(answer.failure)
-            if guards(job.hook) and ruling.decision in ("block", "halt"):
+            if is_guard(job.hook) and ruling.decision in ("block", "halt"):
                 break
         worst = max(rulings, key=lambda each: _SEVERITY.index(each.decision), default=Ruling())
         reasons = [each.reason for each in rulings if each.decision == worst.decision]
@@ -122,7 +122,7 @@ class _ParsedHookOutput:
             return Ruling(context=f"{self._who} has run.")
         if self.failure:
             blocked = Ruling(decision="block", reason=_joined([self.failure, details]))
-            return blocked if guards(hook) or hook.event == "setup" else Ruling()
+            return blocked if is_guard(hook) or hook.event == "setup" else Ruling()
         if hook.event in _PLAIN_TEXT_EVENTS and self._ran.status == 0:
             context = context or self._printed
         decision, why = self._decision(details)
@@ -160,10 +160,10 @@ class _ParsedHookOutput:
             return f"{self._who} was killed."
         if ran.status and (ran.status != 2 or event in ("setup", "SessionStart", "SessionEnd")):
             return f"{self._who} failed, with exit code {ran.status}."
-        if guards(self._hook) and ran.status == 0 and self._printed.startswith("{"):
+        if is_guard(self._hook) and ran.status == 0 and self._printed.startswith("{"):
             return f"{self._who} printed what starts like JSON, and is not."
         if (
-            guards(self._hook)
+            is_guard(self._hook)
             and ran.status == 0
             and _RULES.search(self._printed.partition("{")[2])
         ):

@@ -9,7 +9,7 @@ from typing import Literal
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.termination import stop_command
-from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain
+from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain_text
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
 
@@ -146,7 +146,7 @@ class TerminalExecutor:
             if interrupted.is_set():
                 return "interrupted"
             if shell.begun and shell.recent:
-                self._context.live(plain(shell.recent))
+                self._context.live(plain_text(shell.recent))
                 shell.recent = b""
             now = self._loop.time()
             quiet = now - max(began, shell.last_output_at)

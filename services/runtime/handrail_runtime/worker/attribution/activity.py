@@ -51,7 +51,7 @@ class FolderActivityStore:
         path, data = self._folder / conversation, activity.model_dump_json().encode()
         with suppress(OSError):  # a full disk also fails the checkpoint, which says so
             if not path.exists():
-                self._store.keep(f"{FOLDER}/{conversation}", data)
+                self._store.write_file(f"{FOLDER}/{conversation}", data)
                 return
             with open(path, "r+b") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)

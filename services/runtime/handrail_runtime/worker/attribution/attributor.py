@@ -19,12 +19,12 @@ from handrail_runtime.worker.attribution.evidence import (
     ActionFileWriteEvidence,
     FileAuthorshipEvidence,
 )
+from handrail_runtime.worker.attribution.file_events import ActionFileEvents
 from handrail_runtime.worker.attribution.processes import (
     CpuTimes,
     SandboxProcessLister,
     redirected_to,
 )
-from handrail_runtime.worker.attribution.trace import ActionFileEvents
 from handrail_schemas import limits, tools
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.fold.state import ConversationState, ToolCallState

@@ -30,7 +30,7 @@ class SandboxProcessLister:
         """The sandbox runs, but is of a kind whose processes cannot be listed from here."""
         return not self._own and self._folder.exists()
 
-    def everything(self) -> CpuTimes | None:
+    def all_cpu_times(self) -> CpuTimes | None:
         """Returns the CPU times of all processes, or None if they cannot be listed."""
         times = self._cpu_times()
         return times if 0 < len(times) < MOST_PROCESSES else None
@@ -43,7 +43,9 @@ class SandboxProcessLister:
 
     def have_slept_since(self, before: CpuTimes | None) -> bool:
         # The clock of a running process lags by a tick, so its state has to be read as well.
-        return before is not None and all(map(_is_asleep, before)) and self.everything() == before
+        return (
+            before is not None and all(map(_is_asleep, before)) and self.all_cpu_times() == before
+        )
 
     def _scripts(self) -> set[int]:
         """Finds the file tools' scripts, which run under the oldest shell and linger briefly."""

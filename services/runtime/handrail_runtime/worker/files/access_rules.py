@@ -59,7 +59,8 @@ def for_writing(
         config.data,
     ]
     paths += filter(
-        None, [folder / REPOSITORY_FILE, config.policy_file, *pins.frozen(guidance, folder)]
+        None,
+        [folder / REPOSITORY_FILE, config.policy_file, *pins.read_only_paths(guidance, folder)],
     )
     return FileAccessRules(
         CheckpointFilter(patterns, screen.workspace, screen.masker), _within(folder, paths)

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import IO, cast
 
 from handrail_runtime.worker.files.access_rules import FileAccessRules
-from handrail_runtime.worker.files.spool import DownloadBuffer, check_size
+from handrail_runtime.worker.files.download_buffer import DownloadBuffer, check_size
 from handrail_runtime.worker.files.views import FileNode, PathNotTraversable, WorkspaceView
 from handrail_schemas.errors import Forbidden, Invalid, NotFound
 from handrail_schemas.formats.json_values import well_formed
@@ -75,7 +75,7 @@ def archive(
                 info.type, info.linkname = tarfile.SYMTYPE, bounds.screen.masker.text(node.target)
                 tar.addfile(info)
             elif node.kind == "file":
-                with closing(out.another()) as whole, suppress(*PASSED_OVER):
+                with closing(out.new_buffer()) as whole, suppress(*PASSED_OVER):
                     whole.fill(out.masking(view.read(node.path), bounds.screen.masker))
                     check_size(total := total + whole.size)
                     info.size = whole.size

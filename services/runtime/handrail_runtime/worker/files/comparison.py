@@ -8,7 +8,7 @@ from typing import Any
 from handrail_runtime.worker.files import head_tree
 from handrail_runtime.worker.files.access_rules import FileAccessRules
 from handrail_runtime.worker.files.conversions import as_committed
-from handrail_runtime.worker.files.spool import DownloadBuffer
+from handrail_runtime.worker.files.download_buffer import DownloadBuffer
 from handrail_runtime.worker.files.views import CheckpointView
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.snapshots import IGNORED

@@ -22,8 +22,8 @@ _OBJECTS = re.compile(r"\.git/(objects/[0-9a-f]{2}/[0-9a-f]{38})|\.git/objects/p
 
 def history_store(store: CheckpointStore) -> CheckpointStore:
     history = CheckpointStore(store.folder / "history", store.find_git)
-    history.scratch().close()  # This creates the store's folder.
-    history.keep("objects/info/alternates", b"../../objects\n")
+    history.temporary_file().close()  # This creates the store's folder.
+    history.write_file("objects/info/alternates", b"../../objects\n")
     return history
 
 
@@ -39,9 +39,9 @@ def head(view: CheckpointView, history: CheckpointStore) -> str:
         if not found[1]:
             with history.start("index-pack", "--stdin") as (pipe, _):
                 pipe.writelines(view.read(item.path))
-            history.keep(f"unpacked/{item.id}", b"")
+            history.write_file(f"unpacked/{item.id}", b"")
         elif item.size <= CHECKPOINT_FILE_BYTES:
-            history.keep(found[1], b"".join(view.read(item.path)))
+            history.write_file(found[1], b"".join(view.read(item.path)))
     return history.run("rev-parse", "--verify", f"{commit}^{{tree}}").decode().strip()
 
 

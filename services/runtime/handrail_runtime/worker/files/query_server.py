@@ -21,7 +21,7 @@ from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files import answers
 from handrail_runtime.worker.files.access_rules import FileAccessRules, for_reading
 from handrail_runtime.worker.files.comparison import compare
-from handrail_runtime.worker.files.spool import DownloadBuffer
+from handrail_runtime.worker.files.download_buffer import DownloadBuffer
 from handrail_runtime.worker.files.views import CheckpointView, LiveFolderView
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator
@@ -51,7 +51,11 @@ async def serve_file_queries(
 ) -> AsyncIterator[None]:
     own = _FileQueryServer(log, config, disk, registry)
     query = with_typed_errors(own.answer)
-    listeners: dict[str, Handler] = {subjects.ANY_RUNTIME: query, disk.id: query, own.id: own.piece}
+    listeners: dict[str, Handler] = {
+        subjects.ANY_RUNTIME: query,
+        disk.id: query,
+        own.id: own.read_chunk,
+    }
     async with AsyncExitStack() as exits:
         exits.callback(own.forget, older_than=-1)
         await exits.enter_async_context(background(own.expire_downloads_forever()))
@@ -110,7 +114,7 @@ class _FileQueryServer:
                         )
                         query = query.model_copy(update={"live": query.live and not query.to})
                     source = await self._make(query, session, masker, out)
-                first = out.piece(0)
+                first = out.read_chunk(0)
                 ticket = self._hold(out) if len(first) < out.size else ""
             except (HandrailError, OSError) as error:
                 told = _explained(error)
@@ -126,11 +130,11 @@ class _FileQueryServer:
             ticket=ticket,
         )
 
-    async def piece(self, data: bytes) -> FileChunk:
+    async def read_chunk(self, data: bytes) -> FileChunk:
         asked = FileChunkQuery.model_validate_json(data)
         if (held := self._held.get(asked.ticket)) is None:
             raise Unavailable("The download was left waiting for too long. Ask again.")
-        held.used, piece = time.monotonic(), held.spool.piece(asked.offset)
+        held.used, piece = time.monotonic(), held.spool.read_chunk(asked.offset)
         if asked.offset + len(piece) >= held.spool.size:
             self._held.pop(asked.ticket).spool.close()
         return FileChunk(data=piece)
@@ -157,7 +161,7 @@ class _FileQueryServer:
         config = self._config
         return WorkspaceLocator(
             session, self._disk, config.data, config.roots, config.sandbox_limits.keep
-        ).here
+        ).existing_folder
 
     async def _make(
         self,
@@ -186,7 +190,7 @@ class _FileQueryServer:
         with closing(self._disk.store(folder or Path(workspace))) as store:
             if live:
                 tracker = self._disk.tracker(live, screen)
-                now = await asyncio.shield(self._disk.begin(tracker.look()))
+                now = await asyncio.shield(self._disk.begin(tracker.record_tree()))
             elif state.files.snapshot:
                 now = await self._tree(store, state.files.snapshot)
             else:

@@ -27,7 +27,7 @@ from handrail_workspace.masking.masker import SecretMasker, UnresolvableSecretMa
 from handrail_workspace.safe_open import read_if_there
 
 
-async def place(
+async def write_upload(
     work: WriteUploadedFileWork,
     session: WorkerConversationSession,
     config: RuntimeConfig,
@@ -41,7 +41,7 @@ async def place(
         if session.state.repository_policy is None:
             await provisioner.read_policy(work)
         folder, checkpoint_filter = (
-            await workspace_sync.locator.folder(),
+            await workspace_sync.locator.ensure_folder(),
             await provisioner.checkpoint_filter(),
         )
         copy_id = files.copy_id

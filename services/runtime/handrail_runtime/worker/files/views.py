@@ -56,17 +56,21 @@ class LiveFolderView:
         self._root = root
 
     def node(self, path: str) -> FileNode:
-        with explained(path), open_folder(self._root, os.path.dirname(path)) as around:
+        with explain_os_errors(path), open_folder(self._root, os.path.dirname(path)) as around:
             return _node(path, around)
 
     def children(self, path: str) -> Iterator[FileNode]:
-        with explained(path), open_folder(self._root, path) as inside, os.scandir(inside) as found:
+        with (
+            explain_os_errors(path),
+            open_folder(self._root, path) as inside,
+            os.scandir(inside) as found,
+        ):
             for entry in found:
                 with suppress(OSError):  # it has gone, or is something else by now
                     yield _node(os.path.join(path, entry.name), inside)
 
     def read(self, path: str) -> Iterator[bytes]:
-        with explained(path), open_file(self._root, path) as file:
+        with explain_os_errors(path), open_file(self._root, path) as file:
             yield from _pieces(file, os.fstat(file.fileno()).st_size)
 
 
@@ -115,7 +119,7 @@ class CheckpointView:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def explain_os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:

@@ -30,7 +30,7 @@ class PortalOpener:
     workspace_sync: WorkspaceSync
     host: str
 
-    def beside(self, work: ExecuteActionWork) -> AbstractAsyncContextManager[None]:
+    def open_during_action(self, work: ExecuteActionWork) -> AbstractAsyncContextManager[None]:
         """Keep opening portals for as long as the action runs."""
         state = self.session.state
 
@@ -63,7 +63,7 @@ class PortalOpener:
         """Whether to reuse the last sandbox: it has jobs, and a new one would protect no more."""
         policy = self.provisioner.policy
         fenced = policy.denied_paths(writing=False) or policy.denied_paths(writing=True)
-        plans = policy.bound(self.session.settings).mode == "plan"
+        plans = policy.restrict(self.session.settings).mode == "plan"
         if fenced or plans or not self.workspace_sync.locator.is_where_last_recorded:
             return False
         return self.workspace_sync.may_have_jobs()

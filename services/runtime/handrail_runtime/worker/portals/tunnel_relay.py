@@ -32,7 +32,9 @@ async def tunnel_relay(
 
     async def dial(data: bytes) -> TunnelOpenReply:
         link = _Tunnel(
-            *await supervisor.dial(bus.tenant, TunnelOpenRequest.model_validate_json(data))
+            *await supervisor.connect_to_portal(
+                bus.tenant, TunnelOpenRequest.model_validate_json(data)
+            )
         )
         links.start(link.serve(bus))
         await link.serving.wait()

@@ -36,17 +36,17 @@ from handrail_workspace.changesets.authorship.intervals import (
     CheckpointInterval,
     after_point,
     intervals,
-    unrecorded,
+    unrecorded_interval,
 )
 from handrail_workspace.changesets.authorship.path_history import FileChangeTimeline, histories
-from handrail_workspace.changesets.path_state import PathChange, same
+from handrail_workspace.changesets.path_state import PathChange, same_state
 from handrail_workspace.changesets.planner import (
     DiskFolderReader,
     SnapshotFolderReader,
     TargetFolderReader,
 )
+from handrail_workspace.changesets.rewind_plan import FileRewindPlan, plan_undo
 from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
-from handrail_workspace.changesets.undo import FileRewindPlan, plan_undo
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 from handrail_workspace.checkpoints.tracker import MAX_NAMED_PATHS
@@ -97,7 +97,7 @@ def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange
         latest = reader.listing(tree)
     listed: dict[str, list[str]] = {"exact": [], "edited_since": []}
     for change in changes:
-        exact = same(latest.get(change.path), change.after)
+        exact = same_state(latest.get(change.path), change.after)
         listed["exact" if exact else "edited_since"].append(change.path)
     return json.dumps(listed).encode()
 
@@ -151,8 +151,8 @@ class ConversationRewinder:
 
     async def rewind(self, asked: RewindInProgress) -> None:
         session = self.session
-        point = timeline.point(await self._events(), asked.rewind.to)
-        rewound = Rewound(rewind=asked.event_id, **point.past)
+        point = timeline.find_point(await self._events(), asked.rewind.to)
+        rewound = Rewound(rewind=asked.event_id, **point.snapshot_fields)
         receipt = self.data / "applied" / f"{session.tenant}.{session.state.id}.{asked.event_id}"
         if asked.rewind.files:
             await self._end_sandboxes()
@@ -178,8 +178,8 @@ class ConversationRewinder:
 
     async def preview(self, asked: Rewind) -> RewindPreview:
         """Say what a rewind would do, without changing a file or appending an event."""
-        state, folder = self.session.state, self.workspace_sync.locator.here
-        point = timeline.point(events := await self._events(), asked.to)
+        state, folder = self.session.state, self.workspace_sync.locator.existing_folder
+        point = timeline.find_point(events := await self._events(), asked.to)
         if not (asked.files and (latest := state.files.snapshot)):
             return RewindPreview()
         found = intervals(events)
@@ -187,7 +187,7 @@ class ConversationRewinder:
             now = await self.workspace_sync.pending(await self.provisioner.checkpoint_filter())
             if now.snapshot is None:
                 raise CheckpointError(f"The present files cannot be saved: {now.problem}.")
-            found.append(unrecorded(found, state, latest, now))
+            found.append(unrecorded_interval(found, state, latest, now))
             latest = now.snapshot
         with closing(self.disk.store(folder or Path(self.session.settings.workspace))) as store:
             record = await self._record(store, found, point, latest)
@@ -200,7 +200,7 @@ class ConversationRewinder:
         """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
         files, blobs = self.session.state.files, self.session.log.blobs
         folder, checkpoint_filter = (
-            await self.workspace_sync.locator.folder(),
+            await self.workspace_sync.locator.ensure_folder(),
             await self.provisioner.checkpoint_filter(),
         )
         await self.workspace_sync.save(checkpoint_filter, last=True)

@@ -117,7 +117,7 @@ class HostWorkspaceStorage:
             chain = await retry_while_unavailable(
                 transfer.fetch_snapshot, store, self._blobs, snapshot
             )
-            store.keep(INHERITED, chain[-1].manifest.ignore.encode())
+            store.write_file(INHERITED, chain[-1].manifest.ignore.encode())
             tree = transfer.tree_of(chain)
             left_out = await in_thread(checkout, store, tree, folder)
             if (kept := self._local_copies_of(conversation)).is_dir():

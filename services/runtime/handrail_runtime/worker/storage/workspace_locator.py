@@ -54,8 +54,8 @@ class WorkspaceLocator:
         self._identity = ""
         """The id of the user's folder, kept from when it was found until a person steps in."""
 
-    def see(self, event: Event) -> None:
-        self._restorer.see(event)
+    def on_event(self, event: Event) -> None:
+        self._restorer.on_event(event)
         if may_change_files(event):
             self.cached = None
             if event.kind != "message":
@@ -78,17 +78,17 @@ class WorkspaceLocator:
     @property
     def reachable(self) -> bool:
         """Whether the files are on this host, with no need to restore them."""
-        return self.here is not None
+        return self.existing_folder is not None
 
     @property
-    def here(self) -> Path | None:
+    def existing_folder(self) -> Path | None:
         with suppress(InvalidWorkspaceError):
             return self._find()
         return None
 
     @property
     def is_where_last_recorded(self) -> bool:
-        last, folder = self._files.checkpoint, self.here
+        last, folder = self._files.checkpoint, self.existing_folder
         return bool(last and folder and (self.in_a_copy or last.folder_id == folder_id(folder)))
 
     @property
@@ -96,7 +96,7 @@ class WorkspaceLocator:
         shares = self._session.state.shares
         return bool(self._files.copy_id or (shares and shares.copy_id))
 
-    async def folder(self) -> Path:
+    async def ensure_folder(self) -> Path:
         """Return the workspace's folder on this host, restoring it first if necessary."""
         if self.cached and Path(os.path.realpath(self.cached)) != self.cached:
             self.cached = None  # a link has taken its place, and may lead out of the roots

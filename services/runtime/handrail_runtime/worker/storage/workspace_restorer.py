@@ -26,7 +26,7 @@ class WorkspaceRestorer:
         self._session, self._files, self._disk = session, session.state.files, disk
         self._restoring: tuple[str, asyncio.Task[tuple[str, dict[str, str]]]] | None = None
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if event.kind == "restored":
             self._restoring = None
 

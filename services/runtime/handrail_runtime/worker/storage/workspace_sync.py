@@ -48,8 +48,8 @@ class WorkspaceSync:
         self._had_portal = False
         self._known_attributor: FileChangeAttributor | None = None
 
-    def see(self, event: Event) -> None:
-        self.locator.see(event)
+    def on_event(self, event: Event) -> None:
+        self.locator.on_event(event)
         if may_change_files(event):
             self._surveyed = False
         elif event.kind == "opened":
@@ -71,7 +71,7 @@ class WorkspaceSync:
         """Record others' changes before an action, so that they are not attributed to it."""
         if not self._enabled:
             return
-        folder = await self.locator.folder()
+        folder = await self.locator.ensure_folder()
         if listener := self._disk.tracker(folder, checkpoint_filter).listen():
             self._attributor(folder).expect_action(listener)
         if not self._surveyed or (not self._files.problem and self.changed(checkpoint_filter)):
@@ -82,7 +82,9 @@ class WorkspaceSync:
         """Gathers the evidence of who changes which file while the action runs."""
         may_write = tool.sandboxed or isinstance(tool, tools.DelegateTool | tools.UserFunctionTool)
         if not (
-            self._enabled and may_write and (folder := self.locator.cached or self.locator.here)
+            self._enabled
+            and may_write
+            and (folder := self.locator.cached or self.locator.existing_folder)
         ):
             yield
             return
@@ -96,7 +98,7 @@ class WorkspaceSync:
 
     def note_job(self) -> None:
         """Note that a process, such as a portal's editor, was left running in the sandbox."""
-        if self._enabled and (folder := self.locator.cached or self.locator.here):
+        if self._enabled and (folder := self.locator.cached or self.locator.existing_folder):
             self._attributor(folder).note_job()
             self._disk.watch_jobs(self._session.state.id)
 
@@ -113,7 +115,7 @@ class WorkspaceSync:
         changed_by: ChangedBy | None = None,
     ) -> None:
         """Record a checkpoint. With `changed_by`, the caller vouches for who made the changes."""
-        folder, files = await self.locator.folder(), self._files
+        folder, files = await self.locator.ensure_folder(), self._files
         if not self._surveyed:
             await in_thread(recover_all, self._data)
         attributor = self._attributor(folder)
@@ -139,7 +141,7 @@ class WorkspaceSync:
         self, checkpoint_filter: CheckpointFilter, thorough: bool = False
     ) -> Checkpoint:
         """Store a snapshot of the files as they are now. Returns its event, without appending."""
-        folder, state, files = await self.locator.folder(), self._session.state, self._files
+        folder, state, files = await self.locator.ensure_folder(), self._session.state, self._files
         checkpoint = Checkpoint(
             action_id=state.sandbox.last_started,
             snapshot=None,
@@ -204,7 +206,7 @@ class WorkspaceSync:
         state = self._session.state
         if state.deleted or state.sandbox.host != self._disk.id or not self._files.snapshot:
             return None
-        return self.locator.here
+        return self.locator.existing_folder
 
     def _attributor(self, folder: Path) -> FileChangeAttributor:
         if self._known_attributor is None or self._known_attributor.folder != folder:

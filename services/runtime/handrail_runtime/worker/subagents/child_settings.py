@@ -23,7 +23,7 @@ def child_id(state: ConversationState, action_id: str, index: int) -> str:
 
 
 def check(state: ConversationState, call: tools.DelegateTool, left: RemainingBudget) -> None:
-    """Raises Impossible if the call cannot be carried out."""
+    """Raises ToolCallError if the call cannot be carried out."""
     for subtask in call.tasks:
         agent_type(state, subtask.agent)
         if subtask.workspace == "copy" and (state.files.problem or not state.files.snapshot):

@@ -29,7 +29,7 @@ class SubagentDelegator:
         self._left: budgets.RemainingBudget | None = None
         """The budget that was left when the running call was claimed."""
 
-    def see(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if event.kind in ("secret", "settings") or (
             event.kind == "message" and event.actor != "agent"
         ):
@@ -81,7 +81,7 @@ class SubagentDelegator:
         return Observation(action_id=action.id, outcome=outcome, output="\n\n".join(summaries))
 
     async def attachment(self, tool: tools.Tool) -> str:
-        """Return the sub-agent's diff for `take_changes`. Raises Impossible if there is none."""
+        """Return the sub-agent's diff for `take_changes`. Raises ToolCallError if there is none."""
         if not isinstance(tool, tools.ApplySubagentChangesTool):
             return ""
         patch = await self._patch(

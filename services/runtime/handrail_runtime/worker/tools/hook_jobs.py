@@ -44,7 +44,7 @@ def check(state: ConversationState, call: tools.RunHooksTool, folder: Path) -> N
 
 
 def attachment(state: ConversationState, call: tools.Tool) -> str:
-    """Encode the due hooks for the supervisor. Raises Impossible if they are too large."""
+    """Encode the due hooks for the supervisor. Raises ToolCallError if they are too large."""
     if not isinstance(call, tools.RunHooksTool):
         return ""
     jobs, size = [], 0

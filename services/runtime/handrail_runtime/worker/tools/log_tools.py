@@ -21,7 +21,7 @@ MAX_MATCHES = 15
 
 
 async def answer(session: WorkerConversationSession, tool: tools.Tool) -> str:
-    """Return the output of a call. Raises Impossible if there is no answer."""
+    """Return the output of a call. Raises ToolCallError if there is no answer."""
     state = session.state
     match tool:
         case tools.FinishTool():
@@ -77,7 +77,7 @@ async def _past_steps(
     """Yield each step's number, label and full text, with the messages that it answers."""
     said, label, actions, unheard = None, "", list[ToolCallState](), dict[int, str]()
     heard: list[str] = []
-    generations = await inherited_history.generations(
+    generations = await inherited_history.inherited_and_own_logs(
         ConversationStore(session.log), session.state.id
     )
     for state, event in timeline.replay_visible_events(generations):

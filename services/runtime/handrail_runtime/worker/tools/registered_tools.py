@@ -87,7 +87,7 @@ async def _unseal_result(
     text = sealing.unseal(key, sealed or b"", *encryption_label(session.state.id, held))
     try:
         returned = UserFunctionResult.model_validate_json(text or "")
-        kept, notes = images.admitted(list(map(b64decode, returned.images)), masker)
+        kept, notes = images.showable_images(list(map(b64decode, returned.images)), masker)
     except ValueError:
         return unknown_outcome(held.action_id, "its result cannot be read").observation()
     report = SupervisorActionResult(

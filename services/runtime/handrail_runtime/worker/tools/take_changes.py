@@ -20,7 +20,7 @@ from handrail_schemas.tools.results import shorten
 from handrail_workspace.changesets.atomic.transaction import transaction
 from handrail_workspace.changesets.authorship.hidden_moves import maybe_moved
 from handrail_workspace.changesets.authorship.intervals import intervals
-from handrail_workspace.changesets.merge import plan_merge
+from handrail_workspace.changesets.merge_plan import plan_merge
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.transfer import in_thread
@@ -37,7 +37,7 @@ async def take_changes(
     """Merge the changes and return the model's report. On HandrailError, nothing has changed."""
     events = await inherited_history.counted_events(ConversationStore(session.log), child)
     files, checkpoint_filter = (
-        timeline.point(events, None).state.files,
+        timeline.find_point(events, None).state.files,
         await provisioner.checkpoint_filter(),
     )
     assert files.first

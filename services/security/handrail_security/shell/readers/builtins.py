@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import limits, variables
 from handrail_security.shell.invocation import ProgramInvocation
 from handrail_security.shell.scope import PipeContent
@@ -77,7 +77,9 @@ def echo(call: ProgramInvocation) -> PipeContent:
     words = call.arguments.words
     for name in re.findall(r"\$\{?([A-Z]\w*+)(?!:?\+)", call.scope.source):
         if variables.SECRET_NAME.search(name) and HOLE in "".join(words):
-            call.scope.add("HIGH", "credentials", f"{call.who} shows ${shown(name)}")
+            call.scope.add(
+                "HIGH", "credentials", f"{call.quoted_name} shows ${printable_excerpt(name)}"
+            )
     if call.name == "echo":
         flags = words[0] if words and re.fullmatch(r"-[neE]+", words[0]) else ""
         text = " ".join(words[1:] if flags else words) + ("" if "n" in flags else "\n")
@@ -147,5 +149,7 @@ def environment(call: ProgramInvocation) -> PipeContent | None:
         if variables.SECRET_NAME.search(name):
             call.report_effect("secrets", name)
     if not parsed.operands and not scope.piped:
-        scope.add("UNKNOWN", "environment", f"{call.who} shows every variable, secret or not")
+        scope.add(
+            "UNKNOWN", "environment", f"{call.quoted_name} shows every variable, secret or not"
+        )
     return PipeContent(origin="environment")

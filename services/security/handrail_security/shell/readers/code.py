@@ -3,7 +3,7 @@
 import re
 
 from handrail_security import paths
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import program_catalog, targets, variables
 from handrail_security.shell.invocation import ProgramInvocation
 
@@ -101,7 +101,9 @@ def _function_call(call: ProgramInvocation, found: re.Match[str], text: str, cod
         case "shell" if strings:
             call.script(" ".join(strings))
         case "send" if strings and "://" in first and targets.of_host(first) == "outside":
-            call.scope.add("HIGH", "outside", f"{call.who} sends to {shown(first)}")
+            call.scope.add(
+                "HIGH", "outside", f"{call.quoted_name} sends to {printable_excerpt(first)}"
+            )
         case "open" if strings:
             _opens(call, found[0], first, strings[1:])
         case "variable" if variables.SECRET_NAME.search(found[0] + " " + first):

@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell.invocation import ProgramInvocation
 
 _HARMLESS = re.compile(
@@ -25,7 +25,9 @@ def config(call: ProgramInvocation) -> None:
     for name, value in settings:
         if _HARMLESS.match(name.lower()) or (_RUNS.match(name.lower()) and value in ("cat", "")):
             continue
-        call.scope.add("UNKNOWN", "git-config", f"git's {shown(name)} may make it run a program")
+        call.scope.add(
+            "UNKNOWN", "git-config", f"git's {printable_excerpt(name)} may make it run a program"
+        )
         if name.startswith("alias.") and not value.startswith("!"):
             call.script(f"git {value}")
         elif _RUNS.match(name.lower()):
@@ -59,4 +61,8 @@ def restore(call: ProgramInvocation) -> None:
     for path in paths:
         call.touch("write", path)
         if not resolves and not call.scope.is_scratch(path):
-            call.scope.add("HIGH", "destroys", f"{call.who} discards the changes to {shown(path)}")
+            call.scope.add(
+                "HIGH",
+                "destroys",
+                f"{call.quoted_name} discards the changes to {printable_excerpt(path)}",
+            )

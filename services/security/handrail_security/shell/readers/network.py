@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_security.risk import HOLE, shown
+from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import targets, variables
 from handrail_security.shell.invocation import ProgramInvocation
 from handrail_security.shell.scope import PipeContent
@@ -62,12 +62,16 @@ def _request(call: ProgramInvocation, urls: list[str], sends: bool) -> None:
             if re.match(r"(?!https?|ftps?)\w+://", url):
                 call.report_effect("unknown", url)
             elif target != "local" and HOLE in url and _names_a_secret(call):
-                call.scope.add("UNKNOWN", "credentials", f"{call.who} may put a secret in a URL")
+                call.scope.add(
+                    "UNKNOWN", "credentials", f"{call.quoted_name} may put a secret in a URL"
+                )
         elif target == "local":
-            call.scope.add("MEDIUM", "loopback", f"{call.who} sends to {shown(url)}")
+            call.scope.add(
+                "MEDIUM", "loopback", f"{call.quoted_name} sends to {printable_excerpt(url)}"
+            )
         else:
-            where = "a computed address" if target == "computed" else shown(url)
-            call.scope.add("HIGH", "outside", f"{call.who} sends to {where}")
+            where = "a computed address" if target == "computed" else printable_excerpt(url)
+            call.scope.add("HIGH", "outside", f"{call.quoted_name} sends to {where}")
 
 
 def _names_a_secret(call: ProgramInvocation) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from handrail_runtime.supervisor.shells.capture import plain
+from handrail_runtime.supervisor.shells.capture import plain_text
 from handrail_runtime.supervisor.tools.browser.connection import BrowserReply
 from handrail_schemas import limits
 from handrail_workspace.masking.masker import SecretMasker
@@ -74,7 +74,7 @@ def _title(title: str, url: str) -> str:
 
 
 def _masked(text: str, masker: SecretMasker) -> str:
-    return masker.text(plain(masker.text(text).replace("\r", "").encode()))
+    return masker.text(plain_text(masker.text(text).replace("\r", "").encode()))
 
 
 def _clipped(text: str, most: int) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
-from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain
+from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain_text
 from handrail_runtime.supervisor.tools.python.kernel import FOLDER, IPythonKernelClient
 from handrail_runtime.supervisor.tools.python.kernel_files import has_ipython, install_kernel_files
 from handrail_runtime.supervisor.tools.registry import executes
@@ -115,7 +115,7 @@ class PythonExecutor:
             if now() >= deadline:
                 return "timeout"
             if live and kernel.recent:
-                context.live(plain(kernel.recent))
+                context.live(plain_text(kernel.recent))
                 kernel.recent = b""
 
     async def _report(

@@ -30,7 +30,7 @@ class ActionFileEvents:
         """Polls the sandbox, to spot writes while it sleeps. Most actions end before a poll."""
 
         def look(before: CpuTimes | None, interval: float) -> None:
-            now, events = processes.everything(), self._listener.take()
+            now, events = processes.all_cpu_times(), self._listener.take()
             if events and now == before and processes.have_slept_since(before):
                 self.outside_action.update(events)
                 self.saw_another_writer = True

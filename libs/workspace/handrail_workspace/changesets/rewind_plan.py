@@ -19,8 +19,8 @@ from handrail_workspace.changesets.path_state import (
     PathChange,
     PathState,
     is_folder,
-    same,
     same_content,
+    same_state,
 )
 from handrail_workspace.changesets.planner import TargetFolderReader
 from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
@@ -91,12 +91,12 @@ def plan_undo(
         if isinstance(outcome, UnmergeableChange):
             plan.clashes.add(path)
             continue
-        if not same(outcome, ours):
+        if not same_state(outcome, ours):
             plan.changes.append(PathChange(path, ours, outcome))
         if others or (in_doubt and asked.unattributed == "keep"):
             plan.kept.append(whole)
     _keep_moved_files(reader, plan, histories, present, not_undone)
-    plan.changes, misfits = planner.fit(plan.changes, present, target)
+    plan.changes, misfits = planner.fit_to_folder(plan.changes, present, target)
     plan.clashes |= misfits
     return plan
 
@@ -127,7 +127,7 @@ def _keep_moved_files(
         plan.changes = [each for each in plan.changes if each.path not in not_undone]
 
 
-def without(
+def revert_authors(
     reader: SnapshotReader,
     revisions: Sequence[PathRevision],
     state: PathState | None,
@@ -152,7 +152,7 @@ def _attempt(
     authors: Collection[Author],
 ) -> PathState | UnmergeableChange | None:
     try:
-        outcome = without(reader, revisions, ours, authors)
+        outcome = revert_authors(reader, revisions, ours, authors)
     except UnmergeableChange as clash:
         return clash
     overwrites = ours is not None and not is_folder(ours) and not same_content(outcome, ours)
@@ -166,7 +166,7 @@ def _agree(
 ) -> bool:
     if isinstance(one, UnmergeableChange) or isinstance(other, UnmergeableChange):
         return isinstance(one, UnmergeableChange) and isinstance(other, UnmergeableChange)
-    return same(one, other)
+    return same_state(one, other)
 
 
 def _covered(path: str, plan: FileRewindPlan) -> bool:

@@ -21,7 +21,7 @@ class DownloadBuffer:
         self._folder = folder
         self.file = tempfile.SpooledTemporaryFile(PIECE_BYTES, dir=str(folder))  # noqa: SIM115
 
-    def another(self) -> "DownloadBuffer":
+    def new_buffer(self) -> "DownloadBuffer":
         return DownloadBuffer(self._folder)
 
     def write(self, data: bytes) -> int:
@@ -42,7 +42,7 @@ class DownloadBuffer:
         yield (out := stream.feed(b"", final=True))
         self.masked |= before != zlib.crc32(out, after)
 
-    def piece(self, offset: int) -> bytes:
+    def read_chunk(self, offset: int) -> bytes:
         self.file.seek(min(offset, self.size))
         return self.file.read(PIECE_BYTES)
 

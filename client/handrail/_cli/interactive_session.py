@@ -8,7 +8,7 @@ from handrail._backends.nats_backend import WIND_DOWN_SECONDS
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
-from handrail._cli.render.conversation_view import ConversationPrinter
+from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail_common.tasks import background, first_completed
 from handrail_core.approval_prompts import ApprovalPromptManager
 from handrail_schemas.errors import HandrailError
@@ -30,7 +30,7 @@ class InteractiveCliSession:
         self._view = view
         self._left = asyncio.Event()
 
-    async def attend(self) -> None:
+    async def follow(self) -> None:
         """Follow the conversation until it ends, fails or is interrupted. Waits through a pause."""
         try:
             await self._backend.with_watchdog(self._interruptibly())
@@ -43,15 +43,15 @@ class InteractiveCliSession:
         finally:
             self._view.end_line()
 
-    def conclude(self) -> int:
+    def print_outcome(self) -> int:
         """Print the conversation's outcome, and return the exit status."""
         self._view.summary()
         if (files := self._state.files).copy_id and files.snapshot != files.first:
             see = command_line("diff", self._state.id)
-            self._view.say(f"The changes are in a copy. To see them: {see}", "dim")
+            self._view.print_line(f"The changes are in a copy. To see them: {see}", "dim")
             cloned = self._state.settings and self._state.settings.repo
             where = " --workspace YOUR_CLONE" if cloned else ""
-            self._view.say(f"To take them: {see} --apply{where}", "dim")
+            self._view.print_line(f"To take them: {see} --apply{where}", "dim")
         if self._state.failure:
             return fail(f"{self._state.failure.message} {self._hint()}")
         if self._state.status in ("finished", "idle"):
@@ -108,7 +108,7 @@ class InteractiveCliSession:
         if not self._backend.runs_workers and (
             missing := await self._backend.missing_services(self._state)
         ):
-            self._view.say(
+            self._view.print_line(
                 f"Waiting: no {' or '.join(missing)} service is running on this bus.", "yellow"
             )
 
@@ -116,7 +116,7 @@ class InteractiveCliSession:
         view = self._view
         view.question(action)
         if not keyboard.has_terminal():
-            view.say(
+            view.print_line(
                 f"  Waiting for: {command_line('approve', self._state.id, action.id)}", "yellow"
             )
             return

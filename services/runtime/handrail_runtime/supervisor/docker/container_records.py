@@ -16,7 +16,7 @@ LABEL = "handrail.sandbox"
 KEEP_SECONDS = 30 * 86_400
 
 
-def note(container: ContainerSpec, token: str) -> Path:
+def record_container(container: ContainerSpec, token: str) -> Path:
     entry = Path(container.ledger, token)
     entry.parent.mkdir(exist_ok=True)
     entry.write_text(f"{container.api_version} {container.engine}", encoding="utf-8")
@@ -24,7 +24,7 @@ def note(container: ContainerSpec, token: str) -> Path:
 
 
 def entries(data: Path) -> list[Path]:
-    return list(docker.ledger(data).glob("*"))
+    return list(docker.container_records_folder(data).glob("*"))
 
 
 def sweep(entries: list[Path]) -> None:

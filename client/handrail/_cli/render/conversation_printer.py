@@ -98,7 +98,7 @@ class ConversationPrinter:
             self._live.start()
         self._live.update(Group(*tail, self._spinner))
 
-    def say(self, words: str | Text, style: str = "") -> None:
+    def print_line(self, words: str | Text, style: str = "") -> None:
         self.end_line()
         self.console.print(text(words, style) if isinstance(words, str) else words)
 
@@ -116,7 +116,7 @@ class ConversationPrinter:
         self.console.print(words, style="bold yellow", end="")
         self._prompting = True
 
-    def answered(self) -> None:
+    def end_prompt(self) -> None:
         self._prompting = False
 
     def header(self) -> None:
@@ -132,7 +132,7 @@ class ConversationPrinter:
                 parts.append("plan mode")
             if settings.network != "off":
                 parts.append(f"network {settings.network}")
-            self.say(" · ".join([*parts, settings.workspace]), "dim")
+            self.print_line(" · ".join([*parts, settings.workspace]), "dim")
 
     def question(self, action: ToolCallState) -> None:
         """Show an action that waits for approval, unless it is on the screen already."""
@@ -140,10 +140,10 @@ class ConversationPrinter:
         if action.id in self._announced:
             return
         self._announced.add(action.id)
-        self.say(formatting.call_text(action.call, whole=True))
+        self.print_line(formatting.call_text(action.call, whole=True))
         why = "\n  ".join(explanation(action.verdict, action.call))
         whose = f" of sub-agent {action.subagent_id}" if action.subagent_id else ""
-        self.say(f"  Action {action.id}{whose} needs approval.\n  {why}", "yellow")
+        self.print_line(f"  Action {action.id}{whose} needs approval.\n  {why}", "yellow")
 
     def summary(self) -> None:
         state = self._state
@@ -153,12 +153,12 @@ class ConversationPrinter:
             )
             status = state.status.replace("_", " ").capitalize()
             totals = text(f" · {formatting.totals(state)} · {state.id}", "dim")
-            self.say(Text.assemble("\n", text(status, f"bold {style}"), totals))
+            self.print_line(Text.assemble("\n", text(status, f"bold {style}"), totals))
 
     def _frame(self, frame: Frame) -> None:
         state, action = self._state, self._state.next_action
         if frame.type in ("status", "retry"):
-            self.say(frame.text, "yellow")
+            self.print_line(frame.text, "yellow")
         elif frame.type == "output" and action and frame.work == f"execute:{action.id}":
             self._output = (self._output + frame.text)[-4000:]
         elif (
@@ -171,7 +171,7 @@ class ConversationPrinter:
 
     def _stream(self, words: str) -> None:
         if not self._streamed:
-            self.say("")
+            self.print_line("")
         self._streamed += words
         self.console.out(printable(words), end="")
 
@@ -181,13 +181,15 @@ class ConversationPrinter:
                 self.header()
             case p.UserMessage():
                 if payload.text != self.typed:
-                    self.say("\n> " + "\n> ".join(formatting.clip(payload.text, 30)), "bold")
+                    self.print_line("\n> " + "\n> ".join(formatting.clip(payload.text, 30)), "bold")
                 if payload.images:
-                    self.say(f"  with {formatting.count(len(payload.images), 'image')}", "dim")
+                    self.print_line(
+                        f"  with {formatting.count(len(payload.images), 'image')}", "dim"
+                    )
                 self.typed = None
             case p.AgentMessage():
                 if self._model not in (None, payload.model) and not self._streamed:
-                    self.say(f"Now with {payload.model}.", "dim")
+                    self.print_line(f"Now with {payload.model}.", "dim")
                 self._model = payload.model
                 if not payload.text.startswith(self._streamed):  # some frames were lost
                     self.end_line()
@@ -200,7 +202,7 @@ class ConversationPrinter:
             case p.Routine():
                 self._actions = list(self._state.actions)
                 self._announced.add(payload.call.action_id)
-                self.say(
+                self.print_line(
                     Text.assemble(
                         text("check ", "bold cyan"),
                         text(settings_of(self._state).check or "", "bold"),
@@ -214,48 +216,52 @@ class ConversationPrinter:
                 self._child(payload)
             case p.Guidance():
                 for warning in payload.warnings:
-                    self.say(warning, "yellow")
+                    self.print_line(warning, "yellow")
             case p.SettingsChange():
                 changes = payload.model_dump(exclude_unset=True).items()
-                self.say("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
+                self.print_line("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
             case p.Checkpoint():
                 self._checkpoint(payload)
             case p.Restored() if self._state.sandbox.last_started:
-                self.say(payload.note, "yellow")
+                self.print_line(payload.note, "yellow")
             case p.Secret() if event.actor != "runtime":
                 gone = not (payload.sealed or payload.lookup)
-                self.say(f"Secret {payload.name} {'withdrawn' if gone else 'set'}.", "dim")
+                self.print_line(f"Secret {payload.name} {'withdrawn' if gone else 'set'}.", "dim")
             case p.Verdict() if (
                 asked := self._state.question
             ) and asked in self._state.connections:
                 self.question(asked)
             case p.Queued():
-                self.say(f"Queued: every {event.actor} replica is full.", "yellow")
+                self.print_line(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.Approval() if payload.approved:
                 edited = "" if payload.arguments is None else " with other arguments"
-                self.say(f"  Approved{edited}.", "green")
+                self.print_line(f"  Approved{edited}.", "green")
             case p.Resume(hold=True):
                 pass
             case p.Interrupt() if self._actions:
                 pass  # The actions' results report the interrupt.
             case p.Pause() | p.Interrupt() | p.Resume():
                 done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
-                self.say(done[event.kind], "yellow")
-        lines, style = formatting.remark(payload)
+                self.print_line(done[event.kind], "yellow")
+        lines, style = formatting.event_notice(payload)
         for line in lines:
-            self.say(line, style)
+            self.print_line(line, style)
         self._progress()
 
     def _child(self, child: p.Child) -> None:
         if child.conversation not in self._announced:
             self._announced.add(child.conversation)
-            self.say(f"  {child.conversation} {child.agent}: {child.title}", "dim")
+            self.print_line(f"  {child.conversation} {child.agent}: {child.title}", "dim")
         if child.status in ("finished", "stuck", "error"):
             style = "dim" if child.status == "finished" else "red"
-            self.say(f"  {child.conversation} {child.status} · {formatting.totals(child)}", style)
+            self.print_line(
+                f"  {child.conversation} {child.status} · {formatting.totals(child)}", style
+            )
         elif child.waits and child in self._state.awaited_children:
             how = "has been taken over" if child.status == "taken_over" else "is paused"
-            self.say(f"  Waiting for the sub-agent {child.conversation}, which {how}.", "yellow")
+            self.print_line(
+                f"  Waiting for the sub-agent {child.conversation}, which {how}.", "yellow"
+            )
         if asked := self._state.question:
             self.question(asked)
 
@@ -269,7 +275,7 @@ class ConversationPrinter:
         for words in [f"No checkpoint: {checkpoint.problem}."] if checkpoint.problem else lacks:
             if words not in self._announced:
                 self._announced.add(words)
-                self.say(words, "yellow")
+                self.print_line(words, "yellow")
 
     def _progress(self) -> None:
         """Show each action when it starts, and its result when it has one, in order."""
@@ -283,14 +289,14 @@ class ConversationPrinter:
                     self.question(action)
                 elif (action.claim or action.result) and not finish:
                     self._announced.add(action.id)
-                    self.say(formatting.call_text(action.call))
+                    self.print_line(formatting.call_text(action.call))
             if action.result is None:
                 return
             if finish:
-                self.say("")
+                self.print_line("")
                 wrap = self.console.is_terminal
                 self.console.print(text(action.result.output), soft_wrap=not wrap)
             elif shown := formatting.result_text(action.call, action.result, whole=bool(action.by)):
-                self.say(shown)
+                self.print_line(shown)
             self._output = ""
             del self._actions[0]

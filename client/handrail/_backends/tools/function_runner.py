@@ -30,7 +30,7 @@ RETRY_SECONDS = 1
 async def host_functions(backend: ClientBackend, conversation: str) -> AsyncIterator[None]:
     if functions := load(backend.settings.functions):
         async with background(
-            _UserFunctionRunner(backend.conversations, conversation, functions).attend()
+            _UserFunctionRunner(backend.conversations, conversation, functions).run()
         ):
             yield
     else:
@@ -52,7 +52,7 @@ class _UserFunctionRunner:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._state_changed = asyncio.Event()
 
-    async def attend(self) -> None:
+    async def run(self) -> None:
         try:
             while True:
                 try:
@@ -85,7 +85,7 @@ class _UserFunctionRunner:
         for id, child in self._state.subagents.reports.items():
             if child.action_id == action.id and id not in self._tasks:
                 host = _UserFunctionRunner(self._source, id, self._functions)
-                self._tasks[id] = asyncio.create_task(host.attend())
+                self._tasks[id] = asyncio.create_task(host.run())
 
     async def _run(self, action: ToolCallState) -> None:
         from handrail_core import sealing

@@ -15,8 +15,8 @@ from handrail_workspace.changesets.path_state import (
     UNKNOWN,
     PathChange,
     PathState,
-    same,
     same_content,
+    same_state,
 )
 from handrail_workspace.changesets.planner import DiskFolderReader
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
@@ -55,7 +55,7 @@ def plan_merge(
     merged, spared = set[str](), list[str]()
     for path in sorted(set(latest.paths).union(*(base.paths for base in earlier))):
         theirs, olds = latest.get(path), [base.paths.get(path) for base in earlier]
-        if theirs == UNKNOWN or path in skip or all(same(old, theirs) for old in olds):
+        if theirs == UNKNOWN or path in skip or all(same_state(old, theirs) for old in olds):
             continue
         if theirs is None and any(base.get(path) == UNKNOWN for base in earlier):
             continue  # A copy that was made from that base never had the path.
@@ -64,18 +64,18 @@ def plan_merge(
             spared.append(path)
             continue
         base = next((old for old in olds if same_content(old, ours)), olds[0])
-        if ours and ours.kind == "file" and not (reader.has(ours.id) or same(base, theirs)):
+        if ours and ours.kind == "file" and not (reader.has(ours.id) or same_state(base, theirs)):
             reader.add(read_if_there(folder, path, CHECKPOINT_FILE_BYTES))
         try:
             outcome = merge_path(reader, base, ours, theirs)
         except UnmergeableChange:
             clashes.add(path)
             continue
-        if not same(outcome, ours):
+        if not same_state(outcome, ours):
             changes.append(PathChange(path, ours, _with_safe_mode(outcome, ours)))
             if not same_content(base, ours):
                 merged.add(path)
-    changes, misfits = planner.fit(changes, present)
+    changes, misfits = planner.fit_to_folder(changes, present)
     if clashes or misfits:
         raise FileConflictError(
             f"The changes conflict with your copy of {name_some(clashes | misfits)} in {folder}, "

@@ -16,7 +16,11 @@ from handrail_bus.nats.queries import answering
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
 from handrail_common.tasks import background
-from handrail_core.history.late_changes import CheckpointNowAnswer, CheckpointNowQuery, save_subject
+from handrail_core.history.checkpoint_requests import (
+    CheckpointNowAnswer,
+    CheckpointNowQuery,
+    save_subject,
+)
 from handrail_core.retention.deletions import read_visible
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
@@ -36,7 +40,7 @@ class BackgroundChangeHandler(Protocol):
     @property
     def workspace_sync(self) -> WorkspaceSync: ...
 
-    def see(self, event: Event) -> None: ...
+    def on_event(self, event: Event) -> None: ...
 
     async def save_late_changes(self) -> str:
         """Returns why the changes could not be recorded, or an empty string."""
@@ -45,13 +49,13 @@ class BackgroundChangeHandler(Protocol):
 class _PollingConversationSession(WorkerConversationSession):
     """A session that reads the log on demand. A worker's session follows the log instead."""
 
-    see: Callable[[Event], None]
+    on_event: Callable[[Event], None]
 
     async def catch_up(self) -> None:
         async with aclosing(read_visible(self.log, self.state)) as events:
             async for event in events:
                 if not (event.void or self.state.deleted):
-                    self.see(event)
+                    self.on_event(event)
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -122,7 +126,7 @@ class BackgroundChangeCheckpointer:
     def _load(self, conversation: str) -> _PolledConversation:
         session = _PollingConversationSession(self._log, conversation, "runtime")
         handler = self._handler(session)
-        session.see = handler.see
+        session.on_event = handler.on_event
         return _PolledConversation(session, handler)
 
     async def _answer(self, data: bytes) -> CheckpointNowAnswer:
