@@ -194,9 +194,8 @@ async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(
         ]
 
     revoked, real = await two_tenant_gateway.key("ours"), await two_tenant_gateway.key("ours")
-    assert (await request_api(two_tenant_gateway.client(real.key), "DELETE", f"keys/{revoked.id}"))[
-        0
-    ] == 204
+    admin = two_tenant_gateway.client(real.key)
+    assert (await request_api(admin, "DELETE", f"keys/{revoked.id}"))[0] == 204
     forged = real.key[:-64] + "0" * 64
     for key in (None, "wrong", forged, revoked.key):
         assert (await answer(key))[0] == 401
