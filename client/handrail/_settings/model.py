@@ -127,7 +127,7 @@ class Settings(BaseSettings, p.ConversationSettings):
     used in place.
     """
     agent: Annotated[Name, AnyCase] | None = None
-    """[An external agent](docs/guides/use-from-your-editor.md) to use instead of Handrail's own."""
+    """[An external agent](docs/guides/run-an-external-agent.md) to run in place of Handrail's."""
     agents: dict[str, ExternalAgentConfig] = Field(default_factory=dict)
     """The external agents that the runtime can start, as tables in `config.toml` or as JSON."""
 
