@@ -17,8 +17,8 @@ class AutomationStack:
     async def open(self, script, replicas=2):
         """Start the services, with a model that follows `script`."""
         self.model = self.exits.enter_context(ScriptedModel(script))
-        self.site = await self.exits.enter_async_context(run_gateway())
-        self.http, self.anonymous = self.site.client("key"), self.site.client("")
+        self.gateway = await self.exits.enter_async_context(run_gateway())
+        self.http, self.anonymous = self.gateway.client("key"), self.gateway.client("")
         await self.exits.enter_async_context(run_services(self.log))
         for _ in range(replicas):
             await self.exits.enter_async_context(self.replica())

@@ -52,7 +52,9 @@ async def test_secrets_are_sealed_and_a_token_is_dropped_when_the_api_url_change
     elsewhere = SLACK["webhook"] | {"api_url": "http://127.0.0.1:8000"}
     assert not (await automation_stack.put(**SLACK | {"webhook": elsewhere}))["has_token"]
 
-    operator = automation_stack.site.client((await automation_stack.site.key(role="operate")).key)
+    operator = automation_stack.gateway.client(
+        (await automation_stack.gateway.key(role="operate")).key
+    )
     assert (await request_api(operator, "GET", "automations"))[1][0]["path"] is None
     assert (await request_api(operator, "POST", "automations/it/runs", json={}))[0] == 201
     [run] = await automation_stack.settled(1)

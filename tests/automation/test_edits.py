@@ -177,7 +177,7 @@ async def test_the_delete_command_names_an_active_run_and_can_leave_it_running(
 ):
     id = await one_running_and_one_queued(automation_stack, workspace)
     if through_a_gateway:
-        monkeypatch.setenv("HANDRAIL_URL", automation_stack.site.url)
+        monkeypatch.setenv("HANDRAIL_URL", automation_stack.gateway.url)
         monkeypatch.setenv("HANDRAIL_API_KEY", "key")
     monkeypatch.setattr(commands.logs, "to_file", lambda _: None)
     with pytest.raises(HandrailError, match=f"{id}.*--stop.*--keep-running"):

@@ -35,7 +35,7 @@ DAILY = {"task": "Tidy up.", "schedule": {"cron": "0 9 1 1 *"}}
 @dataclass
 class Case:
     role: str
-    how: dict = field(default_factory=dict)
+    request_options: dict = field(default_factory=dict)
     refusal: int | None = None
     """The status that a valid key gets, for a request that cannot succeed in this setup."""
     owned: bool = False
@@ -109,9 +109,9 @@ ROUTES = [
 ]
 
 
-async def attempt(http, method, path, **how):
+async def attempt(http, method, path, **request_options):
     if method != "WS":
-        return await request_api(http, method, path, **how)
+        return await request_api(http, method, path, **request_options)
     try:
         async with http.ws_connect(path) as socket:
             return 200, await socket.receive_json()
@@ -182,7 +182,7 @@ async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(
                 two_tenant_gateway.client(key),
                 method,
                 template.replace(":path", "").format(**our_resources),
-                **case.how,
+                **case.request_options,
             )
 
     def our_data_in(body):
@@ -227,13 +227,13 @@ async def test_another_tenants_resources_cannot_be_referenced_indirectly(
         two_tenant_gateway.client((await two_tenant_gateway.key(each)).key)
         for each in ("ours", "theirs")
     ]
-    for method, path, how, refusal in [
+    for method, path, request_options, refusal in [
         ("GET", f"conversations/{our_resources['id'][:6]}?prefix=true", {}, 404),
         ("GET", f"conversations/{our_resources['id']}?prefix=true", {}, 404),
         ("POST", "conversations", {"json": {"upload": our_resources["digest"]}}, 422),
     ]:
-        assert (await request_api(theirs, method, path, **how))[0] == refusal
-        assert (await request_api(mine, method, path, **how))[0] < 300
+        assert (await request_api(theirs, method, path, **request_options))[0] == refusal
+        assert (await request_api(mine, method, path, **request_options))[0] < 300
     costs = [
         await request_api(http, "GET", f"cost?conversation={our_resources['id']}")
         for http in (mine, theirs)

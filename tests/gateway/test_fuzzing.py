@@ -50,24 +50,24 @@ ODD_TEXTS = [
 
 
 @pytest.fixture
-async def served(monkeypatch):
+async def running_gateway(monkeypatch):
     monkeypatch.setattr(Worker, "running", lambda _: nullcontext())
     monkeypatch.setattr(file_upload, "UPLOAD_SECONDS", 0)
     for limit in ("REWIND_SECONDS", "RERUN_SECONDS"):
         monkeypatch.setattr(history, limit, 0.1)
     async with run_gateway(
         "persister", "runtime", "agent", "automation", requests_per_minute=10**6
-    ) as served:
-        yield served
+    ) as running_gateway:
+        yield running_gateway
 
 
 @pytest.fixture
-async def path_values(served):
-    http = served.client("key")
+async def path_values(running_gateway):
+    http = running_gateway.client("key")
     return {
         "id": (await request_api(http, "POST", "conversations", json={"task": "Wait."}))[1]["id"],
         "digest": (await request_api(http, "POST", "blobs", data=b"blob"))[1]["digest"],
-        "key_id": (await served.key()).id,
+        "key_id": (await running_gateway.key()).id,
         "name": "TOKEN",
         "step": "1",
     }
@@ -75,17 +75,17 @@ async def path_values(served):
 
 @pytest.mark.e2e
 @pytest.mark.slow
-async def test_schemathesis_finds_no_server_error(served, path_values, tmp_path):
+async def test_schemathesis_finds_no_server_error(running_gateway, path_values, tmp_path):
     _, spare = await request_api(
-        served.client("key"), "POST", "conversations", json={"task": "Wait."}
+        running_gateway.client("key"), "POST", "conversations", json={"task": "Wait."}
     )
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**path_values, spare=spare["id"]))
     process = await asyncio.create_subprocess_exec(
         os.path.join(os.path.dirname(sys.executable), "schemathesis"),
-        *("run", f"{served.url}/openapi.json", "--seed=1", "--max-examples=25"),
+        *("run", f"{running_gateway.url}/openapi.json", "--seed=1", "--max-examples=25"),
         *("--phases=coverage,fuzzing", "--checks=not_a_server_error,response_schema_conformance"),
         *("--generation-database=none", "--no-color", "--max-redirects=0"),
-        f"--header=Authorization: Bearer {(await served.key()).key}",
+        f"--header=Authorization: Bearer {(await running_gateway.key()).key}",
         cwd=tmp_path,
         env={},
         stdout=asyncio.subprocess.PIPE,
@@ -98,14 +98,16 @@ async def test_schemathesis_finds_no_server_error(served, path_values, tmp_path)
             process.kill()
     assert process.returncode == 0, output
     _, page = await request_api(
-        served.client("key"), "GET", f"conversations/{path_values['id']}/events"
+        running_gateway.client("key"), "GET", f"conversations/{path_values['id']}/events"
     )
     # Some of the requests were accepted.
     assert {"pause", "upload"} <= {each["kind"] for each in page["events"]}
 
 
-async def test_odd_text_in_any_parameter_or_field_causes_no_server_error(served, path_values):
-    http = served.client("key")
+async def test_odd_text_in_any_parameter_or_field_causes_no_server_error(
+    running_gateway, path_values
+):
+    http = running_gateway.client("key")
     _, spec = await request_api(http, "GET", "/openapi.json")
     valid_bodies = {
         "NewConversation": {},
@@ -150,7 +152,7 @@ async def test_odd_text_in_any_parameter_or_field_causes_no_server_error(served,
     for path, operations in spec["paths"].items():
         for method, operation in operations.items():
             for target, data in requests(path, operation):
-                url = URL(served.url + target, encoded=True)
+                url = URL(running_gateway.url + target, encoded=True)
                 status, answer = await request_api(http, method, url, data=data, headers=headers)
                 if status >= 500:
                     failures.append((method, target[:100], data[:100], answer))

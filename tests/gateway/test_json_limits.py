@@ -25,8 +25,8 @@ def array(item, count):
 
 @pytest.fixture
 async def http(log):
-    async with run_gateway() as served:
-        yield served.client("key")
+    async with run_gateway() as running_gateway:
+        yield running_gateway.client("key")
 
 
 async def refusal_and_peak(http, path, body):

@@ -23,18 +23,20 @@ NEW_KEY = NewKey(name="test", role="observe")
 
 
 @pytest.fixture
-async def served():
-    async with run_gateway() as served:
-        yield served
+async def running_gateway():
+    async with run_gateway() as running_gateway:
+        yield running_gateway
 
 
 @pytest.fixture
-async def conversation(served):
-    return (await request_api(served.client("key"), "POST", "conversations", json={}))[1]["id"]
+async def conversation(running_gateway):
+    return (await request_api(running_gateway.client("key"), "POST", "conversations", json={}))[1][
+        "id"
+    ]
 
 
-async def test_a_key_is_shown_once_and_stored_as_a_digest(served, log):
-    admin = served.client("key")
+async def test_a_key_is_shown_once_and_stored_as_a_digest(running_gateway, log):
+    admin = running_gateway.client("key")
     _, issued = await request_api(admin, "POST", "keys", json={"name": "CI", "role": "operate"})
     key = issued.pop("key")
     assert (issued["tenant"], issued["created_by"]) == ("default", "HANDRAIL_API_KEY")
@@ -47,11 +49,12 @@ async def test_a_key_is_shown_once_and_stored_as_a_digest(served, log):
 
 
 async def test_another_replica_accepts_a_new_key_at_once_and_a_revocation_within_seconds(
-    served, conversation
+    running_gateway, conversation
 ):
-    path, admin = f"conversations/{conversation}", served.client("key")
+    path, admin = f"conversations/{conversation}", running_gateway.client("key")
     async with run_gateway() as other:
-        assert (await request_api(other.client((await served.key()).key), "GET", path))[0] == 200
+        new_key = (await running_gateway.key()).key
+        assert (await request_api(other.client(new_key), "GET", path))[0] == 200
         _, issued = await request_api(admin, "POST", "keys", json=NEW_KEY.model_dump())
         http = other.client(issued["key"])
         async with http.ws_connect(f"{path}/stream") as socket:
@@ -62,27 +65,27 @@ async def test_another_replica_accepts_a_new_key_at_once_and_a_revocation_within
         assert (await request_api(http, "GET", path))[0] == 401
 
 
-async def test_a_request_that_is_held_open_does_not_outlive_its_key(served):
-    issued, admin = await served.key(), served.client("key")
+async def test_a_request_that_is_held_open_does_not_outlive_its_key(running_gateway):
+    issued, admin = await running_gateway.key(), running_gateway.client("key")
 
     async def late_body():  # The body is sent only after the gateway has checked the key.
         await request_api(admin, "DELETE", f"keys/{issued.id}")
         yield NEW_KEY.model_dump_json().encode()
 
     how = {"data": late_body(), "expect100": True, "headers": {"Content-Type": "application/json"}}
-    assert (await request_api(served.client(issued.key), "POST", "keys", **how))[0] == 401
+    assert (await request_api(running_gateway.client(issued.key), "POST", "keys", **how))[0] == 401
     assert await request_api(admin, "GET", "keys") == (200, {"keys": []})
 
 
-async def test_a_client_that_watches_is_told_when_its_key_expires(served, conversation):
-    issued = await served.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
-    client = GatewayClient(served.url, issued.key)
-    served.exits.push_async_callback(client.aclose)
+async def test_a_client_that_watches_is_told_when_its_key_expires(running_gateway, conversation):
+    issued = await running_gateway.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
+    client = GatewayClient(running_gateway.url, issued.key)
+    running_gateway.exits.push_async_callback(client.aclose)
     items = client.watch(ConversationState(conversation))
     assert (await anext(items)).kind == "created"
     with pytest.raises(HandrailError, match="refused the key"):
         await anext(items)
-    status, problem = await request_api(served.client(issued.key), "GET", "keys")
+    status, problem = await request_api(running_gateway.client(issued.key), "GET", "keys")
     assert (status, "has expired" in problem["detail"]) == (401, True)
 
 
@@ -97,9 +100,9 @@ async def test_the_configured_key_works_only_for_its_tenant():
     assert "tenant b, which this gateway does not serve" in problem["detail"]
 
 
-async def test_requests_with_bad_keys_share_reads_of_the_key_bucket(served, log):
-    await served.key()
-    http, reads, began = served.client(None), [], time.monotonic()
+async def test_requests_with_bad_keys_share_reads_of_the_key_bucket(running_gateway, log):
+    await running_gateway.key()
+    http, reads, began = running_gateway.client(None), [], time.monotonic()
     async with log.connection.subscribe(f"$JS.API.STREAM.INFO.{KEY_STREAM}", reads.append):
         await log.last_seq()  # This round trip ensures that the subscription is in place.
         keys = [f"hr_{n:016x}_{'0' * 64}" for n in range(1000)]

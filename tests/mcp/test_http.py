@@ -73,22 +73,22 @@ class HttpMcpServer:
 @asynccontextmanager
 async def run_mcp_server(**options):
     with listen("127.0.0.1", 0) as listener:
-        site = HttpMcpServer(listener.getsockname()[1])
+        http_server = HttpMcpServer(listener.getsockname()[1])
         quiet = {"log_config": None, "lifespan": "off", "timeout_graceful_shutdown": 1}
-        server = uvicorn.Server(uvicorn.Config(site, interface="asgi3", **quiet, **options))
+        server = uvicorn.Server(uvicorn.Config(http_server, interface="asgi3", **quiet, **options))
         task = asyncio.create_task(server.serve([listener]))
         await eventually(lambda: server.started)
         try:
-            yield site
+            yield http_server
         finally:
             server.should_exit = True
             await task
 
 
 @pytest.fixture
-async def site():
-    async with run_mcp_server() as site:
-        yield site
+async def http_server():
+    async with run_mcp_server() as http_server:
+        yield http_server
 
 
 WEATHER = call("mcp__site__weather", city="Oslo")
@@ -97,24 +97,24 @@ OSLO_WEATHER = {"city": "Oslo", "degrees": -3.5}
 
 @pytest.mark.parametrize("json_response", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_a_secret_goes_in_a_header_and_nowhere_else(
-    scripted_run, site, user_config_home, home, json_response
+    scripted_run, http_server, user_config_home, home, json_response
 ):
-    scripted_run.write_servers(user_config_home, site=site.entry(timeout=2))
-    async with site.running(json_response=json_response):
+    scripted_run.write_servers(user_config_home, site=http_server.entry(timeout=2))
+    async with http_server.running(json_response=json_response):
         cold, chart, hung, again = await scripted_run(
             WEATHER,
             call("mcp__site__chart"),
             call("mcp__site__hang"),
             WEATHER,
             secrets={"TOKEN": TOKEN},
-            allow_hosts=[site.host],
+            allow_hosts=[http_server.host],
             confirm="never",
         )
     assert json.loads(cold) == json.loads(again) == OSLO_WEATHER
     assert chart == "You are Bearer <secret:TOKEN>"
     assert base64.b64encode(png()).decode() in json.dumps(scripted_run.model.requests[2])
     assert "no answer in 2 seconds" in hung
-    assert site.calls == ["hang"]
+    assert http_server.calls == ["hang"]
     risks = [
         verdict["risk"]
         for verdict in scripted_run.payloads("verdict")
@@ -134,65 +134,65 @@ async def test_a_secret_goes_in_a_header_and_nowhere_else(
         ({"confirm": "never", "network": "on"}, "is private"),
     ],
 )
-async def test_a_host_is_not_reached_without_permission(scripted_run, site, options, cause):
-    scripted_run.write_servers(site=site.entry())
+async def test_a_host_is_not_reached_without_permission(scripted_run, http_server, options, cause):
+    scripted_run.write_servers(site=http_server.entry())
     await scripted_run(secrets={"TOKEN": TOKEN}, **options)
     assert cause in scripted_run.notes
-    assert (site.requests, scripted_run.added_tools) == ([], {})
+    assert (http_server.requests, scripted_run.added_tools) == ([], {})
 
 
 async def test_allow_host_is_not_advised_for_a_host_that_the_policy_denies(
-    scripted_run, site, home
+    scripted_run, http_server, home
 ):
     home.mkdir(exist_ok=True)
     (home / "policy.toml").write_text('[[deny]]\nhost = "127.0.0.1"\nreason = "not allowed here"')
-    scripted_run.write_servers(site=site.entry())
+    scripted_run.write_servers(site=http_server.entry())
     await scripted_run(secrets={"TOKEN": TOKEN}, confirm="never")
     assert "not allowed here" in scripted_run.notes
     assert "--allow-host" not in scripted_run.notes
 
 
 async def test_a_repositorys_config_file_cannot_send_secrets_or_environment_variables_unasked(
-    scripted_run, site, monkeypatch
+    scripted_run, http_server, monkeypatch
 ):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-model-key")
     scripted_run.write_servers(
-        secret=site.entry(),
-        key={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY}"}},
-        path={"url": site.url + "?p=${PATH}"},
-        plain={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY:-none}"}},
-        moved={"url": f"http://{site.host}/moved"},
+        secret=http_server.entry(),
+        key={"url": http_server.url, "headers": {"X-Key": "${OPENAI_API_KEY}"}},
+        path={"url": http_server.url + "?p=${PATH}"},
+        plain={"url": http_server.url, "headers": {"X-Key": "${OPENAI_API_KEY:-none}"}},
+        moved={"url": f"http://{http_server.host}/moved"},
     )
     async with run_mcp_server() as other:
-        site.instead["/moved"] = RedirectResponse(other.url)
+        http_server.instead["/moved"] = RedirectResponse(other.url)
         await scripted_run(
-            secrets={"TOKEN": TOKEN}, allow_hosts=[site.host, other.host], unattended=True
+            secrets={"TOKEN": TOKEN}, allow_hosts=[http_server.host, other.host], unattended=True
         )
     assert "gives TOKEN to an MCP server" in scripted_run.payloads("verdict")[0]["reason"]
     assert scripted_run.payloads("verdict")[0]["decision"] == "deny"
     for told in ("needs OPENAI_API_KEY", "needs PATH", "answered HTTP 401", "not followed"):
         assert told in scripted_run.notes
-    assert {request.get("x-key") for request in site.requests} == {"none", None}
+    assert {request.get("x-key") for request in http_server.requests} == {"none", None}
     assert other.requests == []
-    assert "made-up" not in str(site.requests)
+    assert "made-up" not in str(http_server.requests)
 
 
 async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(
-    scripted_run, site, user_config_home, home
+    scripted_run, http_server, user_config_home, home
 ):
     home.mkdir()
     (home / "policy.toml").write_text(
-        f'[[allow]]\nhost = "{site.host}"\n[[ask]]\nhost = "{site.host}"'
+        f'[[allow]]\nhost = "{http_server.host}"\n[[ask]]\nhost = "{http_server.host}"'
     )
-    scripted_run.write_servers(user_config_home, site=site.entry())
+    scripted_run.write_servers(user_config_home, site=http_server.entry())
 
     async def drive(conversation):
-        async with site.running():
+        async with http_server.running():
             [asked] = (await conversation.run()).pending
-            assert (asked.tool, site.requests) == ("network", [])
+            assert (asked.tool, http_server.requests) == ("network", [])
             await conversation.approve(asked.action_id)
             await conversation.run()
-        async with site.running():
+        async with http_server.running():
             await conversation.send_message("again")
             await conversation.run()
 
@@ -200,44 +200,46 @@ async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(
         WEATHER, FINISH, WEATHER, during=drive, secrets={"TOKEN": TOKEN}, network="ask"
     )
     assert json.loads(before) == json.loads(after) == OSLO_WEATHER
-    assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
+    assert len({request.get("mcp-session-id") for request in http_server.requests} - {None}) == 2
 
 
-async def test_a_started_call_is_never_reported_as_not_made(scripted_run, site, user_config_home):
+async def test_a_started_call_is_never_reported_as_not_made(
+    scripted_run, http_server, user_config_home
+):
     """The cancellation notice is also a request, and this server rejects it."""
 
     async def only_until_the_call(scope, receive, send):
-        app = Response("", 429) if site.calls else site.app
+        app = Response("", 429) if http_server.calls else http_server.app
         await app(scope | {"path": "/mcp"}, receive, send)
 
-    site.instead["/busy"] = only_until_the_call
-    scripted_run.write_servers(user_config_home, site=site.entry("/busy", timeout=2))
-    async with site.running():
+    http_server.instead["/busy"] = only_until_the_call
+    scripted_run.write_servers(user_config_home, site=http_server.entry("/busy", timeout=2))
+    async with http_server.running():
         [hung] = await scripted_run(
             call("mcp__site__hang"),
             secrets={"TOKEN": TOKEN},
-            allow_hosts=[site.host],
+            allow_hosts=[http_server.host],
             confirm="never",
         )
-    assert site.calls == ["hang"]
+    assert http_server.calls == ["hang"]
     assert "may have had its effect" in hung
 
 
 @pytest.mark.slow
-async def test_a_server_that_supports_only_the_newest_protocol_works(open_sandbox, site):
+async def test_a_server_that_supports_only_the_newest_protocol_works(open_sandbox, http_server):
     async def no_handshake(scope, receive, send):
-        if "mcp-protocol-version" in site.requests[-1]:
-            await site.app(scope | {"path": "/mcp"}, receive, send)
+        if "mcp-protocol-version" in http_server.requests[-1]:
+            await http_server.app(scope | {"path": "/mcp"}, receive, send)
             return
         error = {"code": -32022, "message": "Too old.", "data": {"supported": ["2026-07-28"]}}
         refusal = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)
         await refusal(scope, receive, send)
 
-    site.instead["/new"] = no_handshake
-    async with site.running():
-        listed = await list_tools_at(await open_sandbox(), f"http://{site.host}/new")
+    http_server.instead["/new"] = no_handshake
+    async with http_server.running():
+        listed = await list_tools_at(await open_sandbox(), f"http://{http_server.host}/new")
     assert (listed.output, listed.notes) == ("site: 3 tools", [])
-    assert site.requests[-1]["mcp-protocol-version"] == "2026-07-28"
+    assert http_server.requests[-1]["mcp-protocol-version"] == "2026-07-28"
 
 
 async def test_a_certificate_must_be_for_the_name_in_the_url(open_sandbox, tmp_path, monkeypatch):
@@ -246,16 +248,16 @@ async def test_a_certificate_must_be_for_the_name_in_the_url(open_sandbox, tmp_p
     make += ["-addext", "subjectAltName=DNS:good.test", "-keyout", key, "-out", certificate]
     subprocess.run(make, check=True, capture_output=True)
     sandbox = await open_sandbox()
-    async with run_mcp_server(ssl_keyfile=key, ssl_certfile=certificate) as site:
-        site.instead["/"] = Response("", 418)
+    async with run_mcp_server(ssl_keyfile=key, ssl_certfile=certificate) as http_server:
+        http_server.instead["/"] = Response("", 418)
         good, other = (
-            f"https://{site.host}".replace("127.0.0.1", f"{n}.test") for n in ("good", "o")
+            f"https://{http_server.host}".replace("127.0.0.1", f"{n}.test") for n in ("good", "o")
         )
         assert "CERTIFICATE_VERIFY_FAILED" in (await list_tools_at(sandbox, good)).notes[0]
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         assert "mismatch" in (await list_tools_at(sandbox, other)).notes[0]
         assert "HTTP 418" in (await list_tools_at(sandbox, good)).notes[0]
-    assert [request["host"] for request in site.requests] == [good.removeprefix("https://")]
+    assert [request["host"] for request in http_server.requests] == [good.removeprefix("https://")]
 
 
 async def list_tools_at(sandbox, url):
@@ -266,20 +268,22 @@ async def list_tools_at(sandbox, url):
 
 
 @pytest.mark.slow
-async def test_invalid_or_oversized_responses_are_reported(scripted_run, site):
+async def test_invalid_or_oversized_responses_are_reported(scripted_run, http_server):
     as_json = {"media_type": "application/json"}
-    site.instead = {
+    http_server.instead = {
         "/page": Response("<html>", media_type="text/html"),
         "/huge": Response(b" " * 17_000_000, **as_json),
         "/packed": Response(b"", headers={"Content-Encoding": "gzip"}, **as_json),
         "/missing": Response("", 404),
     }
-    servers = {path[1:]: {"url": f"http://{site.host}{path}"} for path in site.instead}
+    servers = {
+        path[1:]: {"url": f"http://{http_server.host}{path}"} for path in http_server.instead
+    }
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         closed = f"127.0.0.1:{not_listening.getsockname()[1]}"
         scripted_run.write_servers(closed={"url": f"http://{closed}"}, **servers)
-        await scripted_run(allow_hosts=[site.host, closed])
+        await scripted_run(allow_hosts=[http_server.host, closed])
     notes = {note.split()[3]: note for note in scripted_run.notes.splitlines()}
     assert "cannot be reached" in notes["closed"]
     assert "text/html" in notes["page"]
