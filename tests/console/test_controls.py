@@ -10,6 +10,7 @@ import threading
 import pytest
 from playwright.async_api import expect
 
+from benchmarks.long_log import write_long_log
 from handrail.testing import Reply, call
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_schemas.api.keys import NewKey
@@ -288,6 +289,34 @@ async def test_a_reply_that_missed_a_message_is_shown_above_it_and_does_not_run(
     await expect(shared.page.locator(".item")).to_contain_text(order)
     await shared.shows("not run", ".deed .badge")
     assert (shared.workspace / "notes").exists()
+
+
+# Scrolling
+
+
+async def test_a_scroll_up_as_a_conversation_opens_is_not_undone(shared):
+    scroll_up_when_the_end_is_rendered = """() => {
+      const observer = new MutationObserver(() => {
+        const list = document.querySelector("[aria-label=Transcript]");
+        if (!list?.textContent.includes("output 99")) return;
+        observer.disconnect();
+        list.scrollTo(0, 0);
+      });
+      observer.observe(document.body, {subtree: true, childList: true});
+    }"""
+    page, id = shared.page, shared.workspace.name
+    first = page.get_by_text("output 0", exact=True)
+    await write_long_log(shared.log, id, 400)
+    await page.evaluate(scroll_up_when_the_end_is_rendered)
+    await shared.open(id)
+    await expect(first).to_be_visible()
+    await expect(shared.button("Latest")).to_be_visible()
+
+    await append_event(shared.log, id, "user.takeover", by="pat")  # This adds a row at the end.
+    await shared.shows("pat has control")
+    await expect(first).to_be_in_viewport()
+    await shared.press("Latest")
+    await expect(page.get_by_text("output 99", exact=True)).to_be_in_viewport()
 
 
 # Double clicks, and requests that are tried again

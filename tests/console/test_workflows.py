@@ -10,7 +10,6 @@ from handrail_core.conversations import ConversationStore
 from handrail_schemas.events.payloads import Delete
 from tests.support.bus import append_event, wait_until_idle
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
 
@@ -181,15 +180,8 @@ async def test_only_the_visible_part_of_ten_thousand_events_is_rendered(console,
     await console.serve(log)
     await console.page.goto(f"{console.url}/#/c/long")
     await expect(console.page.get_by_text("output 2499", exact=True)).to_be_in_viewport()
-    first = console.page.get_by_text("output 0", exact=True)
-
-    async def scrolled_to_the_top():
-        """The list library repeats its own first scroll until it has measured the rows."""
-        await console.page.get_by_label("Transcript").evaluate("list => list.scrollTo(0, 0)")
-        return await first.count()
-
-    await eventually(scrolled_to_the_top)
-    await expect(first).to_be_in_viewport()
+    await console.page.get_by_label("Transcript").evaluate("list => list.scrollTo(0, 0)")
+    await expect(console.page.get_by_text("output 0", exact=True)).to_be_in_viewport()
     assert await console.page.locator(".item").count() < 60
     await console.press("Latest")
     await expect(console.page.get_by_text("output 2499", exact=True)).to_be_in_viewport()

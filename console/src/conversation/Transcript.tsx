@@ -1,7 +1,7 @@
 import type { Summary } from "@handrail/client";
 import { ArrowDown, LoaderCircle } from "lucide-react";
-import { memo, useEffect, useRef, useState } from "react";
-import { Virtuoso, type VirtuosoHandle } from "react-virtuoso";
+import { memo, useEffect, useLayoutEffect, useRef, useState } from "react";
+import { Virtuoso, type VirtuosoProps } from "react-virtuoso";
 import { ImagePreview } from "../components/ImagePreview";
 import { ErrorBoundary } from "../components/States";
 import { CollapsibleText, Markdown } from "../components/Text";
@@ -11,39 +11,49 @@ import type { LiveConversation } from "./useLiveConversation";
 
 const MESSAGE_CHARS = 5000;
 const NEAR_END_PIXELS = 60;
+/** The height assumed for rows not yet measured. It is low, so that measuring grows the list. */
+const ROW_PIXELS = 32;
 
-/** Renders only the visible items, and follows the end until the user scrolls up. */
+/**
+ * Renders only the visible items, and follows the end until the user scrolls up.
+ *
+ * Virtuoso's `initialTopMostItemIndex` and `scrollToIndex` must not be used here. They repeat their
+ * scroll for as long as new rows are measured, which undoes a scroll by the user.
+ */
 export function Transcript({ items, live }: { items: TranscriptItem[]; live?: LiveConversation }) {
-  const list = useRef<VirtuosoHandle>(null);
-  const top = useRef(0);
-  const [following, setFollowingState] = useState(true);
-  // A scroll to the end waits for the next frame, by which time the user may have scrolled up.
-  const followingNow = useRef(true);
-  const setFollowing = (value: boolean) => {
-    followingNow.current = value;
-    setFollowingState(value);
+  const [list, setList] = useState<HTMLElement | null>(null);
+  const [height, setHeight] = useState(0);
+  const [following, setFollowing] = useState(true);
+  const lastTop = useRef(0);
+  const scrollToEnd = () => {
+    if (!list) return;
+    list.scrollTo({ top: list.scrollHeight });
+    lastTop.current = list.scrollTop;
   };
-  const scrollToEnd = () => list.current?.scrollTo({ top: Number.MAX_SAFE_INTEGER });
-  useEffect(() => (setFollowing(true), scrollToEnd()), [Boolean(live)]);
+  const follow = () => (setFollowing(true), scrollToEnd());
+  const hasScrolledUp = (list: HTMLElement) => list.scrollTop < lastTop.current && !isAtEnd(list);
+  useEffect(follow, [Boolean(live)]);
+  useLayoutEffect(() => {
+    // A scroll event arrives a frame after the scroll, so `following` can be out of date.
+    if (list && following && !hasScrolledUp(list)) scrollToEnd();
+  }, [list, height]);
   // A reply that is still streaming is shown above any messages sent after it began.
   const liveIndex = live?.draft ? Math.min(live.draftIndex, items.length) : items.length;
 
   return (
     <div className="transcript">
       <Virtuoso
-        ref={list}
+        scrollerRef={setList as VirtuosoProps<unknown, unknown>["scrollerRef"]}
         role="region"
         aria-label="Transcript"
         totalCount={items.length + 1}
-        initialTopMostItemIndex={{ index: "LAST", align: "end" }}
+        defaultItemHeight={ROW_PIXELS}
         increaseViewportBy={600}
-        totalListHeightChanged={() =>
-          requestAnimationFrame(() => followingNow.current && scrollToEnd())
-        }
-        onScroll={({ currentTarget: { scrollTop, scrollHeight, clientHeight } }) => {
-          const atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PIXELS;
-          if (atEnd || scrollTop < top.current) setFollowing(atEnd);
-          top.current = scrollTop;
+        totalListHeightChanged={setHeight}
+        onScroll={({ currentTarget: list }) => {
+          if (isAtEnd(list)) setFollowing(true);
+          else if (hasScrolledUp(list)) setFollowing(false);
+          lastTop.current = list.scrollTop;
         }}
         itemContent={(index) => {
           const item =
@@ -67,12 +77,16 @@ export function Transcript({ items, live }: { items: TranscriptItem[]; live?: Li
         }}
       />
       {!following && (
-        <button className="latest" onClick={() => (setFollowing(true), scrollToEnd())}>
+        <button className="latest" onClick={follow}>
           <ArrowDown /> Latest
         </button>
       )}
     </div>
   );
+}
+
+function isAtEnd({ scrollTop, scrollHeight, clientHeight }: HTMLElement): boolean {
+  return scrollHeight - scrollTop - clientHeight < NEAR_END_PIXELS;
 }
 
 /** The summary lists the open calls, but knows nothing of calls that are newer than itself. */
