@@ -30,12 +30,12 @@ class Forbidden(HandrailError):
 
 
 class StateConflictError(HandrailError):
-    """The event is on the log, but it was out of turn and did not count."""
+    """The current state does not allow the request, as when an event is posted out of turn."""
 
     code = "refused"
 
 
-class ActionStillOpen(StateConflictError):
+class ActionStillOpenError(StateConflictError):
     """A person's call came while another was open. The same call may count later."""
 
 

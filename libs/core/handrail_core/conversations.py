@@ -22,7 +22,7 @@ from handrail_core.retention import deletions
 from handrail_core.retention.deleted_blobs import DeletedBlobIndex
 from handrail_core.state_cache import ConversationStateCache
 from handrail_schemas import __version__, subjects
-from handrail_schemas.errors import ActionStillOpen, Invalid, NotFound, StateConflictError
+from handrail_schemas.errors import ActionStillOpenError, Invalid, NotFound, StateConflictError
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
@@ -139,7 +139,7 @@ class ConversationStore:
                 while (event := fold(state, await anext(events))).seq < seq:
                     pass
         if event.void not in (None, "duplicate"):
-            error = ActionStillOpen if event.void == ACTION_STILL_OPEN else StateConflictError
+            error = ActionStillOpenError if event.void == ACTION_STILL_OPEN else StateConflictError
             raise error(f"The {event.kind} did not count: {event.void}.")
         return event
 

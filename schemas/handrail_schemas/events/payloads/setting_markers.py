@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 
 @dataclass(frozen=True)
-class Flag:
+class SettingFlag:
     """Gives a setting a flag in the CLI, and a keyword argument in the SDK."""
 
     help: str
@@ -19,7 +19,7 @@ class Flag:
     """The flag itself, if it is not the setting's name with dashes."""
 
 
-class Trait(Enum):
+class SettingTrait(Enum):
     """Makes the client treat a setting in a special way."""
 
     BUDGET = auto()
@@ -28,8 +28,8 @@ class Trait(Enum):
     """The setting describes one model, and does not carry over to a model that replaces it."""
 
 
-def flag_of(field: FieldInfo) -> Flag | None:
-    return next((each for each in field.metadata if isinstance(each, Flag)), None)
+def flag_of(field: FieldInfo) -> SettingFlag | None:
+    return next((each for each in field.metadata if isinstance(each, SettingFlag)), None)
 
 
 def value_type(annotation: Any) -> Any:

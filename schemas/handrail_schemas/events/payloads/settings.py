@@ -10,7 +10,7 @@ from handrail_schemas.events.payloads.control import Heritage
 from handrail_schemas.events.payloads.guidance import AgentType
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
-from handrail_schemas.events.payloads.setting_markers import Flag, Trait
+from handrail_schemas.events.payloads.setting_markers import SettingFlag, SettingTrait
 from handrail_schemas.subjects import SHARED_POOL
 
 RULES = 2
@@ -73,68 +73,80 @@ class ConversationSettings(BaseModel):
     model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
 
     # Section: The model
-    base_url: Annotated[BaseUrl | None, Flag("The model's endpoint.", "URL"), Trait.PER_MODEL] = (
-        None
-    )
+    base_url: Annotated[
+        BaseUrl | None, SettingFlag("The model's endpoint.", "URL"), SettingTrait.PER_MODEL
+    ] = None
     """The model's endpoint, if it is not the provider's own."""
     tool_calls: Annotated[
-        ToolCalls | None, Flag("Use text for a model without tool calls."), Trait.PER_MODEL
+        ToolCalls | None,
+        SettingFlag("Use text for a model without tool calls."),
+        SettingTrait.PER_MODEL,
     ] = None
     """Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
     are then described in the prompt, and calls are read from the reply.
     """
     context_window: Annotated[
-        Window | None, Flag("The model's context window.", "TOKENS"), Trait.PER_MODEL
+        Window | None, SettingFlag("The model's context window.", "TOKENS"), SettingTrait.PER_MODEL
     ] = None
     """The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
     catalogue.
     """
     max_output_tokens: Annotated[
-        TokenCount | None, Flag("The most tokens in one reply.", "TOKENS"), Trait.PER_MODEL
+        TokenCount | None,
+        SettingFlag("The most tokens in one reply.", "TOKENS"),
+        SettingTrait.PER_MODEL,
     ] = None
     """The most tokens in one reply. If unset, it comes from LiteLLM's catalogue."""
     reasoning_effort: Annotated[
-        Effort | None, Flag("How hard the model thinks.", "low|medium|high"), Trait.PER_MODEL
+        Effort | None,
+        SettingFlag("How hard the model thinks.", "low|medium|high"),
+        SettingTrait.PER_MODEL,
     ] = None
     """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
     chooses.
     """
     fallbacks: Annotated[
-        Fallbacks, Flag("A model to ask when the main one fails.", "MODEL", "--fallback")
+        Fallbacks, SettingFlag("A model to ask when the main one fails.", "MODEL", "--fallback")
     ] = Field(default_factory=list)
     """The models to ask, in order, when the main model fails."""
 
     # Section: Sandbox and policy
-    confirm: Annotated[Confirm, Flag("When to ask first. risky by default.")] = "risky"
+    confirm: Annotated[Confirm, SettingFlag("When to ask first. risky by default.")] = "risky"
     """Which actions need approval: `never`, `risky` or `always`."""
-    mode: Annotated[Mode, Flag("In plan mode the workspace is read-only.")] = "build"
+    mode: Annotated[Mode, SettingFlag("In plan mode the workspace is read-only.")] = "build"
     """In `plan` the workspace is read-only."""
-    network: Annotated[Network, Flag("For hosts that are not allowed. off by default.")] = "off"
-    """What happens to a connection to a host that is not allowed: `off`, `ask` or `on`."""
-    allow_hosts: Annotated[Hosts, Flag("A host that may be reached.", "HOST", "--allow-host")] = (
-        Field(default_factory=list)
+    network: Annotated[Network, SettingFlag("For hosts that are not allowed. off by default.")] = (
+        "off"
     )
+    """What happens to a connection to a host that is not allowed: `off`, `ask` or `on`."""
+    allow_hosts: Annotated[
+        Hosts, SettingFlag("A host that may be reached.", "HOST", "--allow-host")
+    ] = Field(default_factory=list)
     """The hosts that the sandbox may reach."""
 
     # Section: The agent
-    max_steps: Annotated[Steps, Flag("Model replies before the agent must stop.")] = (
+    max_steps: Annotated[Steps, SettingFlag("Model replies before the agent must stop.")] = (
         limits.MAX_STEPS
     )
     """The limit on model replies since the user last spoke or resumed. Like every budget, it
     includes sub-agents.
     """
-    max_cost: Annotated[Amount | None, Flag("A budget. 0 is none.", "USD"), Trait.BUDGET] = None
+    max_cost: Annotated[
+        Amount | None, SettingFlag("A budget. 0 is none.", "USD"), SettingTrait.BUDGET
+    ] = None
     """A budget in US dollars."""
     max_tokens: Annotated[
-        TokenCount | None, Flag("A budget for input and output together.", "TOKENS"), Trait.BUDGET
+        TokenCount | None,
+        SettingFlag("A budget for input and output together.", "TOKENS"),
+        SettingTrait.BUDGET,
     ] = None
     """A budget in tokens, input and output together."""
     max_seconds: Annotated[
-        Amount | None, Flag("A budget of working time.", "SECONDS"), Trait.BUDGET
+        Amount | None, SettingFlag("A budget of working time.", "SECONDS"), SettingTrait.BUDGET
     ] = None
     """A budget in seconds of working time. Waiting for a person does not count."""
     check: Annotated[
-        CheckCommand | None, Flag("Must succeed before the agent may finish.", "COMMAND")
+        CheckCommand | None, SettingFlag("Must succeed before the agent may finish.", "COMMAND")
     ] = None
     """A shell command that must succeed before the agent may finish."""
     stuck_detection: bool = True
@@ -145,7 +157,7 @@ class Adjustable(ConversationSettings, Payload):
     """The settings that can be changed after a conversation is created."""
 
     model: Annotated[
-        str | None, Flag("A profile, or a LiteLLM name such as openai/gpt-6-luna.")
+        str | None, SettingFlag("A profile, or a LiteLLM name such as openai/gpt-6-luna.")
     ] = None
     """A LiteLLM model name, or a profile of the agent service. With null, that service chooses."""
     driver: DriverName | None = None
@@ -239,5 +251,5 @@ class Created(Adjustable):
 
 
 PER_MODEL_SETTINGS = {
-    name for name, field in Created.model_fields.items() if Trait.PER_MODEL in field.metadata
+    name for name, field in Created.model_fields.items() if SettingTrait.PER_MODEL in field.metadata
 }

@@ -8,12 +8,12 @@ import os
 from contextlib import suppress
 
 from handrail_runtime.supervisor.shells.capture import OutputBuffer
-from handrail_runtime.supervisor.shells.signals import READ_BYTES, SignalReader, signal_pattern
+from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
 from handrail_runtime.supervisor.shells.tty import Tty
 from handrail_workspace.masking.masker import SecretMasker
 
 
-class ShellSession(SignalReader):
+class ShellSession(ShellOutputReader):
     """Starts commands in a sandbox's interactive shell, and follows their output and status."""
 
     SIGNAL = signal_pattern(rb"(?: \d{1,9}){1,2}")

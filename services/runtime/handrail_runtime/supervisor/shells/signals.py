@@ -23,7 +23,7 @@ def signal_pattern(arguments: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"(\x1b_\w{1,32} )([a-z]++)(%s)\a" % arguments)
 
 
-class SignalReader(ABC):
+class ShellOutputReader(ABC):
     """Follows the output and the signals of a shell or a Python kernel."""
 
     SIGNAL: ClassVar[re.Pattern[bytes]]

@@ -31,7 +31,7 @@ async def tunnel_relay(
     links = AsyncioTaskSet()
 
     async def dial(data: bytes) -> TunnelOpenReply:
-        link = _Tunnel(
+        link = _SandboxTunnel(
             *await supervisor.connect_to_portal(
                 bus.tenant, TunnelOpenRequest.model_validate_json(data)
             )
@@ -47,7 +47,7 @@ async def tunnel_relay(
         await stop(*links)
 
 
-class _Tunnel:
+class _SandboxTunnel:
     """One connection into a sandbox, which a gateway reads and writes through bus queries."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -12,7 +12,7 @@ from handrail_runtime.supervisor.processes.termination import (
     signal_processes,
 )
 from handrail_runtime.supervisor.shells.capture import OutputBuffer
-from handrail_runtime.supervisor.shells.signals import READ_BYTES, SignalReader, signal_pattern
+from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import IMAGES
 
@@ -36,7 +36,7 @@ _RUN = """
 """
 
 
-class IPythonKernelClient(SignalReader):
+class IPythonKernelClient(ShellOutputReader):
     """Sends cells to a kernel in the sandbox, and follows its output and state."""
 
     SIGNAL = signal_pattern(rb"[ \w.+]*")
