@@ -350,6 +350,7 @@ def main() -> None:
     try:
         app(prog_name="handrail")
     finally:
+        gc.freeze()  # Python would otherwise search all modules for garbage as it exits.
         try:
             sys.stdout.flush()
         except OSError:  # a closed pipe, which Python would complain of again as it exits

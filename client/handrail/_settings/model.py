@@ -64,7 +64,6 @@ class Settings(BaseSettings, p.ConversationSettings):
         frozen=True,
         enable_decoding=False,  # Lists in the environment are separated by commas, not JSON.
         defer_build=False,
-        use_attribute_docstrings=False,  # Reading the source would slow down every command.
     )
 
     # Section: The model

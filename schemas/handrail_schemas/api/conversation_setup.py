@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import ConfigDict, Field, create_model
 
+from handrail_schemas.base_model import LazyModel, field_docstrings
 from handrail_schemas.events.payloads import (
     Branch,
     ConversationSettings,
@@ -23,13 +24,14 @@ from handrail_schemas.limits import SECRETS
 # A request's conversation settings all default to None, which stands for the installation's value.
 # A type checker cannot follow a class that is built at run time, and no code reads them by name.
 if TYPE_CHECKING:
-    _OptionalSettings = BaseModel
+    _OptionalSettings = LazyModel
 else:
+    _docstrings = field_docstrings(ConversationSettings)
     _OptionalSettings = create_model(
         "_OptionalSettings",
-        __config__=ConfigDict(defer_build=True),
+        __base__=LazyModel,
         **{
-            name: (field.rebuild_annotation() | None, Field(None, description=field.description))
+            name: (field.rebuild_annotation() | None, Field(None, description=_docstrings[name]))
             for name, field in ConversationSettings.model_fields.items()
         },
     )
@@ -38,7 +40,7 @@ else:
 class Setup(_OptionalSettings):
     """The settings for a new conversation. Omitted ones take the installation's defaults."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
     workspace: Annotated[str, Field(pattern="^/", max_length=4096)] | None = None
     """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Literal, get_args
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Name
 
 Role = Literal["observe", "operate", "admin"]
@@ -16,10 +17,11 @@ def covers(held: Role, needed: Role) -> bool:
     return roles.index(held) >= roles.index(needed)
 
 
-class NewKey(BaseModel):
+class NewKey(LazyModel):
     """A request to create an API key."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # FastAPI warns about a request body whose validator is built late.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=False)
 
     name: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]+$", max_length=100)]
     """Who or what the key is for."""
@@ -27,10 +29,10 @@ class NewKey(BaseModel):
     expires_at: AwareDatetime | None = None
 
 
-class KeyInfo(BaseModel):
+class KeyInfo(LazyModel):
     """An API key's metadata, without the key itself."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True)
 
     id: Name
     tenant: Name
@@ -56,13 +58,13 @@ class IssuedKey(KeyInfo):
     """The key is shown only this once. Only its digest is stored."""
 
 
-class KeyList(BaseModel):
+class KeyList(LazyModel):
     """A list of API keys."""
 
     keys: list[KeyInfo]
 
 
-class SavedSecret(BaseModel):
+class SavedSecret(LazyModel):
     """A saved secret's metadata, without its value."""
 
     name: str

@@ -2,15 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import BaseUrl
 
 
-class ExternalAgentConfig(BaseModel):
+class ExternalAgentConfig(LazyModel):
     """How to start an external agent and reach its model, from `[agents.NAME]` in config.toml."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     command: Annotated[list[str], Field(min_length=1)]
     env: dict[str, str] = Field(default_factory=dict)

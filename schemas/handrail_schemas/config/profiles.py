@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import (
     BaseUrl,
     DriverName,
@@ -18,10 +19,10 @@ from handrail_schemas.events.payloads import (
 Price = Annotated[float, Field(ge=0, le=10**6)]
 
 
-class ModelTraits(BaseModel):
+class ModelTraits(LazyModel):
     """A model's limits, abilities, options and prices. None means unknown or not set."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     context_window: Window | None = None
     """The most tokens in the request and the reply together."""

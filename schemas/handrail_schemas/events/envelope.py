@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
 from handrail_schemas import subjects
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import explain, one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import KINDS, Digest, Name, Payload
@@ -21,14 +22,14 @@ SCHEMA_VERSION = 1
 Key = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class Spill(BaseModel):
+class Spill(LazyModel):
     """A string of the payload that was too long for the stream, and the blob that holds it."""
 
     path: list[str | int]
     blob: Digest
 
 
-class Body(BaseModel):
+class Body(LazyModel):
     """What a publisher sends. Conversation, actor and kind are in the subject."""
 
     model_config = ConfigDict(frozen=True, strict=True)
@@ -43,7 +44,7 @@ class Body(BaseModel):
     spilled: Annotated[list[Spill], Field(max_length=256)] = Field(default_factory=list)
 
 
-class Event(BaseModel):
+class Event(LazyModel):
     """One entry of a conversation's log. `void` is null, or says why the entry did not count."""
 
     model_config = ConfigDict(frozen=True)

@@ -1,12 +1,14 @@
 """The live progress messages that readers get between events. They are not stored."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
+
+from handrail_schemas.base_model import LazyModel
 
 
-class Frame(BaseModel):
+class Frame(LazyModel):
     """A progress message, which may be lost. The event that ends the work has the whole result."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True)
 
     type: str
     """`text` from the model, `output` from a command, `status` from a service, or `retry`,

@@ -13,8 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import Digest, EventsLost, Name
 from handrail_schemas.formats.json_values import canonical, digest
@@ -26,8 +27,8 @@ Where = Literal["stream", "database", "export"]
 PublicKey = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{43}=$")]
 
 
-class _HashChainModel(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+class _HashChainModel(LazyModel):
+    model_config = ConfigDict(frozen=True)
 
 
 class Head(_HashChainModel):

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Digest
 from handrail_schemas.limits import CHECKPOINT_BYTES, MIB
 
@@ -12,10 +13,8 @@ PIECE_BYTES = 4 * MIB
 MOST_PIECES = 2 * CHECKPOINT_BYTES // PIECE_BYTES
 
 
-class SnapshotManifest(BaseModel):
+class SnapshotManifest(LazyModel):
     """A git tree, and the chunks of a pack with the objects that the parent snapshot lacks."""
-
-    model_config = ConfigDict(defer_build=True)
 
     format: Literal[1] = 1
     tree: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] = EMPTY_TREE

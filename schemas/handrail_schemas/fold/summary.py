@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import HandrailError, NotFound
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import Created, RiskWarning
@@ -12,10 +13,10 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.tools import PlanItem, plan_in
 
 
-class PendingAction(BaseModel):
+class PendingAction(LazyModel):
     """An action that waits for approval."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     action_id: str
     tool: str
@@ -28,10 +29,10 @@ class PendingAction(BaseModel):
     """Each risk of the action, with its line."""
 
 
-class SubAgent(BaseModel):
+class SubAgent(LazyModel):
     """The latest report on one sub-agent."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     id: str
     agent: str
@@ -41,10 +42,10 @@ class SubAgent(BaseModel):
     cost: Cost
 
 
-class Summary(BaseModel):
+class Summary(LazyModel):
     """Where a conversation stands after the event `seq`."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     id: str
     status: str

@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -21,6 +20,7 @@ from pydantic import (
 )
 
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.events.payloads import (
     HOST_ADVICE,
@@ -56,10 +56,10 @@ class InvalidPolicyError(Invalid):
     code = "policy"
 
 
-class PolicyRule(BaseModel):
+class PolicyRule(LazyModel):
     """A rule matches a call if all its fields do. A field matches if any of its values does."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     decision: Decision
     where: str

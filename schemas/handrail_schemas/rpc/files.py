@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Name, WorkspacePath
 
 Since = Literal["start", "HEAD"]
@@ -11,10 +12,8 @@ Source = Literal["live", "checkpoint"]
 FileKind = Literal["file", "folder", "link", "other"]
 
 
-class _FileQueryModel(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, use_attribute_docstrings=True, ser_json_bytes="base64", val_json_bytes="base64"
-    )
+class _FileQueryModel(LazyModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class FilesQuery(_FileQueryModel):

@@ -1,14 +1,15 @@
 """The result of a user's function, on its way to the runtime."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Handling
 
 
-class UserFunctionResult(BaseModel):
+class UserFunctionResult(LazyModel):
     """What a user's function returned."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     output: str = ""
     failed: bool = False

@@ -3,8 +3,9 @@
 from datetime import date
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.fold.state import Status
@@ -12,11 +13,17 @@ from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import PAGE_SIZE
 
 
-class _QueryModel(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+class _QueryModel(LazyModel):
+    model_config = ConfigDict(frozen=True)
 
 
-class ConversationListQuery(_QueryModel):
+class _UrlQueryModel(_QueryModel):
+    """A query that is also a route's parameters. FastAPI reads descriptions from the fields."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class ConversationListQuery(_UrlQueryModel):
     """Asks for a page of conversations, newest first."""
 
     search: Annotated[str, Field(max_length=1000)] | None = None
@@ -60,7 +67,7 @@ class SecretEncryptionPublicKey(_QueryModel):
     """An X25519 key, in base64."""
 
 
-class CostQuery(_QueryModel):
+class CostQuery(_UrlQueryModel):
     """Asks for a report of model costs."""
 
     conversation: Name | None = None
@@ -77,7 +84,7 @@ class CostReport(_QueryModel):
     by_day: dict[str, Cost] = Field(default_factory=dict)
 
 
-class SearchQuery(_QueryModel):
+class SearchQuery(_UrlQueryModel):
     """Asks for the events that contain some words."""
 
     words: Annotated[str, Field(max_length=1000)]

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Call, Name
 
 
-class Difference(BaseModel):
+class Difference(LazyModel):
     """A call whose result in a rerun differs from the recorded one."""
 
     step: int
@@ -16,7 +17,7 @@ class Difference(BaseModel):
     now: str
 
 
-class Rerun(BaseModel):
+class Rerun(LazyModel):
     """The result of running a conversation's actions again."""
 
     conversation: str
@@ -28,7 +29,7 @@ class Rerun(BaseModel):
     """The first difference. Nothing was run after it."""
 
 
-class ModelRequest(BaseModel):
+class ModelRequest(LazyModel):
     """What a model was asked at one step, in the Chat Completions format. Images are blobs."""
 
     step: int
@@ -43,7 +44,7 @@ class ModelRequest(BaseModel):
 PIECE_CHARS = 150_000  # this many fit in one bus message, however they are escaped
 
 
-class ModelRequestQuery(BaseModel):
+class ModelRequestQuery(LazyModel):
     """Asks the agent service for the JSON of a `ModelRequest`."""
 
     conversation: Name
@@ -51,7 +52,7 @@ class ModelRequestQuery(BaseModel):
     offset: Annotated[int, Field(ge=0)] = 0
 
 
-class ModelRequestChunk(BaseModel):
+class ModelRequestChunk(LazyModel):
     """One chunk of a `ModelRequest`'s JSON."""
 
     text: str

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.payloads import Name, Rewind
 from handrail_schemas.formats.json_values import well_formed
@@ -14,8 +15,8 @@ PATHS_IN_A_SENTENCE = 8
 PATH_CHARS = 300
 
 
-class _RewindQueryModel(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+class _RewindQueryModel(LazyModel):
+    model_config = ConfigDict(frozen=True)
 
 
 class PathList(_RewindQueryModel):

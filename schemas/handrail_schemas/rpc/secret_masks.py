@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads.base import Name
 
 TEXT_CHARS = 100_000
@@ -12,20 +13,20 @@ TEXT_CHARS = 100_000
 PAGE_FINGERPRINTS = 2000
 
 
-class MaskSecretsQuery(BaseModel):
+class MaskSecretsQuery(LazyModel):
     """Asks a runtime to mask a conversation's secrets in a text."""
 
     conversation: Name
     text: str = Field(repr=False)
 
 
-class MaskSecretsAnswer(BaseModel):
+class MaskSecretsAnswer(LazyModel):
     """The text with its secrets masked."""
 
     text: str
 
 
-class SecretFingerprint(BaseModel):
+class SecretFingerprint(LazyModel):
     """Enough to recognise one form of a secret's value, without white space and backslashes."""
 
     name: str
@@ -36,13 +37,13 @@ class SecretFingerprint(BaseModel):
     digest: str
 
 
-class SecretFingerprintList(BaseModel):
+class SecretFingerprintList(LazyModel):
     """A list of secrets' fingerprints."""
 
     fingerprints: list[SecretFingerprint] = Field(default_factory=list)
 
 
-class SecretFingerprintQuery(BaseModel):
+class SecretFingerprintQuery(LazyModel):
     """Asks for the saved secrets' fingerprints, starting at `offset`."""
 
     offset: int = Field(ge=0)

@@ -4,8 +4,9 @@ None of them is stored. The gateway asks for each chunk only after it has forwar
 one, so no data piles up in between.
 """
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Name, PortalDestination
 from handrail_schemas.limits import KIB
 
@@ -13,10 +14,8 @@ PIECE_BYTES = 256 * KIB
 POLL_SECONDS = 10
 
 
-class _TunnelMessageModel(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, use_attribute_docstrings=True, ser_json_bytes="base64", val_json_bytes="base64"
-    )
+class _TunnelMessageModel(LazyModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class TunnelOpenRequest(_TunnelMessageModel):

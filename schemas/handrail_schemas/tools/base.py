@@ -7,8 +7,9 @@ Handrail how to judge, repair and display its calls.
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Risk
 
 
@@ -49,10 +50,10 @@ class ToolCallDisplay(NamedTuple):
 Synonyms = Mapping[str, tuple[str, ...]]
 
 
-class Tool(BaseModel):
+class Tool(LazyModel):
     """The arguments of one call. A subclass declares a tool."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True)
 
     name: ClassVar[str]
     sandboxed: ClassVar[bool] = True

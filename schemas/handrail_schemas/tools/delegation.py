@@ -5,15 +5,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
 
-class SubagentTask(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+class SubagentTask(LazyModel):
+    model_config = ConfigDict(frozen=True)
 
     task: Annotated[str, Field(min_length=1)]
     """All that it needs to know, and what to report. It sees nothing of this conversation."""

@@ -5,9 +5,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
 _RUNS_NOTHING = FixedToolRisk("LOW", "inward", "it runs nothing")
@@ -25,8 +26,8 @@ class ThinkTool(Tool):
     thought: str
 
 
-class PlanItem(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+class PlanItem(LazyModel):
+    model_config = ConfigDict(frozen=True)
 
     title: Annotated[str, Field(min_length=1, max_length=500)]
     status: Literal["todo", "in_progress", "done"] = "todo"

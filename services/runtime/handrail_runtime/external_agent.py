@@ -4,8 +4,9 @@ import os
 from base64 import b64encode
 from collections.abc import Mapping
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Call
@@ -13,7 +14,7 @@ from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.tools import ExternalAgentTurn, ToolCallError
 
 
-class ExternalAgentRequest(BaseModel):
+class ExternalAgentRequest(LazyModel):
     """The attachment that the worker sends with each of an external agent's actions."""
 
     agent: ExternalAgentConfig

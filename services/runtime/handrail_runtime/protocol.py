@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Call, Hook, Observation, PortalDestination, ToolSpec
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
@@ -34,7 +35,7 @@ class SandboxFailed(HandrailError):
     code = "sandbox"
 
 
-class SandboxLimits(BaseModel):
+class SandboxLimits(LazyModel):
     """The limits on a sandbox's lifetime and resources."""
 
     keep: bool
@@ -49,7 +50,7 @@ class SandboxLimits(BaseModel):
     """Files that were written after this time count towards the disk limit."""
 
 
-class OpenSandboxRequest(BaseModel):
+class OpenSandboxRequest(LazyModel):
     """Asks for the id of a conversation's sandbox. With a plan, starts one if there is none."""
 
     op: Literal["open"] = "open"
@@ -60,7 +61,7 @@ class OpenSandboxRequest(BaseModel):
     terms: SandboxLimits
 
 
-class RunActionRequest(BaseModel):
+class RunActionRequest(LazyModel):
     """Asks for a claimed action's result. The action starts only if it cannot have run before."""
 
     op: Literal["run"] = "run"
@@ -81,7 +82,7 @@ class RunActionRequest(BaseModel):
     """The spec of the tool, unless that is built in."""
 
 
-class HookJob(BaseModel):
+class HookJob(LazyModel):
     """One hook to run, with its input and the names of the secrets that it gets."""
 
     hook: Hook
@@ -97,7 +98,7 @@ JOBS = TypeAdapter(list[HookJob])
 HostAndPort = tuple[str, int]
 
 
-class EgressDecision(BaseModel):
+class EgressDecision(LazyModel):
     """The answer to a sandbox that wants to reach a host."""
 
     op: Literal["grant"] = "grant"
@@ -110,7 +111,7 @@ class EgressDecision(BaseModel):
     """Whether the host was refused because it is not in `allow_hosts`."""
 
 
-class InterruptActionRequest(BaseModel):
+class InterruptActionRequest(LazyModel):
     """Interrupts the action with this claim."""
 
     op: Literal["interrupt"] = "interrupt"
@@ -118,7 +119,7 @@ class InterruptActionRequest(BaseModel):
     claim: int
 
 
-class StopCommandRequest(BaseModel):
+class StopCommandRequest(LazyModel):
     """Ends the terminal's command, if one was reported as still running."""
 
     op: Literal["stop_command"] = "stop_command"
@@ -126,7 +127,7 @@ class StopCommandRequest(BaseModel):
     sandbox_id: str
 
 
-class OpenPortalRequest(BaseModel):
+class OpenPortalRequest(LazyModel):
     """Starts the programs that a portal needs, and allows connections to it from now on."""
 
     op: Literal["unlock"] = "unlock"
@@ -135,7 +136,7 @@ class OpenPortalRequest(BaseModel):
     destination: PortalDestination
 
 
-class PortalConnectRequest(BaseModel):
+class PortalConnectRequest(LazyModel):
     """Connects to an open portal. After the reply, the socket carries only that connection."""
 
     op: Literal["connect"] = "connect"
@@ -143,7 +144,7 @@ class PortalConnectRequest(BaseModel):
     dial: TunnelOpenRequest
 
 
-class WorkerExitRequest(BaseModel):
+class WorkerExitRequest(LazyModel):
     """Says that a worker is exiting, and ends the sandboxes that are not to outlive it."""
 
     op: Literal["leave"] = "leave"
@@ -159,7 +160,7 @@ class SupervisorActionResult(Observation):
         return Observation(**{name: getattr(self, name) for name in Observation.model_fields})
 
 
-class DiscardSandboxesRequest(BaseModel):
+class DiscardSandboxesRequest(LazyModel):
     """Ends every sandbox of a conversation, whatever it is doing."""
 
     op: Literal["discard"] = "discard"
@@ -180,14 +181,14 @@ RequestBody = (
 )
 
 
-class SupervisorRequest(BaseModel):
+class SupervisorRequest(LazyModel):
     """One line from a worker. The replies to it carry the same `id`."""
 
     id: int
     body: Annotated[RequestBody, Field(discriminator="op")]
 
 
-class SupervisorReply(BaseModel):
+class SupervisorReply(LazyModel):
     """One line from the supervisor. A request gets one final reply, and may get others first."""
 
     id: int

@@ -24,12 +24,13 @@ from typing import Any
 
 from nats.js import JetStreamContext
 from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
 from handrail_bus.nats.records import ensure_bucket
 from handrail_bus.nats.streams import key_value
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, NewKey
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import Invalid, NotFound, Unavailable
 from handrail_schemas.events.payloads import Digest
 from handrail_schemas.formats.json_values import digest, new_id
@@ -44,7 +45,7 @@ _PREFIX = f"$KV.{BUCKET}."
 _KEY = re.compile(r"hr_([0-9a-f]{16})_[0-9a-f]{64}")
 
 
-class _StoredApiKey(BaseModel):
+class _StoredApiKey(LazyModel):
     """A key's description and digest. The key itself is never stored."""
 
     info: KeyInfo

@@ -13,8 +13,9 @@ import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, ValidationError
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import MIB
 
@@ -24,14 +25,14 @@ RECORD_BYTES = 8 * MIB
 _HEAD = struct.Struct(">cI")
 
 
-class BackupHeader(BaseModel):
+class BackupHeader(LazyModel):
     """The first record of a backup: when the backup began, and which release made it."""
 
     begun: AwareDatetime
     release: str
 
 
-class JetStreamStreamInfo(BaseModel):
+class JetStreamStreamInfo(LazyModel):
     """A stream's configuration and state, as nats-server reported them."""
 
     config: dict[str, Any]

@@ -14,13 +14,14 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Self
 
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, ValidationError
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import stored_message
 from handrail_bus.nats.records import KeyValueRecordStore
 from handrail_common.logger import logger
 from handrail_schemas import subjects
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.envelope import Event
 
 BUCKET = "handrail_positions"
@@ -30,7 +31,7 @@ POLLS_PER_WARNING = 120
 CLUSTER_POLLS = 12  # A newly elected leader may still be applying the last events.
 
 
-class LogPosition(BaseModel):
+class LogPosition(LazyModel):
     """Identifies one event of the log. It is a stored format."""
 
     seq: int

@@ -17,6 +17,7 @@ from handrail_bus.nats.connection import NatsConnection
 from handrail_common.logger import logger
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_schemas import subjects
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import HandrailError, Unavailable, explain, of_code, one_line
 from handrail_schemas.formats.json_values import well_formed
 
@@ -28,7 +29,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Handler = Callable[[bytes], Awaitable[BaseModel]]
 
 
-class _QueryErrorReply(BaseModel):
+class _QueryErrorReply(LazyModel):
     """The answer of a handler that raised an error."""
 
     error: tuple[str, str]

@@ -5,13 +5,12 @@ Safety does not depend on any of this, because a lost wake-up is delivered again
 
 from contextlib import aclosing, suppress
 
-from pydantic import BaseModel
-
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_schemas import subjects
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body
 from handrail_schemas.fold.due_work import Work, due
@@ -26,7 +25,7 @@ QUEUED_AFTER = 6  # This many deliveries mean that every worker was full for abo
 RECHECK_EVERY = 30
 
 
-class HostCapacity(BaseModel):
+class HostCapacity(LazyModel):
     """A host's answer to whether it can take a conversation."""
 
     worker: str | None

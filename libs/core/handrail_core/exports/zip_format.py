@@ -8,6 +8,7 @@ from typing import IO, Annotated, Any, Final, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import Invalid, explain, one_line
 from handrail_schemas.events.payloads import Digest, Name
 from handrail_schemas.formats.json_values import digest, read_object
@@ -31,7 +32,7 @@ _UNSUPPORTED = (NotImplementedError, RuntimeError, OverflowError)
 Line = TypeVar("Line", bound=BaseModel)
 
 
-class ExportManifest(BaseModel):
+class ExportManifest(LazyModel):
     """The contents of export.json, which lists what an export holds."""
 
     format: Literal[1]

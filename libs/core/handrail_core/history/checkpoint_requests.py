@@ -1,10 +1,9 @@
 """Asks the runtime that has a conversation's files to checkpoint what a job or portal changed."""
 
-from pydantic import BaseModel, ConfigDict
-
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.queries import ask
 from handrail_schemas import subjects
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.fold.state import ConversationState
@@ -13,18 +12,14 @@ from handrail_schemas.limits import CHECKPOINT_SECONDS
 PRESENCE_SECONDS = 5
 
 
-class CheckpointNowQuery(BaseModel):
+class CheckpointNowQuery(LazyModel):
     """Asks a runtime to checkpoint a conversation's files now."""
-
-    model_config = ConfigDict(defer_build=True)
 
     conversation: Name
 
 
-class CheckpointNowAnswer(BaseModel):
+class CheckpointNowAnswer(LazyModel):
     """A runtime's reply to a request for a checkpoint. `problem` is empty on success."""
-
-    model_config = ConfigDict(defer_build=True)
 
     problem: str = ""
 

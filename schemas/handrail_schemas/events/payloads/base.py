@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.formats.images import MediaType
 from handrail_schemas.subjects import NAME_PATTERN
 
@@ -13,12 +14,10 @@ Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 
 
-class Payload(BaseModel):
+class Payload(LazyModel):
     # Validation is strict, so that no reader's type coercion decides which events count. Unknown
     # fields are ignored, so that a later release can add some.
-    model_config = ConfigDict(
-        frozen=True, strict=True, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, strict=True)
 
 
 class Call(Payload):

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.events.payloads.base import Digest, Name, Payload
 from handrail_schemas.events.payloads.control import Heritage
 from handrail_schemas.events.payloads.guidance import AgentType
@@ -62,15 +63,13 @@ def provider_of(model: object) -> str:
     return str(model or "").partition("/")[0]
 
 
-class ConversationSettings(BaseModel):
+class ConversationSettings(LazyModel):
     """The one declaration of each conversation setting.
 
     The payloads and the client's `Settings` inherit these fields, and `Setup` makes them optional.
     `scripts/generate-settings` writes the CLI's flags, the SDK's arguments and the reference tables
     from them.
     """
-
-    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
 
     # Section: The model
     base_url: Annotated[

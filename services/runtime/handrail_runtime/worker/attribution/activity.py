@@ -6,19 +6,18 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from handrail_runtime.worker.attribution.processes import CpuTimes
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.limits import TIMEOUT_SECONDS
 from handrail_workspace.checkpoints.store import CheckpointStore
 
 FOLDER = "activity"
 
 
-class ConversationFolderActivity(BaseModel):
+class ConversationFolderActivity(LazyModel):
     """What one conversation is doing in a folder: its running action, its jobs, its sub-agents."""
-
-    model_config = ConfigDict(defer_build=True)
 
     sandbox: str = ""
     children: list[str] = Field(default_factory=list)

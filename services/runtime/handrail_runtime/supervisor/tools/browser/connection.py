@@ -11,13 +11,14 @@ from contextlib import suppress
 from importlib.resources import files
 from typing import Annotated, Literal, Self
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, Field
 
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits
+from handrail_schemas.base_model import LazyModel
 from handrail_schemas.errors import one_line
 from handrail_schemas.tools.browser_code import LOCAL_HOSTS
 
@@ -42,20 +43,16 @@ class BrowserCallInterrupted(Exception):
     """The user interrupted the call. The browser is still running."""
 
 
-class TabInfo(BaseModel):
+class TabInfo(LazyModel):
     """The URL and title of one open tab."""
-
-    model_config = ConfigDict(defer_build=True)
 
     url: str
     title: str
     current: bool
 
 
-class BrowserReply(BaseModel):
+class BrowserReply(LazyModel):
     """The browser program's answer to one request."""
-
-    model_config = ConfigDict(defer_build=True)
 
     missing: Literal["playwright", "chromium"] | None = None
     pid: Annotated[int, Field(gt=1, lt=2**31)] | None = None
@@ -63,8 +60,8 @@ class BrowserReply(BaseModel):
     late: bool = False
     text: str | None = None
     partial: bool = False
-    tabs: Annotated[list[TabInfo], Field(max_length=100)] = []
-    events: Annotated[list[str], Field(max_length=100)] = []
+    tabs: Annotated[list[TabInfo], Field(max_length=100)] = Field(default_factory=list)
+    events: Annotated[list[str], Field(max_length=100)] = Field(default_factory=list)
     scrolled: int = 0
     height: int = 0
     screenshot: Base64Bytes | None = None
