@@ -17,25 +17,27 @@ class _QueryModel(LazyModel):
     model_config = ConfigDict(frozen=True)
 
 
-class _UrlQueryModel(_QueryModel):
-    """A query that is also a route's parameters. FastAPI reads descriptions from the fields."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
+# FastAPI turns the fields of a query into a route's parameters without asking for the query's JSON
+# schema. Those fields therefore have descriptions rather than docstrings.
 
 
-class ConversationListQuery(_UrlQueryModel):
+class ConversationListQuery(_QueryModel):
     """Asks for a page of conversations, newest first."""
 
     search: Annotated[str, Field(max_length=1000)] | None = None
     status: Status | None = None
-    parent: Name | None = None
-    """List the sub-agents of this conversation. Otherwise sub-agents are left out."""
-    sub_agents: bool = False
-    """Without `parent`, list all sub-agents too."""
-    needs_approval: bool = False
-    """List only those with an action that waits for approval, whatever their status."""
-    before: Name | None = None
-    """The last id of the previous page."""
+    parent: Name | None = Field(
+        default=None,
+        description="List the sub-agents of this conversation. Otherwise sub-agents are left out.",
+    )
+    sub_agents: bool = Field(
+        default=False, description="Without `parent`, list all sub-agents too."
+    )
+    needs_approval: bool = Field(
+        default=False,
+        description="List only those with an action that awaits approval, whatever their status.",
+    )
+    before: Name | None = Field(default=None, description="The last id of the previous page.")
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50
 
 
@@ -67,13 +69,13 @@ class SecretEncryptionPublicKey(_QueryModel):
     """An X25519 key, in base64."""
 
 
-class CostQuery(_UrlQueryModel):
+class CostQuery(_QueryModel):
     """Asks for a report of model costs."""
 
-    conversation: Name | None = None
-    """Report only this conversation and its sub-agents."""
-    since: date | None = None
-    """The first day, in UTC."""
+    conversation: Name | None = Field(
+        default=None, description="Report only this conversation and its sub-agents."
+    )
+    since: date | None = Field(default=None, description="The first day, in UTC.")
 
 
 class CostReport(_QueryModel):
@@ -84,11 +86,12 @@ class CostReport(_QueryModel):
     by_day: dict[str, Cost] = Field(default_factory=dict)
 
 
-class SearchQuery(_UrlQueryModel):
+class SearchQuery(_QueryModel):
     """Asks for the events that contain some words."""
 
-    words: Annotated[str, Field(max_length=1000)]
-    """Each word must begin a word of the event, in any letter case."""
+    words: Annotated[str, Field(max_length=1000)] = Field(
+        description="Each word must begin a word of the event, in any letter case."
+    )
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE // 4)] = 20
 
 
