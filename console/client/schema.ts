@@ -3553,7 +3553,10 @@ export interface components {
             }[];
             /** Digest */
             digest: string;
-            /** Matches */
+            /**
+             * Matches
+             * @description Whether the digest equals the one that was recorded with the reply.
+             */
             matches: boolean;
         };
         /**
@@ -3936,9 +3939,15 @@ export interface components {
             risk: string;
             /** Reason */
             reason: string;
-            /** Conversation */
+            /**
+             * Conversation
+             * @description The sub-agent that asks, if the action belongs to one.
+             */
             conversation?: string | null;
-            /** Risks */
+            /**
+             * Risks
+             * @description Each risk of the action, with its line.
+             */
             risks?: components["schemas"]["RiskWarning"][];
         };
         /** PlanItem */
@@ -3975,15 +3984,22 @@ export interface components {
          * @description The result of running a conversation's actions again.
          */
         Rerun: {
-            /** Conversation */
+            /**
+             * Conversation
+             * @description The fork in which the actions ran.
+             */
             conversation: string;
             /**
              * Matched
              * @default 0
              */
             matched?: number;
-            /** Skipped */
+            /**
+             * Skipped
+             * @description The tools of calls that had an effect, and cannot be made without their agent.
+             */
             skipped?: string[];
+            /** @description The first difference. Nothing was run after it. */
             difference?: components["schemas"]["Difference"] | null;
         };
         /**
@@ -4060,7 +4076,10 @@ export interface components {
              * Format: date-time
              */
             saved_at: string;
-            /** Saved By */
+            /**
+             * Saved By
+             * @description The id of the API key that saved the secret.
+             */
             saved_by: string;
         };
         /**
@@ -4088,7 +4107,10 @@ export interface components {
             name: string;
             /** Size */
             size: number;
-            /** Hint */
+            /**
+             * Hint
+             * @description The parity of each of the first bytes.
+             */
             hint: string;
             /** Salt */
             salt: string;
@@ -4361,6 +4383,7 @@ export interface components {
             workspace: string;
             /**
              * Copied
+             * @description Whether the agent works on a copy, so that its changes are not in `workspace`.
              * @default false
              */
             copied?: boolean;
@@ -4368,14 +4391,17 @@ export interface components {
             model: string | null;
             /** Steps */
             steps: number;
+            /** @description The total cost, including sub-agents. */
             cost: components["schemas"]["Cost"];
             /**
              * Unpriced Tokens
+             * @description The tokens that `cost.usd` leaves out, because their model has no known price.
              * @default 0
              */
             unpriced_tokens?: number;
             /**
              * Seconds
+             * @description The working time, in seconds.
              * @default 0
              */
             seconds?: number;
@@ -4385,11 +4411,17 @@ export interface components {
             parent?: string | null;
             /** Forked From */
             forked_from?: string | null;
-            /** Holder */
+            /**
+             * Holder
+             * @description Who has taken over.
+             */
             holder?: string | null;
             /** Children */
             children?: components["schemas"]["SubAgent"][];
-            /** Waiting For */
+            /**
+             * Waiting For
+             * @description The ids of the paused sub-agents that this conversation waits for. Resume them or this one.
+             */
             waiting_for?: string[];
             /** Result */
             result: string | null;
@@ -4399,10 +4431,14 @@ export interface components {
             pending: components["schemas"]["PendingAction"][];
             /**
              * Needs Approval
+             * @description Whether any action is pending. A listing has this field, though it leaves `pending` out.
              * @default false
              */
             needs_approval?: boolean;
-            /** Open Actions */
+            /**
+             * Open Actions
+             * @description The ids of the calls that are running or may yet run. Any other has ended or is cancelled.
+             */
             open_actions?: string[];
             /** Seq */
             seq: number;
@@ -4514,7 +4550,7 @@ export interface operations {
                 parent?: string | null;
                 /** @description Without `parent`, list all sub-agents too. */
                 sub_agents?: boolean;
-                /** @description List only those with an action that waits for approval, whatever their status. */
+                /** @description List only those with an action that awaits approval, whatever their status. */
                 needs_approval?: boolean;
                 /** @description The last id of the previous page. */
                 before?: string | null;
