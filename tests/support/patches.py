@@ -9,4 +9,4 @@ from handrail_workspace.checkpoints.transfer import in_thread
 async def recorded_patch(blobs, state):
     """Return the patch from the first checkpoint to the latest, whoever made the changes."""
     async with open_checkpoints(load(), blobs, state) as (store, first, latest):
-        return (await in_thread(changes.patch, store, first, latest, False)).decode()
+        return (await in_thread(changes.patch, store, first, latest)).decode()
