@@ -554,6 +554,8 @@ SANDBOX_START_SECONDS = 120
 """The conversation stops with an error."""
 SANDBOX_IDLE_SECONDS = 1800
 """The sandbox ends. The next action gets a new one, and the model is told."""
+LEASE_SECONDS = 5
+"""Another worker takes over from one that is silent. Set it with `HANDRAIL_LEASE_SECONDS`."""
 CONVERSATIONS_PER_WORKER = 2000
 """Further conversations go to another replica, or are `queued`."""
 OPEN_FILES = 65_536

@@ -10,6 +10,8 @@ import pytest
 from nats.js import JetStreamContext
 from nats.js.api import ClusterInfo
 
+from handrail._launch.bus import open_bus
+from handrail._settings import load
 from handrail_bus.log import cursor
 from handrail_bus.nats.stale_replicas import MOST_REFUSALS
 from handrail_bus.worker.leases import ConversationLease, Lease, WorkerHeartbeat
@@ -166,6 +168,20 @@ async def test_a_lease_has_one_holder_until_it_is_released(log):
     await winner.release()
     await loser.hold()
     assert (winner.fresh, loser.fresh) == (False, True)
+
+
+async def test_the_bus_keeps_the_lease_time_that_its_streams_were_created_with():
+    async with open_bus(load(lease_seconds=3)) as first, open_bus(load(lease_seconds=60)) as second:
+        assert second.log.connection.lease_seconds == 3
+        dead = Lease(first.log.connection, "key", "dead")
+        heir = Lease(second.log.connection, "key", "heir")
+        await dead.hold()
+
+        async def taken_over():
+            return await heir.hold() == "heir"
+
+        await eventually(taken_over)
+        assert not dead.fresh
 
 
 async def test_an_id_prefix_resolves_only_if_it_matches_one_conversation(log):

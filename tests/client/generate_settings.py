@@ -45,7 +45,7 @@ class AgentSettings:
 {keywords}
 
 
-class Changes(TypedDict, total=False):
+class AgentSettingChanges(TypedDict, total=False):
     """What can be changed in a conversation that has begun."""
 
 {changes}

@@ -33,6 +33,12 @@ SCRIPT = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _short_leases(home, monkeypatch):
+    """Let a survivor take over sooner."""
+    monkeypatch.setenv("HANDRAIL_LEASE_SECONDS", "3")
+
+
 def conversation_of(process):
     return json.loads(process.stdout.readline())["conversation_id"]
 

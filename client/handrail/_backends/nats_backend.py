@@ -20,7 +20,6 @@ from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log import positions
 from handrail_bus.nats import queries
-from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_common.disk_space import is_using_reserve
 from handrail_common.tasks import background, stop, wait_for_event
 from handrail_core.api import PruneResult
@@ -162,7 +161,8 @@ class NatsBackend:
         pool = settings_of(state).pool
         context = ServiceContext(self._bus.log, self.settings, pool, together=True)
         await self._exits.enter_async_context(services.runtime(context))
-        await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * LEASE_SECONDS)
+        lease_seconds = self._bus.log.connection.lease_seconds
+        await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * lease_seconds)
 
     async def preview_rewind(self, state: ConversationState, asked: Rewind) -> "RewindPreview":
         from handrail_core.history.rewinds import preview

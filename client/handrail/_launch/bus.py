@@ -62,8 +62,9 @@ async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[Open
             return await asyncio.to_thread(server.url)
 
     try:
+        replicas = 1 if server else settings.nats_replicas
         async with NatsConnection(
-            locate, settings.tenant, 1 if server else settings.nats_replicas, bare
+            locate, settings.tenant, replicas, bare, settings.lease_seconds
         ) as connection:
             yield OpenBusConnection(EventLog(connection), home, server)
     finally:

@@ -187,6 +187,10 @@ class Settings(BaseSettings, p.ConversationSettings):
     """
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
     """The number of copies of each stream, when Handrail creates the streams on a cluster."""
+    lease_seconds: Annotated[int, Field(ge=3, le=60)] = limits.LEASE_SECONDS
+    """How long a worker may be silent before another takes over its conversations, from 3 to 60.
+    It is stored in the bus when Handrail creates the streams, and every worker reads it there.
+    """
     database_url: SecretStr | None = None
     """`postgresql://USER:PASSWORD@HOST/NAME`, for the persister. Needs the `postgres` extra.
     Default: SQLite in the data folder.

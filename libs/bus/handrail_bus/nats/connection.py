@@ -26,11 +26,17 @@ from nats.js.errors import APIError
 from handrail_bus.nats import users
 from handrail_bus.nats.client import NatsPermissionDenied, PatchedNatsClient
 from handrail_bus.nats.stale_replicas import StaleReplicaTracker
-from handrail_bus.nats.streams import OLDEST_FOR_REPLICAS, ensure_streams, wait_for_streams
+from handrail_bus.nats.streams import (
+    OLDEST_FOR_REPLICAS,
+    StreamOptions,
+    ensure_streams,
+    wait_for_streams,
+)
 from handrail_common.logger import logger
 from handrail_common.tasks import stop
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.limits import LEASE_SECONDS
 
 REQUEST_SECONDS = 5
 REDIAL_SECONDS = 1.0
@@ -78,8 +84,11 @@ class NatsConnection:
         tenant: str,
         replicas: int = 1,
         bare: bool = False,
+        lease_seconds: float = LEASE_SECONDS,
     ) -> None:
         self.tenant = tenant
+        self.lease_seconds = lease_seconds
+        """How long a lease lasts. Once connected, this is the value that the bus really has."""
         self.stale_replicas = StaleReplicaTracker()
         self._user: str | None = None
         self._bare = bare
@@ -268,11 +277,12 @@ class NatsConnection:
 
     async def _prepare(self, jetstream: JetStreamContext, user: str | None) -> None:
         if user in users.LIMITED:
-            await wait_for_streams(jetstream, self.tenant)
+            self.lease_seconds = await wait_for_streams(jetstream, self.tenant)
         else:
             # A single server loses in-memory streams when it stops, and no service may create them.
             on_disk = user == users.OPERATOR and self._replicas == 1
-            await ensure_streams(jetstream, self.tenant, self._replicas, on_disk)
+            options = StreamOptions(self._replicas, self.lease_seconds, on_disk)
+            self.lease_seconds = await ensure_streams(jetstream, self.tenant, options)
 
     async def _redial(self) -> None:
         while True:

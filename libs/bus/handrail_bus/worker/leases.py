@@ -15,7 +15,7 @@ from nats.js.kv import KeyValue
 
 from handrail_bus.nats import streams
 from handrail_bus.nats.connection import NatsConnection
-from handrail_bus.nats.streams import CONVERSATION_LEASE_SECONDS, LEASE_SECONDS
+from handrail_bus.nats.streams import CONVERSATION_LEASE_SECONDS
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.subjects import is_name
 
@@ -26,7 +26,6 @@ HEARTBEAT_CACHE_SECONDS = 0.5
 class Lease:
     """An expiring lock on one key of a NATS bucket."""
 
-    _seconds = LEASE_SECONDS
     _bucket = staticmethod(streams.lease_bucket)
 
     def __init__(self, connection: NatsConnection, key: str, holder: str) -> None:
@@ -37,6 +36,10 @@ class Lease:
         self._me = holder
         self._revision = 0
         self._renewed = -math.inf
+
+    @property
+    def _seconds(self) -> float:
+        return self._connection.lease_seconds
 
     @property
     def fresh(self) -> bool:
@@ -120,7 +123,6 @@ class WorkerHeartbeat:
 class ConversationLease(Lease):
     """A worker's hold on one conversation, which is valid only while its heartbeat is."""
 
-    _seconds = CONVERSATION_LEASE_SECONDS
     _bucket = staticmethod(streams.conversation_lease_bucket)
 
     def __init__(self, heartbeat: WorkerHeartbeat, conversation: str) -> None:
@@ -128,6 +130,10 @@ class ConversationLease(Lease):
             heartbeat.connection, f"{heartbeat.worker_group}.{conversation}", heartbeat.worker
         )
         self._heartbeat, self._heartbeat_term = heartbeat, -1
+
+    @property
+    def _seconds(self) -> float:
+        return CONVERSATION_LEASE_SECONDS
 
     @property
     def is_valid(self) -> bool:

@@ -21,12 +21,12 @@ from cryptography.fernet import Fernet
 from pydantic import BaseModel, ConfigDict
 
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
-from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_gateway.auth.callers import CONFIGURED_KEY_ID, AuthenticatedCaller
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.formats.json_values import canonical
 
 POLL_SECONDS = 0.1
+LEASE_SECONDS = 5
 RENEW_SECONDS = LEASE_SECONDS / 3
 RECORD_KIND = "chat"
 """Shared with OpenAI chats, because deployed NATS permissions let a gateway write this kind."""
