@@ -1,7 +1,7 @@
 """The interfaces that the CLI, the SDK and the other clients are written against.
 
 Each has two implementations: one on NATS, and one that calls a gateway over HTTP.
-tests/client/test_conversation_api.py holds the tests that both must pass.
+tests/core/test_conversation_api.py holds the tests that both must pass.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
