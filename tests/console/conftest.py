@@ -26,7 +26,32 @@ from tests.support.waiting import WAIT_SECONDS
 
 expect.set_options(timeout=WAIT_SECONDS * 1000)
 
-SCREEN = {"width": 1360, "height": 860}
+# With reduced motion the spinner stands still, and Chromium does not redraw it 60 times a second.
+PAGE_OPTIONS = {"viewport": {"width": 1360, "height": 860}, "reduced_motion": "reduce"}
+DISABLED_FEATURES = [
+    # Each of these starts an unused renderer process for every new page.
+    "PreloadTopChromeWebUI",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxFullPopup",
+    "WebUIOmniboxPopup",
+    # This list replaces Playwright's, which turns these off to stop requests and delayed input.
+    "AimEnabled",
+    "HttpsUpgrades",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "PaintHolding",
+    "PreconnectToSearch",
+]
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    f"--disable-features={','.join(DISABLED_FEATURES)}",
+]
+# Describing the elements that pass, and sending them to Python, costs more than the checks do.
+FIND_VIOLATIONS = "axe.run({resultTypes: ['violations']}).then(found => found.violations)"
 CLICK_TWICE = """async (button) => {
   while (button.ariaDisabled) await new Promise(requestAnimationFrame);
   const {x, y, width, height} = button.getBoundingClientRect();
@@ -57,14 +82,14 @@ class ConsolePage:
         self.page, self.complaints = page, []
         page.set_default_timeout(WAIT_SECONDS * 1000)
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
-        page.on("console", self._hear)
-        page.on("request", self._see)
+        page.on("console", self._record_policy_violation)
+        page.on("request", self._record_outside_request)
 
-    def _hear(self, message):
+    def _record_policy_violation(self, message):
         if "Content Security Policy" in message.text or "Trusted" in message.text:
             self.complaints.append(message.text)
 
-    def _see(self, request):
+    def _record_outside_request(self, request):
         if not request.url.removeprefix("blob:").startswith(self.url):
             self.complaints.append(f"it asked for {request.url}")
 
@@ -173,70 +198,81 @@ class ConsolePage:
 
     async def faults(self):
         """Return the serious accessibility violations that axe finds, and any sideways scroll."""
-        await self.page.evaluate((modules() / "axe-core/axe.min.js").read_text())
-        found = await self.page.evaluate("axe.run()")
+        if not await self.page.evaluate("'axe' in window"):
+            await self.page.evaluate((modules() / "axe-core/axe.min.js").read_text())
+        violations = await self.page.evaluate(FIND_VIOLATIONS)
         wide = "[...document.querySelectorAll('html,main')].some(e => e.scrollWidth>e.clientWidth)"
         scrolling = ["it scrolls sideways"] if await self.page.evaluate(wide) else []
         return scrolling + [
             (each["id"], [node["html"][:200] for node in each["nodes"]])
-            for each in found["violations"]
+            for each in violations
             if each["impact"] in ("serious", "critical")
         ]
 
 
-async def launch(exits):
-    """Launch Chromium, to be closed with `exits`."""
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    """The Chromium that a module's tests share. Each page has its own storage and cookies.
+
+    Playwright is bound to one event loop, so the tests and their fixtures use the module's loop.
+    """
     chromium = shutil.which("chromium", path=path_with_chromium())
-    playwright = await exits.enter_async_context(async_playwright())
-    quiet = ["--disable-background-networking", "--disable-component-update"]
-    browser = await playwright.chromium.launch(executable_path=chromium, args=quiet)
-    exits.push_async_callback(browser.close)
-    return browser
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS) as browser,
+    ):
+        yield browser
 
 
-@pytest.fixture
-async def console(log, workspace):
-    """A console with its own browser. The test fails if the page has reported a problem."""
+@pytest_asyncio.fixture(loop_scope="module")
+async def bus():
+    """A connection to the test's own embedded nats-server, on the browser's event loop."""
+    async with open_bus(load()) as bus:
+        yield bus
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def console(browser, log, workspace):
+    """A console with its own services. The test fails if the page has reported a problem."""
     async with AsyncExitStack() as exits:
-        browser = await launch(exits)
-        console = ConsolePage(await browser.new_page(viewport=SCREEN), workspace, exits)
+        page = await browser.new_page(**PAGE_OPTIONS)
+        exits.push_async_callback(page.context.close)
+        console = ConsolePage(page, workspace, exits)
         exits.push_async_callback(console.kill_gateway)
         yield console
     assert console.complaints == []
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def _stack(tmp_path_factory, _programs_on_path, _no_skills):
-    """The services and the browser that a module's tests share."""
+async def _stack(browser, tmp_path_factory, _programs_on_path, _no_skills):
+    """The services that a module's tests share."""
     root = tmp_path_factory.mktemp("console")
     (work := root / "work").mkdir()
     async with AsyncExitStack() as exits:
         with pytest.MonkeyPatch.context() as patch:
             isolate(patch, root / "data", _no_skills)
             bus = await exits.enter_async_context(open_bus(load()))
-            browser = await launch(exits)
             stack = ConsolePage(await browser.new_page(), work, exits)
             exits.push_async_callback(stack.kill_gateway)
             stack.scripts = {}
             await stack.serve(bus.log, stack.scripts)
             await stack.page.close()
-        yield stack, browser
+        yield stack
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def shared(_stack):
-    """A console with a new page and workspace, on the stack and browser that the module shares."""
-    stack, browser = _stack
-    page = await browser.new_page(viewport=SCREEN, permissions=["clipboard-write"])
-    console = copy(stack)
-    console.workspace = stack.workspace / new_id()
+async def shared(browser, _stack):
+    """A console with a new page and workspace, on the services that the module shares."""
+    page = await browser.new_page(**PAGE_OPTIONS, permissions=["clipboard-write"])
+    console = copy(_stack)
+    console.workspace = _stack.workspace / new_id()
     console.workspace.mkdir()
     console.attach(page)
     await console.sign_in()
     yield console
     await page.close()
     # What one test leaves waiting must not show in the next one's Inbox.
-    conversations = ConversationStore(stack.log)
+    conversations = ConversationStore(_stack.log)
     waiting = await conversations.list(ConversationListQuery(needs_approval=True, sub_agents=True))
     for each in waiting.conversations:
         await conversations.post(each.id, Interrupt())

@@ -1,5 +1,6 @@
 """Checks the committed console build and the TypeScript client's example."""
 
+import json
 import shutil
 
 import pytest
@@ -15,9 +16,15 @@ pytestmark = pytest.mark.e2e
 
 @pytest.fixture
 def source(tmp_path):
+    """A copy of the console's source, with links to the cached dependencies."""
     copy = tmp_path / "console"
     shutil.copytree(SOURCE, copy, ignore=shutil.ignore_patterns("node_modules"))
-    shutil.copytree(modules(), copy / "node_modules", symlinks=True)
+    (copy / "node_modules").mkdir()
+    for package in modules().iterdir():
+        if package.name == "@handrail":  # Its relative link must lead to the copy's client.
+            shutil.copytree(package, copy / "node_modules" / package.name, symlinks=True)
+        else:
+            (copy / "node_modules" / package.name).symlink_to(package)
     return copy
 
 
@@ -32,10 +39,13 @@ def test_the_types_and_the_built_console_match_their_source(source, tmp_path):
     assert {file.name for file in built.iterdir()} == {name for name, _ in FILES.values()}
 
 
+@pytest.mark.asyncio(loop_scope="module")
 async def test_the_clients_example(source, console, log):
     [(_, example)] = examples("ts")
     (source / "src/example.ts").write_text(f"{example}\nObject.assign(globalThis, {{ run }});")
-    npm(source, "exec", "--", "tsc")
+    only_the_example = {"extends": "./tsconfig.json", "include": ["src/example.ts"]}
+    (source / "example.json").write_text(json.dumps(only_the_example))
+    npm(source, "exec", "--", "tsc", "--project", "example.json")
     npm(source, "exec", "--", "rolldown", "src/example.ts", "--format=iife", "--file=example.js")
     await console.serve(log, [sh("echo hello"), FINISH])
     await console.page.evaluate((source / "example.js").read_text())

@@ -29,7 +29,7 @@ def create(path, text):
     return call("file_editor", command="create", path=path, file_text=text)
 
 
-async def finished(console, script=(FINISH,), **settings):
+async def open_finished(console, script=(FINISH,), **settings):
     id = await console.start(script, **settings)
     await wait_until_idle(console.log, id)
     await console.open(id)
@@ -123,7 +123,7 @@ async def test_every_risk_is_named_with_its_line(shared):
     lines = [f"echo {number}" for number in range(1, 81)]
     lines[69], lines[74] = "rm -rf ~/", "git reset --hard"
     script = [sh("git push; rm -rf ~/; git reset --hard"), sh("\n".join(lines)), FINISH]
-    id = await finished(shared, script)
+    id = await open_finished(shared, script)
     risks = shared.page.locator(".approval .risks li")
     await expect(risks).to_have_count(3)
     for word in ("push", "rm", "reset"):
@@ -187,7 +187,7 @@ async def test_pasted_and_typed_ahead_commands_run_exactly_and_in_order(shared):
     folder = shared.workspace
     for name in ("build", "src"):
         (folder / name).mkdir()
-    id = await finished(shared)
+    id = await open_finished(shared)
     await shared.press("Take over")
     pasted = "rm -rf build\nls src\ncat > made <<'END'\n  two\tlines\n\nEND"
     await shared.paste("Command", pasted)
@@ -210,7 +210,7 @@ async def test_pasted_and_typed_ahead_commands_run_exactly_and_in_order(shared):
 
 async def test_typed_ahead_text_is_not_sent_as_input_or_run_after_an_interrupt(shared):
     folder, not_run = shared.workspace, shared.page.get_by_label("Not run")
-    id = await finished(shared)
+    id = await open_finished(shared)
     await shared.press("Take over")
     asks = f"{BLOCKING_COMMAND}; read -p 'Name? ' name; echo \"$name\" > name"
     await shared.enter("Command", asks)
@@ -252,8 +252,8 @@ async def test_commands_wait_for_the_agents_command_and_for_hooks(shared):
     assert await commands(shared, id) == [{"command": each} for each in typed]
 
 
-async def test_messages_that_are_typed_ahead_arrive_apart_and_in_order(shared):
-    id = await finished(shared, [FINISH] * 4)
+async def test_messages_that_are_typed_ahead_arrive_separately_and_in_order(shared):
+    id = await open_finished(shared, [FINISH] * 4)
     free = asyncio.Event()
 
     async def delay(route):
@@ -368,11 +368,11 @@ async def test_start_fork_and_run_now_happen_once(shared, how):
     await shared.shows("Forked after step 2")
     assert await listed() == before + 2
 
-    name = await automation(shared, task)
+    name = await create_automation(shared, task)
     await press("Run now", "**/runs", card := page.get_by_label(name))
     await expect(card).to_contain_text("Finished")
     assert len(await shared.api("GET", f"/automations/{name}/runs")) == 1
-    await shared.press("Run now", card)  # A click of its own is a run of its own.
+    await shared.press("Run now", card)  # A separate click starts a second run.
     await expect(card.get_by_text("just now")).to_have_count(2)
 
 
@@ -447,7 +447,7 @@ def definition(console, task):
     return {"task": task, "schedule": yearly, "conversation": {"workspace": str(console.workspace)}}
 
 
-async def automation(console, task):
+async def create_automation(console, task):
     name = f"job-{console.workspace.name}"
     await console.api("PUT", f"/automations/{name}", definition(console, task))
     await console.go("Automations")
@@ -460,7 +460,7 @@ async def automation(console, task):
 )
 async def test_deleting_an_automation_asks_what_becomes_of_its_active_run(shared, answer, status):
     shared.scripts["Work for long."] = [sh(BLOCKING_COMMAND), FINISH]
-    name = await automation(shared, "Work for long.")
+    name = await create_automation(shared, "Work for long.")
     await shared.api("POST", f"/automations/{name}/runs", {})
     await eventually((shared.workspace / "begun").exists)
     [run] = await shared.api("GET", f"/automations/{name}/runs")
@@ -475,7 +475,7 @@ async def test_deleting_an_automation_asks_what_becomes_of_its_active_run(shared
 
 
 async def test_a_stale_form_does_not_overwrite_an_automation_without_confirmation(shared):
-    name = await automation(shared, "The first task.")
+    name = await create_automation(shared, "The first task.")
     await shared.press("Edit", shared.page.get_by_label(name))
     await shared.api("PUT", f"/automations/{name}", definition(shared, "Somebody else's task."))
     await shared.press("Save")
@@ -494,7 +494,7 @@ async def test_a_rewind_shows_what_it_will_do_and_does_only_that(shared):
     (folder / "node_modules").mkdir()
     (folder / "node_modules/library.js").write_text("1\n")
     script = [sh("ls"), [create(name, "agent\n") for name in ("undone", "clash", "late")], FINISH]
-    id = await finished(shared, script)
+    id = await open_finished(shared, script)
     await append_event(shared.log, id, "user.takeover", by="pat")
     typed = {"tool": "terminal", "arguments": {"command": "echo pat > doubtful"}}
     await append_event(shared.log, id, "user.action", by="pat", action_id="typed", **typed)
@@ -575,7 +575,7 @@ async def test_a_parent_shows_the_sub_agent_that_it_waits_for(shared):
 
 
 async def test_lost_events_are_reported_and_continuing_needs_confirmation(shared):
-    id = await finished(shared, [FIRST, FINISH])
+    id = await open_finished(shared, [FIRST, FINISH])
     await append_event(
         shared.log, id, "persister.lost", first=7, last=9, count=3, started=["$ git push"]
     )

@@ -1,4 +1,4 @@
-"""From the console into the sandbox: a port, the editor and the desktop. The model is scripted."""
+"""Opens a sandbox's port, editor and desktop from the console. The model is scripted."""
 
 import pytest
 from playwright.async_api import expect
@@ -8,12 +8,12 @@ from tests.support.desktop import path_with_desktop, path_with_editor
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import WAIT_SECONDS, eventually
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.asyncio(loop_scope="module")]
 
 SERVE = sh("python3 -m http.server 8000 >/dev/null 2>&1 & until curl -s localhost:8000; do :; done")
 
 
-async def through(console, button):
+async def open_tab(console, button):
     async with console.page.context.expect_page() as opening:
         await console.press(button)
     tab = await opening.value
@@ -28,7 +28,7 @@ async def test_a_page_served_by_the_agent_is_isolated_from_the_console(console, 
     await console.begin("Serve it.")
     await console.status("Finished")
     await console.page.get_by_label("A port that the agent serves").fill("8000")
-    tab = await through(console, "Preview")
+    tab = await open_tab(console, "Preview")
     await expect(tab.locator("h1")).to_have_text("The shop")
     assert await tab.evaluate("[opener, localStorage.length, document.cookie]") == [None, 0, ""]
     assert await tab.evaluate("fetch('/api/v1/site').then(answer => answer.status)") == 404
@@ -49,7 +49,7 @@ async def test_the_editor_opens_on_the_workspace(console, log, workspace, monkey
     )
     await console.begin("Write.")
     await eventually((workspace / "begun").exists)
-    tab = await through(console, "Editor")
+    tab = await open_tab(console, "Editor")
     await tab.get_by_role("treeitem", name="notes.txt").click()
     await tab.locator(".view-line", has_text="agent").click()
     await tab.keyboard.press("End")
@@ -71,7 +71,7 @@ async def test_the_desktop_shows_the_agents_browser(console, log, workspace, mon
     await console.serve(log, [serve, call("browser", code="goto('http://localhost:8000')"), FINISH])
     await console.begin("Look.")
     await console.status("Finished")
-    tab = await through(console, "Desktop")
+    tab = await open_tab(console, "Desktop")
     screen = tab.locator("#noVNC_container canvas")
     middle = "canvas => [...canvas.getContext('2d').getImageData(600, 400, 1, 1).data]"
 

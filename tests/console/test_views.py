@@ -1,4 +1,4 @@
-"""Every view, wide and narrow, light and dark. It leaves screenshots in its `tmp_path`."""
+"""Checks every view, wide and narrow, light and dark, and leaves screenshots in `tmp_path`."""
 
 import json
 
@@ -10,7 +10,7 @@ from tests.support.bus import wait_until_idle
 from tests.support.folders import repository
 from tests.support.services import FINISH, sh
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.asyncio(loop_scope="module")]
 
 CODE = """def parse(text):
     hours, minutes = text.split(":")
@@ -52,7 +52,7 @@ async def test_no_view_has_a_serious_accessibility_violation(console, log, works
     (chart := Figure(figsize=(5, 2))).subplots().plot([3, 5, 4, 8, 9])
     chart.savefig(workspace / "chart.png")
 
-    async def look(view):
+    async def check_view(view):
         for screen, (width, height, scheme) in SCREENS.items():
             await page.set_viewport_size({"width": width, "height": height})
             await page.emulate_media(color_scheme=scheme)
@@ -64,27 +64,27 @@ async def test_no_view_has_a_serious_accessibility_violation(console, log, works
     profiles = {"careful": {"model": "anthropic/claude-sonnet-4-5", "context_window": 200_000}}
     await console.serve(log, SCRIPTS, PROFILES=json.dumps(profiles), CONTEXT_WINDOW="128000")
     await console.shows("No conversations yet")
-    await look("empty")
+    await check_view("empty")
     await console.press("New task")
-    await look("new")
+    await check_view("new")
     await page.keyboard.press("Escape")
     await wait_until_idle(
         log, await console.begin("Chart the build times.", **{"Ask before": "never"})
     )
     await console.shows("Find the limits.", "aside")
     await page.locator(".picture img").wait_for()
-    await look("delegation")
+    await check_view("delegation")
     await console.press("Take over")
     await console.status("Taken over")
-    await look("takeover")
+    await check_view("takeover")
     await console.go("Conversations")
     await console.begin("Make the failing test pass, and push.")
     await console.status("Needs approval")
-    await look("conversation")
+    await check_view("conversation")
     for pane, word in [("Overview", "Plan"), ("Changes", "60 +"), ("Files", "test.py")]:
         await console.press(pane)
         await console.shows(word, "aside")
-        await look(pane.lower())
+        await check_view(pane.lower())
     for view, word in [
         ("Conversations", "Chart the build"),
         ("Inbox", "git push"),
@@ -93,7 +93,7 @@ async def test_no_view_has_a_serious_accessibility_violation(console, log, works
     ]:
         await console.go(view)
         await console.shows(word)
-        await look(view.lower())
+        await check_view(view.lower())
     await console.go("Automations")
     await console.shows("No automations yet")
     for name, source in [("nightly", "schedule"), ("on-a-comment", "github")]:
@@ -103,7 +103,7 @@ async def test_no_view_has_a_serious_accessibility_violation(console, log, works
         await page.get_by_label("Task").fill("Find the limits.")
         for label in ("Signing secret", "Allowed senders") if source == "github" else ():
             await page.get_by_label(label).fill("made-up-value")
-        await look(f"automation-{source}")
+        await check_view(f"automation-{source}")
         await console.press("Save")
         await console.shows(name, f"[aria-label={name}]")
     await console.press("New automation")
@@ -116,8 +116,8 @@ async def test_no_view_has_a_serious_accessibility_violation(console, log, works
     await console.shows("Finished", "[aria-label=nightly]")
     await page.get_by_label("on-a-comment").get_by_role("button", name="Turn off").click()
     await console.shows("Turn on", "[aria-label=on-a-comment]")
-    await look("automations")
+    await check_view("automations")
     await console.go("Settings")
     await console.press("Sign out")
-    await look("sign-in")
+    await check_view("sign-in")
     assert faults == {}

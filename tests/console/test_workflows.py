@@ -1,4 +1,4 @@
-"""A person at the console, with the real stack behind it. The model is scripted."""
+"""Tests whole workflows in the console, against real services and a scripted model."""
 
 import pytest
 from playwright.async_api import expect
@@ -11,7 +11,7 @@ from handrail_schemas.events.payloads import Delete
 from tests.support.bus import append_event, wait_until_idle
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.asyncio(loop_scope="module")]
 
 
 async def test_start_watch_approve_take_over_fork_and_rewind(console, log, workspace):
@@ -28,7 +28,7 @@ async def test_start_watch_approve_take_over_fork_and_rewind(console, log, works
     assert "key" not in page.url
     id = await console.begin("Write the notes.")
     await expect(page.locator(".markdown strong")).to_have_text("look")
-    await console.shows("live-42")  # the command has not ended
+    await console.shows("live-42")  # The command is still running.
     await page.get_by_label("Message").fill("Keep them short.")
     await page.keyboard.press("Enter")
     await console.shows("Keep them short.", ".transcript")
@@ -90,7 +90,7 @@ async def test_a_past_step_shows_only_what_a_fork_of_it_would_keep(console, log)
     await page.get_by_label("Message").fill("A follow-up.")
     await page.keyboard.press("Enter")
     await console.shows("Second answer.")
-    await console.shows("Step 3", ".timeline")  # the words stream in before their step counts
+    await console.shows("Step 3", ".timeline")  # The text streams in before the step ends.
     for step, last in (("2", "First answer."), ("1", "42")):
         await page.get_by_label("Step").fill(step)
         await expect(page.locator(".transcript")).not_to_contain_text("A follow-up.")
@@ -146,7 +146,7 @@ async def test_markup_and_script_show_as_text(console, log, workspace):
     await console.go("Conversations")
     await console.shows(evil, ".listing")
 
-    with pytest.raises(Exception, match="Trusted"):  # and if the console ever slips
+    with pytest.raises(Exception, match="Trusted"):  # The browser itself refuses markup.
         await page.evaluate("document.body.innerHTML = '<b>markup</b>'")
     console.complaints[:] = [each for each in console.complaints if "Trusted" not in each]
 
