@@ -27,7 +27,9 @@ export function Transcript({ items, live }: { items: TranscriptItem[]; live?: Li
   const lastTop = useRef(0);
   const scrollToEnd = () => {
     if (!list) return;
-    list.scrollTo({ top: list.scrollHeight });
+    // `scrollHeight` includes rows that Virtuoso has not measured yet. Beyond its own height it
+    // drops rows, and the browser then moves the list up, which looks like a scroll by the user.
+    list.scrollTo({ top: height - list.clientHeight });
     lastTop.current = list.scrollTop;
   };
   const follow = () => (setFollowing(true), scrollToEnd());
