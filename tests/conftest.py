@@ -1,5 +1,6 @@
 """Fixtures for all tests: an isolated data folder, a bus, databases and sandboxes."""
 
+import gc
 import os
 from base64 import b64encode
 from functools import partial
@@ -15,7 +16,7 @@ from handrail_common import programs
 from tests.support import CACHE
 from tests.support.environment import isolate
 from tests.support.postgres import Postgres
-from tests.support.processes import kill, processes_under
+from tests.support.processes import end_supervisor, kill, processes_under
 from tests.support.sandboxes import has_needed_programs
 from tests.support.services import SANDBOX_SETTINGS, run_services
 
@@ -30,9 +31,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+SERVER_FIXTURES = {"bus", "postgres"}
+
+
+def pytest_itemcollected(item):
+    """Mark the tests that start a server through a fixture."""
+    if SERVER_FIXTURES & set(item.fixturenames):
+        item.add_marker("server")
+
+
 def pytest_collection_modifyitems(items):
     """Drop the tests that need a program which their sandbox image lacks."""
     items[:] = filter(has_needed_programs, items)
+    # The chaos test takes minutes. If it began last, the other workers would have to wait for it.
+    items.sort(key=lambda item: item.path.parent.name != "chaos")
+
+
+def pytest_collection_finish():
+    """Exempt the imported modules from garbage collection, which would search them many times."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,7 +70,8 @@ def _no_skills(tmp_path_factory):
 def home(tmp_path, monkeypatch, _no_skills):
     """The test's own data folder. The developer's settings, keys and Docker are hidden."""
     isolate(monkeypatch, tmp_path / "data", _no_skills)
-    return tmp_path / "data"
+    yield tmp_path / "data"
+    end_supervisor(tmp_path / "data")
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import psutil
 
+from handrail_common.locks import try_lock
+
 
 def processes_under(folder):
     """Return the processes that run in the folder or name it in an argument, with descendants."""
@@ -41,6 +43,16 @@ def named(folder, word):
             if word in " ".join(process.cmdline()[:4]):
                 matches.append(process)
     return matches
+
+
+def end_supervisor(home):
+    """Kill a data folder's supervisor, which keeps a service's sandboxes after the service ends."""
+    if not (lock := home / "runtime" / "lock").exists():
+        return
+    with lock.open() as file:
+        ended = try_lock(file.fileno())
+    if not ended:
+        kill(named(home, "supervisor.server"))
 
 
 def is_running(process):

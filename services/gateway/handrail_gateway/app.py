@@ -69,6 +69,23 @@ SHUTDOWN_SECONDS = 2
 _BadInput = RequestValidationError | WebSocketRequestValidationError | ValidationError
 
 
+class _GatewayApp(FastAPI):
+    """An application whose OpenAPI document also describes what the middleware reads."""
+
+    def openapi(self) -> dict[str, Any]:
+        """Build the document when it is first asked for, as that takes longer than a start."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in schema["paths"].items():
+            for method, operation in operations.items():
+                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+                if method.upper() in idempotency.METHODS:
+                    operation.setdefault("parameters", []).append(idempotency.OPENAPI_PARAMETER)
+        return schema
+
+
 def create_app(config: GatewayConfig) -> FastAPI:
     connections = [tenant.conversations.log.connection for tenant in config.tenants.values()]
     keyring = ApiKeyStore(connections[0])
@@ -88,7 +105,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_portal_routes(api, cipher, config.portal_url)
 
     # The interactive API docs are off, because they would load scripts from other hosts.
-    app = FastAPI(
+    app = _GatewayApp(
         title="Handrail", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
     # `include_router` would hide these routes from the auth middleware.
@@ -134,13 +151,6 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_hook_route(app, webhooks)
     app.state.webhooks = webhooks
     check_declared(app.routes)
-    schema = app.openapi()
-    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for path, operations in schema["paths"].items():
-        for method, operation in operations.items():
-            operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
-            if method.upper() in idempotency.METHODS:
-                operation.setdefault("parameters", []).append(idempotency.OPENAPI_PARAMETER)
     return app
 
 
