@@ -69,8 +69,9 @@ class SandboxProvisioner:
     def policy(self) -> SecurityPolicy:
         return self._config.policy.tightened_by(self._state.repository_policy)
 
-    async def checkpoint_filter(self) -> CheckpointFilter:
-        masker = await self._vault.masker(self._workspace_sync.locator.existing_folder)
+    async def checkpoint_filter(self, folder: Path | None = None) -> CheckpointFilter:
+        """A caller that has just found the workspace's `folder` can spare a second search."""
+        masker = await self._vault.masker(folder or self._workspace_sync.locator.existing_folder)
         seen_at = self._session.settings.workspace
         return CheckpointFilter(self.policy.denied_paths(writing=False), seen_at, masker)
 
@@ -81,12 +82,12 @@ class SandboxProvisioner:
     async def read_guidance(self, work: Work) -> None:
         folder = (await self._folder(work))[0]  # first, so that its credentials are masked
         checkpoint_filter = await self.checkpoint_filter()
-        shelves = InstructionFileReader(folder, self._config.data, checkpoint_filter)
+        reader = InstructionFileReader(folder, self._config.data, checkpoint_filter)
         await self._assets.fetch()
         plugins = await asyncio.to_thread(self._assets.plugins, checkpoint_filter.masker)
         home, settings = self._config.guidance_home, self._session.settings
         guidance = await asyncio.to_thread(
-            load_project_config, shelves, home, checkpoint_filter.masker, settings, plugins
+            load_project_config, reader, home, checkpoint_filter.masker, settings, plugins
         )
         if ignored := repository_warnings(self._state.repository_policy or "")[:GUIDE_WARNINGS]:
             guidance = guidance.model_copy(update={"warnings": [*guidance.warnings, *ignored]})
@@ -98,7 +99,7 @@ class SandboxProvisioner:
         Returns the ids of the sandbox and of the workspace's copy.
         """
         folder, name, copy_id = await self._folder(work)
-        checkpoint_filter = await self.checkpoint_filter()
+        checkpoint_filter = await self.checkpoint_filter(folder)
         if standing := self._current_mount_policy(folder):
             found = await self._supervisor.find(name, standing.mark)
             if found.sandbox_id:

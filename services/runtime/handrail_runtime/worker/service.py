@@ -264,9 +264,8 @@ class RuntimeHandler:
     async def _claim(self, work: ExecuteActionWork, tool: tools.Tool) -> None:
         sandbox_id, copy_id = None, self._session.state.files.copy_id
         if tool.sandboxed:
-            self._external_agent_fields(
-                work.action
-            )  # this raises any configuration error before the claim
+            # This raises any configuration error before the claim.
+            self._external_agent_fields(work.action)
             await self._vault.look_up(tool)
             sandbox_id, copy_id = await self._provisioner.ready(work)
         elif isinstance(tool, tools.DelegateTool | tools.UserFunctionTool):
@@ -324,7 +323,8 @@ class RuntimeHandler:
     async def _run(
         self, work: ExecuteActionWork, tool: tools.Tool, claim: ActionClaim
     ) -> Observation:
-        action, checkpoint_filter = work.action, await self._provisioner.checkpoint_filter()
+        action, folder = work.action, self._locator.existing_folder
+        checkpoint_filter = await self._provisioner.checkpoint_filter(folder)
         run = RunActionRequest(
             name=self._provisioner.name,
             sandbox_id=claim.sandbox_id,
@@ -333,7 +333,7 @@ class RuntimeHandler:
             interrupted=action.interrupted,
             bound=self._vault.secrets_for(tool),
             masked=list(checkpoint_filter.masker.secrets),
-            folder=str(self._locator.existing_folder or ""),
+            folder=str(folder or ""),
             attachment=await self._delegator.attachment(tool)
             or registered_tools.server_for(self._session.state, tool)
             or hook_jobs.attachment(self._session.state, tool)
