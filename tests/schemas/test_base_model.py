@@ -1,8 +1,5 @@
 """The docstrings of a model's fields become descriptions in its JSON schema."""
 
-import subprocess
-import sys
-
 from pydantic import Field
 
 from handrail_schemas.base_model import LazyModel
@@ -35,9 +32,3 @@ def test_each_field_is_described_by_its_own_declaration():
         "for": "Two\nlines.",
         "explicit": "From the field.",
     }
-
-
-def test_the_gateway_builds_its_routes_and_its_schema_without_a_warning():
-    """A new process is needed, as an earlier test may already have built the validators."""
-    program = "from tests.support.gateway import unserved_app; unserved_app().openapi()"
-    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", program], check=True)

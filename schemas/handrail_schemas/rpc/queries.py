@@ -17,11 +17,17 @@ class _QueryModel(LazyModel):
     model_config = ConfigDict(frozen=True)
 
 
-# FastAPI turns the fields of a query into a route's parameters without asking for the query's JSON
-# schema. Those fields therefore have descriptions rather than docstrings.
+class _UrlQueryModel(_QueryModel):
+    """A query whose fields are also a route's parameters.
+
+    FastAPI takes their descriptions from `Field`, not from docstrings, and warns about a validator
+    that is built late.
+    """
+
+    model_config = ConfigDict(defer_build=False)
 
 
-class ConversationListQuery(_QueryModel):
+class ConversationListQuery(_UrlQueryModel):
     """Asks for a page of conversations, newest first."""
 
     search: Annotated[str, Field(max_length=1000)] | None = None
@@ -49,7 +55,7 @@ class Listing(_QueryModel):
     more: bool
 
 
-class FolderAccessQuery(_QueryModel):
+class FolderAccessQuery(_UrlQueryModel):
     """Asks whether the runtimes can work directly in a client's folder."""
 
     path: Annotated[str, Field(max_length=4096)]
@@ -69,7 +75,7 @@ class SecretEncryptionPublicKey(_QueryModel):
     """An X25519 key, in base64."""
 
 
-class CostQuery(_QueryModel):
+class CostQuery(_UrlQueryModel):
     """Asks for a report of model costs."""
 
     conversation: Name | None = Field(
@@ -86,7 +92,7 @@ class CostReport(_QueryModel):
     by_day: dict[str, Cost] = Field(default_factory=dict)
 
 
-class SearchQuery(_QueryModel):
+class SearchQuery(_UrlQueryModel):
     """Asks for the events that contain some words."""
 
     words: Annotated[str, Field(max_length=1000)] = Field(
