@@ -56,27 +56,27 @@ def handrail_settings(home: Path, url: str, driver: str = "direct") -> dict[str,
     }
 
 
-def _handrail(driver: str, place: LaunchContext) -> LaunchCommand:
+def _handrail(driver: str, context: LaunchContext) -> LaunchCommand:
     return LaunchCommand(
-        [place.programs / "handrail", "run", TASK, "--workspace", place.workspace],
-        handrail_settings(place.home, place.url, driver),
+        [context.programs / "handrail", "run", TASK, "--workspace", context.workspace],
+        handrail_settings(context.home, context.url, driver),
     )
 
 
-def _openhands(place: LaunchContext) -> LaunchCommand:
+def _openhands(context: LaunchContext) -> LaunchCommand:
     program = Path(__file__).with_name("openhands_program.py")
-    folders = [place.workspace, place.home / "conversations"]
-    arguments = [TASK, MODEL, place.url, API_KEY]
-    return LaunchCommand([place.programs / "python", "-P", program, *arguments, *folders], {})
+    folders = [context.workspace, context.home / "conversations"]
+    arguments = [TASK, MODEL, context.url, API_KEY]
+    return LaunchCommand([context.programs / "python", "-P", program, *arguments, *folders], {})
 
 
-def _mini(place: LaunchContext) -> LaunchCommand:
+def _mini(context: LaunchContext) -> LaunchCommand:
     # The `default` agent is the bare loop. The command's usual agent also prints each step.
     flags = ["--agent-class", "default", "--model", MODEL, "--task", TASK]
     return LaunchCommand(
-        [place.programs / "mini", *flags, "--output", place.home / "trajectory.json"],
+        [context.programs / "mini", *flags, "--output", context.home / "trajectory.json"],
         {
-            "OPENAI_API_BASE": place.url,
+            "OPENAI_API_BASE": context.url,
             "OPENAI_API_KEY": API_KEY,
             "MSWEA_CONFIGURED": "true",
             "MSWEA_COST_TRACKING": "ignore_errors",

@@ -75,14 +75,14 @@ def query(tenant: str, name: str) -> str:
     return _join("handrail_query", tenant, name)
 
 
-def files(tenant: str, whom: str) -> str:
-    """`whom` is a host, one runtime, or ANY_RUNTIME."""
-    return _join("handrail_files", tenant, whom)
+def files(tenant: str, runtime: str) -> str:
+    """`runtime` is a host, one runtime, or ANY_RUNTIME."""
+    return _join("handrail_files", tenant, runtime)
 
 
-def portal(tenant: str, whom: str) -> str:
-    """`whom` is a host, or one tunnel into a sandbox."""
-    return _join("handrail_portal", tenant, whom)
+def portal(tenant: str, runtime: str) -> str:
+    """`runtime` is a host, or one tunnel into a sandbox."""
+    return _join("handrail_portal", tenant, runtime)
 
 
 def presence(tenant: str, pool: str, service: str) -> str:

@@ -70,7 +70,9 @@ async def test_a_key_over_its_rate_waits_and_the_others_do_not():
 
         while 429 not in statuses:
             assert len(statuses) < 20
-            await client.call("POST", "/conversations", patience=0, json={}, middlewares=[note])
+            await client.call(
+                "POST", "/conversations", retry_seconds=0, json={}, middlewares=[note]
+            )
         # The first retry was accepted, so the client waited long enough.
         assert (statuses.count(429), statuses[-1]) == (1, 201)
         assert len(await served.logs["default"].conversations()) == statuses.count(201)

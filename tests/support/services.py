@@ -32,7 +32,7 @@ def large_output_call(number, size=2000):
 @asynccontextmanager
 async def run_services(log, *names, together=True, listener=None, drain_seconds=0, **flags):
     """Run the named services, or by default the three workers. `flags` override settings."""
-    post = ServiceContext(
+    context = ServiceContext(
         log,
         load(**flags),
         roots=None,
@@ -42,7 +42,7 @@ async def run_services(log, *names, together=True, listener=None, drain_seconds=
     )
     async with AsyncExitStack() as exits:
         for name in names or WORKERS:
-            await exits.enter_async_context(SERVICES[name](post))
+            await exits.enter_async_context(SERVICES[name](context))
         yield
 
 

@@ -47,24 +47,24 @@ class AcpSession:
     async def prompt(self, message: p.UserMessage) -> StopReason:
         if self._busy:
             raise RequestError.invalid_request({"details": "A prompt is still being answered."})
-        self._busy, self._cancelled, questions = True, False, ApprovalPromptManager(self._ask)
+        self._busy, self._cancelled, prompts = True, False, ApprovalPromptManager(self._ask)
         try:
             await self.catch_up()
             if notice := self.notice:
                 self.notice = ""
                 await self._show(chunk(notice))
             await self.backend.ensure_workers(self.state.id)
-            said = await self.backend.conversations.submit(self.state.id, message)
+            event = await self.backend.conversations.submit(self.state.id, message)
             if self._cancelled:
                 await self.cancel()
             elif self.state.phase == "paused" or self.state.awaited_children:
                 await resume(self.backend, self.state.id, self._flags)
             await self.backend.with_watchdog(
-                first_completed(self._follow(said.seq, questions), questions.failure())
+                first_completed(self._follow(event.seq, prompts), prompts.failure())
             )
         finally:
             self._busy = False
-            await questions.sync_with(())
+            await prompts.sync_with(())
         if self._cancelled or not (
             (failure := self.state.failure) or self.state.status == "finished"
         ):
@@ -78,7 +78,7 @@ class AcpSession:
             self._cancelled = True
             await self.backend.conversations.post(self.state.id, p.Interrupt())
 
-    async def _follow(self, seq: int, questions: ApprovalPromptManager) -> None:
+    async def _follow(self, seq: int, prompts: ApprovalPromptManager) -> None:
         state = self.state
         async with aclosing(self.backend.conversations.watch(state)) as items:
             while state.seq < seq or state.phase == "running" or not state.is_idle:
@@ -86,7 +86,7 @@ class AcpSession:
                     await self._show(
                         *self._updates.of_event(item, include_user_messages=item.seq != seq)
                     )
-                    await questions.sync_with(state.questions)
+                    await prompts.sync_with(state.questions)
                 else:
                     await self._show(*self._updates.of_frame(item))
 

@@ -25,7 +25,7 @@ class SessionUpdateBuilder:
         self._streamed, self._streamed_turn = "", 0
         self._open: dict[str, ToolCallState] = {}
         self._plan: p.Call | None = None
-        self._said = ""
+        self._last_text = ""
 
     def of_frame(self, frame: Frame) -> Iterator[Json]:
         if frame.work != f"think:{self._state.turn}":
@@ -48,7 +48,7 @@ class SessionUpdateBuilder:
             intact = payload.text.startswith(self._streamed)
             if rest := payload.text[len(self._streamed) :] if intact else f"\n\n{payload.text}":
                 yield chunk(rest)
-            self._streamed, self._said = "", payload.text
+            self._streamed, self._last_text = "", payload.text
         elif isinstance(payload, p.Started) and payload.action_id in self._open:
             yield _progress(payload.action_id, "in_progress")
         for action in (*state.actions, *state.connections, *state.subagents.questions):
@@ -63,24 +63,24 @@ class SessionUpdateBuilder:
                 for item in tools.plan_in(state.plan)
             ]
             yield {"sessionUpdate": "plan", "entries": entries}
-        if state.phase == "finished" and state.result not in (None, self._said):
-            separator = "\n\n" if self._said else ""
+        if state.phase == "finished" and state.result not in (None, self._last_text):
+            separator = "\n\n" if self._last_text else ""
             yield chunk(separator + str(state.result))
-            self._said = str(state.result)
+            self._last_text = str(state.result)
 
     def describe(self, call: p.Call) -> Json:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         category = "fetch" if call.tool == "network" else tools.display_of(call.tool).category
         kind = "read" if given.get("command") == "view" else category
-        told: Json = {"toolCallId": call.action_id, "title": headline(call), "kind": kind}
+        fields: Json = {"toolCallId": call.action_id, "title": headline(call), "kind": kind}
         if call.tool == "file_editor" and isinstance(path := given.get("path"), str):
             assert self._state.settings
             path = path if path.startswith("/") else f"{self._state.settings.workspace}/{path}"
-            told["locations"] = [{"path": path}]
+            fields["locations"] = [{"path": path}]
             if isinstance(new := given.get("file_text", given.get("new_str")), str):
                 old = str(given["old_str"]) if given.get("old_str") else None
-                told["content"] = [{"type": "diff", "path": path, "oldText": old, "newText": new}]
-        return told | {"status": "pending", "rawInput": call.arguments}
+                fields["content"] = [{"type": "diff", "path": path, "oldText": old, "newText": new}]
+        return fields | {"status": "pending", "rawInput": call.arguments}
 
     def _turn_to(self, turn: int) -> None:
         """Forget an earlier turn's streamed text, so that a cut-off reply stays out of the next."""

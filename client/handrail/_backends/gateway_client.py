@@ -76,7 +76,7 @@ class GatewayClient:
         fields = settings.model_dump(include=only or settings.model_fields_set, exclude_none=True)
         if secrets:
             fields["secrets"] = dict(secrets)
-        return str((await self.call("POST", "/conversations", patience=0, json=fields))["id"])
+        return str((await self.call("POST", "/conversations", retry_seconds=0, json=fields))["id"])
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         body = {"at": at, "settings": changes}
@@ -146,19 +146,19 @@ class GatewayClient:
 
     async def list(self, query: ConversationListQuery) -> Listing:
         # As text, because aiohttp takes no booleans.
-        asked = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
-        return Listing.model_validate(await self.call("GET", "/conversations", params=asked))
+        params = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
+        return Listing.model_validate(await self.call("GET", "/conversations", params=params))
 
     async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
-        answer = await self.call("GET", "/folder", patience=0, params=query.model_dump())
+        answer = await self.call("GET", "/folder", retry_seconds=0, params=query.model_dump())
         return FolderAnswer.model_validate(answer)
 
     async def saved_fingerprints(self) -> SecretFingerprintList:
         return SecretFingerprintList.model_validate(await self.call("GET", "/secret-fingerprints"))
 
     async def cost(self, query: CostQuery) -> CostReport:
-        asked = query.model_dump(mode="json", exclude_none=True)
-        return CostReport.model_validate(await self.call("GET", "/cost", params=asked))
+        params = query.model_dump(mode="json", exclude_none=True)
+        return CostReport.model_validate(await self.call("GET", "/cost", params=params))
 
     async def search(self, query: SearchQuery) -> Hits:
         return Hits.model_validate(await self.call("GET", "/search", params=query.model_dump()))
@@ -206,16 +206,16 @@ class GatewayClient:
         self,
         method: str,
         path: str,
-        patience: float = PATIENCE_SECONDS,
+        retry_seconds: float = PATIENCE_SECONDS,
         into: IO[bytes] | None = None,
-        **how: Any,
+        **options: Any,
     ) -> Any:
         """Send a request. Retries at a rate limit, and in an outage if the gateway once worked."""
-        deadline, throttled = time.monotonic() + patience, _RateLimitWaiter()
+        deadline, throttled = time.monotonic() + retry_seconds, _RateLimitWaiter()
         while True:
             try:
                 async with self._http.request(
-                    method, f"{self._url}/api/v1{path}", **how
+                    method, f"{self._url}/api/v1{path}", **options
                 ) as response:
                     self._reached = True
                     is_json = response.content_type == "application/json"
@@ -287,7 +287,7 @@ class _GatewayApiKeyClient:
 
     async def create(self, wanted: NewKey) -> IssuedKey:
         body = wanted.model_dump(mode="json")
-        return IssuedKey(**await self._gateway.call("POST", "/keys", patience=0, json=body))
+        return IssuedKey(**await self._gateway.call("POST", "/keys", retry_seconds=0, json=body))
 
     async def list(self) -> list[KeyInfo]:
         return KeyList(**await self._gateway.call("GET", "/keys")).keys

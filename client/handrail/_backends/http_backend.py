@@ -64,10 +64,10 @@ class HttpBackend:
     async def interrupt_orphan(self, state: ConversationState) -> None:
         pass
 
-    async def preview_rewind(self, state: ConversationState, asked: Rewind) -> RewindPreview:
-        body = {"at": asked.to} | asked.model_dump(exclude={"to"})
+    async def preview_rewind(self, state: ConversationState, rewind: Rewind) -> RewindPreview:
+        body = {"at": rewind.to} | rewind.model_dump(exclude={"to"})
         path = f"/conversations/{state.id}/rewind-previews"
-        answer = await self.conversations.call("POST", path, patience=0, json=body)
+        answer = await self.conversations.call("POST", path, retry_seconds=0, json=body)
         return RewindPreview.model_validate(answer)
 
     async def start_persister(self) -> None:

@@ -164,17 +164,17 @@ class NatsBackend:
         lease_seconds = self._bus.log.connection.lease_seconds
         await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * lease_seconds)
 
-    async def preview_rewind(self, state: ConversationState, asked: Rewind) -> "RewindPreview":
+    async def preview_rewind(self, state: ConversationState, rewind: Rewind) -> "RewindPreview":
         from handrail_core.history.rewinds import preview
 
         log = self._bus.log
         if self.settings.nats_url or await self.is_served(state):
-            return await self.with_watchdog(preview(log, state, asked))
+            return await self.with_watchdog(preview(log, state, rewind))
         # A preview must not move the conversation to a new pool, so a temporary runtime answers it.
         settings, roots = worker_settings(state, self.settings)
         context = ServiceContext(log, settings, new_id(), roots, together=True)
         async with services.runtime(context):
-            return await self.with_watchdog(preview(log, state, asked, context.pool))
+            return await self.with_watchdog(preview(log, state, rewind, context.pool))
 
     async def start_persister(self) -> None:
         """Start a persister to answer queries. An external bus has its own."""

@@ -29,10 +29,14 @@ def prepare_conversation(
     if well_formed(path) != path:
         raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
     created = settings.for_conversation(workspace=path, unattended=unattended)
-    if own := functions.load(settings.functions):
-        if barred := [name for name in own if not is_among(name, created.tools)]:
-            raise Invalid(f"The list of tools leaves out the function {barred[0]}. Add that name.")
-        created = created.model_copy(update={"registered": [each.spec for each in own.values()]})
+    if user_functions := functions.load(settings.functions):
+        if excluded := [name for name in user_functions if not is_among(name, created.tools)]:
+            raise Invalid(
+                f"The list of tools leaves out the function {excluded[0]}. Add that name."
+            )
+        created = created.model_copy(
+            update={"registered": [each.spec for each in user_functions.values()]}
+        )
     if created.mode == "plan" and created.sandbox == "local":
         raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
     if repo is not None or branch is not None:
@@ -66,14 +70,14 @@ async def upload_and_create(
     created: Created,
     upload: bool | None,
     secrets: Mapping[str, str],
-    say: Callable[[str], None] = lambda _: None,
+    notify: Callable[[str], None] = lambda _: None,
 ) -> str:
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = backend.settings, backend.conversations
     secrets = creation.checked_secrets(created, secrets)  # Refuse them before a long upload.
     if settings.plugins:
         known = await backend.known_secrets(secrets)
-        plugins = await plugin_sources.store_plugins(settings, source.blobs, say, known)
+        plugins = await plugin_sources.store_plugins(settings, source.blobs, notify, known)
         created = created.model_copy(update={"plugins": plugins})
     if created.repo:
         await source.blobs.put(NO_FILES)
@@ -82,10 +86,10 @@ async def upload_and_create(
         from handrail_core.files.folder_upload import needs_upload
 
         if upload or await needs_upload(source, created.workspace):
-            say(f"Uploading {created.workspace}, for the agent to work on a copy.")
+            notify(f"Uploading {created.workspace}, for the agent to work on a copy.")
             known = await backend.known_secrets(secrets)
             snapshot = await uploads.upload(settings, source.blobs, created.workspace, *known)
             if snapshot.left_out:
-                say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
+                notify(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})
     return await backend.create(created, secrets)

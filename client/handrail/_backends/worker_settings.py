@@ -23,8 +23,8 @@ def worker_settings(
     if created is None or created.pool == SHARED_POOL or created.lineage:
         return settings, settings.roots_for_up()
     chosen: dict[str, Any] = {"sandbox": created.sandbox, "image": created.image}
-    unrivalled = not settings.base_url and settings.model in (None, frozen.model)
-    if unrivalled and frozen.base_url == created.base_url:
+    is_uncontested = not settings.base_url and settings.model in (None, frozen.model)
+    if is_uncontested and frozen.base_url == created.base_url:
         chosen |= {"model": frozen.model, "base_url": frozen.base_url}
         if not _key_is_for(frozen, created, settings):
             chosen["model_api_key"] = None

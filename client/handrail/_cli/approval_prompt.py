@@ -20,10 +20,10 @@ async def ask_about(view: ConversationPrinter, action: ToolCallState) -> Approva
                 f"  Ignored, because it was typed before the question: {typed}", "yellow"
             )
         view.prompt("  Allow it? y, n, a (always, in this conversation), or what to do instead: ")
-        if (said := await keyboard.read_answer()) is None:
+        if (answer := await keyboard.read_answer()) is None:
             return None
         view.end_prompt()
-        word = said.lower().rstrip(".!")
+        word = answer.lower().rstrip(".!")
         # A qualified yes, such as "Yes, but not the second one", is unclear, so ask again.
         if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
             break
@@ -31,7 +31,7 @@ async def ask_about(view: ConversationPrinter, action: ToolCallState) -> Approva
     return Approval(
         action_id=action.id,
         approved=approved,
-        reason="" if approved or word in ("n", "no") else said,
+        reason="" if approved or word in ("n", "no") else answer,
         scope="conversation" if word in ALWAYS else "once",
         by=whoami(),
     )

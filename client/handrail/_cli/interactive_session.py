@@ -67,25 +67,29 @@ class InteractiveCliSession:
 
     async def _interruptibly(self) -> None:
         self._left.clear()
-        questions = ApprovalPromptManager(self._ask)
+        prompts = ApprovalPromptManager(self._ask)
         with ctrl_c() as pressed:
             await first_completed(
-                self._follow(questions),
-                questions.failure(),
+                self._follow(prompts),
+                prompts.failure(),
                 self._interrupt_at(pressed),
                 self._left.wait(),
             )
 
     async def _interrupt_at(self, pressed: asyncio.Event) -> None:
         await pressed.wait()
-        if (asked := self._state.question) and asked.subagent_id and self._state.phase == "running":
+        if (
+            (question := self._state.question)
+            and question.subagent_id
+            and self._state.phase == "running"
+        ):
             # An interrupt would end all the sub-agents, and their work could not be resumed.
             await self._conversations.post(self._state.id, Pause())
             return
         await self._conversations.post(self._state.id, Interrupt())
         await asyncio.sleep(WIND_DOWN_SECONDS)  # `_follow` has this long to see the action end.
 
-    async def _follow(self, questions: ApprovalPromptManager) -> None:
+    async def _follow(self, prompts: ApprovalPromptManager) -> None:
         state, view = self._state, self._view
         newest = await self._conversations.last_seq(state.id)
         try:
@@ -97,11 +101,11 @@ class InteractiveCliSession:
                     state.seq < newest or not state.is_idle or state.phase in ("running", "paused")
                 ):
                     if state.seq >= newest:
-                        await questions.sync_with(state.questions[:1])
+                        await prompts.sync_with(state.questions[:1])
                         view.activity()
                     view.show(await anext(items))
         finally:
-            await questions.sync_with(())
+            await prompts.sync_with(())
 
     async def _warn_of_missing_services(self) -> None:
         await asyncio.sleep(SILENCE_SECONDS)

@@ -24,7 +24,9 @@ def with_setting_flags(
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        own_parameters = [
+            each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD
+        ]
         added = [
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=FLAGS[name]
@@ -32,7 +34,7 @@ def with_setting_flags(
             for name in only
             if name not in without
         ]
-        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        command.__signature__ = signature.replace(parameters=own_parameters + added)  # type: ignore[attr-defined]
         return command
 
     return decorate

@@ -103,8 +103,10 @@ class EvalEnvironment:
                 return await _run_script(handle, title, script, archive), state
         finally:
             await self.release_sandbox(state)
-            unsound = state.failure and state.failure.code == InvalidPolicyError.code
-            if policy is not None and (unsound or state.repository_policy not in (None, policy)):
+            has_invalid_policy = state.failure and state.failure.code == InvalidPolicyError.code
+            if policy is not None and (
+                has_invalid_policy or state.repository_policy not in (None, policy)
+            ):
                 raise PolicyTamperedError(
                     f"The agent changed {REPOSITORY_FILE}, which would bind the check."
                 )
@@ -117,8 +119,12 @@ class EvalEnvironment:
 
 async def _run_script(handle: ConversationHandle, title: str, script: Script, archive: str) -> Ran:
     state, name = handle.state, f"hidden-{new_id()}.tar.gz"
-    for order in (p.Takeover(by=BY), p.UserMessage(text=title), p.Upload(path=name, blob=archive)):
-        await handle.submit(order)
+    for payload in (
+        p.Takeover(by=BY),
+        p.UserMessage(text=title),
+        p.Upload(path=name, blob=archive),
+    ):
+        await handle.submit(payload)
     await handle.wait_until_idle()
     if state.failure:
         raise HandrailError(state.failure.message)
@@ -133,10 +139,10 @@ async def _shell(handle: ConversationHandle, command: str, seconds: float) -> Ra
     action = p.UserAction(by=BY, action_id=new_id(), tool="terminal", arguments=arguments)
     if (result := await handle.act(action)) is None:
         raise HandrailError("The script waits for approval. Let the policy allow it.")
-    said = "\n".join(filter(None, [result.output, *result.notes]))
+    output = "\n".join(filter(None, [result.output, *result.notes]))
     if result.outcome not in ("done", "timeout", "killed", "running"):
-        raise HandrailError(f"The script's outcome is {result.outcome}: {one_line(said)}")
-    return Ran(result.exit_code if result.outcome == "done" else None, said)
+        raise HandrailError(f"The script's outcome is {result.outcome}: {one_line(output)}")
+    return Ran(result.exit_code if result.outcome == "done" else None, output)
 
 
 def _packed(hidden: Mapping[str, bytes | Path]) -> bytes:

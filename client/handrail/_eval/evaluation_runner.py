@@ -68,8 +68,8 @@ class EvaluationRunner:
         known = {trial.conversation: trial for trial in store.trials(plan)}
         self.trials: list[EvaluationTrial] = []
         pending: list[tuple[Task, EvaluationTrial]] = []
-        versions = BenchmarkTaskFingerprinter(benchmark)
-        self._versions = {task.id: versions.of(task) for task in tasks}
+        fingerprinter = BenchmarkTaskFingerprinter(benchmark)
+        self._versions = {task.id: fingerprinter.of(task) for task in tasks}
         for repeat in range(1, plan.repeats + 1):
             for task in tasks:
                 id, statement = plan.conversation(task.id, repeat), _statement(task)
@@ -205,8 +205,8 @@ async def _pause(environment: EvalEnvironment, states: Sequence[ConversationStat
 def describe(error: Exception) -> str:
     if isinstance(error, ValidationError):
         return explain(error)
-    said = str(error) if isinstance(error, HandrailError) else f"{type(error).__name__}: {error}"
-    return one_line(said.encode(errors="replace").decode(), 1000)
+    message = str(error) if isinstance(error, HandrailError) else f"{type(error).__name__}: {error}"
+    return one_line(message.encode(errors="replace").decode(), 1000)
 
 
 def _refuse_changes(

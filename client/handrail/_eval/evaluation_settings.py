@@ -40,17 +40,19 @@ def for_evaluation(
 
 
 def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
-    if not (gone := {name.lower() for each in without for name in each.replace(",", " ").split()}):
+    if not (
+        removed := {name.lower() for each in without for name in each.replace(",", " ").split()}
+    ):
         return settings.tools
     every = settings.tools
     if every is None:
         every = [*TOOLS, *functions.load(settings.functions)]
     every = [name for name in every if name != FinishTool.name]
-    if unknown := gone - {name.lower() for name in every}:
+    if unknown := removed - {name.lower() for name in every}:
         raise Invalid(
             f"There is no tool {min(unknown)} to take away. There are {', '.join(every)}."
         )
-    return [name for name in every if name.lower() not in gone]
+    return [name for name in every if name.lower() not in removed]
 
 
 def configuration(settings: Settings) -> dict[str, Any]:
@@ -58,8 +60,8 @@ def configuration(settings: Settings) -> dict[str, Any]:
         mode="json", include=AGENT_SETTINGS
     )
     if profile := settings.profiles.get((settings.model or "").casefold()):
-        told = profile.model_dump(mode="json", exclude_defaults=True)
-        chosen["profile"] = {k: v for k, v in told.items() if not _ACCOUNT_FIELDS.search(k)}
+        fields = profile.model_dump(mode="json", exclude_defaults=True)
+        chosen["profile"] = {k: v for k, v in fields.items() if not _ACCOUNT_FIELDS.search(k)}
     # The plan is written before a plugin's URL is refused for its login.
     chosen["plugins"] = [re.sub(r"(?<=://)[^/]*@", "", each) for each in settings.plugins]
     if (tools := chosen["tools"]) is not None:

@@ -126,11 +126,11 @@ def _of_the_same_task(one: EvaluationTrial, other: EvaluationTrial) -> bool:
     return one.statement == other.statement
 
 
-def _side(of: EvaluationReport, tasks: Collection[str]) -> ComparedEvaluationResults:
-    trials = [each for each in _graded(of.trials) if each.task in tasks]
+def _side(report: EvaluationReport, tasks: Collection[str]) -> ComparedEvaluationResults:
+    trials = [each for each in _graded(report.trials) if each.task in tasks]
     unpriced = any(each.unpriced_tokens for each in trials)
     return ComparedEvaluationResults(
-        name=of.name,
+        name=report.name,
         pass_rate=statistics.pass_rate(list(_grades(trials).values())),
         usd=None if unpriced else fmean(each.cost.usd or 0 for each in trials),
         tokens=fmean(each.cost.tokens for each in trials),

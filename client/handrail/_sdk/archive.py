@@ -88,9 +88,9 @@ class AsyncArchive:
         """Delete a conversation permanently. Returns its id and the ids of its sub-agents."""
         backend = self._open()
         record = _validated(Delete, by=whoami(), reason=well_formed(reason))
-        gone = await backend.delete(await backend.conversations.resolve(id), record)
+        deleted = await backend.delete(await backend.conversations.resolve(id), record)
         await backend.prune()
-        return list(gone)
+        return list(deleted)
 
     def _open(self) -> ClientBackend:
         if self._backend is None:

@@ -126,12 +126,12 @@ class AsyncConversation:
         With `always`, the same call is not asked about again in this conversation. `arguments`
         replace the action's own, and the changed action is judged again.
         """
-        how: dict[str, Any] = {
+        options: dict[str, Any] = {
             "scope": "conversation" if always else "once",
             "arguments": arguments,
         }
         return await self._submit(
-            payloads.Approval, action_id=action_id, approved=True, by=self._by, **how
+            payloads.Approval, action_id=action_id, approved=True, by=self._by, **options
         )
 
     async def reject(self, action_id: str, reason: str = "") -> Event:
@@ -260,10 +260,10 @@ class AsyncConversation:
         """
         backend, state = self._open(), await self._load()
         choices = {"unattributed": unattributed, "keep": _paths(keep), "reviewed": reviewed}
-        asked = await rewinds.request(backend.conversations, self.id, at, files=files, **choices)
-        await rewinds.check(state, asked, backend.preview_rewind)
+        request = await rewinds.request(backend.conversations, self.id, at, files=files, **choices)
+        await rewinds.check(state, request, backend.preview_rewind)
         self._prompted = False
-        return await rewinds.rewind(backend, state, asked)
+        return await rewinds.rewind(backend, state, request)
 
     async def preview_rewind(
         self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
@@ -271,8 +271,8 @@ class AsyncConversation:
         """Say what `rewind` would do to the files. Changes nothing."""
         backend = self._open()
         choices = {"unattributed": unattributed, "keep": _paths(keep)}
-        asked = await rewinds.request(backend.conversations, self.id, at, **choices)
-        return await backend.preview_rewind(await self._load(), asked)
+        request = await rewinds.request(backend.conversations, self.id, at, **choices)
+        return await backend.preview_rewind(await self._load(), request)
 
     async def replay(self, to: str | None = None) -> list[Event]:
         """Return the inherited events and then this log's, up to a point, without void ones."""
@@ -315,8 +315,8 @@ class AsyncConversation:
 
     async def _connect(self, exits: AsyncExitStack) -> str:
         settings = self._settings()
-        how = self._workspace, self._unattended, self._upload, *self._clone
-        created = None if self._id else prepare_conversation(settings, *how)
+        options = self._workspace, self._unattended, self._upload, *self._clone
+        created = None if self._id else prepare_conversation(settings, *options)
         self._backend = backend = await exits.enter_async_context(open_backend(settings))
         if created:
             return await upload_and_create(backend, created, self._upload, self._secrets)

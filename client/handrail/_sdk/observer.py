@@ -56,25 +56,33 @@ class Observer:
         bus = settings.nats_url.get_secret_value() if settings.nats_url else ""
         address = settings.url or re.sub("[^/,]*@", "", bus)  # a password may change
         where = digest(f"{address} {settings.tenant}".encode())[-8:]
-        place = settings.home / "observers" / f"{self._name}.{where}"
+        position_file = settings.home / "observers" / f"{self._name}.{where}"
         with data_folder(settings.home):
-            place.parent.mkdir(exist_ok=True)
-        with open(f"{place}.lock", "w") as lock:
+            position_file.parent.mkdir(exist_ok=True)
+        with open(f"{position_file}.lock", "w") as lock:
             if not try_lock(lock.fileno()):
                 raise StateConflictError(f"The observer {self._name} is running already.")
             async with (
                 open_backend(settings) as backend,
-                aclosing(self._events_after(backend, place)) as events,
+                aclosing(self._events_after(backend, position_file)) as events,
             ):
                 async for event in events:
                     ours = self._conversation in (None, event.conversation_id)
                     if ours and (self._void or not event.void):
                         yield event
-                        replace_file(place, LogPosition.of(event).model_dump_json().encode())
+                        replace_file(
+                            position_file, LogPosition.of(event).model_dump_json().encode()
+                        )
 
-    async def _events_after(self, backend: ClientBackend, place: Path) -> AsyncGenerator[Event]:
+    async def _events_after(
+        self, backend: ClientBackend, position_file: Path
+    ) -> AsyncGenerator[Event]:
         """Yield the events after the saved position, by time if the log was restored or cut."""
-        text = read_whole(place, SETTINGS_FILE_BYTES).decode() if place.exists() else ""
+        text = (
+            read_whole(position_file, SETTINGS_FILE_BYTES).decode()
+            if position_file.exists()
+            else ""
+        )
         after, seen_until = 0, None
         if text.startswith("{"):
             position = LogPosition.model_validate_json(text)

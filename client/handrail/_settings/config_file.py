@@ -62,8 +62,12 @@ def normalize_keys(
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_").removeprefix("handrail_")
         if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
-            advice = f"Did you mean {near[0]}?" if near else f"The settings are {', '.join(known)}."
+            close_matches = difflib.get_close_matches(name, known, 1)
+            advice = (
+                f"Did you mean {close_matches[0]}?"
+                if close_matches
+                else f"The settings are {', '.join(known)}."
+            )
             if not top:
                 advice = f"Any other setting goes above the first [table]. {advice}"
             raise Invalid(f"{where} has no setting called {key[:60]!r}. {advice}")

@@ -40,9 +40,9 @@ def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
     """Find a program. It will run unconfined, so skip folders where an agent may have written."""
 
     def sound(folder: Path) -> bool:
-        of_a_project = {".venv", "venv", "node_modules"} & set(folder.parts)
+        project_folders = {".venv", "venv", "node_modules"} & set(folder.parts)
         inside = avoid and any(each.is_relative_to(avoid) for each in (folder, folder.resolve()))
-        return folder.is_absolute() and not of_a_project and not inside
+        return folder.is_absolute() and not project_folders and not inside
 
     for folder in [*os.get_exec_path(), "/usr/sbin"]:
         if (found := shutil.which(name, path=folder)) and sound(Path(folder)):
@@ -71,8 +71,10 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
                 try:
                     return unpack(name, home / "bin", suite)
                 except subprocess.SubprocessError as error:
-                    said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
-                    last = said.rpartition("\n")[2] or str(error)
+                    stderr = (
+                        (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+                    )
+                    last = stderr.rpartition("\n")[2] or str(error)
                     cause = f", and could not be fetched ({one_line(last, 150)})"
     raise ProgramNotInstalledError(
         f"{name} is not installed{cause}. Install it: {install_line(name)}"

@@ -39,9 +39,9 @@ async def background(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio.Ta
         await stop(task)
 
 
-async def first_completed(*works: Coroutine[Any, Any, Any]) -> Any:
+async def first_completed(*coroutines: Coroutine[Any, Any, Any]) -> Any:
     """Run coroutines until one ends, cancel the others, and return or raise its outcome."""
-    tasks = [asyncio.create_task(work) for work in works]
+    tasks = [asyncio.create_task(work) for work in coroutines]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task.done()).result()
@@ -114,11 +114,11 @@ async def run_in_thread(function: Callable[..., T], *arguments: object) -> T:
 
 async def call_plugin(function: Callable[..., Any], *arguments: object) -> Any:
     """Call a user's function, which may be async or may block."""
-    said = await run_in_thread(function, *arguments)
-    return await said if inspect.isawaitable(said) else said
+    result = await run_in_thread(function, *arguments)
+    return await result if inspect.isawaitable(result) else result
 
 
-async def call_named_plugin(who: str, function: Callable[..., Any], *arguments: object) -> Any:
+async def call_named_plugin(label: str, function: Callable[..., Any], *arguments: object) -> Any:
     """Like `call_plugin`, but turn a failure into a HandrailError that names the plug-in."""
     try:
         return await call_plugin(function, *arguments)
@@ -127,5 +127,5 @@ async def call_named_plugin(who: str, function: Callable[..., Any], *arguments: 
     except Exception as error:
         logger.warning("a plug-in failed", exc_info=True)
         raise HandrailError(
-            f"{who} failed: {one_line(repr(error))}. Mend it, and resume."
+            f"{label} failed: {one_line(repr(error))}. Mend it, and resume."
         ) from None

@@ -186,7 +186,7 @@ class ConversationBackend(Protocol):
     async def interrupt_orphan(self, state: ConversationState) -> None:
         """Stand in for a run that was killed, for as long as it takes to stop its command."""
 
-    async def preview_rewind(self, state: ConversationState, asked: Rewind) -> "RewindPreview":
+    async def preview_rewind(self, state: ConversationState, rewind: Rewind) -> "RewindPreview":
         """Ask a runtime what a rewind would do to the files."""
 
     async def start_persister(self) -> None:

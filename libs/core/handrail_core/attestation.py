@@ -18,15 +18,17 @@ class HashChainSigner:
         self._key = Ed25519PrivateKey.from_private_bytes(private_key)
         self.public = b64encode(self._key.public_key().public_bytes_raw()).decode()
 
-    def head(self, tenant: str, conversation: str, last: Head | None, news: list[Entry]) -> Head:
+    def head(
+        self, tenant: str, conversation: str, last: Head | None, new_entries: list[Entry]
+    ) -> Head:
         before = last.link if last else ""
         head = Head(
             tenant=tenant,
             conversation=conversation,
             after=last.seq if last else 0,
             before=before,
-            events=news,
-            link=reduce(hash_chain.link, news, before),
+            events=new_entries,
+            link=reduce(hash_chain.link, new_entries, before),
             key=self.public,
         )
         return self.sign(head)
@@ -41,23 +43,23 @@ class HashChainSigner:
 def verify_chain(
     conversation: str,
     logs: dict[Where, tuple[Sequence[Entry], int]],
-    own: Sequence[Head],
+    own_heads: Sequence[Head],
     kept: Sequence[Head],
     trusted: Collection[str],
 ) -> Verification:
-    """Verify logs against heads. Each log comes with the `seq` up to which `own` must cover it.
+    """Verify logs against heads. Each log has the `seq` up to which `own_heads` must cover it.
 
     An observer vouches for the heads that it `kept`, whichever key signed them. If no keys are
     `trusted`, every later head must be signed by a key that the observer has seen.
     """
     seen = {head.key for head in kept}
     kept = [head for head in kept if head.conversation == conversation]
-    vouched, home = max((head.seq for head in kept), default=0), list(logs)[-1]
+    last_signed_seq, home = max((head.seq for head in kept), default=0), list(logs)[-1]
     faults: list[Fault | None] = []
-    for heads in (own, kept):
+    for heads in (own_heads, kept):
         sound = []
         for head in heads:
-            keys = () if heads is kept else trusted or (seen if head.seq > vouched else ())
+            keys = () if heads is kept else trusted or (seen if head.seq > last_signed_seq else ())
             if head.conversation == conversation and is_signed(head, keys):
                 sound.append(head)
             else:
@@ -66,13 +68,13 @@ def verify_chain(
                     Fault(conversation=conversation, where=home, seq=seq, what="unsigned")
                 )
         for where, (entries, upto) in logs.items():
-            upto = upto if heads is own else 0
+            upto = upto if heads is own_heads else 0
             faults.append(hash_chain.compare(conversation, where, entries, sound, upto))
     return Verification(
         conversation=conversation,
-        events=sum(len(head.events) for head in own),
+        events=sum(len(head.events) for head in own_heads),
         kept=len(kept),
-        keys=sorted({head.key for head in (*own, *kept)}),
+        keys=sorted({head.key for head in (*own_heads, *kept)}),
         fault=hash_chain.earliest(faults),
     )
 

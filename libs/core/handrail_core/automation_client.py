@@ -15,9 +15,9 @@ from handrail_schemas.api.automations import (
 RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
 
 
-async def send_request(bus: NatsConnection, asked: AutomationRequest) -> Any:
+async def send_request(bus: NatsConnection, request: AutomationRequest) -> Any:
     outcome = await ask(
-        bus, "automation", subjects.query(bus.tenant, "automation"), asked, AutomationReply
+        bus, "automation", subjects.query(bus.tenant, "automation"), request, AutomationReply
     )
     return outcome.value
 

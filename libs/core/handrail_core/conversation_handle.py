@@ -51,11 +51,11 @@ class ConversationHandle:
         """Follow the conversation until it is idle, passing requests for approval to `answer`."""
         state, answered = self.state, set()
         while not state.is_idle or (answer and state.question):
-            if answer and (asked := state.question) and asked.id not in answered:
-                if (approval := await answer(asked)) is None:
+            if answer and (question := state.question) and question.id not in answered:
+                if (approval := await answer(question)) is None:
                     return
                 await self._source.post(state.id, approval)
-                answered.add(asked.id)
+                answered.add(question.id)
             await self._next()
 
     async def act(
@@ -70,7 +70,7 @@ class ConversationHandle:
         return mine.result
 
     async def rewind(
-        self, asked: p.Rewind, ensure_runtime: Callable[[], Awaitable[None]] | None = None
+        self, rewind: p.Rewind, ensure_runtime: Callable[[], Awaitable[None]] | None = None
     ) -> Event:
         """Rewind, and return the `rewound` event. `ensure_runtime` starts a runtime if needed.
 
@@ -78,8 +78,8 @@ class ConversationHandle:
         """
         pending = self.state.rewinding.rewind if self.state.rewinding else None
         if pending is None:
-            await self.submit(asked)
-        elif not _repeats(asked, pending):
+            await self.submit(rewind)
+        elif not _repeats(rewind, pending):
             raise StateConflictError(
                 f"A rewind to {pending.to} is not finished, and its choices cannot be changed. "
                 "Ask for it again with no other choices. It can be undone afterwards."
@@ -98,10 +98,10 @@ class ConversationHandle:
         return item
 
 
-def _repeats(asked: p.Rewind, pending: p.Rewind) -> bool:
+def _repeats(rewind: p.Rewind, pending: p.Rewind) -> bool:
     """Whether two requests match. The repeat may omit a choice that first came from a prompt."""
     return (
-        (asked.to, asked.files) == (pending.to, pending.files)
-        and asked.unattributed in (None, pending.unattributed)
-        and (not asked.keep or set(asked.keep) == set(pending.keep))
+        (rewind.to, rewind.files) == (pending.to, pending.files)
+        and rewind.unattributed in (None, pending.unattributed)
+        and (not rewind.keep or set(rewind.keep) == set(pending.keep))
     )

@@ -294,21 +294,24 @@ class ConversationStore:
         """Check the stream and the database against the heads. `keys` replace the persister's."""
         from handrail_core.attestation import verify_chain
 
-        said, state = await self.fetch_signed_heads(conversation), ConversationState(conversation)
+        signed_heads, state = (
+            await self.fetch_signed_heads(conversation),
+            ConversationState(conversation),
+        )
         entries, losses = list[hash_chain.Entry](), list[Event]()
         async for event in deletions.read_visible(self.log, state):
             entries.append(hash_chain.entry(event))
             if event.kind == "lost":
                 losses.append(event)
         kept = [head for head in kept if head.conversation == conversation]
-        if state.deleted or not (entries or said.heads or kept):
+        if state.deleted or not (entries or signed_heads.heads or kept):
             settings_of(state)
         logs: dict[hash_chain.Where, tuple[Sequence[hash_chain.Entry], int]] = {
-            "stream": (entries, said.position),
-            "database": (said.stored, sys.maxsize),
+            "stream": (entries, signed_heads.position),
+            "database": (signed_heads.stored, sys.maxsize),
         }
         found = await run_in_thread(
-            verify_chain, conversation, logs, said.heads, kept, keys or [said.key]
+            verify_chain, conversation, logs, signed_heads.heads, kept, keys or [signed_heads.key]
         )
         fault = hash_chain.earliest([hash_chain.recorded_loss(losses, "stream"), found.fault])
         return found.model_copy(update={"fault": fault})

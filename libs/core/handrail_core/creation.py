@@ -86,16 +86,16 @@ async def create_conversation(
     It gets only those of the tenant's secrets that `saved_secrets` names. With an `id`, the call
     is idempotent.
     """
-    own = checked_secrets(settings, secrets or {})
-    if len({*own, *saved_secrets}) > SECRETS:
+    own_secrets = checked_secrets(settings, secrets or {})
+    if len({*own_secrets, *saved_secrets}) > SECRETS:
         raise Invalid(f"A conversation may have {SECRETS} secrets. Leave some out.")
-    if own:
+    if own_secrets:
         await conversations.sealing_key()  # Fail now, not with a half-made conversation.
     saved = await SavedSecretStore(conversations).for_a_conversation(saved_secrets)
     id = await conversations.create(settings, id)
     for secret in saved:
         await conversations.post(id, secret, f"saved:{secret.name}")
-    for name, value in own.items():  # These come last, so they replace saved ones.
+    for name, value in own_secrets.items():  # These come last, so they replace saved ones.
         await conversations.set_secret(id, name, value)
     return id
 

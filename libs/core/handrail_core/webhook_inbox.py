@@ -29,11 +29,11 @@ class WebhookInbox:
         """Store a checked delivery. Anybody can replay one, so equal identities share a slot."""
         pointer = "place-of-" + digest(identity.encode())[-32:]
         async with self._keeping:
-            place, _, earlier = (await self._records.get(pointer)).data.decode().partition(" ")
-            if place and str((await self._records.get(place)).revision) == earlier:
+            slot, _, earlier = (await self._records.get(pointer)).data.decode().partition(" ")
+            if slot and str((await self._records.get(slot)).revision) == earlier:
                 return
-            place, revision = await self._keep(delivery, ring="")
-            await self._records.put(pointer, f"{place} {revision}".encode())
+            slot, revision = await self._keep(delivery, ring="")
+            await self._records.put(pointer, f"{slot} {revision}".encode())
 
     async def store_unverified(self, delivery: WebhookDelivery) -> None:
         await self._keep(delivery, ring="unchecked-")
@@ -42,16 +42,16 @@ class WebhookInbox:
         """Store a delivery. Return its slot, and the slot's revision while the delivery waits."""
         data = delivery.model_dump_json().encode()
         for _ in range(SLOTS_TRIED):
-            place = await self._records.get(await self._next_place(ring))
-            if place.data:
+            slot = await self._records.get(await self._next_place(ring))
+            if slot.data:
                 continue
-            if revision := await self._records.put(place.name, data, place.revision):
-                return place.name, revision
+            if revision := await self._records.put(slot.name, data, slot.revision):
+                return slot.name, revision
         raise Unavailable("Too many webhooks wait for the automation service. Send it again later.")
 
     async def _next_place(self, ring: str) -> str:
         while True:
             turn = await self._records.get(f"{ring}next")
-            place = int(turn.data or 0) % KEPT_WEBHOOKS
-            if await self._records.put(turn.name, b"%d" % (place + 1), turn.revision):
-                return f"{ring}{place}"
+            slot = int(turn.data or 0) % KEPT_WEBHOOKS
+            if await self._records.put(turn.name, b"%d" % (slot + 1), turn.revision):
+                return f"{ring}{slot}"

@@ -29,8 +29,8 @@ def open_folder(root: Path, path: str) -> Iterator[int]:
 
 def open_file(root: Path, path: str) -> IO[bytes]:
     folder, _, name = path.rpartition("/")
-    with open_folder(root, folder) as around:
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=around)
+    with open_folder(root, folder) as parent_fd:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EINVAL, "Not a regular file")
@@ -47,5 +47,5 @@ def read_if_there(root: Path, path: str, limit: int) -> bytes:
 
 def read_link(root: Path, path: str) -> bytes:
     folder, _, name = path.rpartition("/")
-    with open_folder(root, folder) as around:
-        return os.fsencode(os.readlink(name, dir_fd=around))
+    with open_folder(root, folder) as parent_fd:
+        return os.fsencode(os.readlink(name, dir_fd=parent_fd))

@@ -84,8 +84,8 @@ def _same(given: str, wanted: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
 
 
-def _is_fresh(seconds: str, now: datetime, most: float) -> bool:
+def _is_fresh(seconds: str, now: datetime, limit: float) -> bool:
     try:
-        return abs(float(seconds) - now.timestamp()) <= most
+        return abs(float(seconds) - now.timestamp()) <= limit
     except ValueError:
         return False

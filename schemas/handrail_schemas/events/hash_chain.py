@@ -73,22 +73,24 @@ class Fault(_HashChainModel):
     """If several events were dropped, the `seq` of the last one. `count` says how many."""
 
     def __str__(self) -> str:
-        place = f"of {self.conversation} in the {self.where}"
+        location = f"of {self.conversation} in the {self.where}"
         if self.what == "unsigned":
-            return f"The head for event {self.seq} {place} is not signed by a trusted key."
+            return f"The head for event {self.seq} {location} is not signed by a trusted key."
         if self.what == "incomplete":
-            return f"Event {self.seq} {place} names a blob or a sub-agent that is not there."
+            return f"Event {self.seq} {location} names a blob or a sub-agent that is not there."
         if self.what == "later":
             return (
                 f"The kept heads of {self.conversation} go on to event {self.seq}. The export is "
                 "sound as far as it goes, but was made before that, or was cut short."
             )
         if self.since is not None:
-            return f"An event from {self.since + 1} to {self.seq} {place} is not as it was signed."
-        said = f"Event {self.seq} {place} was {self.what}."
+            return (
+                f"An event from {self.since + 1} to {self.seq} {location} is not as it was signed."
+            )
+        message = f"Event {self.seq} {location} was {self.what}."
         if self.count > 1:
-            return f"{said} In all, {self.count} events are lost, {self.seq} to {self.last}."
-        return said
+            return f"{message} In all, {self.count} events are lost, {self.seq} to {self.last}."
+        return message
 
 
 class Verification(_HashChainModel):
@@ -155,11 +157,11 @@ def compare(
             start, end = bisect_right(seqs, head.after), bisect_right(seqs, head.seq)
             if head.after > sound and links[start] != head.before:
                 yield fault(head.after, "changed", sound)
-            signed, there = dict(head.events), dict(found[start:end])
-            for seq in signed.keys() | there.keys():
-                if signed.get(seq) != there.get(seq):
+            signed, present = dict(head.events), dict(found[start:end])
+            for seq in signed.keys() | present.keys():
+                if signed.get(seq) != present.get(seq):
                     lacking = "added" if seq not in signed else "dropped"
-                    yield fault(seq, "changed" if seq in signed and seq in there else lacking)
+                    yield fault(seq, "changed" if seq in signed and seq in present else lacking)
             sound = max(sound, head.seq)
         yield from (fault(seq, "added") for seq in seqs if sound < seq <= upto)
 

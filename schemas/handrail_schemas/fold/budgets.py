@@ -48,21 +48,21 @@ def check(
     state: ConversationState, now: datetime, model: str, tokens: int, usd: float | None
 ) -> None:
     """Raise `BudgetExceeded` unless a request of this size and price fits every budget."""
-    most, rest = settings_of(state), remaining(state, now)
+    limit, rest = settings_of(state), remaining(state, now)
 
     def over(what: str, flag: str) -> BudgetExceeded:
         return BudgetExceeded(f"The budget of {what}. Resume with a higher --max-{flag}.")
 
     if rest.steps <= 0:
         raise StepLimitReached(
-            f"The agent reached its step limit, {most.max_steps}, without finishing. "
+            f"The agent reached its step limit, {limit.max_steps}, without finishing. "
             "Resume to allow as many again, or raise --max-steps."
         )
     if rest.seconds is not None and rest.seconds <= 0:
-        raise over(f"{most.max_seconds:g} seconds is spent", "seconds")
+        raise over(f"{limit.max_seconds:g} seconds is spent", "seconds")
     if rest.tokens is not None and rest.tokens < tokens:
         needs = f"{max(0, rest.tokens):,} left, and the next request takes about {tokens:,}"
-        raise over(f"{most.max_tokens:,} tokens has {needs}", "tokens")
+        raise over(f"{limit.max_tokens:,} tokens has {needs}", "tokens")
     if rest.usd is not None and usd is None:
         raise BudgetExceeded(
             f"{model} is unpriced, so a budget in dollars cannot hold it. Give its prices in a "
@@ -70,4 +70,4 @@ def check(
         )
     if rest.usd is not None and usd is not None and (rest.usd <= 0 or rest.usd < usd):
         needs = f"${max(0, rest.usd):.4f} left, and the next request costs about ${usd:.4f}"
-        raise over(f"${most.max_cost:g} has {needs}", "cost")
+        raise over(f"${limit.max_cost:g} has {needs}", "cost")

@@ -179,9 +179,9 @@ def due(state: ConversationState, actor: str) -> Work | None:
                 None if state.holder else RequestModelReplyWork(f"think:{state.turn}", state.turn)
             )
         case "security" if state.repository_policy is not None or state.cloning:
-            asked = [*state.connections, *state.portals.values()]
-            asked += state.open_actions if running else []
-            unjudged = (each for each in asked if not (each.verdict or each.result))
+            actions = [*state.connections, *state.portals.values()]
+            actions += state.open_actions if running else []
+            unjudged = (each for each in actions if not (each.verdict or each.result))
             return next(
                 (EvaluateActionRiskWork(f"judge:{each.id}", each) for each in unjudged), None
             )

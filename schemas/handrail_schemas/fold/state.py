@@ -249,8 +249,8 @@ class ConversationState:
 
     @property
     def pending(self) -> list[ToolCallState]:
-        asked = (*self.connections, *self._relayed, *self.actions, *self.portals.values())
-        return [action for action in asked if action.waiting]
+        actions = (*self.connections, *self._relayed, *self.actions, *self.portals.values())
+        return [action for action in actions if action.waiting]
 
     @property
     def _relayed(self) -> list[ToolCallState]:

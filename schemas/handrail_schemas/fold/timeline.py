@@ -136,12 +136,12 @@ def _index(events: Generation, at: str) -> int:
         for index, event in enumerate(events):
             if str(getattr(event, name)) == at:
                 return index
-    near = [n for n, event in enumerate(events) if len(at) > 3 and event.event_id.startswith(at)]
-    if len(near) != 1:
+    matches = [n for n, event in enumerate(events) if len(at) > 3 and event.event_id.startswith(at)]
+    if len(matches) != 1:
         raise Invalid(
             f"{at[:64]!r} names no one event that counted here. Give its id or seq, or step:N."
         )
-    return near[0]
+    return matches[0]
 
 
 def step_ends(events: Generation) -> dict[int, int]:
@@ -202,7 +202,7 @@ def passed_at_breaks(generations: Sequence[Generation]) -> Iterator[Sequence[int
 
 def _visibility(events: Generation) -> list[bool]:
     """Mark the events that the model sees. Walking backwards lets a rewind undo a rewind."""
-    places = {event.event_id: index for index, event in reversed(list(enumerate(events)))}
+    positions = {event.event_id: index for index, event in reversed(list(enumerate(events)))}
     seen, done, at = [False] * len(events), set(), len(events) - 1
     while at >= 0:
         seen[at], event, at = True, events[at], at - 1
@@ -210,5 +210,5 @@ def _visibility(events: Generation) -> list[bool]:
             case p.Rewound(rewind=asked):
                 done.add(asked)
             case p.Rewind(to=target) if event.event_id in done:
-                at = min(at, places.get(target, at))
+                at = min(at, positions.get(target, at))
     return seen

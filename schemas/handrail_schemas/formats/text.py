@@ -30,9 +30,9 @@ def first_invalid_line(data: bytes) -> int | None:
     return None
 
 
-def truncate(text: str, most: int) -> str:
-    """Cut the end off a text that is over `most` characters, and mark the cut with an ellipsis."""
-    return text if len(text) <= most else text[: most - 1] + "…"
+def truncate(text: str, limit: int) -> str:
+    """Cut the end off a text that is over `limit` characters, and mark the cut with an ellipsis."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def _encoding(data: bytes) -> str:

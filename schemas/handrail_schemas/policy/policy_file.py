@@ -159,11 +159,11 @@ def parse(text: str, source: str) -> SecurityPolicy:
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        said = re.fullmatch(r"(?s)(.*) \(at (?:line (\d+).*|end of document)\)", str(error))
-        line = int(said[2]) if said and said[2] else text.rstrip().count("\n") + 1
-        raise _bad(source, line, f"this is not TOML: {said[1] if said else error}") from None
+        match = re.fullmatch(r"(?s)(.*) \(at (?:line (\d+).*|end of document)\)", str(error))
+        line = int(match[2]) if match and match[2] else text.rstrip().count("\n") + 1
+        raise _bad(source, line, f"this is not TOML: {match[1] if match else error}") from None
     rules: list[PolicyRule] = []
-    bounds: dict[str, Any] = {}
+    restrictions: dict[str, Any] = {}
     warnings: list[str] = []
     for key, value in table.items():
         name, line = key.lower(), _line(text, key, 1)
@@ -183,12 +183,12 @@ def parse(text: str, source: str) -> SecurityPolicy:
             choices = get_args(Confirm if name == "confirm" else Network)
             if str(value).lower() not in choices:
                 raise _bad(source, line, f"{name} must be one of {', '.join(choices)}")
-            if name in bounds:
+            if name in restrictions:
                 warnings.append(f"{source}:{line}: {name} is given twice, and the last one counts.")
-            bounds[name] = str(value).lower()
+            restrictions[name] = str(value).lower()
         else:
             raise _bad(source, line, _unknown(key, [*DECISIONS, "confirm", "network"]))
-    return SecurityPolicy(tuple(rules), **bounds, warnings=tuple(warnings))
+    return SecurityPolicy(tuple(rules), **restrictions, warnings=tuple(warnings))
 
 
 def _without_effect(rule: PolicyRule) -> Iterator[str]:
@@ -239,9 +239,9 @@ def _line(text: str, key: str, start: int) -> int:
 
 
 def _unknown(key: str, known: list[str]) -> str:
-    near = difflib.get_close_matches(key.lower(), known, 1)
-    advice = f"Did you mean {near[0]}" if near else f"Use {', '.join(known)}"
-    return f"{key[:60]!r} is not known here. {advice}{'?' if near else ''}"
+    close_matches = difflib.get_close_matches(key.lower(), known, 1)
+    advice = f"Did you mean {close_matches[0]}" if close_matches else f"Use {', '.join(known)}"
+    return f"{key[:60]!r} is not known here. {advice}{'?' if close_matches else ''}"
 
 
 def _bad(source: str, line: int, why: str) -> InvalidPolicyError:

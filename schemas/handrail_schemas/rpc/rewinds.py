@@ -51,7 +51,7 @@ class RewindPreview(_RewindQueryModel):
     digest: str = ""
     """Identifies the whole `unattributed` list. A rewind takes it as `reviewed`."""
 
-    def refusal(self, asked: Rewind) -> str | None:
+    def refusal(self, rewind: Rewind) -> str | None:
         """Return why the rewind cannot go ahead, or None if it can."""
         if self.clashes.count:
             return (
@@ -61,7 +61,7 @@ class RewindPreview(_RewindQueryModel):
             )
         if not self.unattributed.count:
             return None
-        if asked.unattributed is None:
+        if rewind.unattributed is None:
             return (
                 f"It is not known who changed {self.unattributed}, so nothing was changed. "
                 "Reverting could lose an edit of yours, or a file that the agent moved out of a "
@@ -69,7 +69,7 @@ class RewindPreview(_RewindQueryModel):
                 "(--unattributed, or `unattributed` in the SDK and the API), or rewind without "
                 "the files."
             )
-        if asked.unattributed == "revert" and asked.reviewed not in ("", self.digest):
+        if rewind.unattributed == "revert" and rewind.reviewed not in ("", self.digest):
             return (
                 "The list of changes by an unknown author is no longer the one that you reviewed, "
                 "so nothing was changed. Look at the rewind again."

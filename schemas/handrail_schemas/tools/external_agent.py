@@ -1,4 +1,4 @@
-"""The tools of a conversation with an outside agent. No model of ours is offered them."""
+"""The tools of a conversation with an external agent. No model of ours is offered them."""
 
 from pydantic import Field
 

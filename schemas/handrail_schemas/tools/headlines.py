@@ -10,13 +10,13 @@ def headline(call: Call) -> str:
     given = call.arguments if isinstance(call.arguments, dict) else {}
     match call.tool, given:
         case "terminal", {"command": str() as command}:
-            said = command or "wait"
+            text = command or "wait"
         case "file_editor", {"command": verb, "path": path}:
-            said = f"{verb} {path}"
+            text = f"{verb} {path}"
         case "network", {"host": host, "port": port}:
-            said = f"connect to {host}:{port}"
+            text = f"connect to {host}:{port}"
         case tool, {"pattern": what} | {"code": what} | {"title": what}:
-            said = f"{tool} {what}"
+            text = f"{tool} {what}"
         case _:
-            said = f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}"
-    return one_line(said, 200)
+            text = f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}"
+    return one_line(text, 200)

@@ -70,10 +70,10 @@ class _JsonSchemaFlattener:
             plain["required"] = [name for name in fields if name in _listed(schema.get("required"))]
         if not depth and (schema.get("additionalProperties") or schema.get("patternProperties")):
             plain["additionalProperties"] = True
-        about = clipped_description(schema.get("description"))
+        description = clipped_description(schema.get("description"))
         if facts:
-            about += f" ({'; '.join(facts)})"
-        return plain | ({"description": about.strip()} if about.strip() else {})
+            description += f" ({'; '.join(facts)})"
+        return plain | ({"description": description.strip()} if description.strip() else {})
 
     def _merged(
         self, given: object, within: frozenset[str], depth: int = 0
@@ -91,10 +91,10 @@ class _JsonSchemaFlattener:
             parts, within = [target, *parts], within | {pointer}
         every = [self._merged(part, within, depth + 1) for part in parts]
         union = [*_listed(given.get("anyOf")), *_listed(given.get("oneOf"))]
-        some = [self._merged(part, within, depth + 1) for part in union]
-        either = _either([schema for schema, _ in some if schema.get("type") != "null"])
+        variants = [self._merged(part, within, depth + 1) for part in union]
+        either = _either([schema for schema, _ in variants if schema.get("type") != "null"])
         merged = _all([*(schema for schema, _ in every), either, given])
-        return merged, within.union(*(pointers for _, pointers in every + some))
+        return merged, within.union(*(pointers for _, pointers in every + variants))
 
     def _found(self, pointer: str) -> Schema:
         """Resolve a JSON pointer within the schema itself. Nothing is fetched."""
@@ -121,8 +121,10 @@ def _either(parts: list[Schema]) -> Schema:
     choices = [[part["const"]] if "const" in part else _listed(part.get("enum")) for part in parts]
     if all(choices):
         merged["enum"] = [choice for each in choices for choice in each]
-    if about := next((part["description"] for part in parts if part.get("description")), None):
-        merged["description"] = about
+    if description := next(
+        (part["description"] for part in parts if part.get("description")), None
+    ):
+        merged["description"] = description
     if items := [part["items"] for part in parts if "items" in part]:
         merged["items"] = {"anyOf": items}
     fields: dict[str, list[object]] = {}
@@ -138,8 +140,11 @@ def _either(parts: list[Schema]) -> Schema:
 
 
 def _kinds(schema: Schema) -> list[str]:
-    said = schema.get("type")
-    kinds = [str(kind).lower() for kind in (said if isinstance(said, list) else [said])]
+    declared_type = schema.get("type")
+    kinds = [
+        str(kind).lower()
+        for kind in (declared_type if isinstance(declared_type, list) else [declared_type])
+    ]
     known = [kind for kind in kinds if kind in _TYPES]
     return list(dict.fromkeys(known or [kind for key, kind in _SIGNS.items() if key in schema]))
 

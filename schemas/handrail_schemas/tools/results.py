@@ -13,9 +13,9 @@ def render(result: Observation) -> str:
     return "\n".join(filter(None, [output, *(f"[{note}]" for note in notes)])) or "[no output]"
 
 
-def shorten(text: str, most: int, gap: str = "\n[… {count} characters …]\n") -> str:
+def shorten(text: str, limit: int, gap: str = "\n[… {count} characters …]\n") -> str:
     """Cut out the middle. More of the end is kept than of the start, because errors come last."""
-    if len(text) <= most + len(gap):
+    if len(text) <= limit + len(gap):
         return text
-    head, left_out = most // 3, len(text) - most
+    head, left_out = limit // 3, len(text) - limit
     return text[:head] + gap.replace("{count}", f"{left_out:,}") + text[head + left_out :]

@@ -82,8 +82,13 @@ class ExternalAgentRelay:
         heard, result = state.inbox.count, self._last.result if self._last else None
         turn = (result and result.turn) or p.Turn()
         call = await self._next(result, turn)
-        said: dict[str, Any] = {"turn": work.turn, "heard": heard, "text": turn.text, "model": name}
-        reply = p.AgentAction(calls=[call], **said) if call else p.AgentMessage(**said)
+        fields: dict[str, Any] = {
+            "turn": work.turn,
+            "heard": heard,
+            "text": turn.text,
+            "model": name,
+        }
+        reply = p.AgentAction(calls=[call], **fields) if call else p.AgentMessage(**fields)
         await self._session.append(reply, work.id, cost=turn.cost)
 
     async def _next(self, result: p.Observation | None, turn: p.Turn) -> p.Call | None:
@@ -132,15 +137,15 @@ class ExternalAgentRelay:
                 case p.AgentMessage(text=text) if text.strip():
                     lines.append((state, 0, text))
         # Each log numbers its own messages, and only its end says which the hooks let pass.
-        said = [
+        messages = [
             ("The user" if number else "You", text)
             for end, number, text in lines
             if number not in end.inbox.withheld and number not in dict(end.inbox.unchecked)
         ]
         if not self._state.steps:
-            return "\n\n".join(text for _, text in said)
+            return "\n\n".join(text for _, text in messages)
         return RECAP + shorten(
-            "\n\n".join(f"{who} said:\n{text}" for who, text in said), TASK_CHARS
+            "\n\n".join(f"{speaker} said:\n{text}" for speaker, text in messages), TASK_CHARS
         )
 
 

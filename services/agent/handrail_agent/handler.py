@@ -70,7 +70,9 @@ class CompletionCheckFailedError(HandrailError):
 
 
 @asynccontextmanager
-async def serve(log: EventLog, duty: WorkerConfig, config: AgentConfig) -> AsyncIterator[None]:
+async def serve(
+    log: EventLog, worker_config: WorkerConfig, config: AgentConfig
+) -> AsyncIterator[None]:
     async def request(data: bytes) -> ModelRequestChunk:
         query = ModelRequestQuery.model_validate_json(data)
         generations = await inherited_history.inherited_and_own_logs(
@@ -92,7 +94,7 @@ async def serve(log: EventLog, duty: WorkerConfig, config: AgentConfig) -> Async
             handler = partial(
                 AgentHandler, config=config, drivers=drivers, background_tasks=background_tasks
             )
-            async with Worker(log, "agent", duty, handler).running():
+            async with Worker(log, "agent", worker_config, handler).running():
                 yield
     finally:
         for driver in drivers.values():
@@ -180,11 +182,11 @@ class AgentHandler:
                 else:
                     await self._step(work, model, draft)
             except ModelError as error:
-                curable = (
+                is_recoverable = (
                     isinstance(error, UnsupportedRequestError)
                     and adaptations < ADAPTATIONS_PER_TURN
                 )
-                if curable and (adaptation := self._adaptation_for(error, model, tokens)):
+                if is_recoverable and (adaptation := self._adaptation_for(error, model, tokens)):
                     if await self._record(adaptation, f"adaptation:{new_id()}"):
                         adaptations += 1
                 else:
@@ -203,10 +205,14 @@ class AgentHandler:
         inherited = await inherited_history.read_inherited_logs(
             source.blobs, self._session.settings.heritage
         )
-        read, own = ConversationState(state.id), list[Event]()
+        read, own_events = ConversationState(state.id), list[Event]()
         while read.seq < state.seq:
-            own += [event async for event in read_visible(source.log, read) if not event.void]
-        self._history.rebuild([*inherited, [event for event in own if event.seq <= state.seq]])
+            own_events += [
+                event async for event in read_visible(source.log, read) if not event.void
+            ]
+        self._history.rebuild(
+            [*inherited, [event for event in own_events if event.seq <= state.seq]]
+        )
         self._models.forget_prompts()
         self._must_rebuild = False
 
@@ -288,12 +294,12 @@ class AgentHandler:
             self._unbilled = (self._unbilled or Cost()) + reply.cost
             return reply.text
 
-        past = HistoryCondenser(self._state, self._history, model, write)
+        condenser = HistoryCondenser(self._state, self._history, model, write)
         name = getattr(strategy, "__name__", "custom")
-        cut = await call_named_plugin(f"The condenser {name}", strategy, past)
+        cut = await call_named_plugin(f"The condenser {name}", strategy, condenser)
         if not isinstance(cut, Cut):
             raise Invalid(f"The condenser {name} must give a handrail.Cut.")
-        event = past.event(cut, tokens, name).model_copy(update={"model": writer})
+        event = condenser.event(cut, tokens, name).model_copy(update={"model": writer})
         if event.clipping != self._history.condensation.clipping and event.clipping.limit:
             await self._show(work, "status", CLIPPED)
         await self._record(event, f"condensation:{event.number}")

@@ -97,15 +97,18 @@ class ModelClient:
     ) -> tuple[ModelReply, str]:
         """Asks for a summary or a title. Returns the reply and the name of the model used."""
 
-        async def ask(writer: ResolvedModel) -> tuple[ModelReply, str]:
-            writer = writer.for_plain_text()
-            asked = message(writer.bytes(writer.limit * 0.8) - len(system))
-            messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
-            size = len(f"{system}{asked}".encode())
+        async def ask(auxiliary_model: ResolvedModel) -> tuple[ModelReply, str]:
+            auxiliary_model = auxiliary_model.for_plain_text()
+            prompt = message(auxiliary_model.bytes(auxiliary_model.limit * 0.8) - len(system))
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+            size = len(f"{system}{prompt}".encode())
             reply = await self._send(
-                writer, CompletionRequest(messages, [], purpose=purpose), size, discard_text
+                auxiliary_model,
+                CompletionRequest(messages, [], purpose=purpose),
+                size,
+                discard_text,
             )
-            return replace(reply, text=reply.text.rpartition("</think>")[2]), writer.name
+            return replace(reply, text=reply.text.rpartition("</think>")[2]), auxiliary_model.name
 
         if name := self._config.summary_model:
             try:

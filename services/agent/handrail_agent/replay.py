@@ -73,13 +73,13 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
             prompts.clear()
         if isinstance(reply := content(event), AgentMessage):
             yield RebuiltModelRequest(state.steps, reply, drafts.pop(event.parent_event_id, None))
-        if (coming := asked_after.get(event.event_id)) and state.briefing:
+        if (next_request := asked_after.get(event.event_id)) and state.briefing:
             tried = []
-            for target in _possible_targets(coming, learned_limits):
+            for target in _possible_targets(next_request, learned_limits):
                 if target not in prompts:
                     prompts[target] = PromptBuilder(history, state.briefing, target)
                 tried.append(prompts[target].draft())
-            sent = (each for each in tried if each.digest == coming.request_digest)
+            sent = (each for each in tried if each.digest == next_request.request_digest)
             drafts[event.event_id] = next(sent, tried[0])
 
 

@@ -35,9 +35,13 @@ async def generate_title(
 ) -> None:
     task = shorten(_task(history), TASK_CHARS)
     try:
-        reply, writer = await models.ask_auxiliary(model, "title", prompt("title"), lambda _: task)
+        reply, title_model = await models.ask_auxiliary(
+            model, "title", prompt("title"), lambda _: task
+        )
         line = reply.text.strip().partition("\n")[0].strip("#*`\"'. ")
-        title = Title(text=well_formed(one_line(line or task, TITLE_CHARS)) or "-", model=writer)
+        title = Title(
+            text=well_formed(one_line(line or task, TITLE_CHARS)) or "-", model=title_model
+        )
         await session.post(title, "title", cost=reply.cost)
     except HandrailError as error:
         logger.warning("no title was written", error=str(error))

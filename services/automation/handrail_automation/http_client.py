@@ -40,12 +40,12 @@ class HttpResponse:
 
     @property
     def retry_after(self) -> float:
-        said = self.headers.get("Retry-After", "")
+        header = self.headers.get("Retry-After", "")
         with suppress(ValueError, OverflowError):
             return (
-                int(said)
-                if said.isdecimal()
-                else parsedate_to_datetime(said).timestamp() - time.time()
+                int(header)
+                if header.isdecimal()
+                else parsedate_to_datetime(header).timestamp() - time.time()
             )
         return 0
 
@@ -58,10 +58,10 @@ def client() -> aiohttp.ClientSession:
     )
 
 
-async def call(http: aiohttp.ClientSession, method: str, url: str, **how: Any) -> HttpResponse:
+async def call(http: aiohttp.ClientSession, method: str, url: str, **options: Any) -> HttpResponse:
     """Send one request. Redirects are not followed, as one could lead to a forbidden host."""
     try:
-        async with http.request(method, url, allow_redirects=False, **how) as response:
+        async with http.request(method, url, allow_redirects=False, **options) as response:
             data, body = bytearray(), None
             while len(data) < EVENT_BYTES and (piece := await response.content.readany()):
                 data += piece
@@ -75,5 +75,5 @@ async def call(http: aiohttp.ClientSession, method: str, url: str, **how: Any) -
 
 
 def back_off(failures: int, error: Exception) -> float:
-    asked = error.seconds if isinstance(error, RetryableHttpError) else 0
-    return max(asked, min(2.0 ** min(failures - 1, 20), BACK_OFF_SECONDS))
+    retry_after = error.seconds if isinstance(error, RetryableHttpError) else 0
+    return max(retry_after, min(2.0 ** min(failures - 1, 20), BACK_OFF_SECONDS))

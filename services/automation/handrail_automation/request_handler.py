@@ -38,16 +38,16 @@ class AutomationRequestHandler:
         self._store, self._conversations, self._config = store, conversations, config
 
     async def answer(self, data: bytes) -> a.AutomationReply:
-        order = a.AutomationRequest.model_validate_json(data)
+        request = a.AutomationRequest.model_validate_json(data)
         try:
-            return a.AutomationReply(value=await self._handler_for(order)(order))
+            return a.AutomationReply(value=await self._handler_for(request)(request))
         except ValidationError as error:
             raise Invalid(explain(error)) from None
 
     def _handler_for(
-        self, order: a.AutomationRequest
+        self, request: a.AutomationRequest
     ) -> Callable[[a.AutomationRequest], Awaitable[object]]:
-        match order.do:
+        match request.do:
             case "list":
                 return self._list
             case "put":
@@ -71,20 +71,20 @@ class AutomationRequestHandler:
         rows = await self._store.automations.refresh()
         return [self._shown(rows[name]) for name in sorted(rows)]
 
-    async def _put(self, order: a.AutomationRequest) -> a.Automation:
-        asked, table = a.NewAutomation.model_validate(order.body), self._store.automations
-        await self._check(asked)
+    async def _put(self, request: a.AutomationRequest) -> a.Automation:
+        definition, table = a.NewAutomation.model_validate(request.body), self._store.automations
+        await self._check(definition)
         while True:
-            old = (await table.refresh()).get(order.name)
+            old = (await table.refresh()).get(request.name)
             if not old and len(table.rows) >= limits.AUTOMATIONS:
                 raise Invalid(f"A tenant may have {limits.AUTOMATIONS} automations. Delete some.")
-            new = self._replacing(order.name, old, asked)
+            new = self._replacing(request.name, old, definition)
             known_key = old.gateway_copy.key if old and old.gateway_copy else None
-            if asked.webhook and (gateway_key := order.gateway_key or known_key):
+            if definition.webhook and (gateway_key := request.gateway_key or known_key):
                 new = self._store.with_gateway_copy(new, gateway_key)
             if old:
                 await self._pin_active_runs(old)
-            if await table.swap(order.name, old, new):
+            if await table.swap(request.name, old, new):
                 return self._shown(new)
 
     async def _pin_active_runs(self, stored: StoredAutomation) -> None:
@@ -94,41 +94,49 @@ class AutomationRequestHandler:
                 pinned = run.model_copy(update={"settings": stored.run_settings()})
                 await self._store.runs.swap(run.id, run, pinned)
 
-    async def _share_secret(self, order: a.AutomationRequest) -> None:
-        while order.gateway_key:
-            stored = await self._store.automation(order.name)
-            if not stored.lacks_copy_for(order.gateway_key):
+    async def _share_secret(self, request: a.AutomationRequest) -> None:
+        while request.gateway_key:
+            stored = await self._store.automation(request.name)
+            if not stored.lacks_copy_for(request.gateway_key):
                 return
-            shared = self._store.with_gateway_copy(stored, order.gateway_key)
-            await self._store.automations.swap(order.name, stored, shared)
+            shared = self._store.with_gateway_copy(stored, request.gateway_key)
+            await self._store.automations.swap(request.name, stored, shared)
 
-    async def _check(self, asked: a.NewAutomation) -> None:
-        templates.check(asked)
-        if asked.schedule and not next(schedules.ticks(asked.schedule, datetime.now(UTC)), None):
+    async def _check(self, definition: a.NewAutomation) -> None:
+        templates.check(definition)
+        if definition.schedule and not next(
+            schedules.ticks(definition.schedule, datetime.now(UTC)), None
+        ):
             raise Invalid("schedule.cron: that time never comes.")
-        if asked.webhook and asked.webhook.api_url:
-            self._config.check_destination(asked.webhook.api_url)
-        if asked.webhook and asked.webhook.source == "standard" and asked.signing_secret:
-            standard_signature(asked.signing_secret, "", "", b"")
-        if asked.conversation.upload or asked.conversation.plugins:
+        if definition.webhook and definition.webhook.api_url:
+            self._config.check_destination(definition.webhook.api_url)
+        if (
+            definition.webhook
+            and definition.webhook.source == "standard"
+            and definition.signing_secret
+        ):
+            standard_signature(definition.signing_secret, "", "", b"")
+        if definition.conversation.upload or definition.conversation.plugins:
             raise Invalid("conversation: an upload or plugin would be pruned. Use a repository.")
-        await settings_for(self._conversations, asked.conversation, self._config.make_settings)
+        await settings_for(self._conversations, definition.conversation, self._config.make_settings)
 
     def _replacing(
-        self, name: str, old: StoredAutomation | None, asked: a.NewAutomation
+        self, name: str, old: StoredAutomation | None, new_definition: a.NewAutomation
     ) -> StoredAutomation:
         definition = a.AutomationDefinition(
-            **asked.model_dump(exclude=set(_SECRETS), exclude_unset=True)
+            **new_definition.model_dump(exclude=set(_SECRETS), exclude_unset=True)
         )
         address, before = (old.address, old.definition) if old else (new_id() + new_id(), None)
         # A token goes only to the API that it was given for.
         sealed = dict(old.sealed) if old and _api_of(before) == _api_of(definition) else {}
         for each in _SECRETS:
-            if value := getattr(asked, each):
+            if value := getattr(new_definition, each):
                 sealed[each] = self._store.seal(value, address, each)
-        if asked.webhook and "signing_secret" not in sealed:
+        if new_definition.webhook and "signing_secret" not in sealed:
             raise Invalid("signing_secret: a webhook needs the one that its sender signs with.")
-        ticking = old and before and (before.schedule, before.enabled) == (asked.schedule, True)
+        ticking = (
+            old and before and (before.schedule, before.enabled) == (new_definition.schedule, True)
+        )
         since = old.since if old and ticking else datetime.now(UTC)
         generation = old.generation if old else 0
         if before and before.conversation.model_dump() != definition.conversation.model_dump():
@@ -142,19 +150,19 @@ class AutomationRequestHandler:
             generation=generation,
         )
 
-    async def _delete(self, order: a.AutomationRequest) -> None:
-        choice = a.AutomationDeletion.model_validate(order.body).active_runs
-        await deletion.delete(self._store, self._conversations, order.name, choice)
+    async def _delete(self, request: a.AutomationRequest) -> None:
+        choice = a.AutomationDeletion.model_validate(request.body).active_runs
+        await deletion.delete(self._store, self._conversations, request.name, choice)
 
-    async def _trigger(self, order: a.AutomationRequest) -> dict[str, Any]:
-        stored = await self._store.automation(order.name)
-        facts = a.Trigger.model_validate(order.body).model_dump()
-        task = templates.task(stored.definition.task, facts)
-        key = f"request:{order.request_id or new_id()}"
-        return _public(await self._store.add_run(stored, key, f"by {order.by}", task=task))
+    async def _trigger(self, request: a.AutomationRequest) -> dict[str, Any]:
+        stored = await self._store.automation(request.name)
+        fields = a.Trigger.model_validate(request.body).model_dump()
+        task = templates.task(stored.definition.task, fields)
+        key = f"request:{request.request_id or new_id()}"
+        return _public(await self._store.add_run(stored, key, f"by {request.by}", task=task))
 
-    async def _runs(self, order: a.AutomationRequest) -> list[dict[str, Any]]:
-        stored = await self._store.automation(order.name)
+    async def _runs(self, request: a.AutomationRequest) -> list[dict[str, Any]]:
+        stored = await self._store.automation(request.name)
         runs = [
             r for r in (await self._store.runs.refresh()).values() if r.address == stored.address
         ]
@@ -175,33 +183,40 @@ class AutomationRequestHandler:
         rows = await self._store.subscriptions.refresh()
         return [a.Subscription(**dict(rows[name])) for name in sorted(rows)]
 
-    async def _subscribe(self, order: a.AutomationRequest) -> a.Subscription:
-        asked, table = a.NewSubscription.model_validate(order.body), self._store.subscriptions
-        self._config.check_destination(asked.url)
+    async def _subscribe(self, request: a.AutomationRequest) -> a.Subscription:
+        definition, table = (
+            a.NewSubscription.model_validate(request.body),
+            self._store.subscriptions,
+        )
+        self._config.check_destination(definition.url)
         while True:
-            old, secret = (await table.refresh()).get(order.name), signatures.new_secret()
+            old, secret = (await table.refresh()).get(request.name), signatures.new_secret()
             if not old and len(table.rows) >= limits.SUBSCRIPTIONS:
                 raise Invalid(
                     f"A tenant may have {limits.SUBSCRIPTIONS} subscriptions. Delete some."
                 )
             new = StoredSubscription(
-                **dict(asked),
-                name=order.name,
+                **dict(definition),
+                name=request.name,
                 after=old.after if old else await self._conversations.log.last_seq(),
-                sending=old.sending if old and old.kinds == asked.kinds else 0,
-                sealed=old.sealed if old else self._store.seal(secret, "subscription", order.name),
+                sending=old.sending if old and old.kinds == definition.kinds else 0,
+                sealed=old.sealed
+                if old
+                else self._store.seal(secret, "subscription", request.name),
             )
-            if await table.swap(order.name, old, new):
+            if await table.swap(request.name, old, new):
                 return a.Subscription.model_validate(
                     dict(new) | {"secret": None if old else secret}
                 )
 
-    async def _unsubscribe(self, order: a.AutomationRequest) -> None:
+    async def _unsubscribe(self, request: a.AutomationRequest) -> None:
         table = self._store.subscriptions
-        while old := (await table.refresh()).get(order.name):
-            if await table.swap(order.name, old, None):
+        while old := (await table.refresh()).get(request.name):
+            if await table.swap(request.name, old, None):
                 return
-        raise NotFound(f"There is no subscription {order.name}. See `handrail subscriptions list`.")
+        raise NotFound(
+            f"There is no subscription {request.name}. See `handrail subscriptions list`."
+        )
 
     def _shown(self, stored: StoredAutomation) -> a.Automation:
         definition, now = stored.definition, datetime.now(UTC)

@@ -49,11 +49,11 @@ def _first_at_or_after(local: datetime) -> datetime:
 
 def due(schedule: Schedule, since: datetime, now: datetime) -> list[datetime]:
     """Return the due ticks. Only recent ticks are caught up, or the first if none is recent."""
-    lately = max(since, now - timedelta(seconds=CATCH_UP_SECONDS))
+    earliest = max(since, now - timedelta(seconds=CATCH_UP_SECONDS))
     first = next(ticks(schedule, since), None)
     if first is None or first > now:
         return []
-    return list(takewhile(lambda tick: tick <= now, ticks(schedule, lately))) or [first]
+    return list(takewhile(lambda tick: tick <= now, ticks(schedule, earliest))) or [first]
 
 
 @cache

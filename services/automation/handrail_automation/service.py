@@ -129,8 +129,8 @@ class _AutomationScheduler:
             await job()
         except Exception as error:
             self._retry_at[what] = time.monotonic() + RETRY_SECONDS
-            unforeseen = not isinstance(error, HandrailError)
-            logger.warning("a trigger failed", what=what, why=str(error), exc_info=unforeseen)
+            is_unexpected = not isinstance(error, HandrailError)
+            logger.warning("a trigger failed", what=what, why=str(error), exc_info=is_unexpected)
 
     async def _take(self, name: str) -> None:
         await webhook_intake.receive(self._store, delivery := self._store.inbox.rows[name])

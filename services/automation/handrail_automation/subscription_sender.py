@@ -39,7 +39,7 @@ class SubscriptionEventSender:
         subscription: StoredSubscription,
     ) -> None:
         self._store, self._conversations = store, conversations
-        self._config, self._http, self._own = config, http, subscription
+        self._config, self._http, self._subscription = config, http, subscription
         self._queue: asyncio.Queue[tuple[Event, str]] = asyncio.Queue(BATCH_EVENTS)
 
     async def run(self) -> None:
@@ -48,18 +48,20 @@ class SubscriptionEventSender:
 
     async def _fill(self) -> None:
         async with aclosing(
-            self._conversations.observe(self._own.after, self._own.kinds)
+            self._conversations.observe(self._subscription.after, self._subscription.kinds)
         ) as events:
             async for event in events:
                 if not event.void:
                     await self._queue.put((event, event.model_dump_json()))
 
     async def _empty(self) -> None:
-        while self._own.enabled:
+        while self._subscription.enabled:
             batch = await self._gather()
             last = batch[-1][0]
             await self._note(sending=last.seq)
-            id = "msg_" + stable_id(self._own.name, batch[0][0].event_id, last.event_id, last.seq)
+            id = "msg_" + stable_id(
+                self._subscription.name, batch[0][0].event_id, last.event_id, last.seq
+            )
             events, when = ",".join(text for _, text in batch), last.timestamp.isoformat()
             body = (
                 f'{{"type":"handrail.events","timestamp":"{when}","data":{{"events":[{events}]}}}}'
@@ -70,7 +72,7 @@ class SubscriptionEventSender:
                 await self._note(enabled=False, problem="The receiver answered 410, for good.")
 
     async def _gather(self) -> list[tuple[Event, str]]:
-        batch, sent = [await self._queue.get()], self._own.sending
+        batch, sent = [await self._queue.get()], self._subscription.sending
         while batch[-1][0].seq < sent:
             batch.append(await self._queue.get())
         with suppress(TimeoutError):
@@ -98,14 +100,16 @@ class SubscriptionEventSender:
             await asyncio.sleep(wait * random.uniform(1, 1.1))
 
     async def _send(self, id: str, body: bytes) -> http_client.HttpResponse:
-        own = self._own
-        self._config.check_destination(own.url)
-        secret = self._store.unseal(own.sealed, "subscription", own.name)
+        subscription = self._subscription
+        self._config.check_destination(subscription.url)
+        secret = self._store.unseal(subscription.sealed, "subscription", subscription.name)
         headers = {"Content-Type": "application/json"} | signatures.headers(secret, id, body)
-        return await http_client.call(self._http, "POST", own.url, headers=headers, data=body)
+        return await http_client.call(
+            self._http, "POST", subscription.url, headers=headers, data=body
+        )
 
     async def _note(self, **changes: object) -> None:
-        new = self._own.model_copy(update=changes)
-        if not await self._store.subscriptions.swap(new.name, self._own, new):
+        new = self._subscription.model_copy(update=changes)
+        if not await self._store.subscriptions.swap(new.name, self._subscription, new):
             raise SubscriptionChangedError
-        self._own = new
+        self._subscription = new

@@ -36,15 +36,15 @@ def check(definition: AutomationDefinition) -> None:
             raise Invalid(f"{where}: that is no JMESPath. {one_line(str(error))}") from None
 
 
-def passes(expression: str | None, facts: dict[str, Any]) -> bool:
-    return expression is None or bool(_value(expression, facts))
+def passes(expression: str | None, fields: dict[str, Any]) -> bool:
+    return expression is None or bool(_value(expression, fields))
 
 
-def task(template: str, facts: dict[str, Any]) -> str:
+def task(template: str, fields: dict[str, Any]) -> str:
     room = TASK_CHARS // max(1, len(_PLACEHOLDER.findall(template)))
 
-    def quoted(place: re.Match[str]) -> str:
-        value = _value(place[1], facts)
+    def quoted(match: re.Match[str]) -> str:
+        value = _value(match[1], fields)
         text = json.dumps(value, ensure_ascii=False)
         if len(text) > room:
             cut = shorten(value if isinstance(value, str) else text, room // 2)
@@ -55,10 +55,10 @@ def task(template: str, facts: dict[str, Any]) -> str:
     return well_formed(filled) + (NOTICE if count else "")
 
 
-def _value(expression: str, facts: dict[str, Any]) -> Any:
+def _value(expression: str, fields: dict[str, Any]) -> Any:
     """Evaluate an expression. Return None if it fails, as `contains` does on a missing value."""
     try:
-        json.dumps(value := jmespath.search(expression, facts))  # `&name` is not JSON.
+        json.dumps(value := jmespath.search(expression, fields))  # `&name` is not JSON.
         return value
     except (ValueError, TypeError, ArithmeticError, RecursionError):
         return None

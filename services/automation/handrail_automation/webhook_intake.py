@@ -28,8 +28,8 @@ async def receive(store: AutomationStore, delivery: WebhookDelivery) -> WebhookR
         return _refused(400, f"The body cannot be read: {error}.")
     if isinstance(what := source.read(delivery, payload), dict):
         return WebhookReply(status=200, body=what)
-    facts = {name: getattr(what, name) for name in ("event", "sender", "title", "text")}
-    facts["payload"] = payload
+    fields = {name: getattr(what, name) for name in ("event", "sender", "title", "text")}
+    fields["payload"] = payload
     if not stored.definition.enabled:
         return _ignored("The automation is turned off.")
     if what.ours:
@@ -38,14 +38,14 @@ async def receive(store: AutomationStore, delivery: WebhookDelivery) -> WebhookR
         s.strip(" @").lower() for s in webhook.senders
     ):
         return _ignored("Its sender is not allowed.")
-    if not templates.passes(webhook.filter, facts):
+    if not templates.passes(webhook.filter, fields):
         return _ignored("It does not pass the filter.")
     cause = f"{what.event or 'a webhook'}{f' by {what.sender}' if what.sender else ''}"
     run = await store.add_run(
         stored,
         what.key,
         well_formed(one_line(cause, 200)),
-        task=templates.task(stored.definition.task, facts),
+        task=templates.task(stored.definition.task, fields),
         thread={key: well_formed(value[:1000]) for key, value in what.thread.items()},
         at=delivery.at,
     )

@@ -88,18 +88,18 @@ class _GatewayApp(FastAPI):
 
 def create_app(config: GatewayConfig) -> FastAPI:
     connections = [tenant.conversations.log.connection for tenant in config.tenants.values()]
-    keyring = ApiKeyStore(connections[0])
-    callers, cipher = Authenticator(config, keyring), PortalTokenCipher(config.api_key)
+    key_store = ApiKeyStore(connections[0])
+    authenticator, cipher = Authenticator(config, key_store), PortalTokenCipher(config.api_key)
     webhooks = WebhookReceiver(config)
     problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
     api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
     add_conversation_routes(api)
-    add_stream_routes(api, callers, config.tenants)
+    add_stream_routes(api, authenticator, config.tenants)
     add_site_routes(api)
     add_file_routes(api)
     add_history_routes(api)
     add_archive_routes(api, config.spool)
-    add_key_routes(api, keyring)
+    add_key_routes(api, key_store)
     add_secret_routes(api)
     add_automation_routes(api, webhooks)
     add_portal_routes(api, cipher, config.portal_url)
@@ -114,8 +114,10 @@ def create_app(config: GatewayConfig) -> FastAPI:
     app.add_middleware(TracingMiddleware)
     app.add_middleware(JsonLimitsMiddleware)
     app.add_middleware(idempotency.IdempotencyMiddleware, spool=config.spool)
-    throttle = RateLimiter(config.requests_per_minute, config.sockets_per_key)
-    app.add_middleware(AuthMiddleware, routes=app.routes, callers=callers, throttle=throttle)
+    rate_limiter = RateLimiter(config.requests_per_minute, config.sockets_per_key)
+    app.add_middleware(
+        AuthMiddleware, routes=app.routes, authenticator=authenticator, rate_limiter=rate_limiter
+    )
     if config.origins:
         app.add_middleware(
             CORSMiddleware,
@@ -131,7 +133,9 @@ def create_app(config: GatewayConfig) -> FastAPI:
             ],
         )
     app.add_middleware(OriginCheckMiddleware, config=config)
-    app.add_middleware(PortalMiddleware, callers=callers, cipher=cipher, url=config.portal_url)
+    app.add_middleware(
+        PortalMiddleware, authenticator=authenticator, cipher=cipher, url=config.portal_url
+    )
     for kind in (HandrailError, HTTPException, ClientDisconnect, *get_args(_BadInput)):
         app.add_exception_handler(kind, _problem)
 

@@ -168,13 +168,13 @@ class EventFanout:
         self, channel: _ConversationFeed, after: int, send: Send, summaries: bool
     ) -> None:
         await channel.current.wait()
-        own = ConversationState(channel.state.id)
+        own_state = ConversationState(channel.state.id)
         while after < channel.forgotten:
-            async with aclosing(read_visible(self._source.log, own)) as events:
+            async with aclosing(read_visible(self._source.log, own_state)) as events:
                 async for event in events:
                     if event.seq > after:
                         await send(event.model_dump_json())
-            after = max(after, own.seq)
+            after = max(after, own_state.seq)
         watcher = _StreamSubscriber(after)
         for seq, text in channel.recent.items:
             watcher.offer(seq, text)

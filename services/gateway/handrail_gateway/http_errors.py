@@ -39,8 +39,8 @@ class HttpRejection(HTTPException):
         )
 
 
-def too_large(most: int) -> HttpRejection:
-    limit = f"{most // KIB:,} KiB" if most % MIB else f"{most // MIB:,} MiB"
+def too_large(maximum: int) -> HttpRejection:
+    limit = f"{maximum // KIB:,} KiB" if maximum % MIB else f"{maximum // MIB:,} MiB"
     return HttpRejection(413, f"The body is over the limit of {limit}.")
 
 

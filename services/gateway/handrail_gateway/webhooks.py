@@ -109,10 +109,10 @@ class WebhookReceiver:
                         lacking.add(record.name)
             for name in lacking:
                 with suppress(HandrailError):  # the service is down, or cannot open this secret
-                    order = AutomationRequest(
+                    request = AutomationRequest(
                         do="share_secret", name=name, gateway_key=self.public_key
                     )
-                    await automation_client.send_request(bus, order)
+                    await automation_client.send_request(bus, request)
             await asyncio.sleep(SHARE_SECONDS)
 
 

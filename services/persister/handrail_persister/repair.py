@@ -167,20 +167,22 @@ def _is_whole(row: dict[str, Any], column: str, model: type[BaseModel]) -> bool:
 
 def _set_aside(path: Path, is_salvaged: bool) -> None:
     """Delete a damaged file, or rename it if it may hold signed heads that could not be read."""
-    aside = f"{path}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
+    moved_path = f"{path}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
     for suffix in ("", "-wal"):
         with suppress(FileNotFoundError):
             if is_salvaged:
                 Path(f"{path}{suffix}").unlink()
             else:
-                Path(f"{path}{suffix}").rename(aside + suffix)
+                Path(f"{path}{suffix}").rename(moved_path + suffix)
     if not is_salvaged:
-        logger.warning("some signed heads could not be read, so the old file is kept", file=aside)
+        logger.warning(
+            "some signed heads could not be read, so the old file is kept", file=moved_path
+        )
 
 
 def _put_back(connection: Connection, rows: Rows) -> None:
-    for table, its_rows in rows.items():
-        insert_missing(connection, table, its_rows)
+    for table, table_rows in rows.items():
+        insert_missing(connection, table, table_rows)
 
 
 def damage_in(error: BaseException) -> str | None:

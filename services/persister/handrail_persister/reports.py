@@ -88,9 +88,11 @@ def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
 
 
 def receipt(engine: Engine, tenant: str, query: EventAcceptanceQuery) -> EventAcceptanceAnswer:
-    this = events.c.conversation == query.conversation, events.c.seq == query.seq
+    conditions = events.c.conversation == query.conversation, events.c.seq == query.seq
     with engine.begin() as connection:
-        stored = connection.scalar(select(events.c.event).where(events.c.tenant == tenant, *this))
+        stored = connection.scalar(
+            select(events.c.event).where(events.c.tenant == tenant, *conditions)
+        )
     if stored is None:
         raise NotFound(f"{query.conversation} has no event at {query.seq}.")
     return read_row(EventAcceptanceAnswer, stored)

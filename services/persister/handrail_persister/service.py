@@ -82,8 +82,8 @@ async def serve(log: EventLog, where: str | Path, key: bytes) -> AsyncIterator[N
             AsyncExitStack() as exits,
             answering(connection, subjects.presence(log.tenant, subjects.SHARED_POOL, "persister")),
         ):
-            for name, (asked, report) in queries.items():
-                answer = partial(persister.answer, asked, report)
+            for name, (query_type, report) in queries.items():
+                answer = partial(persister.answer, query_type, report)
                 subject = subjects.query(log.tenant, name)
                 await exits.enter_async_context(answering(connection, subject, answer))
             await persister.has_checked_the_log.wait()
@@ -182,8 +182,8 @@ class EventPersister:
             except Exception as error:
                 await self._fail(error)
 
-    async def answer(self, asked: type[BaseModel], report: Report, data: bytes) -> BaseModel:
-        query = asked.model_validate_json(data)
+    async def answer(self, query_type: type[BaseModel], report: Report, data: bytes) -> BaseModel:
+        query = query_type.model_validate_json(data)
         await self.catch_up()
         engine = self._database.engine
         try:

@@ -33,12 +33,12 @@ def extend(
     tenant: str,
     conversation: str,
     last: Head | None,
-    news: Sequence[Event],
+    new_events: Sequence[Event],
 ) -> Iterator[Head]:
     """Yield heads for the new events. Events that are already signed keep their heads."""
-    news = [event for event in news if last is None or event.seq > last.seq]
-    for at in range(0, len(news), PAGE_SIZE):
-        entries = [hash_chain.entry(event) for event in news[at : at + PAGE_SIZE]]
+    new_events = [event for event in new_events if last is None or event.seq > last.seq]
+    for at in range(0, len(new_events), PAGE_SIZE):
+        entries = [hash_chain.entry(event) for event in new_events[at : at + PAGE_SIZE]]
         yield (last := signer.head(tenant, conversation, last, entries))
 
 
@@ -53,8 +53,8 @@ def signed_entries(engine: Engine, tenant: str, conversation: str) -> set[hash_c
 
 def retire(connection: Connection, tenant: str, conversation: str, seq: int) -> None:
     """Take the heads from `seq` on out of the chain. They stay in the table."""
-    own = heads.c.tenant == tenant, heads.c.conversation == conversation
-    number = (connection.scalar(select(func.max(heads.c.retired)).where(*own)) or 0) + 1
+    conditions = heads.c.tenant == tenant, heads.c.conversation == conversation
+    number = (connection.scalar(select(func.max(heads.c.retired)).where(*conditions)) or 0) + 1
     later = update(heads).where(*_current_chain(tenant, conversation), heads.c.seq >= seq)
     connection.execute(later.values(retired=number))
 

@@ -117,17 +117,17 @@ class SqlEventStore:
             if event.seq > position and is_name(event.conversation_id):
                 fresh[event.conversation_id].append(event)
         made, living, gone = list[Head](), list[ConversationProjection](), dict[str, Event]()
-        for id, its_events in fresh.items():
+        for id, new_events in fresh.items():
             known = self._known(connection, id)
             if known.state.deleted:
                 continue
-            projection = ConversationProjection(self._tenant, known.state, its_events)
+            projection = ConversationProjection(self._tenant, known.state, new_events)
             if known.state.deleted:  # A head for a deletion would be past the end of every export.
                 gone[id] = [event for event in projection.events if not event.void][-1]
             else:
                 living.append(projection)
                 for head in signed_heads.extend(
-                    self._signer, self._tenant, id, known.head, its_events
+                    self._signer, self._tenant, id, known.head, new_events
                 ):
                     made.append(head)
                     known.head = head

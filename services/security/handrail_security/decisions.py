@@ -50,19 +50,19 @@ class PolicyContext:
     """False under version 1 of the rules, which drops a portal that needs approval."""
 
 
-def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = ()) -> Decided:
+def decide(call: Call, context: PolicyContext, opinions: Sequence[RiskFinding] = ()) -> Decided:
     """Decide on a tool call. `opinions` can raise the risk, but never lower it."""
     try:
-        tool = tools.parse(call, terms.registered)
+        tool = tools.parse(call, context.registered)
     except Invalid as error:
         return "deny", RiskFinding("UNKNOWN", "invalid-call", str(error))
-    settings, policy = terms.policy.restrict(terms.settings), terms.policy
+    settings, policy = context.policy.restrict(context.settings), context.policy
     permitted = tools.permitted(settings)
-    permitted += [spec.name for spec in tools.offered(settings, terms.registered)]
+    permitted += [spec.name for spec in tools.offered(settings, context.registered)]
     permitted += (
         [tools.ExternalAgentTurn.name, tools.ExternalAgentToolUse.name] if settings.agent else []
     )
-    if tool.name not in permitted and not terms.routine:
+    if tool.name not in permitted and not context.routine:
         reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
         return "deny", RiskFinding("UNKNOWN", "not-permitted", reason)
     if isinstance(tool, tools.ExternalAgentTurn):
@@ -70,7 +70,7 @@ def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = (
             return "deny", RiskFinding("UNKNOWN", "no-sandbox", "an outside agent needs a sandbox.")
         return "allow", RiskFinding("LOW", "guest", "the user chose the agent")
     if isinstance(tool, tools.CloneRepositoryTool):
-        return _decide_clone(tool, terms)
+        return _decide_clone(tool, context)
     if isinstance(tool, tools.RunHooksTool) and settings.sandbox == "local" and not tool.own:
         reason = "what a repository asks to run never runs without a sandbox."
         return "deny", RiskFinding("UNKNOWN", "no-sandbox", reason)
@@ -82,11 +82,11 @@ def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = (
     if isinstance(tool, tools.ListMcpToolsTool):
         return "allow", analysis.finding
     if isinstance(tool, tools.FinishTool):
-        return _decide_finish(analysis.finding, terms)
+        return _decide_finish(analysis.finding, context)
     opinions = [*opinions, *_own_label(call)]
-    objections = rule_matcher.restricting_rules(policy.rules, tool, analysis, settings.workspace)
-    decision, finding = _weigh(call, tool, terms, analysis, opinions, objections)
-    risks = [(_objection_finding(each, finding), each.positions) for each in objections]
+    restrictions = rule_matcher.restricting_rules(policy.rules, tool, analysis, settings.workspace)
+    decision, finding = _weigh(call, tool, context, analysis, opinions, restrictions)
+    risks = [(_objection_finding(each, finding), each.positions) for each in restrictions]
     # MEDIUM findings would bury worse ones, so they are listed only if they cause the question.
     asks_about_medium = decision == "ask" and analysis.finding.risk == "MEDIUM"
     risks += [each for each in analysis.risks if asks_about_medium or each[0].risk != "MEDIUM"]
@@ -97,15 +97,15 @@ def decide(call: Call, terms: PolicyContext, opinions: Sequence[RiskFinding] = (
 def _weigh(
     call: Call,
     tool: tools.Tool,
-    terms: PolicyContext,
+    context: PolicyContext,
     analysis: RiskAnalysis,
     opinions: Sequence[RiskFinding],
-    objections: Sequence[rule_matcher.RestrictingRuleMatch],
+    restrictions: Sequence[rule_matcher.RestrictingRuleMatch],
 ) -> Decided:
     """Decide on a call to a tool that the conversation has, from all the findings about it."""
-    settings, policy = terms.policy.restrict(terms.settings), terms.policy
+    settings, policy = context.policy.restrict(context.settings), context.policy
     finding = headline(worst([analysis.finding, *opinions]), [*analysis.findings, *opinions])
-    strictest = max(objections, key=lambda each: DECISIONS.index(each.decision), default=None)
+    strictest = max(restrictions, key=lambda each: DECISIONS.index(each.decision), default=None)
     if strictest and strictest.decision == "deny":
         return "deny", _objection_finding(strictest, finding)
     if tools.starts_repository_server(tool) and settings.sandbox == "local":
@@ -120,11 +120,11 @@ def _weigh(
     ):
         reason = "plan mode has only those of the added tools that are said only to read."
         return "deny", replace(finding, rule="plan-mode", reason=reason)
-    if any(_same(call, allowed) for allowed in terms.standing_approvals):
+    if any(_same(call, allowed) for allowed in context.standing_approvals):
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     if strictest:
         return _ask(_objection_finding(strictest, finding), settings)
-    if terms.routine == "check" and policy.confirm == "never":
+    if context.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
     if isinstance(tool, tools.RunHooksTool) and tool.own and policy.confirm == "never":
         return "allow", replace(finding, rule="plugin", reason="the user chose the plugin")
@@ -142,36 +142,36 @@ def _weigh(
     return _ask(finding, settings, because_of_risk=settings.confirm == "risky")
 
 
-def decide_portal(call: Call, terms: PolicyContext) -> Decided:
+def decide_portal(call: Call, context: PolicyContext) -> Decided:
     destination = PortalDestination.model_validate(call.arguments)
     finding = RiskFinding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
-    ruled = _rules_for(PORTAL, terms.policy, through_wildcard=True)
+    ruled = _rules_for(PORTAL, context.policy, through_wildcard=True)
     if "deny" in ruled:
         return "deny", _by(ruled["deny"], finding)
-    if terms.settings.sandbox == "local" and not destination.port:
+    if context.settings.sandbox == "local" and not destination.port:
         reason = (
             f"without a sandbox, {destination.name} would be open to every user of the machine."
         )
         return "deny", replace(finding, rule="no-sandbox", reason=reason)
     if "ask" not in ruled:
         return "allow", finding
-    if any(_same(call, allowed) for allowed in terms.standing_approvals):
+    if any(_same(call, allowed) for allowed in context.standing_approvals):
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     question = _by(ruled["ask"], finding)
-    if not terms.portals_can_wait:
+    if not context.portals_can_wait:
         reason = f"{question.reason}, and a conversation of an earlier release cannot ask."
         return "deny", replace(question, reason=reason)
-    return _ask(question, terms.settings)
+    return _ask(question, context.settings)
 
 
-def decide_connection(call: Call, terms: PolicyContext) -> Decided:
+def decide_connection(call: Call, context: PolicyContext) -> Decided:
     assert isinstance(call.arguments, dict)
     host, port = call.arguments["host"], call.arguments["port"]
-    settings = terms.policy.restrict(terms.settings)
+    settings = context.policy.restrict(context.settings)
     finding = RiskFinding("MEDIUM", "network", f"it connects to {host}, port {port}")
     ruled = {
         rule.decision: rule
-        for rule in terms.policy.rules
+        for rule in context.policy.rules
         if any(names_host(each, host, port, rule.decision != "allow") for each in rule.host)
     }
     listed = any(names_host(each, host, port) for each in settings.allow_hosts)
@@ -179,7 +179,7 @@ def decide_connection(call: Call, terms: PolicyContext) -> Decided:
         return "deny", _by(ruled["deny"], finding)
     if settings.network == "off" and not listed:
         return "deny", replace(finding, reason=HOST_NOT_ALLOWED)
-    if any(_same(call, allowed) for allowed in terms.standing_approvals):
+    if any(_same(call, allowed) for allowed in context.standing_approvals):
         return "allow", replace(finding, rule="allowed-before")
     if "ask" in ruled:
         return _ask(_by(ruled["ask"], finding), settings)
@@ -206,13 +206,13 @@ def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
     }
 
 
-def _decide_finish(finding: RiskFinding, terms: PolicyContext) -> Decided:
+def _decide_finish(finding: RiskFinding, context: PolicyContext) -> Decided:
     """Apply only rules that name `finish`, so that a rule for `*` leaves the agent a way to end."""
-    ruled = _rules_for(tools.FinishTool.name, terms.policy, through_wildcard=False)
+    ruled = _rules_for(tools.FinishTool.name, context.policy, through_wildcard=False)
     if "deny" in ruled:
         return "deny", _by(ruled["deny"], finding)
     if "ask" in ruled:
-        return _ask(_by(ruled["ask"], finding), terms.settings)
+        return _ask(_by(ruled["ask"], finding), context.settings)
     return "allow", finding
 
 
@@ -228,26 +228,28 @@ def _rules_for(
     return found
 
 
-def _decide_clone(clone: tools.CloneRepositoryTool, terms: PolicyContext) -> Decided:
+def _decide_clone(clone: tools.CloneRepositoryTool, context: PolicyContext) -> Decided:
     """Allow the user's clone unless its host is denied. The proxy checks the connection too."""
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
-    decision, finding = decide_connection(Call(action_id="-", tool="", arguments=arguments), terms)
+    decision, finding = decide_connection(
+        Call(action_id="-", tool="", arguments=arguments), context
+    )
     if decision == "deny":
         reason = f"the operator's policy does not let it reach {host}: {finding.reason}"
         return "deny", replace(finding, reason=reason)
     return "allow", replace(finding, rule="clone", reason="the user named the repository")
 
 
-def analyzer_failure(who: str, how: str) -> RiskFinding:
-    return RiskFinding("UNKNOWN", FAILED, f"{who} could not judge it ({how})")
+def analyzer_failure(label: str, description: str) -> RiskFinding:
+    return RiskFinding("UNKNOWN", FAILED, f"{label} could not judge it ({description})")
 
 
 def _own_label(call: Call) -> list[RiskFinding]:
     label = call.arguments.get("security_risk") if isinstance(call.arguments, dict) else None
-    said = str(label).strip().upper()
-    reason = f"the agent itself calls it {said}"
-    return [RiskFinding(risk, "own-label", reason) for risk in ORDER if risk == said]
+    normalized_label = str(label).strip().upper()
+    reason = f"the agent itself calls it {normalized_label}"
+    return [RiskFinding(risk, "own-label", reason) for risk in ORDER if risk == normalized_label]
 
 
 def _same(one: Call, other: Call) -> bool:
@@ -284,9 +286,9 @@ def _by(rule: PolicyRule, finding: RiskFinding, sure: bool = True) -> RiskFindin
 
 
 def _objection_finding(
-    objection: rule_matcher.RestrictingRuleMatch, finding: RiskFinding
+    restriction: rule_matcher.RestrictingRuleMatch, finding: RiskFinding
 ) -> RiskFinding:
-    return _by(objection.rule, finding, sure=objection.decision == objection.rule.decision)
+    return _by(restriction.rule, finding, sure=restriction.decision == restriction.rule.decision)
 
 
 def _needs_approval(finding: RiskFinding, settings: Created) -> bool:

@@ -17,8 +17,8 @@ def headline(finding: RiskFinding, others: Iterable[RiskFinding]) -> RiskFinding
     """Return the worst finding, with the reasons of all the equally bad ones joined to its own."""
     if finding.risk not in ("HIGH", "UNKNOWN"):
         return finding
-    as_bad = [other.reason for other in others if other.risk == finding.risk]
-    reasons = list(dict.fromkeys([finding.reason, *as_bad]))
+    equal_risk_reasons = [other.reason for other in others if other.risk == finding.risk]
+    reasons = list(dict.fromkeys([finding.reason, *equal_risk_reasons]))
     if (more := len(reasons) - _REASONS_IN_HEADLINE) > 0:
         reasons[_REASONS_IN_HEADLINE:] = [f"and {more:,} more"]
     return replace(finding, reason="; ".join(reasons))

@@ -45,10 +45,10 @@ async def consult(advisers: dict[str, Adviser], call: Call, workspace: str) -> S
 
 def plugin(name: str, function: Callable[..., Any]) -> Adviser:
     async def advise(call: Call, workspace: str) -> Opinion:
-        said = await call_plugin(function, call.tool, deepcopy(call.arguments), workspace)
-        if said is None:
+        result = await call_plugin(function, call.tool, deepcopy(call.arguments), workspace)
+        if result is None:
             return None, None
-        risk, reason = (said, f"{name} says so") if isinstance(said, str) else said
+        risk, reason = (result, f"{name} says so") if isinstance(result, str) else result
         return _finding(name, risk, reason), None
 
     return advise
@@ -58,10 +58,12 @@ def reviewer(complete: Complete) -> Adviser:
     prompt = (files("handrail_security") / "prompts" / "reviewer.md").read_text("utf-8")
 
     async def advise(call: Call, workspace: str) -> Opinion:
-        asked = json.dumps({"workspace": workspace, "tool": call.tool, "arguments": call.arguments})
-        if len(asked) > limits.REVIEW_CHARS:
+        request = json.dumps(
+            {"workspace": workspace, "tool": call.tool, "arguments": call.arguments}
+        )
+        if len(request) > limits.REVIEW_CHARS:
             raise HandrailError("it is too long to show")
-        reply, cost = await complete(prompt, asked)
+        reply, cost = await complete(prompt, request)
         answers = re.findall(r"(?m)^\W*(LOW|MEDIUM|HIGH|UNKNOWN)\b[ *:.-]*(.*)", reply)
         if not answers:
             return analyzer_failure("the reviewer", "its reply names no risk"), cost

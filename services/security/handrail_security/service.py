@@ -45,33 +45,35 @@ class SecurityConfig:
 
 
 def serve(
-    log: EventLog, duty: WorkerConfig, config: SecurityConfig
+    log: EventLog, worker_config: WorkerConfig, config: SecurityConfig
 ) -> AbstractAsyncContextManager[None]:
     for warning in config.policy.warnings:
         logger.warning(warning)
     key = Ed25519PrivateKey.from_private_bytes(config.private_key)
-    return Worker(log, "security", duty, partial(SecurityHandler, config=config, key=key)).running()
+    return Worker(
+        log, "security", worker_config, partial(SecurityHandler, config=config, key=key)
+    ).running()
 
 
 async def judge(
-    call: Call, terms: PolicyContext, advisers: dict[str, Adviser]
+    call: Call, context: PolicyContext, advisers: dict[str, Adviser]
 ) -> tuple[Decision, RiskFinding, Cost | None]:
     """Decide on a call. Denied calls and those with a standing approval get no second opinion."""
 
     async def decided(*opinions: RiskFinding) -> Decided:
         if len(str(call.arguments)) <= QUICK_CHARS:
-            return decide(call, terms, opinions)
-        return await asyncio.to_thread(decide, call, terms, opinions)
+            return decide(call, context, opinions)
+        return await asyncio.to_thread(decide, call, context, opinions)
 
     decision, finding = await decided()
     if (
         not advisers
         or decision == "deny"
         or finding.rule in ("finish", "inward", "guest", "check", "mcp-tools", "allowed-before")
-        or terms.routine in ("clone", "PreToolUse", "PostToolUse")
+        or context.routine in ("clone", "PreToolUse", "PostToolUse")
     ):
         return decision, finding, None
-    opinions = await consult(advisers, call, terms.settings.workspace)
+    opinions = await consult(advisers, call, context.settings.workspace)
     costs = [cost for _, cost in opinions if cost]
     decision, finding = await decided(*(each for each, _ in opinions if each))
     return decision, finding, sum(costs, Cost()) if costs else None
@@ -96,7 +98,7 @@ class SecurityHandler:
         policy = self._config.policy.tightened_by(state.repository_policy)
         moment = moment_of(action.call, state)
         standing_approvals, can_wait = tuple(state.standing_approvals), state.rules >= 2
-        terms = PolicyContext(
+        context = PolicyContext(
             effective_settings(state),
             policy,
             standing_approvals,
@@ -105,11 +107,11 @@ class SecurityHandler:
             can_wait,
         )
         if action in state.connections:
-            (decision, finding), cost = decide_connection(action.call, terms), None
+            (decision, finding), cost = decide_connection(action.call, context), None
         elif action.id in state.portals:
-            (decision, finding), cost = decide_portal(action.call, terms), None
+            (decision, finding), cost = decide_portal(action.call, context), None
         else:
-            decision, finding, cost = await judge(action.call, terms, self._config.advisers)
+            decision, finding, cost = await judge(action.call, context, self._config.advisers)
         verdict = Verdict(
             action_id=action.id,
             digest=call_digest(action.call),
@@ -122,7 +124,7 @@ class SecurityHandler:
             risks=list(finding.risks),
         )
         if decision != "deny" and not moment and guards_files(state):
-            paths = await asyncio.to_thread(paths_named, action.call, terms.settings.workspace)
+            paths = await asyncio.to_thread(paths_named, action.call, context.settings.workspace)
             verdict = verdict.model_copy(update=paths)
         signature = self._key.sign(signed_bytes(session.tenant, session.state.id, verdict))
         signed = verdict.model_copy(update={"signature": b64encode(signature).decode()})

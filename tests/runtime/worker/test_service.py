@@ -82,7 +82,7 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
     """Leases and acknowledgements do not work here, so only the claim prevents a second run."""
 
     async def always_mine(lease):
-        return lease._me
+        return lease._worker_id
 
     async def nothing(*_, **__):
         pass

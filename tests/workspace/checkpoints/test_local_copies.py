@@ -94,7 +94,10 @@ def test_an_ignored_file_can_be_restored_and_is_never_stored_in_plain_text(
 
 def test_a_file_that_gains_a_secret_can_be_restored(workspace, store, home):
     recorder = FolderSnapshotRecorder(
-        workspace, store, home, screen=CheckpointFilter(masker=SecretMasker([("PAY", TOKEN)]))
+        workspace,
+        store,
+        home,
+        checkpoint_filter=CheckpointFilter(masker=SecretMasker([("PAY", TOKEN)])),
     )
     trees = []
     for text in ("plain", TOKEN, "oops"):
@@ -111,8 +114,10 @@ def test_files_without_a_local_copy_are_reported(workspace, store, monkeypatch):
     names += ["tools/pyvenv.cfg", *(f"many/{n}" for n in range(6))]
     write(workspace, dict.fromkeys(names, "1") | {".gitignore": "/*\n!.gitignore"})
     write(workspace, {"large": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
-    screen = CheckpointFilter(("*.pem",), str(workspace))
-    tree = FolderSnapshotRecorder(workspace, store, workspace / "data", screen=screen).record()
+    checkpoint_filter = CheckpointFilter(("*.pem",), str(workspace))
+    tree = FolderSnapshotRecorder(
+        workspace, store, workspace / "data", checkpoint_filter=checkpoint_filter
+    ).record()
     found = PathVersionReader(store).read(tree)
     assert sorted(found.paths) == [".gitignore", "small", "small/ok"]
     assert found.unprotected == {

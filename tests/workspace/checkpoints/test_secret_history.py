@@ -25,7 +25,7 @@ def commit(folder, message, files):
 def record(workspace, store, home, *secrets):
     masker = SecretMasker([("PAY", TOKEN), *secrets])
     return FolderSnapshotRecorder(
-        workspace, store, home, screen=CheckpointFilter(masker=masker)
+        workspace, store, home, checkpoint_filter=CheckpointFilter(masker=masker)
     ).record()
 
 

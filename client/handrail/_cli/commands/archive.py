@@ -110,8 +110,10 @@ async def delete(id: str, reason: str, yes: bool) -> int:
             print(question, end="", flush=True)
             if (await keyboard.read_answer() or "").lower() not in ("y", "yes"):
                 return fail("Nothing was deleted.")
-        gone = await backend.delete(state.id, record)
-        more = f", and {formatting.count(len(gone) - 1, 'sub-agent')}" if len(gone) > 1 else ""
+        deleted = await backend.delete(state.id, record)
+        more = (
+            f", and {formatting.count(len(deleted) - 1, 'sub-agent')}" if len(deleted) > 1 else ""
+        )
         print(f"Deleted {state.id}{more}.", flush=True)
         if not await _prune(backend):
             print("Its events and blobs leave the bus when that is next pruned.")

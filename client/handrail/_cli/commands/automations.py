@@ -91,8 +91,8 @@ async def subscribe(name: str, url: str, kind: list[str] | None) -> int:
     made = await _request("subscribe", name, {"url": url, "kinds": kind or []})
     if made["secret"]:
         print(made["secret"])
-    said = "Made {}. Its secret is not shown again." if made["secret"] else "Changed {}."
-    print(said.format(name), file=sys.stderr)
+    message = "Made {}. Its secret is not shown again." if made["secret"] else "Changed {}."
+    print(message.format(name), file=sys.stderr)
     return 0
 
 
@@ -109,18 +109,18 @@ async def unsubscribe(name: str) -> int:
 async def _request(do: str, name: str = "-", body: Json | None = None) -> Any:
     settings = load()
     logs.to_file(settings.home)
-    asked = a.AutomationRequest.model_validate(
+    request = a.AutomationRequest.model_validate(
         {"do": do, "name": name, "body": body or {}, "by": whoami()}
     )
     if not settings.url:
         async with open_bus(settings) as bus:
-            return await automation_client.send_request(bus.log.connection, asked)
+            return await automation_client.send_request(bus.log.connection, request)
     method, path = _ROUTES[do]
     async with aclosing(
         GatewayClient(settings.url, known_api_key(settings, settings.url))
     ) as gateway:
-        sent: Json = {"json" if method in ("PUT", "POST") else "params": asked.body}
-        return await gateway.call(method, path.format(name), patience=0, **sent)
+        sent: Json = {"json" if method in ("PUT", "POST") else "params": request.body}
+        return await gateway.call(method, path.format(name), retry_seconds=0, **sent)
 
 
 def _print(rows: list[Json], json: bool, line: Callable[[Json], str], empty: str) -> int:
@@ -139,9 +139,9 @@ def _automation(each: Json) -> str:
 
 
 def _run(each: Json) -> str:
-    said = one_line(each["problem"] or each["pull_request"] or each["result"], 80)
+    message = one_line(each["problem"] or each["pull_request"] or each["result"], 80)
     when = each["at"][:19].replace("T", " ")
-    return f"{when}  {each['status']:10}{each['conversation'] or '':26}{each['cause']}  {said}"
+    return f"{when}  {each['status']:10}{each['conversation'] or '':26}{each['cause']}  {message}"
 
 
 def _subscription(each: Json) -> str:

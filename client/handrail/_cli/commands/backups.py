@@ -43,14 +43,14 @@ async def restore(file: str, check: bool) -> int:
     if file == "-" and sys.stdin.isatty():
         raise Invalid("There is no backup on stdin. Name a file, or redirect stdin.")
     async with seekable_input(file, _opened, settings.home) as source:
-        about = await run_in_thread(lambda: restoring.check(source))
+        header = await run_in_thread(lambda: restoring.check(source))
         if check:
-            print(f"The backup is whole. It is from {about.begun:%Y-%m-%d %H:%M:%S %Z}.")
+            print(f"The backup is whole. It is from {header.begun:%Y-%m-%d %H:%M:%S %Z}.")
             return 0
         async with open_bus(settings, bare=True) as bus:
             replicas = 1 if bus.server else settings.nats_replicas
-            done = await restoring.restore(bus.log.connection, source, about, replicas)
-    print(f"Restored {done.events:,} events, from {about.begun:%Y-%m-%d %H:%M:%S %Z}.")
+            done = await restoring.restore(bus.log.connection, source, header, replicas)
+    print(f"Restored {done.events:,} events, from {header.begun:%Y-%m-%d %H:%M:%S %Z}.")
     if done.halted:
         print(
             "These were under way, and may have gone further than the backup shows. "

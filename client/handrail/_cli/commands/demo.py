@@ -61,7 +61,11 @@ async def demo(sandbox: str | None, json: bool) -> int:
         (workspace / file.name.removesuffix(".txt")).write_bytes(file.read_bytes())
     console(stderr=json).print(NOTICE, style="yellow")
     with ScriptedModel(SCRIPT) as model:
-        own: dict[str, Any] = {"model": model.name, "base_url": model.url, "model_driver": "direct"}
-        own |= {"model_api_key": None, "nats_url": None, "url": None}
-        own |= {"max_steps": 10, "confirm": "risky"}
-        return await run_with(settings.model_copy(update=own), TASK, str(workspace), json)
+        overrides: dict[str, Any] = {
+            "model": model.name,
+            "base_url": model.url,
+            "model_driver": "direct",
+        }
+        overrides |= {"model_api_key": None, "nats_url": None, "url": None}
+        overrides |= {"max_steps": 10, "confirm": "risky"}
+        return await run_with(settings.model_copy(update=overrides), TASK, str(workspace), json)

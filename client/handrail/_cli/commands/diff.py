@@ -46,14 +46,14 @@ async def diff(
     else:
         sys.stdout.buffer.write(changes.text)
     if apply:
-        said = "Applied to" if changes.text else "There is nothing new for"
-        console(stderr=True).print(formatting.text(f"{said} {folder}."))
+        message = "Applied to" if changes.text else "There is nothing new for"
+        console(stderr=True).print(formatting.text(f"{message} {folder}."))
     for caveat in changes.caveats:
         console(stderr=True).print(formatting.text(well_formed(caveat), "yellow"))
     return 0
 
 
-def _target(named: str | None, its_own: str) -> Path:
+def _target(named: str | None, workspace: str) -> Path:
     """Choose the folder that `--apply` changes.
 
     Anybody on the bus may have written the conversation's path, so that path is used only if the
@@ -61,9 +61,10 @@ def _target(named: str | None, its_own: str) -> Path:
     """
     if named:
         return Path(os.path.expanduser(named))
-    here, own = Path.cwd(), Path(its_own)
-    if own.is_absolute() and (
-        own.resolve() == here or (own in here.parents and (own / ".git").exists())
+    here, own_workspace = Path.cwd(), Path(workspace)
+    if own_workspace.is_absolute() and (
+        own_workspace.resolve() == here
+        or (own_workspace in here.parents and (own_workspace / ".git").exists())
     ):
-        return own
-    raise Invalid(f"Run this in {its_own}, or name the folder to change with --workspace.")
+        return own_workspace
+    raise Invalid(f"Run this in {workspace}, or name the folder to change with --workspace.")

@@ -120,14 +120,14 @@ def _write(
     store: EvaluationStore, found: EvaluationReport, adapter: Benchmark, settings: Settings
 ) -> list[str]:
     page = evaluation_reports.markdown(found, f"http://127.0.0.1:{settings.port}")
-    said = [f"Report: {store.write('report.md', page)}"]
+    report = [f"Report: {store.write('report.md', page)}"]
     lines = defaultdict[int, str](str)
     for trial in found.trials:
         if trial.prediction is not None:
             line = adapter.hand_in(trial.task, trial.prediction, store.name)
             lines[trial.repeat] += jsonlib.dumps(dict(line)) + "\n"
     paths = [store.write(f"predictions-{repeat}.jsonl", lines[repeat]) for repeat in sorted(lines)]
-    return said + [f"Predictions: {path}" for path in paths]
+    return report + [f"Predictions: {path}" for path in paths]
 
 
 @contextmanager
@@ -135,21 +135,23 @@ def _progress(
     name: str, evaluation: EvaluationRunner
 ) -> Iterator[Callable[[EvaluationTrial], None]]:
     """Yield a callback that prints a line for each finished trial, above a progress bar."""
-    screen, trials = console(stderr=True), evaluation.trials
+    stderr_console, trials = console(stderr=True), evaluation.trials
     counts = Counter(each.outcome for each in trials if each.is_done)
     earlier = f", of which {counts.total():,} are done" if counts else ""
-    screen.print(text(f"{name}: {formatting.count(len(trials), 'trial')}{earlier}.", "dim"))
+    stderr_console.print(text(f"{name}: {formatting.count(len(trials), 'trial')}{earlier}.", "dim"))
     words = TextColumn("{task.description}", markup=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), words
-    bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_interactive)
+    bar = Progress(
+        *columns, console=stderr_console, transient=True, disable=not stderr_console.is_interactive
+    )
     line = bar.add_task("", total=len(trials), completed=counts.total())
 
     def on_progress(trial: EvaluationTrial) -> None:
         if trial.conversation not in evaluation.active_states and trial.outcome != "unfinished":
             counts[trial.outcome] += 1
             why = f": {trial.detail}" if trial.outcome == "error" else f" · {trial.conversation}"
-            said = f"{trial.task} #{trial.repeat} {evaluation_reports.outcome(trial)}{why}"
-            screen.print(text(said, STYLES.get(trial.outcome, "")))
+            message = f"{trial.task} #{trial.repeat} {evaluation_reports.outcome(trial)}{why}"
+            stderr_console.print(text(message, STYLES.get(trial.outcome, "")))
         spent = evaluation.spent
         parts = [f"{counts['passed']:,} passed", f"{len(evaluation.active_states):,} running"]
         parts += [f"{spent.tokens:,} tokens", formatting.price(spent, evaluation.unpriced_tokens)]

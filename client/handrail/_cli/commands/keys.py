@@ -29,20 +29,20 @@ class _ApiKeyManager(Protocol):
 class _NatsApiKeyManager:
     """Manages one tenant's API keys directly on the bus."""
 
-    def __init__(self, keyring: ApiKeyStore, tenant: str) -> None:
-        self._keyring, self._tenant = keyring, tenant
+    def __init__(self, key_store: ApiKeyStore, tenant: str) -> None:
+        self._key_store, self._tenant = key_store, tenant
 
     async def create(self, wanted: NewKey) -> IssuedKey:
-        return await self._keyring.create(self._tenant, wanted)
+        return await self._key_store.create(self._tenant, wanted)
 
     async def list(self) -> list[KeyInfo]:
-        return await self._keyring.list(self._tenant)
+        return await self._key_store.list(self._tenant)
 
     async def revoke(self, id: str) -> None:
-        await self._keyring.revoke(self._tenant, id)
+        await self._key_store.revoke(self._tenant, id)
 
     async def enable(self, id: str) -> None:
-        await self._keyring.enable(self._tenant, id)
+        await self._key_store.enable(self._tenant, id)
 
 
 async def create(name: str, role: str, days: int | None, tenant: str | None, json: bool) -> int:
@@ -51,8 +51,8 @@ async def create(name: str, role: str, days: int | None, tenant: str | None, jso
     async with _keys(tenant) as keys:
         issued = await keys.create(wanted)
     print(issued.model_dump_json() if json else printable(issued.key))
-    said = f"Made the {issued.role} key {issued.id} of the tenant {issued.tenant}."
-    print(printable(f"{said} It is not shown again."), file=sys.stderr)
+    message = f"Made the {issued.role} key {issued.id} of the tenant {issued.tenant}."
+    print(printable(f"{message} It is not shown again."), file=sys.stderr)
     if tenant and issued.tenant not in load().served_tenants:
         print("It works only where HANDRAIL_TENANTS names that tenant.", file=sys.stderr)
     return 0
@@ -96,11 +96,11 @@ async def enable(ids: list[str], tenant: str | None) -> int:
 
 @asynccontextmanager
 async def _keys(tenant: str | None) -> AsyncIterator[_ApiKeyManager]:
-    settings, whose = load(), load(tenant=tenant).tenant
+    settings, owner = load(), load(tenant=tenant).tenant
     logs.to_file(settings.home)
     if not settings.url:
         async with open_bus(settings) as bus:
-            yield _NatsApiKeyManager(ApiKeyStore(bus.log.connection), whose)
+            yield _NatsApiKeyManager(ApiKeyStore(bus.log.connection), owner)
     elif tenant:
         raise Invalid(
             "Through a gateway, the tenant is that of your key. "

@@ -73,8 +73,8 @@ async def _execute(backend: ClientBackend, id: str, to: str | None, json: bool) 
         async def answer(action: ToolCallState) -> Approval | None:
             return await ask_about(view, action)
 
-        attended = answer if keyboard.has_terminal() else None
-        report = await rerun(backend.conversations, id, to, backend.ensure_workers, attended)
+        on_approval = answer if keyboard.has_terminal() else None
+        report = await rerun(backend.conversations, id, to, backend.ensure_workers, on_approval)
         if json:
             print(report.model_dump_json())
         for tool in dict.fromkeys(report.skipped):

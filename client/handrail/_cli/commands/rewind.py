@@ -31,58 +31,58 @@ async def rewind(
     async with cli_backend(load()) as backend:
         state = await backend.conversations.load(await backend.conversations.resolve(id))
         choices = {"files": not keep_files, "unattributed": unattributed, "keep": keep or []}
-        asked = await rewinds.request(backend.conversations, state.id, at, **choices)
+        request = await rewinds.request(backend.conversations, state.id, at, **choices)
         with ConversationPrinter(state, json) as view:
             if preview:
-                found = await backend.preview_rewind(state, asked)
+                found = await backend.preview_rewind(state, request)
                 if json:
                     print(found.model_dump_json())
                 else:
-                    _show(view, found, asked)
+                    _show(view, found, request)
                 return FAILED if found.clashes.count else 0
 
             def on_item(item: object) -> None:
                 if isinstance(item, Event) and item.kind in ("rewind", "rewound"):
                     view.show(item)
 
-            asked = await _confirmed_request(backend, state, asked, view)
-            done = await rewinds.rewind(backend, state, asked, on_item)
-            likewise = ["--keep-files"] if keep_files else []
-            undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
+            request = await _confirmed_request(backend, state, request, view)
+            done = await rewinds.rewind(backend, state, request, on_item)
+            same_flags = ["--keep-files"] if keep_files else []
+            undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *same_flags)
             view.print_line(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
     return 0
 
 
 async def _confirmed_request(
-    backend: ClientBackend, state: ConversationState, asked: Rewind, view: ConversationPrinter
+    backend: ClientBackend, state: ConversationState, request: Rewind, view: ConversationPrinter
 ) -> Rewind:
     """Return the request with the user's choice, or raise StateConflictError if it cannot run."""
     try:
-        await rewinds.check(state, asked, backend.preview_rewind)
+        await rewinds.check(state, request, backend.preview_rewind)
     except StateConflictError:
-        found = await backend.preview_rewind(state, asked)
-        _show(view, found, asked)
+        found = await backend.preview_rewind(state, request)
+        _show(view, found, request)
         if found.clashes.count or not keyboard.has_terminal():
             raise
         choice = {"unattributed": await _ask(view), "reviewed": found.digest}
-        asked = asked.model_copy(update=choice)
-        await rewinds.check(state, asked, backend.preview_rewind)
-    return asked
+        request = request.model_copy(update=choice)
+        await rewinds.check(state, request, backend.preview_rewind)
+    return request
 
 
 async def _ask(view: ConversationPrinter) -> str:
     while True:
         keyboard.forget_typed_ahead()
         view.prompt("Those whose author is not known: k (keep), r (revert), or q (quit)? ")
-        said = await keyboard.read_answer()
+        answer = await keyboard.read_answer()
         view.end_prompt()
-        if said is None or said.lower() in ("q", "quit"):
+        if answer is None or answer.lower() in ("q", "quit"):
             raise StateConflictError("Nothing was rewound.")
-        if said.lower() in _ANSWERS:
-            return _ANSWERS[said.lower()]
+        if answer.lower() in _ANSWERS:
+            return _ANSWERS[answer.lower()]
 
 
-def _show(view: ConversationPrinter, found: RewindPreview, asked: Rewind) -> None:
+def _show(view: ConversationPrinter, found: RewindPreview, request: Rewind) -> None:
     if not found.restored.count:
         view.print_line("No file would be put back.")
     doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}
@@ -90,7 +90,7 @@ def _show(view: ConversationPrinter, found: RewindPreview, asked: Rewind) -> Non
         ("Would be put back", found.restored, ""),
         ("Changes by others, which would be kept", found.kept, ""),
         ("Not protected by checkpoints, so left as they are", found.unprotected, "dim"),
-        (f"The author is not known ({doubt[asked.unattributed]})", found.unattributed, "yellow"),
+        (f"The author is not known ({doubt[request.unattributed]})", found.unattributed, "yellow"),
         ("Cannot be put back without losing later work", found.clashes, "red"),
     ]
     for title, listed, style in sections:

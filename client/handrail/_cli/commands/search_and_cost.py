@@ -36,16 +36,19 @@ async def cost(id: str | None, since: str | None, json: bool) -> int:
     for tenant in [settings.tenant] if id or settings.url else settings.served_tenants:
         async with cli_backend(settings.for_tenant(tenant)) as backend:
             await backend.start_persister()
-            asked = {"conversation": id and await backend.conversations.resolve(id), "since": since}
-            report = await backend.conversations.cost(CostQuery.model_validate(asked))
-        whose = None if settings.url else tenant  # Behind a gateway, the key decides the tenant.
+            params = {
+                "conversation": id and await backend.conversations.resolve(id),
+                "since": since,
+            }
+            report = await backend.conversations.cost(CostQuery.model_validate(params))
+        owner = None if settings.url else tenant  # Behind a gateway, the key decides the tenant.
         if json:
-            print(to_json({"tenant": whose, **dict(report)}).decode())
+            print(to_json({"tenant": owner, **dict(report)}).decode())
             continue
         rows = [
             *report.by_model.items(),
             *report.by_day.items(),
-            (f"all of {whose or 'it'}", report.total),
+            (f"all of {owner or 'it'}", report.total),
         ]
         width = max(len(name) for name, _ in rows)
         unpriced = sum(each.tokens for each in report.by_model.values() if each.usd is None)

@@ -83,8 +83,8 @@ class ConversationPrinter:
         if state.is_idle:
             self.end_line()
             return
-        doing = "queued" if state.queued else "running" if state.actions else "thinking"
-        self._spinner.update(text=text(f"{doing} · {formatting.totals(state)}", "dim"))
+        activity = "queued" if state.queued else "running" if state.actions else "thinking"
+        self._spinner.update(text=text(f"{activity} · {formatting.totals(state)}", "dim"))
         lines = self._output.rstrip("\n").split("\n")[-LIVE_LINES:] if self._output else []
         tail = [text(f"  {line}"[: self.console.width - 1], "dim") for line in lines]
         if self._live is None:
@@ -142,8 +142,8 @@ class ConversationPrinter:
         self._announced.add(action.id)
         self.print_line(formatting.call_text(action.call, whole=True))
         why = "\n  ".join(explanation(action.verdict, action.call))
-        whose = f" of sub-agent {action.subagent_id}" if action.subagent_id else ""
-        self.print_line(f"  Action {action.id}{whose} needs approval.\n  {why}", "yellow")
+        owner = f" of sub-agent {action.subagent_id}" if action.subagent_id else ""
+        self.print_line(f"  Action {action.id}{owner} needs approval.\n  {why}", "yellow")
 
     def summary(self) -> None:
         state = self._state
@@ -225,12 +225,14 @@ class ConversationPrinter:
             case p.Restored() if self._state.sandbox.last_started:
                 self.print_line(payload.note, "yellow")
             case p.Secret() if event.actor != "runtime":
-                gone = not (payload.sealed or payload.lookup)
-                self.print_line(f"Secret {payload.name} {'withdrawn' if gone else 'set'}.", "dim")
+                is_removed = not (payload.sealed or payload.lookup)
+                self.print_line(
+                    f"Secret {payload.name} {'withdrawn' if is_removed else 'set'}.", "dim"
+                )
             case p.Verdict() if (
-                asked := self._state.question
-            ) and asked in self._state.connections:
-                self.question(asked)
+                question := self._state.question
+            ) and question in self._state.connections:
+                self.question(question)
             case p.Queued():
                 self.print_line(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.Approval() if payload.approved:
@@ -258,12 +260,12 @@ class ConversationPrinter:
                 f"  {child.conversation} {child.status} · {formatting.totals(child)}", style
             )
         elif child.waits and child in self._state.awaited_children:
-            how = "has been taken over" if child.status == "taken_over" else "is paused"
+            description = "has been taken over" if child.status == "taken_over" else "is paused"
             self.print_line(
-                f"  Waiting for the sub-agent {child.conversation}, which {how}.", "yellow"
+                f"  Waiting for the sub-agent {child.conversation}, which {description}.", "yellow"
             )
-        if asked := self._state.question:
-            self.question(asked)
+        if question := self._state.question:
+            self.question(question)
 
     def _checkpoint(self, checkpoint: p.Checkpoint) -> None:
         """Warn once about each thing that a user would not expect a checkpoint to lack."""

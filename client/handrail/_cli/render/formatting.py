@@ -142,10 +142,10 @@ def event_notice(payload: Payload | str) -> tuple[list[str], str]:
         case Guidance():
             rules = ", ".join(guide.source for guide in payload.guides if guide.always)
             others = sum(not guide.always for guide in payload.guides)
-            said = [rules] if rules else []
+            lines = [rules] if rules else []
             if others:
-                said.append(f"{others:,} more on demand")
-            return ([f"Instructions: {'; '.join(said)}."] if said else []), "dim"
+                lines.append(f"{others:,} more on demand")
+            return ([f"Instructions: {'; '.join(lines)}."] if lines else []), "dim"
         case Placed():
             if payload.problem:
                 return [f"Not uploaded: {payload.problem}"], "dim"
@@ -160,8 +160,8 @@ def event_notice(payload: Payload | str) -> tuple[list[str], str]:
             return _rewound(payload), "yellow"
         case Score():
             verdict = {True: "Passed", False: "Failed", None: "Handed in"}[payload.passed]
-            said = [f"{verdict} {payload.task}.", *clip(payload.detail, OUTPUT_LINES)]
-            return said, "yellow" if payload.passed is False else "green"
+            lines = [f"{verdict} {payload.task}.", *clip(payload.detail, OUTPUT_LINES)]
+            return lines, "yellow" if payload.passed is False else "green"
         case Nudge():
             return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
         case Condensation(trimmed=0):
@@ -185,11 +185,11 @@ def event_notice(payload: Payload | str) -> tuple[list[str], str]:
     return [], ""
 
 
-def clip(words: str, most: int) -> list[str]:
+def clip(words: str, limit: int) -> list[str]:
     lines = words.rstrip("\n").split("\n") if words.strip() else []
-    if len(lines) > most + 1:
-        head = most // 3
-        lines[head : head - most] = [f"… {count(len(lines) - most, 'more line')}"]
+    if len(lines) > limit + 1:
+        head = limit // 3
+        lines[head : head - limit] = [f"… {count(len(lines) - limit, 'more line')}"]
     return [line if len(line) <= LINE_CHARS else line[:LINE_CHARS] + "…" for line in lines]
 
 
@@ -204,12 +204,12 @@ def price(cost: Cost, unpriced_tokens: int = 0) -> str:
     return f"{known} + unpriced" if unpriced_tokens else known
 
 
-def totals(of: ConversationState | Child) -> str:
-    steps, cost = of.steps, of.cost
+def totals(source: ConversationState | Child) -> str:
+    steps, cost = source.steps, source.cost
     if not (cost.input_tokens or cost.output_tokens or cost.usd):
         return count(steps, "step")
     tokens = f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out"
-    return f"{count(steps, 'step')} · {tokens} · {price(cost, of.unpriced_tokens)}"
+    return f"{count(steps, 'step')} · {tokens} · {price(cost, source.unpriced_tokens)}"
 
 
 def _rewound(done: Rewound) -> list[str]:

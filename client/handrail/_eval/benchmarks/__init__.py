@@ -58,8 +58,10 @@ def _benchmark_class_in(path: Path) -> type[Benchmark]:
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     classes = {each for each in vars(module).values() if inspect.isclass(each)}
-    own = [each for each in classes if each.__module__ == spec.name and issubclass(each, Benchmark)]
-    if len(last := [each for each in own if not each.__subclasses__()]) != 1:
+    own_classes = [
+        each for each in classes if each.__module__ == spec.name and issubclass(each, Benchmark)
+    ]
+    if len(last := [each for each in own_classes if not each.__subclasses__()]) != 1:
         raise Invalid(f"it must define one subclass of Benchmark, and has {len(last)}.")
     return last[0]
 

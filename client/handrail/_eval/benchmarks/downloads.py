@@ -33,8 +33,8 @@ def _download(work: Path, requirement: str, sha256: str, source: bool) -> Path:
         [*command, "-d", str(work / "got")], input=b"", capture_output=True, timeout=CLONE_SECONDS
     )
     if done.returncode:
-        said = one_line(done.stderr.decode(errors="replace").replace("ERROR: ", ""))
-        raise HandrailError(f"pip could not fetch {requirement}: {said}")
+        stderr = one_line(done.stderr.decode(errors="replace").replace("ERROR: ", ""))
+        raise HandrailError(f"pip could not fetch {requirement}: {stderr}")
     return next((work / "got").iterdir())
 
 

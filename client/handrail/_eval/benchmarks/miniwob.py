@@ -68,8 +68,8 @@ def judge(url: str, events: Sequence[Event]) -> Score:
                 return Score(float(found[1]) >= 1, f"The reward is {found[1]}.")
     ran = [each for each in results if each.outcome != "refused"]
     if ran and not any(_tabs(each.output) for each in ran):
-        said = " ".join([ran[0].output, *ran[0].notes])
-        raise HandrailError(f"The browser never showed a page: {one_line(said)}")
+        output = " ".join([ran[0].output, *ran[0].notes])
+        raise HandrailError(f"The browser never showed a page: {one_line(output)}")
     return Score(False, "The episode did not end.")
 
 

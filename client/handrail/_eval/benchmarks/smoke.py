@@ -55,9 +55,9 @@ class SmokeBenchmark(Benchmark):
         if self.source:
             raise Invalid("smoke fetches its own tasks, and takes no file. Choose with --task.")
         for id, bug in CATALOGUE.bugs.items():
-            told = {"statement": " ".join(bug.statement.split()), "run": " ".join(bug.run)}
+            fields = {"statement": " ".join(bug.statement.split()), "run": " ".join(bug.run)}
             where = {"package": bug.package, "version": bug.before[0], "code": bug.code}
-            yield Task(id, bundled_text("smoke.txt", **told, **where), bug)
+            yield Task(id, bundled_text("smoke.txt", **fields, **where), bug)
 
     def set_up(self, task: Task, folder: Path) -> None:
         bug: SmokeBenchmarkBug = task.data

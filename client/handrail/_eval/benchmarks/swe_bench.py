@@ -77,25 +77,25 @@ class GradedSweBench(UngradedSweBench):
         return None, task.data.fields
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
-        handed = await super().score(task, attempt)
-        if not (patch := handed.prediction):
-            return Score(False, f"{handed.detail}The patch is empty.", "")
+        base_score = await super().score(task, attempt)
+        if not (patch := base_score.prediction):
+            return Score(False, f"{base_score.detail}The patch is empty.", "")
         with tempfile.TemporaryDirectory(prefix="handrail-swebench-") as name:
             folder, line = Path(name), self.hand_in(task.id, patch, "handrail")
             (folder / "instance.json").write_text(json.dumps([task.data.fields]))
             (folder / "prediction.json").write_text(json.dumps([line]))
-            said = await _grade(folder)
+            output = await _grade(folder)
             for path in folder.glob("logs/*/*/*/*/report.json"):
                 [graded] = json.loads(path.read_bytes()).values()
                 if graded.get("infra_failure"):
                     raise HandrailError(f"swebench blames its environment: {json.dumps(graded)}")
                 tests = graded.get("tests_status", {}).values()
                 failed = "".join(f"Failed: {test}\n" for each in tests for test in each["failure"])
-                return Score(bool(graded["resolved"]), handed.detail + failed, patch)
-        if any(words in said for words in PATCH_FAILURE_MESSAGES):
-            return Score(False, said, patch)
+                return Score(bool(graded["resolved"]), base_score.detail + failed, patch)
+        if any(words in output for words in PATCH_FAILURE_MESSAGES):
+            return Score(False, output, patch)
         raise HandrailError(
-            f"swebench gave no grade: {one_line(said.partition('Total inst')[0][-600:])}"
+            f"swebench gave no grade: {one_line(output.partition('Total inst')[0][-600:])}"
         )
 
 

@@ -69,8 +69,8 @@ class ApiKeyStore:
         if not (match := _KEY.fullmatch(key)):
             return None
         record = await self._record(match[1])
-        genuine = record and hmac.compare_digest(record.digest, digest(key.encode()))
-        return record.info if record and genuine else None
+        is_valid = record and hmac.compare_digest(record.digest, digest(key.encode()))
+        return record.info if record and is_valid else None
 
     async def find(self, id: str) -> KeyInfo | None:
         return record.info if (record := await self._record(id)) else None

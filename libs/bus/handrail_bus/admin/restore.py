@@ -58,7 +58,7 @@ def check(file: IO[bytes]) -> backup_file.BackupHeader:
 
 
 async def restore(
-    connection: NatsConnection, file: IO[bytes], about: backup_file.BackupHeader, replicas: int
+    connection: NatsConnection, file: IO[bytes], header: backup_file.BackupHeader, replicas: int
 ) -> BackupRestoreResult:
     """Restore a `file` that has passed `check`. The connection must be `bare`."""
     if await connection.request(UNDER_WAY, b"", timeout=5) is not None:
@@ -84,7 +84,7 @@ async def restore(
                 await stream_snapshots.delete(connection, RESTORE_MARK)
                 raise
         try:
-            restored = await _fill(connection, file, about, replicas)
+            restored = await _fill(connection, file, header, replicas)
         except BaseException:
             with suppress(Unavailable):  # If the clean-up fails, the mark stays.
                 await _empty(connection)
@@ -95,14 +95,14 @@ async def restore(
 
 
 async def _fill(
-    connection: NatsConnection, file: IO[bytes], about: backup_file.BackupHeader, replicas: int
+    connection: NatsConnection, file: IO[bytes], header: backup_file.BackupHeader, replicas: int
 ) -> BackupRestoreResult:
     await _empty(connection)
     for stream, pieces in _streams(file):
         await stream_snapshots.restore_snapshot(connection, stream, pieces, replicas)
     events, _ = await _info(connection, subjects.STREAM)
     suspended = await suspend_access(connection)
-    return BackupRestoreResult(events, await halt_unfinished(connection, about.begun), suspended)
+    return BackupRestoreResult(events, await halt_unfinished(connection, header.begun), suspended)
 
 
 def _streams(file: IO[bytes]) -> Iterator[tuple[backup_file.JetStreamStreamInfo, Iterator[bytes]]]:

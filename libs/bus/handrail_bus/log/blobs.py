@@ -114,8 +114,8 @@ class BlobStore:
     async def _message(self, **which: object) -> dict[str, Any] | None:
         return await stored_message(self._connection, self._stream, **which)
 
-    async def _purge(self, subject: str, **how: int) -> None:
-        await api(self._connection, f"STREAM.PURGE.{self._stream}", 60, filter=subject, **how)
+    async def _purge(self, subject: str, **filters: int) -> None:
+        await api(self._connection, f"STREAM.PURGE.{self._stream}", 60, filter=subject, **filters)
 
     async def _write(self, jetstream: JetStreamContext, name: str, data: bytes) -> None:
         """Write in the object store's format. The library's `put` would need the right to purge."""

@@ -81,10 +81,14 @@ async def _until_broken(
             if connection.stale_replicas.should_avoid(node := placed.leader if placed else None):
                 return
             arrivals.end_when_silent()
-            delivered = beats = looks = 0
+            delivered = heartbeats = checks = 0
             while message := await arrivals.get():
                 if message.reply.startswith("$JS.ACK."):
-                    delivered, beats, after = delivered + 1, 0, message.metadata.sequence.stream
+                    delivered, heartbeats, after = (
+                        delivered + 1,
+                        0,
+                        message.metadata.sequence.stream,
+                    )
                     if message.metadata.sequence.consumer != delivered:
                         return
                     yield message
@@ -96,9 +100,9 @@ async def _until_broken(
                     await connection.publish(flow_control)
                     continue
                 # A consumer on a replica that has fallen behind keeps sending normal heartbeats.
-                beats += 1
-                if connection.clustered and (not looks or beats % HEARTBEATS_PER_CHECK == 0):
-                    looks += 1
+                heartbeats += 1
+                if connection.clustered and (not checks or heartbeats % HEARTBEATS_PER_CHECK == 0):
+                    checks += 1
                     if await _leader_has_more(connection, subject, after) and arrivals.empty():
                         connection.stale_replicas.mark_stale(node)
                         return

@@ -103,11 +103,11 @@ class NatsConnection:
 
     async def __aenter__(self) -> Self:
         await self._dial_first()
-        self._redialler = asyncio.create_task(self._redial())
+        self._reconnect_task = asyncio.create_task(self._redial())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await stop(self._redialler)
+        await stop(self._reconnect_task)
         await _close(self._client)
 
     @property

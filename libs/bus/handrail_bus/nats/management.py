@@ -28,8 +28,8 @@ async def stored_message(
 async def subjects_in(connection: NatsConnection, stream: str, pattern: str) -> list[str]:
     found: list[str] = []
     while True:
-        asked = {"subjects_filter": pattern, "offset": len(found)}
-        page = await api(connection, f"STREAM.INFO.{stream}", 10, **asked)
+        request = {"subjects_filter": pattern, "offset": len(found)}
+        page = await api(connection, f"STREAM.INFO.{stream}", 10, **request)
         found += page["state"].get("subjects") or ()
         if len(found) >= page.get("total", 0):
             return found

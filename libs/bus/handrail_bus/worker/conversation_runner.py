@@ -56,7 +56,7 @@ class ConversationRunner:
         self._was_redelivered = wakeup.deliveries > 1
         self._seconds_unattended = wakeup.seconds_waited
         self.lease = ConversationLease(context.heartbeat, wakeup.conversation)
-        self._context, self._me = context, context.heartbeat.worker
+        self._context, self._worker_id = context, context.heartbeat.worker
         self._pool, self._actor = context.wakeups.pool, context.wakeups.service
         self._session = WorkerConversationSession(context.log, wakeup.conversation, self._actor)
         self.notify = self._session.notify
@@ -91,7 +91,7 @@ class ConversationRunner:
 
     async def run(self) -> str:
         """Run until the conversation is idle or another worker has the lease. Return the holder."""
-        if (holder := await self.lease.hold()) != self._me:
+        if (holder := await self.lease.hold()) != self._worker_id:
             return holder
         await wait_for_loss_check(self._context.log.connection)
         newest = await self._context.log.last_seq(self._state.id)
@@ -174,8 +174,8 @@ class ConversationRunner:
 
     async def _attempt(self, work: Work) -> None:
         def settled() -> bool:
-            needless = self._context.draining and work.is_dropped_when_draining
-            return needless or (now := self._due) is None or now.id != work.id
+            is_dropped = self._context.draining and work.is_dropped_when_draining
+            return is_dropped or (now := self._due) is None or now.id != work.id
 
         async def traced() -> None:
             assert self._cause
@@ -226,7 +226,7 @@ class ConversationRunner:
             if self._is_idle:
                 return None
             with suppress(Unavailable):
-                if (holder := await self.lease.hold()) != self._me:
+                if (holder := await self.lease.hold()) != self._worker_id:
                     return holder
                 self._session.notify()
 

@@ -24,7 +24,7 @@ class CrashLoopError(HandrailError):
 @asynccontextmanager
 async def counting_crashes(connection: NatsConnection, key: str, work: str) -> AsyncIterator[None]:
     """Count a crash in the block. At the limit, reset the count and raise CrashLoopError."""
-    bucket, strikes = crash_count_bucket(connection.tenant), 0
+    bucket, crashes = crash_count_bucket(connection.tenant), 0
 
     async def record(count: int) -> None:
         with suppress(Unavailable):
@@ -35,14 +35,14 @@ async def counting_crashes(connection: NatsConnection, key: str, work: str) -> A
         async with connection.jetstream() as jetstream:
             with suppress(KeyNotFoundError, ValueError):
                 value = (await key_value(jetstream, bucket).get(key)).value or b""
-                strikes = int(value.decode().removeprefix(f"{work} "))
-    if strikes >= CRASHES:
+                crashes = int(value.decode().removeprefix(f"{work} "))
+    if crashes >= CRASHES:
         await record(0)
         raise CrashLoopError(
             f"One worker after another died on {work}. See their logs, then resume to try again."
         )
-    await record(strikes + 1)
+    await record(crashes + 1)
     try:
         yield
     finally:
-        await record(strikes)
+        await record(crashes)

@@ -33,7 +33,7 @@ class Lease:
         self.key = key
         self.term = 0
         """A counter that goes up whenever the lease is taken after it may have expired."""
-        self._me = holder
+        self._worker_id = holder
         self._revision = 0
         self._renewed = -math.inf
 
@@ -49,15 +49,17 @@ class Lease:
     async def hold(self) -> str:
         """Take the lease if it is free, or renew it. Return its current holder."""
         while True:
-            asked = time.monotonic()
+            requested_at = time.monotonic()
             async with self._connection.jetstream() as jetstream:
                 with suppress(KeyWrongLastSequenceError):
                     store = self._store(jetstream)
-                    self._revision = await store.update(self.key, self._me.encode(), self._revision)
+                    self._revision = await store.update(
+                        self.key, self._worker_id.encode(), self._revision
+                    )
                     if not self.fresh:
                         self.term += 1
-                    self._renewed = asked
-                    return self._me
+                    self._renewed = requested_at
+                    return self._worker_id
             self._renewed = -math.inf
             holder, self._revision = await self._look()
             if holder:
@@ -89,7 +91,7 @@ class Lease:
             except KeyNotFoundError:
                 return "", 0
         holder = (entry.value or b"").decode(errors="replace")
-        return "" if holder == self._me else holder, entry.revision or 0
+        return "" if holder == self._worker_id else holder, entry.revision or 0
 
     def _store(self, jetstream: JetStreamContext) -> KeyValue:
         return streams.key_value(jetstream, self._bucket(self._connection.tenant))

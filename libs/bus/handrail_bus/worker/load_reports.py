@@ -55,8 +55,8 @@ async def watch_replicas(connection: NatsConnection) -> AsyncIterator[Callable[[
             heard[load.id] = load, time.monotonic()
 
     def replicas() -> list[Load]:
-        lately = (load for load, at in heard.values() if at > time.monotonic() - SILENCE_SECONDS)
-        return sorted(lately, key=lambda load: (load.service, load.id))
+        recent = (load for load, at in heard.values() if at > time.monotonic() - SILENCE_SECONDS)
+        return sorted(recent, key=lambda load: (load.service, load.id))
 
     async with connection.subscribe(subjects.load(connection.tenant), receive):
         yield replicas

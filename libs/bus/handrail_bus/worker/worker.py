@@ -107,9 +107,9 @@ class Worker:
     @property
     def _full(self) -> bool:
         # A waiting parent uses no capacity, or parents could leave none for their sub-agents.
-        most = self._config.capacity
+        limit = self._config.capacity
         busy = (not runner.waits_for_children for runner in self._runners.values())
-        return self._context.draining or (len(self._runners) >= most and sum(busy) >= most)
+        return self._context.draining or (len(self._runners) >= limit and sum(busy) >= limit)
 
     def _load(self) -> dict[str, Any]:
         counts = {"conversations": len(self._runners), "capacity": self._config.capacity}

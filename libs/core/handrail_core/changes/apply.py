@@ -52,7 +52,7 @@ async def apply_changes(
             await transfer.fetch_snapshot(store, source.blobs, began) if began else []
         )
         steps = [each for events in generations for each in intervals(events)]
-        own = await own_changes(source, generations, store, (origin, latest), steps)
+        changes = await own_changes(source, generations, store, (origin, latest), steps)
 
         def merge() -> MergePlan:
             with (
@@ -62,7 +62,7 @@ async def apply_changes(
                 spare: Collection[str] = (
                     () if delete_moved else maybe_moved(reader, origin, latest, steps)
                 )
-                plan = plan_merge(reader, bases, latest, folder, own.by_others, spare)
+                plan = plan_merge(reader, bases, latest, folder, changes.by_others, spare)
                 snapshot, path = state.files.snapshot, _receipt(settings.home, state.id, folder)
                 current.commit(
                     plan.changes,
@@ -73,9 +73,9 @@ async def apply_changes(
 
         plan = await in_thread(merge)
         account = os.fsencode("".join(f"{verb:8}{path}\n" for path, verb in plan.verbs.items()))
-        said = _warnings(plan, folder, own.by_others)
+        warnings = _warnings(plan, folder, changes.by_others)
         return DiffReport(
-            account, said + await in_thread(diff_warnings, state, store, origin, latest)
+            account, warnings + await in_thread(diff_warnings, state, store, origin, latest)
         )
 
 
@@ -90,20 +90,22 @@ def _bases(
     If an ancestor worked in the folder or was applied to it, the folder has that ancestor's work
     up to the fork. What the ancestor did after the fork then counts as the folder's own edits.
     """
-    had: list[str | None] = []
+    known_snapshots: list[str | None] = []
     fork_point = None
     for events, state in zip(reversed(generations), reversed(states), strict=True):
-        receipt = _receipt(home, state.id, folder)
-        if receipt.exists():
-            applied = receipt.read_text()
+        marker = _receipt(home, state.id, folder)
+        if marker.exists():
+            applied = marker.read_text()
             inherited = any(event.payload.get("snapshot") == applied for event in events)
-            had.append(applied if inherited or not fork_point else fork_point)
+            known_snapshots.append(applied if inherited or not fork_point else fork_point)
         if left := _last_snapshot_of(state, folder):
-            had.append(left if state.files.copy_id else fork_point)
+            known_snapshots.append(left if state.files.copy_id else fork_point)
         fork_point = state.files.first
-    had += [state.files.first for state in states]
-    had += [e.payload["snapshot"] for each in generations for e in each if e.kind == "restored"]
-    return list(dict.fromkeys(filter(None, had)))
+    known_snapshots += [state.files.first for state in states]
+    known_snapshots += [
+        e.payload["snapshot"] for each in generations for e in each if e.kind == "restored"
+    ]
+    return list(dict.fromkeys(filter(None, known_snapshots)))
 
 
 def _last_snapshot_of(state: ConversationState, folder: Path) -> str | None:
@@ -118,18 +120,20 @@ def _receipt(home: Path, conversation: str, folder: Path) -> Path:
 
 
 def _warnings(plan: MergePlan, folder: Path, by_others: Collection[str]) -> list[str]:
-    obeyed = [Path(os.path.realpath(path)) for path in paths_run_by_host_git(folder)]
-    said = [
+    control_paths = [Path(os.path.realpath(path)) for path in paths_run_by_host_git(folder)]
+    warnings = [
         f"Your git runs or obeys {path}. Read it before your next git command."
         for path, verb in plan.verbs.items()
-        if verb != "deleted" and any(map((folder / path).is_relative_to, obeyed))
+        if verb != "deleted" and any(map((folder / path).is_relative_to, control_paths))
     ]
     if plan.spared:
-        said.append(
+        warnings.append(
             f"Not deleted: {name_some(plan.spared)}. The agent may have moved them to an ignored "
             "folder or out of the workspace, so they do not come along. To delete them, apply "
             "again with --delete-moved."
         )
     if by_others:
-        said.append(f"This leaves out changes to {name_some(by_others)} that are not the agent's.")
-    return said
+        warnings.append(
+            f"This leaves out changes to {name_some(by_others)} that are not the agent's."
+        )
+    return warnings

@@ -93,5 +93,5 @@ class _GitAttributesConverter:
         return item is not None and b"\r\n" in self._store.run("cat-file", "blob", item.id)
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        places = [f"--git-dir={self._folder / 'git'}", f"--work-tree={self._folder / 'files'}"]
-        return self._store.run(*places, *arguments, given=given, cwd=self._folder / "files")
+        git_options = [f"--git-dir={self._folder / 'git'}", f"--work-tree={self._folder / 'files'}"]
+        return self._store.run(*git_options, *arguments, given=given, cwd=self._folder / "files")

@@ -56,18 +56,24 @@ async def own_diff(
     """Return the conversation's own changes. With `since`, other people's are included too."""
     state = await inherited_history.state_between(source, conversation, since, to)
     async with open_checkpoints(settings, source.blobs, state) as (store, first, latest):
-        own = await own_changes_between(source, conversation, store, (first, latest), since, to)
-        trees = (first, latest) if since else (own.before, own.after)
+        conversation_changes = await own_changes_between(
+            source, conversation, store, (first, latest), since, to
+        )
+        trees = (
+            (first, latest) if since else (conversation_changes.before, conversation_changes.after)
+        )
         patch = await in_thread(changes.patch, store, *trees, stat)
-        said = await in_thread(diff_warnings, state, store, first, latest)
-    if others := own.by_others | own.by_both:
+        warnings = await in_thread(diff_warnings, state, store, first, latest)
+    if others := conversation_changes.by_others | conversation_changes.by_both:
         verb = "includes" if since else "leaves out"
-        said.append(f"This {verb} changes to {name_some(others)} that are not the agent's.")
-    if own.unattributed and not state.files.copy_id:
-        said.append(f"It is not known who changed {name_some(own.unattributed)}.")
+        warnings.append(f"This {verb} changes to {name_some(others)} that are not the agent's.")
+    if conversation_changes.unattributed and not state.files.copy_id:
+        warnings.append(
+            f"It is not known who changed {name_some(conversation_changes.unattributed)}."
+        )
     if settings_of(state).heritage and not since:
-        said.append("This leaves out the inherited changes. --from step:0 shows them too.")
-    return DiffReport(patch, said)
+        warnings.append("This leaves out the inherited changes. --from step:0 shows them too.")
+    return DiffReport(patch, warnings)
 
 
 async def edits(
@@ -88,17 +94,17 @@ async def edits(
 def diff_warnings(
     state: ConversationState, store: CheckpointStore, first: str, latest: str
 ) -> list[str]:
-    said = []
+    warnings = []
     if problem := state.files.problem:
-        said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
+        warnings.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
     if state.files.first_is_late:
-        said.append("The first changes are missing, as they were made before any checkpoint.")
+        warnings.append("The first changes are missing, as they were made before any checkpoint.")
     withheld = withheld_changes.since_snapshot(store, first, latest, bool(state.files.copy_id))
     if withheld:
         named = {path: f"{status}; {why}" for path, status, why in withheld}
-        said.append(f"Changed, but left out of checkpoints: {describe(named, len(named))}.")
+        warnings.append(f"Changed, but left out of checkpoints: {describe(named, len(named))}.")
     if unknown := withheld_changes.not_comparable(store, first, latest):
-        said.append(f"Left out of checkpoints, and may have changed: {name_some(unknown)}.")
+        warnings.append(f"Left out of checkpoints, and may have changed: {name_some(unknown)}.")
     new_paths = changes.left_out(store, latest) - changes.left_out(store, first)
     added = dict.fromkeys(new_paths - {path for path, _, _ in withheld}, "")
     if new := sorted(
@@ -106,10 +112,10 @@ def diff_warnings(
         key=lambda p: (p.count("/"), p),
     ):
         more = f", and {len(new) - 8:,} more" if len(new) > 8 else ""
-        said.append(f"New, but left out of checkpoints: {', '.join(new[:8])}{more}.")
+        warnings.append(f"New, but left out of checkpoints: {', '.join(new[:8])}{more}.")
     if not state.is_idle:
-        said.append("The agent is still at work, so more may change.")
-    return said
+        warnings.append("The agent is still at work, so more may change.")
+    return warnings
 
 
 def checkpoint_store(settings: StorageSettings, folder: Path) -> CheckpointStore:

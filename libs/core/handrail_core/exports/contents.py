@@ -25,14 +25,14 @@ async def blobs_of(blobs: ReadableBlobs, logs: Iterable[list[Event]]) -> dict[st
     for events in logs:
         counted = [event for event in events if not event.void]
         created = content(counted[0]) if counted else None
-        past = created.heritage if isinstance(created, Created) else None
-        for generation in (*await inherited_history.read_inherited_logs(blobs, past), counted):
+        heritage = created.heritage if isinstance(created, Created) else None
+        for generation in (*await inherited_history.read_inherited_logs(blobs, heritage), counted):
             for event in generation:
-                for name, sort in blobs_of_event(event).items():
-                    # What an ancestor inherited is among `past`, under these names or others.
-                    if sort != "history" or generation is counted:
-                        found[name] = found.get(name, sort) if sort == "plain" else sort
-    return {name: sort for name, sort in found.items() if sort != "secret"}
+                for name, kind in blobs_of_event(event).items():
+                    # What an ancestor inherited is among `heritage`, under these names or others.
+                    if kind != "history" or generation is counted:
+                        found[name] = found.get(name, kind) if kind == "plain" else kind
+    return {name: kind for name, kind in found.items() if kind != "secret"}
 
 
 @contextmanager

@@ -106,11 +106,11 @@ async def _check(
     except HandrailError as error:
         raise damaged(str(error)) from None
     missing, snapshots = set(reader.about.missing), reader.about.snapshots
-    there = {name: sort for name, sort in named.items() if name not in missing}
-    plain = [name for name, sort in there.items() if sort == "plain"]
+    present = {name: kind for name, kind in named.items() if name not in missing}
+    plain = [name for name, kind in present.items() if kind == "plain"]
     for name in plain:
         await blobs.get(name)
-    if {name for name, sort in there.items() if sort == "snapshot"} != snapshots.keys():
+    if {name for name, kind in present.items() if kind == "snapshot"} != snapshots.keys():
         raise damaged("its checkpoints are not those that its events name")
     needed = plain + await _check_files(blobs, snapshots, home)
     losses = (hash_chain.recorded_loss(events, "export") for events in logs)
@@ -119,11 +119,11 @@ async def _check(
 
 
 async def _history(blobs: "_ExportBlobSource", log: list[Event]) -> list[timeline.Generation]:
-    own = [event for event in log if not event.void]
-    past = settings_of(timeline.find_point(own[:1], None).state).heritage
+    own_events = [event for event in log if not event.void]
+    heritage = settings_of(timeline.find_point(own_events[:1], None).state).heritage
     generations: list[timeline.Generation] = [
-        *await inherited_history.read_inherited_logs(blobs, past),
-        own,
+        *await inherited_history.read_inherited_logs(blobs, heritage),
+        own_events,
     ]
     for events in generations:
         await in_thread(_check_counts, events)
@@ -147,23 +147,23 @@ def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
 def _log(
     reader: ExportZipReader, id: str, kept: Sequence[Head], keys: Sequence[str]
 ) -> tuple[list[Event], Verification]:
-    said = reader.lines(f"{id}/events.jsonl", Event)
+    lines = reader.lines(f"{id}/events.jsonl", Event)
     heads = reader.lines(f"{id}/heads.jsonl", Head)
-    entries = [hash_chain.entry(event) for event in said]
+    entries = [hash_chain.entry(event) for event in lines]
     report = verify_chain(id, {"export": (entries, sys.maxsize)}, heads, kept, keys)
     state = ConversationState(id)
-    events = [fold(state, _without_void_mark(event)) for event in said]
+    events = [fold(state, _without_void_mark(event)) for event in lines]
     if state.too_new:
         raise Invalid(NEWER)
-    end = max([each.seq for each in heads] + [each.seq for each in said], default=0)
+    end = max([each.seq for each in heads] + [each.seq for each in lines], default=0)
     if fault := report.fault:
-        if fault.what != "dropped" or fault.seq <= end or not said:
+        if fault.what != "dropped" or fault.seq <= end or not lines:
             return events, report
         fault = fault.model_copy(update={"what": "later"})
     if state.settings is None or any(event.conversation_id != id for event in events):
         raise damaged(f"{id}/events.jsonl is not the log of that conversation")
     # `void` is not signed, as every reader can work it out. But an auditor may go by it.
-    for claimed, event in zip(said, events, strict=True):
+    for claimed, event in zip(lines, events, strict=True):
         if (claimed.void is None) != (event.void is None):
             if event.schema_version > SCHEMA_VERSION:
                 raise Invalid(NEWER)

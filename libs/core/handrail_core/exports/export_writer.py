@@ -31,7 +31,7 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
         ]:
             logs |= {id: await _add_log(source, id, writer) for id in family}
         named, missing = await blobs_of(source.blobs, logs.values()), []
-        if len(wanted := [n for n, sort in named.items() if sort == "snapshot"]) > EXPORT_SNAPSHOTS:
+        if len(wanted := [n for n, kind in named.items() if kind == "snapshot"]) > EXPORT_SNAPSHOTS:
             raise Invalid(f"The conversation has over {EXPORT_SNAPSHOTS:,} checkpoints.")
         for name in named:
             if (data := await source.blobs.get(name)) is None:
@@ -39,7 +39,7 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
             else:
                 await in_thread(writer.blob, data)
         snapshots = await _add_files(source, wanted, home, writer)
-        about = ExportManifest(
+        manifest = ExportManifest(
             format=VERSION,
             release=__version__,
             made_at=datetime.now(UTC),
@@ -47,22 +47,22 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
             missing=list(dict.fromkeys(missing + [n for n in wanted if n not in snapshots])),
             snapshots=snapshots,
         )
-        writer.end(about)
+        writer.end(manifest)
 
 
 async def _add_log(source: ConversationStore, id: str, writer: ExportZipWriter) -> list[Event]:
     """Write the signed part of a log, which covers at least the events present at the call."""
-    said = await source.fetch_signed_heads(id)
+    signed_heads = await source.fetch_signed_heads(id)
     visible = read_visible(source.log, ConversationState(id))
-    events = [event async for event in visible if event.seq <= said.position]
+    events = [event async for event in visible if event.seq <= signed_heads.position]
     entries = await in_thread(list, map(hash_chain.entry, events))
     found = await in_thread(
-        verify_chain, id, {"stream": (entries, said.position)}, said.heads, (), ()
+        verify_chain, id, {"stream": (entries, signed_heads.position)}, signed_heads.heads, (), ()
     )
     if found.fault:
         raise HandrailError(f"{found.fault} No export can vouch for it. See `handrail verify`.")
     await in_thread(writer.lines, f"{id}/events.jsonl", events)
-    await in_thread(writer.lines, f"{id}/heads.jsonl", said.heads)
+    await in_thread(writer.lines, f"{id}/heads.jsonl", signed_heads.heads)
     return events
 
 
@@ -70,7 +70,7 @@ async def _add_files(
     source: ConversationStore, snapshots: list[str], home: Path, writer: ExportZipWriter
 ) -> dict[str, str]:
     """Repack the snapshots, because one may build on those of other conversations in its folder."""
-    anew, links = dict[str, str](), transfer.SnapshotChain()
+    new_names, links = dict[str, str](), transfer.SnapshotChain()
     with scratch_store(home) as store:
         for name in snapshots:
             with suppress(transfer.SnapshotMissing):
@@ -78,8 +78,8 @@ async def _add_files(
                 links = await transfer.upload_snapshot(
                     store, _ExportBlobSink(writer), links, old.tree, old.ignore
                 )
-                anew[name] = links[-1].snapshot
-    return anew
+                new_names[name] = links[-1].snapshot
+    return new_names
 
 
 class _ExportBlobSink:

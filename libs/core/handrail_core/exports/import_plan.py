@@ -53,11 +53,11 @@ async def plan_import(
             # A sub-agent that worked in its parent's folder may have no checkpoint of its own.
             files = parent.files if parent else await blobs.put(NO_FILES)
         children = [_report(state.subagents.reports, ids[id], points[id]) for id in below[old]]
-        past = await inherited_history.store_fork_history(blobs, points[old])
+        heritage = await inherited_history.store_fork_history(blobs, points[old])
         family = {"children": children, "parent": parent.id if parent else None}
         assert files
         fork = PlannedImport(
-            ids[old], settings_of(state).workspace, files, past.model_copy(update=family)
+            ids[old], settings_of(state).workspace, files, heritage.model_copy(update=family)
         )
         forks = [fork]
         for child in below[old]:
@@ -75,11 +75,11 @@ async def plan_import(
 async def _end_of(
     history: Sequence[timeline.Generation], snapshots: Mapping[str, str], ids: Mapping[str, str]
 ) -> timeline.ConversationStateAtEvent:
-    *earlier, own = [
+    *earlier, own_events = [
         [_with_new_ids(with_blobs_replaced(event, snapshots), ids) for event in events]
         for events in history
     ]
-    return replace(await in_thread(timeline.find_point, own, None), earlier=earlier)
+    return replace(await in_thread(timeline.find_point, own_events, None), earlier=earlier)
 
 
 def _with_new_ids(event: Event, ids: Mapping[str, str]) -> Event:

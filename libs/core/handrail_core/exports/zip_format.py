@@ -63,8 +63,8 @@ class ExportZipWriter:
             self._add(_blob_path(name), data)
         return name
 
-    def end(self, about: ExportManifest) -> None:
-        self._add(ABOUT, about.model_dump_json(indent=1).encode())
+    def end(self, manifest: ExportManifest) -> None:
+        self._add(ABOUT, manifest.model_dump_json(indent=1).encode())
 
     def close(self) -> None:
         self._zip.close()

@@ -51,9 +51,11 @@ async def upload_folder(
     with data_folder(settings.home):
         policy = load_policy().tightened_by(read_policy(folder))
         masker = await _masker(settings, folder, secrets, secrets_key)
-        screen = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
+        checkpoint_filter = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
         store = checkpoint_store(settings, folder)
-        recorder = FolderSnapshotRecorder(folder, store, settings.home, screen=screen)
+        recorder = FolderSnapshotRecorder(
+            folder, store, settings.home, checkpoint_filter=checkpoint_filter
+        )
         tracker = CheckpointTracker(recorder, blobs)
     try:
         return await tracker.snapshot(None)

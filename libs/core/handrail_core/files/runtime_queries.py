@@ -25,7 +25,9 @@ def relative_path(path: str, state: ConversationState) -> str:
 
 async def find_runtime(log: EventLog, host: str | None) -> str:
     """Returns the subject of the runtimes on `host` or, if they do not answer, of all runtimes."""
-    candidates = (subjects.files(log.tenant, whom) for whom in (host, subjects.ANY_RUNTIME) if whom)
+    candidates = (
+        subjects.files(log.tenant, runtime) for runtime in (host, subjects.ANY_RUNTIME) if runtime
+    )
     return await first_answering(log.connection, "runtime", candidates)
 
 

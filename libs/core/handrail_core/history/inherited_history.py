@@ -54,15 +54,17 @@ async def find_point(
     source: EventAndBlobSource, conversation: str, at: str | None
 ) -> timeline.ConversationStateAtEvent:
     """Find the point `at` in the conversation's own log, or else in its inherited history."""
-    own = await counted_events(source, conversation)
+    own_events = await counted_events(source, conversation)
     try:
-        return timeline.find_point(own, at)
+        return timeline.find_point(own_events, at)
     except Invalid:
-        heir = timeline.find_point(own[:1], None).state
-        earlier = await read_inherited_logs(source.blobs, settings_of(heir).heritage)
+        fork_state = timeline.find_point(own_events[:1], None).state
+        earlier = await read_inherited_logs(source.blobs, settings_of(fork_state).heritage)
         while earlier:
             with suppress(Invalid):
-                return replace(timeline.find_point(earlier.pop(), at), earlier=earlier, heir=heir)
+                return replace(
+                    timeline.find_point(earlier.pop(), at), earlier=earlier, heir=fork_state
+                )
         raise
 
 
@@ -83,10 +85,10 @@ async def inherited_and_own_logs(
     source: EventAndBlobSource, conversation: str
 ) -> list[list[Event]]:
     """Return the logs that the conversation has inherited, and then its own."""
-    own = await counted_events(source, conversation)
-    created = content(own[0])
+    own_events = await counted_events(source, conversation)
+    created = content(own_events[0])
     assert isinstance(created, Created)
-    return [*await read_inherited_logs(source.blobs, created.heritage), own]
+    return [*await read_inherited_logs(source.blobs, created.heritage), own_events]
 
 
 async def read_inherited_logs(blobs: ReadableBlobs, heritage: Heritage | None) -> list[list[Event]]:
@@ -146,15 +148,15 @@ async def fork_of(
     older = None if point.heir else settings.heritage
     # A private pool trusts a conversation's first settings as its user's own choice.
     own = created.pool != SHARED_POOL and created.base_url == settings.base_url
-    anew = {
+    overrides = {
         "heritage": await store_fork_history(blobs, point, older.history if older else ()),
         "upload": snapshot,
         "lineage": None,
         "pool": new_id() if own and not created.lineage else SHARED_POOL,
     }
     if not state.cloning:
-        anew |= {"repo": None, "branch": None}
-    return Created.model_validate(dict(settings) | anew | changes)
+        overrides |= {"repo": None, "branch": None}
+    return Created.model_validate(dict(settings) | overrides | changes)
 
 
 def _pieces(events: timeline.Generation) -> Iterator[bytes]:

@@ -95,9 +95,9 @@ async def own_changes(
 def _separate(
     store: CheckpointStore, record: FileChangeTimeline, before: str, after: str
 ) -> ConversationFileChanges:
-    own = ConversationFileChanges(before, after)
+    changes = ConversationFileChanges(before, after)
     olds: dict[str, PathState | None] = {}
-    news: dict[str, PathState | None] = {}
+    new_states: dict[str, PathState | None] = {}
     with SnapshotReader(store) as reader:
         found = histories(reader, record, reader.listing(before), reader.listing(after))
         for path, revisions in found.items():
@@ -107,14 +107,14 @@ def _separate(
                 continue
             authors = {each.author for each in revisions}
             if "unknown" in authors:
-                own.unattributed.add(path)
+                changes.unattributed.add(path)
             if "outside" in authors:
-                (own.by_others if authors == {"outside"} else own.by_both).add(path)
-                olds[path], news[path] = _without_others(reader, revisions)
+                (changes.by_others if authors == {"outside"} else changes.by_both).add(path)
+                olds[path], new_states[path] = _without_others(reader, revisions)
         if olds:
-            own.before = store.write(before, list(_edits(reader, olds)))
-            own.after = store.write(after, list(_edits(reader, news)))
-    return own
+            changes.before = store.write(before, list(_edits(reader, olds)))
+            changes.after = store.write(after, list(_edits(reader, new_states)))
+    return changes
 
 
 def _without_others(
@@ -140,12 +140,12 @@ def _edits(
     reader: SnapshotReader, states: dict[str, PathState | None]
 ) -> Iterator[GitTreeWrite | str]:
     for path, state in sorted(states.items()):
-        place = f"{layout.FILES}/{path}"
+        tree_path = f"{layout.FILES}/{path}"
         if state is None:
-            yield place
+            yield tree_path
         elif not is_folder(state):
             regular = layout.EXECUTABLE if state.executable else layout.REGULAR
             data = reader.read(state.id)
             yield GitTreeWrite(
-                place, layout.LINK if state.kind == "link" else regular, len(data), [data]
+                tree_path, layout.LINK if state.kind == "link" else regular, len(data), [data]
             )

@@ -23,9 +23,9 @@ from handrail_schemas.limits import REWIND_SECONDS
 from handrail_schemas.rpc.rewinds import RewindPreview, RewindPreviewAnswer, RewindPreviewQuery
 
 
-def preview_subject(tenant: str, whom: str) -> str:
-    """Return the subject for previews of `whom`, which is a pool or a host."""
-    return subjects.files(tenant, f"rewind-{whom}")
+def preview_subject(tenant: str, runtime: str) -> str:
+    """Return the subject for previews of `runtime`, which is a pool or a host."""
+    return subjects.files(tenant, f"rewind-{runtime}")
 
 
 async def request(
@@ -34,24 +34,24 @@ async def request(
     """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
     point = timeline.find_point(await inherited_history.counted_events(source, conversation), at)
     try:
-        asked = Rewind(to=point.events[-1].event_id, **choices)
+        rewind = Rewind(to=point.events[-1].event_id, **choices)
     except ValidationError as error:
         raise Invalid(explain(error)) from None
-    if asked.files:
+    if rewind.files:
         _ = point.snapshot
-    return asked
+    return rewind
 
 
 async def preview(
-    log: EventLog, state: ConversationState, asked: Rewind, pool: str | None = None
+    log: EventLog, state: ConversationState, rewind: Rewind, pool: str | None = None
 ) -> RewindPreview:
     """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
-    own = [] if pool == subjects.SHARED_POOL else [pool]
-    runtimes = filter(None, (*own, state.sandbox.host, subjects.SHARED_POOL))
-    candidates = (preview_subject(log.tenant, whom) for whom in runtimes)
+    own_pools = [] if pool == subjects.SHARED_POOL else [pool]
+    runtimes = filter(None, (*own_pools, state.sandbox.host, subjects.SHARED_POOL))
+    candidates = (preview_subject(log.tenant, runtime) for runtime in runtimes)
     subject = await first_answering(log.connection, "runtime", candidates)
-    query = RewindPreviewQuery(conversation=state.id, rewind=asked)
+    query = RewindPreviewQuery(conversation=state.id, rewind=rewind)
     answer = await ask(
         log.connection, "runtime", subject, query, RewindPreviewAnswer, REWIND_SECONDS
     )
@@ -60,27 +60,27 @@ async def preview(
 
 async def check(
     state: ConversationState,
-    asked: Rewind,
+    rewind: Rewind,
     get_preview: Callable[[ConversationState, Rewind], Awaitable[RewindPreview]],
 ) -> None:
     """Refuse a rewind before it is on the log, where it would already stop the conversation.
 
     The runtime checks again before it changes a file, so it is safe to go on without a preview.
     """
-    if asked.files and not (state.claimed or state.rewinding):
+    if rewind.files and not (state.claimed or state.rewinding):
         with suppress(Unavailable):
-            if refusal := (await get_preview(state, asked)).refusal(asked):
+            if refusal := (await get_preview(state, rewind)).refusal(rewind):
                 raise StateConflictError(refusal)
 
 
 async def rewind(
     backend: ConversationBackend,
     state: ConversationState,
-    asked: Rewind,
+    rewind: Rewind,
     on_item: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> Event:
     """Carry out a rewind, and return the `rewound` event."""
     async with open_handle(backend.conversations, state, on_item) as handle:
         return await backend.with_watchdog(
-            handle.rewind(asked, partial(backend.ensure_workers, state.id))
+            handle.rewind(rewind, partial(backend.ensure_workers, state.id))
         )

@@ -46,18 +46,18 @@ class BlobReferenceGraph:
                 todo += self.names.get(name, ())
         return found
 
-    async def _open(self, name: str, sort: BlobKind) -> BlobReferences:
-        if sort not in ("history", "snapshot"):
+    async def _open(self, name: str, kind: BlobKind) -> BlobReferences:
+        if kind not in ("history", "snapshot"):
             return set()
         label = await self._blobs.label(name) if self._labels is None else self._labels.get(name)
         if label is None:
             return set()
-        if sort == "history":
+        if kind == "history":
             with suppress(ValueError):
                 events = inherited_history.events_in(await self._blobs.get(name) or b"")
                 named = (each for event in events for each in blobs_of_event(event).items())
                 return {each for each in named if each[1] != "secret"}
-        if sort == "snapshot" and label.info.get("size", math.inf) <= MANIFEST_BYTES:
+        if kind == "snapshot" and label.info.get("size", math.inf) <= MANIFEST_BYTES:
             with suppress(ValueError):
                 manifest = SnapshotManifest.model_validate_json(await self._blobs.get(name) or b"")
                 parent: BlobReferences = (

@@ -122,8 +122,8 @@ async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
         await user_events.post(log, id, record)
         return
     # The first event stays, so that the conversation can be deleted again if this is cut off.
-    own = subjects.events(log.tenant, id)
-    for subject in await subjects_in(log.connection, subjects.STREAM, own):
+    own_subject = subjects.events(log.tenant, id)
+    for subject in await subjects_in(log.connection, subjects.STREAM, own_subject):
         if subjects.parse(subject)[2] != "created":
             await _purge_subject(log, subject)
     await user_events.post(log, id, record)
@@ -138,23 +138,23 @@ async def _remove_blobs(
     spare: bool = True,
 ) -> tuple[PruneResult, dict[str, set[str]]]:
     """Remove unused blobs. Also return the blobs that were spared for each deleted conversation."""
-    done, living, dead = PruneResult(), BlobReferences(), BlobReferences()
+    done, referenced, unreferenced = PruneResult(), BlobReferences(), BlobReferences()
     for id, each in seen.by_id.items():
         state = await _folded(log, id, seen.seq) if each.doubtful else ConversationState(id)
         if state.too_new:
             settings_of(state)  # This raises, as this release cannot tell which blobs it needs.
         if state.deleted or id == condemned:
             done.conversations.append(id)
-            dead |= each.blobs
+            unreferenced |= each.blobs
         elif not each.is_pruned:
-            living |= each.blobs
+            referenced |= each.blobs
         elif not spare:
-            dead |= each.blobs  # An earlier run spared these.
+            unreferenced |= each.blobs  # An earlier run spared these.
     labels, old = await log.blobs.labels(), began - timedelta(seconds=UNNAMED_BLOB_SECONDS)
     if await _stream_identity(log) != stream:
         raise HandrailError("The bus was restored meanwhile. Prune again.")
     graph = BlobReferenceGraph(log.blobs, labels)
-    spared = await _sweep(log.blobs, graph, labels, living, dead, old, done, spare)
+    spared = await _sweep(log.blobs, graph, labels, referenced, unreferenced, old, done, spare)
     return done, {
         id: spared & graph.known_reachable(name for name, _ in seen.by_id[id].blobs)
         for id in done.conversations
@@ -273,23 +273,26 @@ async def _purge(log: EventLog, id: str, spared: set[str]) -> None:
     await _purge_subject(log, subject, seq=counted[-1])
 
 
-async def _purge_subject(log: EventLog, subject: str, **how: int) -> None:
+async def _purge_subject(log: EventLog, subject: str, **filters: int) -> None:
     call = f"STREAM.PURGE.{subjects.STREAM}"
-    await api(log.connection, call, PURGE_SECONDS, filter=subject, **how)
+    await api(log.connection, call, PURGE_SECONDS, filter=subject, **filters)
 
 
 async def _sweep(
     blobs: BlobStore,
     graph: BlobReferenceGraph,
     labels: dict[str, BlobMetadata],
-    living: BlobReferences,
-    dead: BlobReferences,
+    referenced: BlobReferences,
+    unreferenced: BlobReferences,
     old: datetime,
     done: PruneResult,
     spare: bool,
 ) -> set[str]:
     """Remove the blobs that nothing needs. Return the deleted conversations' spared blobs."""
-    needed, theirs = await graph.load_reachable(living), await graph.load_reachable(dead)
+    needed, theirs = (
+        await graph.load_reachable(referenced),
+        await graph.load_reachable(unreferenced),
+    )
     rest = {name: label for name, label in labels.items() if name not in needed}
     # The sort of these blobs is unknown. Only snapshots are stored long before an event names them.
     await graph.load_reachable((name, "snapshot") for name in rest.keys() - theirs)

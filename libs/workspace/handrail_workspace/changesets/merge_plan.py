@@ -75,10 +75,10 @@ def plan_merge(
             changes.append(PathChange(path, ours, _with_safe_mode(outcome, ours)))
             if not same_content(base, ours):
                 merged.add(path)
-    changes, misfits = planner.fit_to_folder(changes, present)
-    if clashes or misfits:
+    changes, conflicts = planner.fit_to_folder(changes, present)
+    if clashes or conflicts:
         raise FileConflictError(
-            f"The changes conflict with your copy of {name_some(clashes | misfits)} in {folder}, "
+            f"The changes conflict with your copy of {name_some(clashes | conflicts)} in {folder}, "
             "so nothing was changed. Set your own edits there aside, or merge the patch by hand."
         )
     named = sorted(planner.worth_naming(changes), key=lambda change: change.path)

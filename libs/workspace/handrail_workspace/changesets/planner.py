@@ -36,9 +36,9 @@ class DiskFolderReader:
         return on_disk(self.root, path)
 
     def inside(self, folder: str) -> Iterable[str]:
-        for around, folders, files in os.walk(self.root / folder):
+        for directory, folders, files in os.walk(self.root / folder):
             for name in folders + files:
-                yield os.path.relpath(os.path.join(around, name), self.root)
+                yield os.path.relpath(os.path.join(directory, name), self.root)
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,11 @@ def fit_to_folder(
 def worth_naming(changes: Iterable[PathChange]) -> list[PathChange]:
     """Leaves out each folder that is only added or removed along with its contents."""
     changes = list(changes)
-    around = {parent for change in changes for parent in parents(change.path)}
+    ancestors = {parent for change in changes for parent in parents(change.path)}
 
     def implied(change: PathChange) -> bool:
         alone = change.before is None or change.after is None
-        return alone and is_folder(change.before or change.after) and change.path in around
+        return alone and is_folder(change.before or change.after) and change.path in ancestors
 
     return [change for change in changes if not implied(change)]
 

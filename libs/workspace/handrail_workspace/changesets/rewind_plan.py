@@ -57,13 +57,13 @@ def plan_undo(
     target: SnapshotPaths,
     saved: SnapshotPaths,
     present: TargetFolderReader,
-    asked: Rewind,
+    rewind: Rewind,
 ) -> FileRewindPlan:
     """Plans a rewind. `saved` is the latest snapshot of `present`.
 
     Content that `saved` lacks is never overwritten.
     """
-    plan, keep = FileRewindPlan(), {os.path.normpath(path) for path in asked.keep}
+    plan, keep = FileRewindPlan(), {os.path.normpath(path) for path in rewind.keep}
     plan.unprotected = set(target.unprotected | saved.unprotected)
     not_undone: set[str] = set()
     for path, revisions in histories.items():
@@ -81,11 +81,11 @@ def plan_undo(
         in_doubt = not _agree(certain, doubtful)
         if in_doubt:
             plan.unattributed.append(whole)
-            if asked.unattributed == "revert":
+            if rewind.unattributed == "revert":
                 outcome = doubtful
             elif isinstance(certain, UnmergeableChange):
                 outcome = ours
-            if asked.unattributed != "revert":
+            if rewind.unattributed != "revert":
                 not_undone.add(path)
         others = any(each.author == "outside" for each in revisions)
         if isinstance(outcome, UnmergeableChange):
@@ -93,11 +93,11 @@ def plan_undo(
             continue
         if not same_state(outcome, ours):
             plan.changes.append(PathChange(path, ours, outcome))
-        if others or (in_doubt and asked.unattributed == "keep"):
+        if others or (in_doubt and rewind.unattributed == "keep"):
             plan.kept.append(whole)
     _keep_moved_files(reader, plan, histories, present, not_undone)
-    plan.changes, misfits = planner.fit_to_folder(plan.changes, present, target)
-    plan.clashes |= misfits
+    plan.changes, conflicts = planner.fit_to_folder(plan.changes, present, target)
+    plan.clashes |= conflicts
     return plan
 
 

@@ -57,14 +57,14 @@ def left_out(store: CheckpointStore, tree: str) -> set[str]:
     return {item.path for item in items(store, tree) if item.kind is SnapshotEntryKind.LEFT_OUT}
 
 
-def files(store: CheckpointStore, tree: str, but: set[str]) -> dict[str, GitTreeEntry]:
-    """Returns the ordinary files, except those at or under the paths in `but`."""
+def files(store: CheckpointStore, tree: str, excluded: set[str]) -> dict[str, GitTreeEntry]:
+    """Returns the ordinary files, except those at or under the paths in `excluded`."""
 
     found = (item for item in items(store, tree) if item.kind is SnapshotEntryKind.FILE)
     return {
         item.path: item
         for item in found
-        if not is_git_data(item.path) and but.isdisjoint(path_and_parents(item.path))
+        if not is_git_data(item.path) and excluded.isdisjoint(path_and_parents(item.path))
     }
 
 

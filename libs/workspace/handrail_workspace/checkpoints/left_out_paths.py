@@ -53,13 +53,13 @@ def read_absent(store: CheckpointStore) -> dict[str, str]:
 def _write(store: CheckpointStore, target: Path, path: str, version: PathVersion) -> None:
     folder, name = os.path.split(path)
     data = b"" if version.kind == "folder" else store.local.read(version.id)
-    with open_folder(target, folder) as around:
+    with open_folder(target, folder) as parent_fd:
         if version.kind == "folder":
-            os.mkdir(name, (version.mode or 0) | 0o700, dir_fd=around)
+            os.mkdir(name, (version.mode or 0) | 0o700, dir_fd=parent_fd)
         elif version.kind == "link":
-            os.symlink(data, name, dir_fd=around)
+            os.symlink(data, name, dir_fd=parent_fd)
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(name, flags, 0o600, dir_fd=around), "wb") as file:
+            with open(os.open(name, flags, 0o600, dir_fd=parent_fd), "wb") as file:
                 file.write(data)
                 os.fchmod(file.fileno(), version.mode or 0o600)

@@ -48,15 +48,15 @@ def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> Gi
     """
     listing, size = GitTreeListing(), 0
     try:
-        for count, (head, place) in enumerate(_lines(store, tree, only), 1):
+        for count, (head, tree_path) in enumerate(_lines(store, tree, only), 1):
             mode, _type, id, length = head.split()
             size += int(length)
-            if place == layout.HAS_MODES:
+            if tree_path == layout.HAS_MODES:
                 listing.has_modes = True
-            elif place == layout.LOCAL_COPIES:
+            elif tree_path == layout.LOCAL_COPIES:
                 listing.local_copies = id
             elif (
-                item := GitTreeEntry(*layout.read(place), mode, id, int(length))
+                item := GitTreeEntry(*layout.read(tree_path), mode, id, int(length))
             ).kind is SnapshotEntryKind.MODE:
                 listing.unusual_modes[item.path] = layout.read_mode(id)
             elif item.kind is SnapshotEntryKind.WITHHELD:
@@ -78,5 +78,5 @@ def _lines(store: CheckpointStore, tree: str, only: Sequence[str]) -> Iterator[t
         while piece := output.read(65_536):
             *lines, rest = (rest + piece).split(b"\0")
             for line in lines:
-                head, _tab, place = os.fsdecode(line).partition("\t")
-                yield head, place
+                head, _tab, tree_path = os.fsdecode(line).partition("\t")
+                yield head, tree_path

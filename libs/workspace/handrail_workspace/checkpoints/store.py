@@ -108,8 +108,8 @@ class CheckpointStore:
         return tempfile.TemporaryFile(dir=self.folder)
 
     def has(self, *trees: str) -> set[str]:
-        asked = "".join(f"{tree}\n" for tree in trees).encode()
-        found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=asked)
+        stdin = "".join(f"{tree}\n" for tree in trees).encode()
+        found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=stdin)
         return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
 
     def write(self, tree: str, edits: Iterable[GitTreeWrite | str], large: bool = False) -> str:
@@ -131,8 +131,8 @@ class CheckpointStore:
                     pipe.writelines(space.guard_stream(edit.pieces))
             pipe.write(b'ls ""\n\nreset refs/heads/none\n\ndone\n')
             pipe.close()
-            said = answer.read()
-        return said.split()[2].decode() if said.startswith(b"040000") else EMPTY_TREE
+            output = answer.read()
+        return output.split()[2].decode() if output.startswith(b"040000") else EMPTY_TREE
 
     def differences(self, old: str, new: str, *options: str) -> list[GitTreeDifference]:
         fields = self.run("diff-tree", "-r", "-z", "--raw", *options, old, new).split(b"\0")
@@ -145,10 +145,10 @@ class CheckpointStore:
     def pack(self, old: str, new: str, into: IO[bytes]) -> None:
         """Writes a pack of the objects in `new` that `old` lacks, as deltas where smaller."""
         differences = self.differences(old, new, "-t")
-        had = {each.old for each in differences}
+        old_ids = {each.old for each in differences}
         lines = [f"{new} "] if old == EMPTY_TREE else [f"-{old}", f"{new} "]
         for each in differences:
-            if each.new and each.new not in had:
+            if each.new and each.new not in old_ids:
                 lines.append(f"{each.new} {'' if chr(10) in each.place else each.place[-3000:]}")
         window = f"--window={0 if old == EMPTY_TREE else 4}"  # A first pack has no base for deltas.
         self.pack_objects(os.fsencode("\n".join(lines) + "\n"), into, window)
@@ -197,12 +197,12 @@ class CheckpointStore:
         env = {"GIT_DIR": str(self.folder), "PATH": os.path.dirname(git), "LC_ALL": "C"}
         env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
         with (
-            self.temporary_file() as complaints,
+            self.temporary_file() as stderr_file,
             subprocess.Popen(
                 [git, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=output or subprocess.PIPE,
-                stderr=complaints,
+                stderr=stderr_file,
                 cwd=cwd or self.folder,
                 env=env,
                 start_new_session=True,  # Ctrl-C is for Handrail to act on
@@ -228,9 +228,11 @@ class CheckpointStore:
                     stdin.close()
             if status not in ok:
                 self.check_open()
-                complaints.seek(0)
-                said = one_line(complaints.read(4000).decode(errors="replace"))
-                raise GitFailed(said or f"git was stopped, or took over {seconds:.0f} seconds")
+                stderr_file.seek(0)
+                output_text = one_line(stderr_file.read(4000).decode(errors="replace"))
+                raise GitFailed(
+                    output_text or f"git was stopped, or took over {seconds:.0f} seconds"
+                )
 
     def _ensure(self) -> None:
         if not (self.folder / "HEAD").exists():

@@ -126,7 +126,9 @@ class CheckpointTracker:
             changes = await in_thread(self.store.differences, tree_of(before), tree)
             changed = await in_thread(PathVersionReader(self.store).changed_paths, changes)
             inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
-            files = [well_formed(place.partition("/")[2]) for place in inside[:MAX_NAMED_PATHS]]
+            files = [
+                well_formed(tree_path.partition("/")[2]) for tree_path in inside[:MAX_NAMED_PATHS]
+            ]
         left_out = collapse_ignored_folders(self._recorder.left_out)
         return StoredSnapshot(chain, files, left_out_sample(left_out), len(left_out), changed)
 
@@ -142,8 +144,10 @@ class CheckpointTracker:
 def collapse_ignored_folders(left_out: dict[str, str]) -> dict[str, str]:
     """Lists a folder that ignores all its contents, as a virtual environment does, only once."""
     whole = {path.rpartition("/")[0] for path in left_out if path.endswith("/.gitignore")}
-    around = {path: path.rpartition("/")[0] for path in left_out}
-    return {around[path] if around[path] in whole else path: why for path, why in left_out.items()}
+    ancestors = {path: path.rpartition("/")[0] for path in left_out}
+    return {
+        ancestors[path] if ancestors[path] in whole else path: why for path, why in left_out.items()
+    }
 
 
 def left_out_sample(left_out: dict[str, str]) -> dict[str, str]:

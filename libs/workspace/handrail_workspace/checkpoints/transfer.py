@@ -110,9 +110,9 @@ async def fetch_snapshot(store: CheckpointStore, blobs: BlobReader, snapshot: st
         if len(chain) > LONGEST_CHAIN:
             raise SnapshotMissing(f"{snapshot} builds on over {LONGEST_CHAIN} others")
         wanted = manifest.parent
-    had = await in_thread(store.has, *(link.manifest.tree for link in chain))
+    already_stored = await in_thread(store.has, *(link.manifest.tree for link in chain))
     for link in chain:
-        if link.manifest.pack and link.manifest.tree not in had:
+        if link.manifest.pack and link.manifest.tree not in already_stored:
             with store.temporary_file() as pack:
                 space = DiskSpaceGuard(store.folder)
                 for piece in link.manifest.pack:

@@ -106,14 +106,14 @@ class PathVersionReader:
 
 def _places_around(paths: set[str]) -> list[str]:
     """Returns the places of the paths, and those that would mark a parent folder as left out."""
-    places = {layout.HAS_MODES, layout.LOCAL_COPIES}
+    tree_paths = {layout.HAS_MODES, layout.LOCAL_COPIES}
     for path in paths:
-        places |= {layout.tree_path(kind, path) for kind in SnapshotEntryKind}
-        places.add(layout.tree_path(SnapshotEntryKind.FILE, path, layout.LINK))
-        places |= {
+        tree_paths |= {layout.tree_path(kind, path) for kind in SnapshotEntryKind}
+        tree_paths.add(layout.tree_path(SnapshotEntryKind.FILE, path, layout.LINK))
+        tree_paths |= {
             layout.tree_path(SnapshotEntryKind.LEFT_OUT, outer) for outer in path_and_parents(path)
         }
-    return sorted(places)
+    return sorted(tree_paths)
 
 
 def _version(item: GitTreeEntry, listing: GitTreeListing) -> PathVersion:

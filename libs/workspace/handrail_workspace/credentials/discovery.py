@@ -159,8 +159,8 @@ def _contexts(text: str, name: str, value: str) -> Iterator[str]:
     """Yields the text before the value in the file: its name, or the user whose password it is."""
     last_word = re.escape(name[-NAME_CHARS:])
     before = re.compile(rf"(?:{last_word}\W{{1,16}}|(?:://|:)[^\s/:]*:)\Z")
-    for place in islice(re.finditer(re.escape(value), text), 100):
-        if context := before.search(text, max(0, place.start() - CONTEXT_CHARS), place.start()):
+    for match in islice(re.finditer(re.escape(value), text), 100):
+        if context := before.search(text, max(0, match.start() - CONTEXT_CHARS), match.start()):
             yield context[0]
 
 

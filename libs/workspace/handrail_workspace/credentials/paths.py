@@ -155,5 +155,5 @@ def is_mcp_configuration(path: str) -> bool:
 
 def is_searched(folder: str) -> bool:
     """False for installed packages and git's own data, which are large and are not the user's."""
-    around, _, name = folder.rpartition("/")
-    return name not in _INSTALLED and not (name in _INSIDE_GIT and "/.git/" in f"/{around}/")
+    parent, _, name = folder.rpartition("/")
+    return name not in _INSTALLED and not (name in _INSIDE_GIT and "/.git/" in f"/{parent}/")

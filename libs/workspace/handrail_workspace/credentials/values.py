@@ -165,19 +165,19 @@ def is_strong(name: str, value: str) -> bool:
 
 
 def could_be_ordinary_text(value: str) -> bool:
-    squeezed = significant_characters(value)
-    if len(squeezed) < SHORTEST_SECRET:
+    compacted = significant_characters(value)
+    if len(compacted) < SHORTEST_SECRET:
         return True
-    if re.fullmatch(r"[\d.,:_-]+", squeezed):
-        return len(squeezed) < 16
+    if re.fullmatch(r"[\d.,:_-]+", compacted):
+        return len(compacted) < 16
     if value.startswith("sk-") or not re.fullmatch(
-        r"(?:[A-Z]?[a-z]{2,}+[_.-]?)+|[A-Z_.-]+", squeezed
+        r"(?:[A-Z]?[a-z]{2,}+[_.-]?)+|[A-Z_.-]+", compacted
     ):
         return False
     words = words_of(value)
     if _is_generic(value.lower()) or any(map(_NOT_FOR_REAL.fullmatch, words)):
         return True
-    return len(squeezed) <= {1: LONGEST_WORD, 2: LONGEST_PAIR}.get(len(words), 0)
+    return len(compacted) <= {1: LONGEST_WORD, 2: LONGEST_PAIR}.get(len(words), 0)
 
 
 def is_distinctive(password: str) -> bool:

@@ -75,9 +75,9 @@ class HostGitClient:
         return _submodules(self.program, tree, git_dir, (index.st_ino, index.st_ctime_ns))
 
     def ignored(self, tree: Path, git_dir: Path, paths: Sequence[Path]) -> set[Path]:
-        asked = b"".join(b"./" + os.fsencode(path.relative_to(tree)) + b"\0" for path in paths)
+        stdin = b"".join(b"./" + os.fsencode(path.relative_to(tree)) + b"\0" for path in paths)
         command = ["check-ignore", "--no-index", "--stdin", "-z"]
-        answer = _ask(self.program, command, asked, (tree, git_dir)) if paths else b""
+        answer = _ask(self.program, command, stdin, (tree, git_dir)) if paths else b""
         return {tree / os.fsdecode(path) for path in answer.split(b"\0") if path}
 
 

@@ -28,9 +28,9 @@ class GitRepositoryMonitor:
         self._workspace, self._git, self._watch = workspace, git, watch
         self._folders: set[Path] = set()
         """The folders that are a repository or hold a `.git`."""
-        self._obeyed: set[Path] = set()
-        self._around: set[Path] = set()
-        """The folders around the obeyed paths. Moving one puts other files in their place."""
+        self._control_paths: set[Path] = set()
+        self._control_path_parents: set[Path] = set()
+        """The folders around the control paths. Moving one puts other files in their place."""
         self._searched: set[Path] = set()
 
     def update(self, changed: set[str] | None, suspect: SuspectCheck) -> None:
@@ -53,28 +53,36 @@ class GitRepositoryMonitor:
 
     def _concerns_git(self, path: Path) -> bool:
         in_a_repository = path.name.lower() in finder.MARKERS and path.parent in self._folders
-        obeyed = path in self._obeyed or path.parent in self._obeyed or path in self._around
-        return in_a_repository or obeyed or os.path.islink(path)
+        is_control_path = (
+            path in self._control_paths
+            or path.parent in self._control_paths
+            or path in self._control_path_parents
+        )
+        return in_a_repository or is_control_path or os.path.islink(path)
 
     def _repositories(self) -> list[GitRepository]:
         found = [each for folder in self._folders for each in finder.repositories_at(folder)]
         return list(dict.fromkeys([finder.enclosing(self._workspace), *found]))
 
     def _inspect(self, suspect: SuspectCheck) -> None:
-        obeyed: set[Path] = set()
+        control_paths: set[Path] = set()
         done: set[GitRepository] = set()
         while todo := [each for each in self._repositories() if each not in done]:
             for repository in todo:
                 # This comes first, because git reads the settings when it is asked about the index.
-                obeyed |= self.quarantine.inspect(repository, suspect)
-                obeyed |= {repository.git_dir / name for name in ("index", *UNFINISHED)}
+                control_paths |= self.quarantine.inspect(repository, suspect)
+                control_paths |= {repository.git_dir / name for name in ("index", *UNFINISHED)}
             for repository in todo:
                 if self._search_unseen(self._entered_from(repository), suspect):
-                    obeyed |= self.quarantine.inspect(repository, suspect)
+                    control_paths |= self.quarantine.inspect(repository, suspect)
             done.update(todo)
-        self._obeyed = {path for path in obeyed if path.is_relative_to(self._workspace)}
-        self._around = {outer for path in self._obeyed for outer in path.parents}
-        for folder in (self._around | self._obeyed) - self._searched:
+        self._control_paths = {
+            path for path in control_paths if path.is_relative_to(self._workspace)
+        }
+        self._control_path_parents = {
+            outer for path in self._control_paths for outer in path.parents
+        }
+        for folder in (self._control_path_parents | self._control_paths) - self._searched:
             if folder.is_relative_to(self._workspace) and finder.is_folder(folder):
                 self._prepare(folder, suspect)
 

@@ -80,5 +80,5 @@ def _is_older(repository: GitRepository, since: float) -> bool:
 def _make_folder(folder: Path, path: Path) -> None:
     names = path.relative_to(folder).parts
     for depth, name in enumerate(names):
-        with suppress(OSError), open_folder(folder, "/".join(names[:depth])) as around:
-            os.mkdir(name, dir_fd=around)
+        with suppress(OSError), open_folder(folder, "/".join(names[:depth])) as parent_fd:
+            os.mkdir(name, dir_fd=parent_fd)

@@ -54,12 +54,12 @@ class GitHookQuarantine:
                 elif name.endswith("todo"):
                     steps = _EXEC_STEP.findall(text)
                     if not all([self._accepts(step, path, suspect) for step in steps]):  # noqa: C419
-                        self._disable(path, instead=_EXEC_STEP.sub(b"", text))
+                        self._disable(path, replacement=_EXEC_STEP.sub(b"", text))
 
     def _inspect(
-        self, obeyed: GitConfigOrHookPath, repository: GitRepository, suspect: SuspectCheck
+        self, control_path: GitConfigOrHookPath, repository: GitRepository, suspect: SuspectCheck
     ) -> None:
-        kind, path = obeyed
+        kind, path = control_path
         if not os.path.lexists(path):
             return
         if kind == "pointer":
@@ -96,15 +96,15 @@ class GitHookQuarantine:
             self._check_file(path, suspect)
             return
         # A setting that is the user's in one repository would run other files in another.
-        place = path.parent.stat().st_ino
+        inode = path.parent.stat().st_ino
         kept = [
             setting
             for setting in found
             if self._is_harmless(setting, repository)
-            or self._accepts((place, path.name, setting), path, suspect)
+            or self._accepts((inode, path.name, setting), path, suspect)
         ]
         if len(kept) < len(found):
-            self._disable(path, instead=os.fsencode(settings.as_file(kept)))
+            self._disable(path, replacement=os.fsencode(settings.as_file(kept)))
 
     def _is_harmless(self, setting: GitSetting, repository: GitRepository) -> bool:
         if setting.key == "core.worktree":  # a submodule has it
@@ -124,17 +124,17 @@ class GitHookQuarantine:
         inside = path != self._workspace and path.is_relative_to(self._workspace)
         return inside and self._read_only.isdisjoint([path, *path.parents])
 
-    def _disable(self, path: Path, instead: bytes | None = None) -> None:
+    def _disable(self, path: Path, replacement: bytes | None = None) -> None:
         relative = path.relative_to(self._workspace)
         with open_folder(self._workspace, "/".join(relative.parts[:-1])) as folder:
             os.chmod(folder, os.stat(folder).st_mode | 0o700)
-            aside = f"{path.name[:200]}{DISABLED}{os.urandom(4).hex()}"
-            os.rename(path.name, aside, src_dir_fd=folder, dst_dir_fd=folder)
+            disabled_name = f"{path.name[:200]}{DISABLED}{os.urandom(4).hex()}"
+            os.rename(path.name, disabled_name, src_dir_fd=folder, dst_dir_fd=folder)
             self.disabled.append(relative)
-            if instead is not None:
+            if replacement is not None:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 with open(os.open(path.name, flags, 0o644, dir_fd=folder), "wb") as file:
-                    file.write(instead)
+                    file.write(replacement)
 
 
 def _fingerprint(path: Path) -> Hashable:

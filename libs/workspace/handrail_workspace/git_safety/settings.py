@@ -48,9 +48,9 @@ def program_file(setting: GitSetting) -> str | None:
         return None
     if setting.key.startswith("alias.") and not command.startswith("!"):
         return None
-    for place, word in enumerate(re.findall(r"""[^\s"';|&!]+""", command)):
+    for index, word in enumerate(re.findall(r"""[^\s"';|&!]+""", command)):
         if not _INTERPRETER.fullmatch(word):
-            return word if "/" in word or (place > 0 and "." in word) else None
+            return word if "/" in word or (index > 0 and "." in word) else None
     return None
 
 

@@ -82,12 +82,12 @@ class FingerprintMasker(SecretMasker):
             data
         )
 
-    def _values_in(self, squeezed: bytes) -> Iterator[SecretToMask]:
-        bits = squeezed.translate(_PARITY) if self._fingerprints else b""
+    def _values_in(self, compacted: bytes) -> Iterator[SecretToMask]:
+        bits = compacted.translate(_PARITY) if self._fingerprints else b""
         for each in self._fingerprints:
             hint, at = each.hint.encode(), -1
             while (at := bits.find(hint, at + 1)) >= 0:
-                if _digest(each.salt, data := squeezed[at : at + each.size]) == each.digest:
+                if _digest(each.salt, data := compacted[at : at + each.size]) == each.digest:
                     yield SecretToMask(each.name, data.decode(errors="replace"))
                     break
 

@@ -195,8 +195,8 @@ class SecretMasker:
         return matches
 
     def _find_in_text(self, data: bytes) -> SecretMatches:
-        squeezed = data.translate(None, SKIPPED)
-        size, matches = len(squeezed), SecretMatches()
+        compacted = data.translate(None, SKIPPED)
+        size, matches = len(compacted), SecretMatches()
         next_start: dict[_EncodedSecret, int] = {}
 
         def note_begun(at: int, form: _EncodedSecret) -> None:
@@ -204,25 +204,25 @@ class SecretMasker:
             if size - at >= form.enough_at_the_end:
                 matches.cut_short.append((at + form.context, size, form.name))
 
-        for at, form in self._candidates(squeezed):
+        for at, form in self._candidates(compacted):
             if at < next_start.get(form, 0):
                 continue
             length = len(form.data)
-            if not squeezed.startswith(form.data, at):
-                length = len(commonprefix([form.data, squeezed[at : at + length]]))  # noqa: RUF071
+            if not compacted.startswith(form.data, at):
+                length = len(commonprefix([form.data, compacted[at : at + length]]))  # noqa: RUF071
                 if at + length == size:
                     note_begun(at, form)
             if length >= form.enough:
                 matches.spans.append((at + form.context, at + length, form.name))
                 next_start[form] = at + length - form.enough + 1
         for at in range(max(0, size - START_BYTES + 1), size):
-            if form_begun := self._starting_with(squeezed[at:]):
+            if form_begun := self._starting_with(compacted[at:]):
                 note_begun(at, form_begun)
         return _with_real_positions(matches, data)
 
-    def _candidates(self, squeezed: bytes) -> Iterator[tuple[int, _EncodedSecret]]:
+    def _candidates(self, compacted: bytes) -> Iterator[tuple[int, _EncodedSecret]]:
         """Each position at which the first bytes of a form stand, with that form."""
-        for index, at, _ in self._starts.find_matches_as_indexes(squeezed, overlapping=True):
+        for index, at, _ in self._starts.find_matches_as_indexes(compacted, overlapping=True):
             for form in self._by_start[index]:
                 yield at, form
 
@@ -373,5 +373,5 @@ def _encodings(value: str) -> Iterator[bytes]:
         inner = slice(-(-4 * before // 3), 4 * (before + len(raw)) // 3)
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
             forms.append(encode(bytes(before) + raw)[inner])
-    squeezed = (form.translate(None, SKIPPED) for form in forms)
-    return (form for form in squeezed if len(form) >= SHORTEST_SECRET // 2)
+    compacted = (form.translate(None, SKIPPED) for form in forms)
+    return (form for form in compacted if len(form) >= SHORTEST_SECRET // 2)

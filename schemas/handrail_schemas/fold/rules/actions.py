@@ -175,10 +175,14 @@ def on_child(state: ConversationState, child: p.Child, event: Event) -> str | No
     )
     state.progress.steps_since_user += max(0, child.steps - (before.steps if before else 0))
 
-    known = {asked.id: asked for asked in state.subagents.questions}  # some have been answered here
+    known = {
+        pending_question.id: pending_question for pending_question in state.subagents.questions
+    }  # some have been answered here
     gone = {question.call.action_id for question in before.questions} if before else set()
     state.subagents.questions = [
-        asked for asked in state.subagents.questions if asked.id not in gone
+        pending_question
+        for pending_question in state.subagents.questions
+        if pending_question.id not in gone
     ] + [
         known.get(each.call.action_id)
         or ToolCallState(each.call, event.event_id, each.verdict, subagent_id=each.conversation)

@@ -73,8 +73,8 @@ def on_release(state: ConversationState, release: p.Release, _: Event) -> str | 
     assert holder
     hand_over(state, AgentInControl())
     wake(state)
-    news = holder.acted or release.note or not state.inbox.all_heard
-    if not state.title or (holder.found in ("idle", "finished") and not news):
+    has_news = holder.acted or release.note or not state.inbox.all_heard
+    if not state.title or (holder.found in ("idle", "finished") and not has_news):
         # There is no task, or none that is open.
         cancel_unstarted(state, ActionEndReason("control_released"))
         apply_trigger(state, "finish" if holder.result else "await_task")
@@ -119,12 +119,12 @@ def on_rewind(state: ConversationState, rewind: p.Rewind, event: Event) -> str |
 
 
 def on_rewound(state: ConversationState, rewound: p.Rewound, _: Event) -> str | None:
-    asked = state.rewinding
-    if not asked or asked.event_id != rewound.rewind or state.files.saving:
+    rewind = state.rewinding
+    if not rewind or rewind.event_id != rewound.rewind or state.files.saving:
         return "that rewind is not due"
     hand_over(state, AgentInControl())
     state.plan, state.completion = rewound.plan, None
-    state.inbox.tasks -= asked.earlier_tasks
+    state.inbox.tasks -= rewind.earlier_tasks
     # A resume that came during the rewind has nothing to continue, unless a message came too.
     stopped = state.phase == "interrupted" or (state.rules >= 2 and not state.inbox.tasks)
     if rewound.has_task:

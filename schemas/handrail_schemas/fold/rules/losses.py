@@ -35,8 +35,8 @@ def _explain(id: str, lost: p.EventsLost) -> str:
     which = f"event {lost.last}"
     if lost.count > 1:
         which = f"{lost.count} events, {lost.first} to {lost.last},"
-    whose = f"the sub-agent {lost.sub_agent}" if lost.sub_agent else "this conversation"
-    cause = f"The log has lost {which} of {whose}"
+    owner = f"the sub-agent {lost.sub_agent}" if lost.sub_agent else "this conversation"
+    cause = f"The log has lost {which} of {owner}"
     if lost.deleted:
         return f"{cause}, which had been deleted. Delete it again: `handrail delete {id}`"
     return (

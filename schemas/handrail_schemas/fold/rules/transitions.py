@@ -111,8 +111,8 @@ def cancel(state: ConversationState, actions: list[ToolCallState], cause: Action
             close(routine, "cancelled", cause)
 
 
-def cancel_unapproved(asked: list[ToolCallState], cause: ActionEndReason) -> None:
-    for action in asked:
+def cancel_unapproved(actions: list[ToolCallState], cause: ActionEndReason) -> None:
+    for action in actions:
         if not (action.allowed or action.result):
             close(action, "cancelled", cause)
 

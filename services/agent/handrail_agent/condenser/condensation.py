@@ -57,9 +57,11 @@ class HistoryCondenser(Condensing):
         assert state.briefing
         super().__init__(state, history, model, write)
         self._history, self._model, self._plan = history, model, plan_in(state.plan)
-        said = [n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)]
-        self._required = {note.number for note in (history.task, *said[-1:]) if note}
-        self._first_said = said[0].number if said else 0
+        user_messages = [
+            n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)
+        ]
+        self._required = {note.number for note in (history.task, *user_messages[-1:]) if note}
+        self._first_message_number = user_messages[0].number if user_messages else 0
         required = [note for note in self._notes(history.entries) if note.number in self._required]
         truncator = PromptTruncator(state, history, model)
         tools = truncator.renderer(p.PromptTruncation()).start(condensed=True)[1]
@@ -72,8 +74,8 @@ class HistoryCondenser(Condensing):
             for n in (*required, *trailing, *history.unsent_notes)
             if isinstance(n, ModelHistoryNote)
         }
-        self._clipping = truncator.choose(list(pinned.values()), tool_bytes)
-        self._renderer = truncator.renderer(self._clipping)
+        self._truncation = truncator.choose(list(pinned.values()), tool_bytes)
+        self._renderer = truncator.renderer(self._truncation)
         self._fixed = estimated_bytes([self._renderer.start(condensed=True)[0]]) + tool_bytes
         taken = self._fixed + self._weigh([*required, *history.unsent_notes])
         taken += estimated_bytes([self._renderer.summary(state.steps, "", self._plan)])
@@ -148,7 +150,7 @@ class HistoryCondenser(Condensing):
             summarized=cut.summarized,
             summary=cut.summary,
             kept=[note.number for note in self._kept(cut.summarized)],
-            clipping=self._clipping,
+            clipping=self._truncation,
             strategy=strategy,
             tokens_before=tokens,
             tokens_after=after,
@@ -183,7 +185,9 @@ class HistoryCondenser(Condensing):
     def _kept(self, summarized: int) -> list[ModelHistoryNote]:
         notes = self._notes(self._history.split(summarized)[0])
         kept, room, sources = set(self._required), self._room * KEPT, []
-        for note in sorted(notes, key=lambda n: (n.number != self._first_said, -n.number)):
+        for note in sorted(
+            notes, key=lambda n: (n.number != self._first_message_number, -n.number)
+        ):
             transient = isinstance(note.source, p.Nudge | p.Observation | UserToolCall)
             skip = transient or note.source in sources
             if not skip and note.number not in kept and (size := self._weigh([note])) <= room:
@@ -205,8 +209,8 @@ class HistoryCondenser(Condensing):
 
     def _transcript_entry(self, entry: HistoryEntry, chars: int) -> str:
         if isinstance(entry, ModelHistoryNote):
-            who = "User" if isinstance(entry.source, p.UserMessage) else "System"
-            return f"## {who}\n{shorten(self._renderer.words(entry.source), 2 * chars)}"
+            speaker = "User" if isinstance(entry.source, p.UserMessage) else "System"
+            return f"## {speaker}\n{shorten(self._renderer.words(entry.source), 2 * chars)}"
         calls = [
             f"{c.tool} {json.dumps(c.arguments, ensure_ascii=False)}" for c, _ in entry.results
         ]

@@ -33,8 +33,8 @@ class PromptTruncator:
         self._state, self._briefing = state, state.briefing
         self._history, self._model = history, model
 
-    def renderer(self, clipping: p.PromptTruncation) -> MessageRenderer:
-        return MessageRenderer(self._briefing, self._model.target, clipping, self._history.rules)
+    def renderer(self, truncation: p.PromptTruncation) -> MessageRenderer:
+        return MessageRenderer(self._briefing, self._model.target, truncation, self._history.rules)
 
     def choose(self, pinned: list[ModelHistoryNote], tool_bytes: int) -> p.PromptTruncation:
         """Adds to the clipping that is in force, if the `pinned` notes leave no room to work."""
@@ -47,39 +47,42 @@ class PromptTruncator:
         ):
             return before
 
-        clipping = before.model_copy(update={"limit": self._model.limit})
-        most = max(LEAST_SYSTEM_BYTES, room * SYSTEM_PROMPT)
-        clipping = _fitted(clipping, "system_chars", self._system_bytes, most)
-        clipping = _fitted(clipping, "plan_chars", self._plan_bytes, max(1000, room * PLAN))
-        fixed = self._system_bytes(clipping) + self._plan_bytes(clipping)
+        truncation = before.model_copy(update={"limit": self._model.limit})
+        limit = max(LEAST_SYSTEM_BYTES, room * SYSTEM_PROMPT)
+        truncation = _fitted(truncation, "system_chars", self._system_bytes, limit)
+        truncation = _fitted(truncation, "plan_chars", self._plan_bytes, max(1000, room * PLAN))
+        fixed = self._system_bytes(truncation) + self._plan_bytes(truncation)
 
-        said = [note.number for note in pinned if isinstance(note.source, p.UserMessage)]
-        latest = max(said, default=0)
-        notes, total = dict(clipping.notes), sum(sizes.values())
+        user_messages = [note.number for note in pinned if isinstance(note.source, p.UserMessage)]
+        latest = max(user_messages, default=0)
+        notes, total = dict(truncation.notes), sum(sizes.values())
         for chars, share in NOTE_STAGES:
             for note in sorted(pinned, key=lambda note: -sizes[note.number]):
                 if fixed + total <= room * share or note.number == latest:
                     continue
-                alone = clipping.model_copy(update={"notes": {str(note.number): chars}})
+                alone = truncation.model_copy(update={"notes": {str(note.number): chars}})
                 if (size := estimated_bytes(self.renderer(alone).entry(note))) < sizes[note.number]:
                     notes[str(note.number)] = chars
                     total, sizes[note.number] = total - sizes[note.number] + size, size
-        return clipping.model_copy(update={"notes": notes})
+        return truncation.model_copy(update={"notes": notes})
 
-    def _system_bytes(self, clipping: p.PromptTruncation) -> int:
-        return estimated_bytes([self.renderer(clipping).start(condensed=True)[0]])
+    def _system_bytes(self, truncation: p.PromptTruncation) -> int:
+        return estimated_bytes([self.renderer(truncation).start(condensed=True)[0]])
 
-    def _plan_bytes(self, clipping: p.PromptTruncation) -> int:
+    def _plan_bytes(self, truncation: p.PromptTruncation) -> int:
         plan = plan_in(self._state.plan)
-        return estimated_bytes([self.renderer(clipping).summary(self._state.steps, "", plan)])
+        return estimated_bytes([self.renderer(truncation).summary(self._state.steps, "", plan)])
 
 
 def _fitted(
-    clipping: p.PromptTruncation, field: str, size: Callable[[p.PromptTruncation], int], most: float
+    truncation: p.PromptTruncation,
+    field: str,
+    size: Callable[[p.PromptTruncation], int],
+    limit: float,
 ) -> p.PromptTruncation:
-    """Lowers the character limit in `field` until the text fits in `most` bytes."""
-    chars = int(most)
-    while size(clipping) > most and chars > most / 8:
-        clipping = clipping.model_copy(update={field: chars})
+    """Lowers the character limit in `field` until the text fits in `limit` bytes."""
+    chars = int(limit)
+    while size(truncation) > limit and chars > limit / 8:
+        truncation = truncation.model_copy(update={field: chars})
         chars = int(chars * 0.8)
-    return clipping
+    return truncation

@@ -93,7 +93,7 @@ class ModelHistoryBuilder:
         """The first message that started a run since the agent last called `finish`."""
         self._state = state
         self._numbers = count(1)
-        self._unheard: list[list[ModelHistoryNote]] = []
+        self._unsent: list[list[ModelHistoryNote]] = []
         self._heard = 0
         self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[ToolCallState]] | None = (
             None
@@ -112,26 +112,26 @@ class ModelHistoryBuilder:
     @property
     def unsent_notes(self) -> list[ModelHistoryNote]:
         """The notes that arrived after the request for the latest reply was built."""
-        return [note for notes in self._unheard for note in notes]
+        return [note for notes in self._unsent for note in notes]
 
     def on_event(self, event: Event) -> ModelHistoryStep | None:
         """Applies a non-void event right after it was folded. Returns the step it ends, if any."""
         state, payload = self._state, content(event)
-        if state.inbox.count > self._heard + len(self._unheard):
+        if state.inbox.count > self._heard + len(self._unsent):
             source = payload if isinstance(payload, NoteSource) else settings_of(state)
-            self._unheard.append([note := ModelHistoryNote(next(self._numbers), source)])
-            self._trigger(self._unheard[-1])
+            self._unsent.append([note := ModelHistoryNote(next(self._numbers), source)])
+            self._trigger(self._unsent[-1])
             if isinstance(source, p.UserMessage) and not self._at_work:
                 self.task, self.opening, self._at_work = note, self.opening or note, True
         match payload:
             case p.Guidance():
-                for notes in self._unheard:
+                for notes in self._unsent:
                     self._trigger(notes)
             case p.AgentMessage():
                 newly_heard = max(0, payload.heard - self._heard)
                 self._heard += newly_heard
-                self.entries += [note for notes in self._unheard[:newly_heard] for note in notes]
-                del self._unheard[:newly_heard]
+                self.entries += [note for notes in self._unsent[:newly_heard] for note in notes]
+                del self._unsent[:newly_heard]
                 self._open = payload, state.actions
             case p.Routine() if (
                 not state.suspended_actions
@@ -176,23 +176,23 @@ class ModelHistoryBuilder:
         if self._open and not isinstance(self._open[0], p.Routine):
             self._close()
         unchecked_messages = {number for number, _ in state.inbox.unchecked} - set(passed)
-        for number, notes in enumerate(self._unheard, self._heard + 1):
+        for number, notes in enumerate(self._unsent, self._heard + 1):
             if number not in unchecked_messages:
                 self.entries += notes
             elif self.task is notes[0]:
                 self.task, self._at_work = None, False
-        self._open, self._unheard = None, []
+        self._open, self._unsent = None, []
         return settings_of(state), set(state.secrets.by_name)
 
     def _start_segment(self, settings: p.Created, secrets: set[str]) -> None:
         """Adds a note for the settings and each secret that changed across a fork or rewind."""
         state, now = self._state, settings_of(self._state)
-        news: list[NoteSource] = []
+        new_notes: list[NoteSource] = []
         if any(getattr(settings, name) != getattr(now, name) for name in ANNOUNCED_SETTINGS):
-            news.append(now)
+            new_notes.append(now)
         for name in sorted((secrets ^ state.secrets.by_name.keys()) - {REPO_TOKEN}):
-            news.append(state.secrets.by_name.get(name) or p.Secret(name=name))
-        self.entries += [ModelHistoryNote(next(self._numbers), source) for source in news]
+            new_notes.append(state.secrets.by_name.get(name) or p.Secret(name=name))
+        self.entries += [ModelHistoryNote(next(self._numbers), source) for source in new_notes]
         self._heard = state.inbox.count
 
     def split(self, step: int) -> tuple[list[HistoryEntry], list[HistoryEntry]]:
@@ -248,17 +248,17 @@ class ModelHistoryBuilder:
         if moment != "UserPromptSubmit":
             self.entries.append(note)
         elif (number := self._unchecked_numbers[0]) in self._state.inbox.withheld:
-            self._withhold(self._unheard[number - self._heard - 1], note)
+            self._withhold(self._unsent[number - self._heard - 1], note)
         elif ruling.decision == "pass":
-            self._unheard[number - self._heard - 1].append(note)
+            self._unsent[number - self._heard - 1].append(note)
 
-    def _withhold(self, notes: list[ModelHistoryNote], instead: ModelHistoryNote) -> None:
+    def _withhold(self, notes: list[ModelHistoryNote], replacement: ModelHistoryNote) -> None:
         if self.task is notes[0]:
             self.task, self._at_work = None, False
         if self.opening is notes[0]:
             self.opening = None
         self._loaded -= {note.source.source for note in notes if isinstance(note.source, p.Guide)}
-        notes[:] = [instead]
+        notes[:] = [replacement]
 
     def _trigger(self, notes: list[ModelHistoryNote]) -> None:
         if isinstance(message := notes[0].source, p.UserMessage):

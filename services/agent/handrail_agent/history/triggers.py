@@ -11,8 +11,10 @@ PATHS_PER_COMMAND = 100
 
 def by_words(guides: list[Guide], message: str) -> list[Guide]:
     """Returns the guides whose trigger word, or whose /name, is a whole word of the message."""
-    said = " ".join(message.casefold().split()) if guides else ""
-    return [g for g in guides if any(_holds(said, word) for word in (f"/{g.name}", *g.triggers))]
+    normalized = " ".join(message.casefold().split()) if guides else ""
+    return [
+        g for g in guides if any(_holds(normalized, word) for word in (f"/{g.name}", *g.triggers))
+    ]
 
 
 def by_command(guides: list[Guide], message: str) -> list[Guide]:
@@ -29,7 +31,7 @@ def _filled(text: str, arguments: str) -> str:
     found = re.findall(r""""([^"]*)"|'([^']*)'|(\S+)""", arguments[:10_000])
     words = {str(number): "".join(word) for number, word in enumerate(found, 1)}
     words["ARGUMENTS"] = arguments
-    return re.sub(r"\$(ARGUMENTS|[1-9])\b", lambda it: words.get(it[1], it[0]), text)
+    return re.sub(r"\$(ARGUMENTS|[1-9])\b", lambda item: words.get(item[1], item[0]), text)
 
 
 def by_name(guides: list[Guide], calls: list[Call]) -> list[Guide]:
@@ -48,13 +50,13 @@ def by_path(guides: list[Guide], calls: list[Call], workspace: str) -> list[Guid
     return [g for g in guides if any(covers(p, path, workspace) for p in g.paths for path in paths)]
 
 
-def _holds(said: str, trigger: str) -> bool:
+def _holds(normalized: str, trigger: str) -> bool:
     word = " ".join(trigger.casefold().split())
-    if not word or word not in said:
+    if not word or word not in normalized:
         return False
     # Only ASCII letters extend a word, because scripts such as Chinese have no spaces.
     edge = r"[a-z0-9_/-]" if word.startswith("/") else r"[a-z0-9_]"
-    return bool(re.search(f"(?<!{edge}){re.escape(word)}(?!{edge})", said))
+    return bool(re.search(f"(?<!{edge}){re.escape(word)}(?!{edge})", normalized))
 
 
 def _argument(call: Call, name: str) -> str:

@@ -94,8 +94,8 @@ def _by_profile(name: str, profile: ModelProfileConfig) -> ModelEndpoint:
     key = profile.api_key.get_secret_value() if profile.api_key else None
     if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):
         raise BadModelSettings(f"The profile {name} takes its key from {variable}. Set that.")
-    own = ModelConfig(profile.model, profile.base_url, key, profile.driver)
-    endpoint = _by_name(profile.model, Adjustable(), own)
+    profile_config = ModelConfig(profile.model, profile.base_url, key, profile.driver)
+    endpoint = _by_name(profile.model, Adjustable(), profile_config)
     return replace(endpoint, traits=ModelTraits().overridden_by(profile), profile=name.casefold())
 
 

@@ -73,8 +73,8 @@ class ResolvedModel:
     @property
     def window(self) -> int:
         listed = min(self.catalogue.context_window or limits.ASSUMED_WINDOW, limits.WORKING_WINDOW)
-        believed = self.endpoint.traits.context_window or listed
-        return min(believed, self.learned.adaptation.context_window or believed)
+        assumed_window = self.endpoint.traits.context_window or listed
+        return min(assumed_window, self.learned.adaptation.context_window or assumed_window)
 
     @property
     def limit(self) -> int:
@@ -107,10 +107,10 @@ class ResolvedModel:
 
     def output_allowance(self, tokens: int) -> int | None:
         """Returns the reply's token limit for a request of `tokens`, or None to set no limit."""
-        most = self._traits.max_output_tokens
+        limit = self._traits.max_output_tokens
         # A small request's estimate is the least sure: it often follows a condensation.
         taken = max(math.ceil(tokens / MARGIN), tokens + self.window // 16)
-        return most and max(1, min(most, self.window - taken))
+        return limit and max(1, min(limit, self.window - taken))
 
     def price(self, tokens: int) -> float | None:
         """What the next request can be expected to cost. None if the model is unpriced."""

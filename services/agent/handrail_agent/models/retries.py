@@ -21,8 +21,8 @@ Cooldowns = dict[tuple[str, str], float]
 class ModelRetrier:
     """Counts the model failures of one turn, and chooses between retrying and falling back."""
 
-    def __init__(self, cooldowns: Cooldowns, say: Callable[[str], Awaitable[None]]) -> None:
-        self._cooldowns, self._say = cooldowns, say
+    def __init__(self, cooldowns: Cooldowns, notify: Callable[[str], Awaitable[None]]) -> None:
+        self._cooldowns, self._notify = cooldowns, notify
         self._failures: Counter[tuple[str, str]] = Counter()
         self._given_up: set[tuple[str, str]] = set()
 
@@ -49,14 +49,14 @@ class ModelRetrier:
         backoff = FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.25)
         wait = backoff if error.retry_after is None else error.retry_after
         if error.retry and failures < tries and wait <= max_wait:
-            await self._say(
+            await self._notify(
                 f"{error.cause}. Trying again in {wait:.1f} s ({failures} of {tries} failed)."
             )
             await asyncio.sleep(wait)
         elif others:
             self._given_up.add(key)
             self._cooldowns[key] = time.monotonic() + max(COOLDOWN_SECONDS, min(wait, 3600))
-            await self._say(f"{error.cause}. Falling back to {others[0].name}.")
+            await self._notify(f"{error.cause}. Falling back to {others[0].name}.")
         else:
             raise error
 

@@ -34,15 +34,15 @@ def read_literal(text: str, at: int = 0) -> tuple[Any, int]:
     """Returns the value that starts at `at`, and the position where it ends."""
     strict: list[str] = []
     depth = 0
-    while (token := _TOKEN.match(text, at)) and (spelt := _as_strict_json(token)):
+    while (token := _TOKEN.match(text, at)) and (strict_text := _as_strict_json(token)):
         at = token.end()
-        if spelt in ("[", "{"):
+        if strict_text in ("[", "{"):
             depth += 1
-        elif spelt in ("]", "}"):
+        elif strict_text in ("]", "}"):
             depth -= 1
-        if spelt in ("]", "}") and strict[-1:] == [","]:
+        if strict_text in ("]", "}") and strict[-1:] == [","]:
             strict.pop()
-        strict.append(spelt)
+        strict.append(strict_text)
         if depth <= 0:
             try:
                 return from_json(well_formed(" ".join(strict)), allow_inf_nan=False), at

@@ -49,12 +49,12 @@ def repair(name: str, text: str, offered: dict[str, Schema]) -> tuple[str, dict[
     if tool is None:
         return name, arguments
     schema = offered[tool]
-    mended = _fit(_listed(_unwrapped(arguments, tool, schema), schema), schema)
+    repaired = _fit(_listed(_unwrapped(arguments, tool, schema), schema), schema)
     if command is None:
-        return tool, mended
+        return tool, repaired
     # An argument that the tool lacks, such as `append`, may be what the call was about.
-    if mended.get("command", command) == command and mended.keys() <= _fields(schema).keys():
-        return tool, {"command": command} | mended
+    if repaired.get("command", command) == command and repaired.keys() <= _fields(schema).keys():
+        return tool, {"command": command} | repaired
     return name, arguments
 
 

@@ -24,10 +24,10 @@ def to_payload(reply: ModelReply, tools: list[dict[str, Any]], **fields: Any) ->
 
 def _call(call: ToolCall, offered: dict[str, Schema]) -> Call:
     text = well_formed(call.arguments)
-    tool, mended = repair(well_formed(call.name)[:256], text, offered)
+    tool, repaired = repair(well_formed(call.name)[:256], text, offered)
     arguments: dict[str, Any] | str
     try:
-        arguments = read_object(json.dumps(mended), _DEPTH)
+        arguments = read_object(json.dumps(repaired), _DEPTH)
     except ValueError:
         arguments = text  # The security service refuses it, and tells the model why.
     return Call(

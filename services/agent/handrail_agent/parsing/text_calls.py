@@ -114,9 +114,9 @@ class _TextToolCallParser:
     def _leaked(self, mark: re.Match[str], run: _ToolCallsInText, leads: bool) -> bool:
         """Whether these are leaked native calls: known tools, in markup that ends the reply."""
         before = self._text[max(0, run.start - 2) : run.start]
-        apart = leads or before.endswith("\n") or before.rstrip(" ").endswith((".", "!"))
+        is_separate = leads or before.endswith("\n") or before.rstrip(" ").endswith((".", "!"))
         ends = run.end == len(self._text)
-        return bool(mark["markup"]) and apart and ends and all(map(self._known, run.calls))
+        return bool(mark["markup"]) and is_separate and ends and all(map(self._known, run.calls))
 
     def _run(self, start: int, leads: bool) -> _ToolCallsInText:
         calls: list[ToolCall] = []
@@ -209,12 +209,16 @@ class _TextToolCallParser:
         schema = self._offered.get(resolve(item[key], self._offered)[0] or "", {})
         wrapper = next((name for name in WRAPPERS if name in item), None)
         rest = {name: value for name, value in item.items() if name not in (key, wrapper)}
-        beside = {name: value for name, value in rest.items() if accepts_argument(schema, name)}
-        if not marked and (rest.keys() - beside.keys() - _REMARKS or not (wrapper or beside)):
+        inline_arguments = {
+            name: value for name, value in rest.items() if accepts_argument(schema, name)
+        }
+        if not marked and (
+            rest.keys() - inline_arguments.keys() - _REMARKS or not (wrapper or inline_arguments)
+        ):
             return None
         arguments = item[wrapper] if wrapper else rest
         if isinstance(arguments, dict):
-            arguments = beside | arguments
+            arguments = inline_arguments | arguments
         written = arguments if isinstance(arguments, str) else json.dumps(arguments)
         return ToolCall("", item[key], written)
 

@@ -44,33 +44,37 @@ class PromptTemplates:
 def build_briefing(
     settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] = ()
 ) -> Briefing:
-    say, lineage = PromptTemplates({}), settings.lineage
+    templates, lineage = PromptTemplates({}), settings.lineage
     names = tools.permitted(settings)
     skills = [guide for guide in guidance.guides if guide.listed and "skill" in names]
     names = [name for name in names if name != "skill" or skills]
     agents = guidance.agents if "delegate" in names else []
-    audience = say("delegated" if lineage else "unattended" if settings.unattended else "attended")
+    audience = templates(
+        "delegated" if lineage else "unattended" if settings.unattended else "attended"
+    )
     if settings.check:
-        audience += " " + say("check", command=settings.check)
-    where = {"workspace": settings.workspace, "bounds": say.describe_restrictions(settings)}
-    sandbox = f"{say(settings.sandbox)} {where['bounds']}".strip()
+        audience += " " + templates("check", command=settings.check)
+    where = {"workspace": settings.workspace, "bounds": templates.describe_restrictions(settings)}
+    sandbox = f"{templates(settings.sandbox)} {where['bounds']}".strip()
 
-    rules = [say("rules", source=g.source, text=g.text) for g in guidance.guides if g.always]
-    rules += [say("role", text=lineage.agent.prompt)] if lineage and lineage.agent.prompt else []
+    rules = [templates("rules", source=g.source, text=g.text) for g in guidance.guides if g.always]
+    rules += (
+        [templates("role", text=lineage.agent.prompt)] if lineage and lineage.agent.prompt else []
+    )
     full = [fill(prompt("system"), **where, sandbox=sandbox, audience=audience), *rules]
     if skills:
-        full.append(say("skills", list=_listed(skills, 1024)))
+        full.append(templates("skills", list=_listed(skills, 1024)))
     if agents:
-        full.append(say("agents", list=_listed(agents, 1024)))
+        full.append(templates("agents", list=_listed(agents, 1024)))
     if missing := _servers_without_tools(settings, guidance, registered):
-        full.append(say("no-servers", names=", ".join(missing)))
+        full.append(templates("no-servers", names=", ".join(missing)))
     added = tools.offered(settings, registered)
     chosen = [name.lower() for name in settings.tools or () if not lineage]
     few = specs(name for name in names if tools.TOOLS[name].in_compact_prompt)
     few += registered_specs(spec for spec in added if spec.name.lower() in chosen)
     compact = [fill(prompt("compact"), **where), *rules]
     if skills:
-        compact.append(say("skills", list=_listed(skills[:COMPACT_SKILLS], 100)))
+        compact.append(templates("skills", list=_listed(skills[:COMPACT_SKILLS], 100)))
     return Briefing(
         system_prompt="\n\n".join(full),
         tools=specs(names) + registered_specs(added),

@@ -67,19 +67,19 @@ class PromptBuilder:
         for entry in self._history.entries[self._entries :]:
             self._add(self._renderer.entry(entry, self._cut.trimmed))
         self._entries = len(self._history.entries)
-        unheard = [m for note in self._history.unsent_notes for m in self._renderer.entry(note)]
-        messages = self._messages + unheard
+        unsent = [m for note in self._history.unsent_notes for m in self._renderer.entry(note)]
+        messages = self._messages + unsent
         if self._target.dialect.text:
             encoded = to_json(messages := merge_user_messages(messages))
             named = digest(b"[%s,%s,[]]" % (to_json(self._target.model), encoded))
         else:
-            rest = b"".join(b"," + to_json(message) for message in unheard) + b"]"
+            rest = b"".join(b"," + to_json(message) for message in unsent) + b"]"
             encoded = b"".join([b"[", self._encoded, rest])
             (whole := self._hash.copy()).update(b"%s,%s]" % (rest, self._tools))
             named = f"sha256:{whole.hexdigest()}"
         size, images = (
-            self._size + estimated_bytes(unheard),
-            self._images or any(map(_images_in, unheard)),
+            self._size + estimated_bytes(unsent),
+            self._images or any(map(_images_in, unsent)),
         )
         return ModelRequestDraft(
             self._target, messages, self._offered, size, images, encoded, named

@@ -18,12 +18,12 @@ class ImageInliner:
         self._parts: dict[str, Message] = {}
 
     async def inline(self, messages: list[Message]) -> list[Message]:
-        had, self._parts = self._parts, {}
+        previous, self._parts = self._parts, {}
 
         async def filled(part: Message) -> Message:
             if not (url := part.get("image_url", {}).get("url")):
                 return part
-            self._parts[url] = had.get(url) or await self._fetch(url.removeprefix(BLOB_URL))
+            self._parts[url] = previous.get(url) or await self._fetch(url.removeprefix(BLOB_URL))
             return self._parts[url]
 
         return [

@@ -46,15 +46,15 @@ class MessageRenderer:
         self,
         briefing: p.Briefing,
         target: PromptTargetModel,
-        clipping: p.PromptTruncation,
+        truncation: p.PromptTruncation,
         rules: Sequence[str],
     ) -> None:
         # `step_chars` equals the limit in tokens. A model with more room is shown everything.
         self.clipping = (
-            clipping if target.dialect.step_chars <= clipping.limit else p.PromptTruncation()
+            truncation if target.dialect.step_chars <= truncation.limit else p.PromptTruncation()
         )
         self._rules = rules
-        self._say = PromptTemplates(briefing.phrases)
+        self._templates = PromptTemplates(briefing.phrases)
         self._briefing, self._target, self._dialect = briefing, target, target.dialect
         self._call_ids: set[str] = set()
 
@@ -72,14 +72,16 @@ class MessageRenderer:
         if self.clipping.system_chars:
             prompt = self._clipped_prompt(prompt, self.clipping.system_chars)
         if self._dialect.text:
-            prompt += "\n\n" + self._say("text-mode", tools=text_tools.describe(tools))
+            prompt += "\n\n" + self._templates("text-mode", tools=text_tools.describe(tools))
         return {"role": "system", "content": prompt}, tools
 
     def summary(self, step: int, summary: str, plan: list[PlanItem]) -> Message:
-        said = self._say("summarized", step=step, summary=summary or self._say("no-summary"))
+        text = self._templates(
+            "summarized", step=step, summary=summary or self._templates("no-summary")
+        )
         listed = plan_text(plan)
         listed = shorten(listed, self.clipping.plan_chars or len(listed))
-        return self._user(said + (self._say("kept-plan", plan=listed) if plan else ""))
+        return self._user(text + (self._templates("kept-plan", plan=listed) if plan else ""))
 
     def entry(self, entry: HistoryEntry, trimmed: int = 0) -> list[Message]:
         if isinstance(entry, ModelHistoryNote):
@@ -91,55 +93,59 @@ class MessageRenderer:
         results = [self._result(entry, result, trim) for _, result in entry.results]
         images = [] if trim else [image for _, result in entry.results for image in result.images]
         messages = (self._as_text if self._dialect.text else self._natively)(entry, results)
-        return messages + ([self._user(self._say("images"), images)] if images else [])
+        return messages + ([self._user(self._templates("images"), images)] if images else [])
 
     def words(self, source: NoteSource) -> str:
         match source:
             case p.UserMessage():
                 return source.text
             case p.Guide():
-                most = self._dialect.step_chars * 3 // 2 or len(source.text)
-                text = shorten(source.text, most, self._say("guide-clipped"))
-                return self._say("guide", source=source.source, text=text)
+                limit = self._dialect.step_chars * 3 // 2 or len(source.text)
+                text = shorten(source.text, limit, self._templates("guide-clipped"))
+                return self._templates("guide", source=source.source, text=text)
             case p.Nudge():
                 return f"[{source.text}]"
             case p.Restored():
                 return f"[{source.note}]"
             case p.EventsLost():
                 calls = "".join(f"\n- {call}" for call in source.started)
-                return self._say("lost") + (f"\n{self._say('lost-calls')}{calls}" if calls else "")
+                return self._templates("lost") + (
+                    f"\n{self._templates('lost-calls')}{calls}" if calls else ""
+                )
             case p.Placed():
-                return self._say("uploaded", path=json.dumps(source.path, ensure_ascii=False))
+                return self._templates("uploaded", path=json.dumps(source.path, ensure_ascii=False))
             case p.Release():
-                return f"{self._say('released', by=source.by)}\n{source.note}".rstrip()
+                return f"{self._templates('released', by=source.by)}\n{source.note}".rstrip()
             case UserToolCall(by, call, outcome):
                 arguments = json.dumps(call.arguments, ensure_ascii=False)
-                told = f"{call.tool} {arguments}\n{render(outcome)}"
-                most = self._dialect.step_chars or len(told)
-                return self._say("deed", by=by, text=shorten(told, most))
+                rendered = f"{call.tool} {arguments}\n{render(outcome)}"
+                limit = self._dialect.step_chars or len(rendered)
+                return self._templates("deed", by=by, text=shorten(rendered, limit))
             case p.Secret():
                 given = source.sealed or source.lookup
-                return self._say("secret" if given else "secret-withdrawn", name=source.name)
+                return self._templates("secret" if given else "secret-withdrawn", name=source.name)
             case p.Created():
-                return self._say(
-                    "changed", mode=source.mode, bounds=self._say.describe_restrictions(source)
+                return self._templates(
+                    "changed",
+                    mode=source.mode,
+                    bounds=self._templates.describe_restrictions(source),
                 )
             case p.Observation():
                 result = render(source)
-                most = self._dialect.step_chars or len(result)
-                return self._say("check-failed", result=shorten(result, most))
+                limit = self._dialect.step_chars or len(result)
+                return self._templates("check-failed", result=shorten(result, limit))
             case HookResult(moment, ruling) if ruling.decision == "pass":
-                return self._say("hook-context", moment=moment, text=ruling.context)
+                return self._templates("hook-context", moment=moment, text=ruling.context)
             case HookResult("UserPromptSubmit"):
-                return self._say("withheld")
+                return self._templates("withheld")
             case HookResult(moment, ruling):
                 phrase = "stop-blocked" if moment.endswith("Stop") else "hook-failed"
-                return self._say(phrase, reason=f"{ruling.reason}\n{ruling.context}".strip())
+                return self._templates(phrase, reason=f"{ruling.reason}\n{ruling.context}".strip())
 
     def _clipped_prompt(self, prompt: str, chars: int) -> str:
         """Shortens the longest instruction files, so that the short ones stay whole."""
         rules = sorted((rule for rule in self._rules if rule in prompt), key=len)
-        gap = self._say("guide-clipped")
+        gap = self._templates("guide-clipped")
         room = chars - (len(prompt) - sum(map(len, rules)))
         for done, rule in enumerate(rules):
             share = max(BULKY_CHARS, room // (len(rules) - done) - 2 * len(gap))
@@ -148,27 +154,27 @@ class MessageRenderer:
         return shorten(prompt, chars)  # the list of skills may be too long as well
 
     def _clipped_note(self, source: NoteSource, chars: int, images: int) -> Message:
-        gap = self._say("guide-clipped" if isinstance(source, p.Guide) else "note-clipped")
+        gap = self._templates("guide-clipped" if isinstance(source, p.Guide) else "note-clipped")
         text = shorten(self.words(source), chars, gap)
         if images:
-            text += "\n" + self._say("images-clipped", count=images)
+            text += "\n" + self._templates("images-clipped", count=images)
         return self._user(text)
 
     def _user(self, text: str, images: Sequence[p.Image] = ()) -> Message:
         if not (images and self._dialect.images):
             return {
                 "role": "user",
-                "content": "\n".join([text, *[self._say("blind")] * len(images)]),
+                "content": "\n".join([text, *[self._templates("blind")] * len(images)]),
             }
         parts = [{"type": "image_url", "image_url": {"url": BLOB_URL + i.blob}} for i in images]
         return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
 
     def _result(self, step: ModelHistoryStep, result: p.Observation, trim: bool) -> str:
-        most = max(BULKY_CHARS, self._dialect.step_chars // len(step.results))
+        limit = max(BULKY_CHARS, self._dialect.step_chars // len(step.results))
         if trim and len(result.output) > BULKY_CHARS:
-            output = self._say("trimmed", step=step.number)
-        elif self._dialect.step_chars and len(result.output) > most:
-            output = shorten(result.output, most, self._say("clipped", step=step.number))
+            output = self._templates("trimmed", step=step.number)
+        elif self._dialect.step_chars and len(result.output) > limit:
+            output = shorten(result.output, limit, self._templates("clipped", step=step.number))
         else:
             return render(result)
         return render(result.model_copy(update={"output": output}))
@@ -202,13 +208,13 @@ class MessageRenderer:
 
     def _as_text(self, step: ModelHistoryStep, results: list[str]) -> list[Message]:
         calls = [_sanitized_call(call) for call, _ in step.results]
-        said = f"{step.reply.text.strip()}\n{text_tools.write_calls(calls)}".strip()
-        told = [text_tools.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
+        text = f"{step.reply.text.strip()}\n{text_tools.write_calls(calls)}".strip()
+        rendered = [text_tools.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
         # Without this reminder, a small model imitates its latest turns and never stops.
         went_well = all(r.outcome == "done" and not r.exit_code for _, r in step.results)
-        if told and went_well and self._dialect.compact and "go-on" in self._briefing.phrases:
-            told.append(self._say("go-on"))
-        return [{"role": "assistant", "content": said or "(no reply)"}, *map(self._user, told)]
+        if rendered and went_well and self._dialect.compact and "go-on" in self._briefing.phrases:
+            rendered.append(self._templates("go-on"))
+        return [{"role": "assistant", "content": text or "(no reply)"}, *map(self._user, rendered)]
 
 
 def _sanitized_call(call: p.Call) -> tuple[str, dict[str, Any]]:

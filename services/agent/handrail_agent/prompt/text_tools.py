@@ -24,9 +24,9 @@ def _described(schema: dict[str, Any], indent: str) -> list[str]:
         kind = f"list of {kind}" if inner is not field else str(kind)
         if name not in schema.get("required", []):
             kind += ", optional"
-        about = " ".join(field.get("description", "").removeprefix("Optional.").split())
+        description = " ".join(field.get("description", "").removeprefix("Optional.").split())
         line = f"{indent}{name} ({kind})"
-        lines.append(f"{line}: {about}" if about else line)
+        lines.append(f"{line}: {description}" if description else line)
         lines += _described(inner, indent + "  ")
     return lines
 

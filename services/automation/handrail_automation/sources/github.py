@@ -66,8 +66,8 @@ class GitHubSource(WebhookSource):
     async def propose(self, thread: Thread, changes: ProposedChanges, result: str) -> str | None:
         if changes.repo != thread["clone_url"]:
             return None
-        about = f"\n\nFor #{thread['number']}." if "number" in thread else ""
-        body = f"{inert_markdown(result)}{about}\n\n{MARK}{changes.conversation} -->"
+        reference = f"\n\nFor #{thread['number']}." if "number" in thread else ""
+        body = f"{inert_markdown(result)}{reference}\n\n{MARK}{changes.conversation} -->"
         return await github_pulls.propose(self._of(thread), changes, body)
 
     async def reply(self, thread: Thread, mark: str, text: str) -> None:

@@ -30,8 +30,8 @@ class GitHubRepositoryClient:
     async def paginate(self, path: str, **params: str) -> AsyncIterator[Any]:
         """Yield the items of all pages. Pages go by number, as a link could leak the token."""
         for page in range(1, PAGES + 1):
-            asked = params | {"per_page": "100", "page": str(page)}
-            answer = await self._call("GET", path, params=asked)
+            query_params = params | {"per_page": "100", "page": str(page)}
+            answer = await self._call("GET", path, params=query_params)
             for item in answer.body or ():
                 yield item
             if 'rel="next"' not in answer.headers.get("Link", ""):
@@ -42,26 +42,26 @@ class GitHubRepositoryClient:
         self._wrote = time.monotonic()
         return (await self._call(method, path, json=body)).body
 
-    async def _call(self, method: str, path: str, **how: object) -> http_client.HttpResponse:
+    async def _call(self, method: str, path: str, **options: object) -> http_client.HttpResponse:
         source = self.source
         headers = _HEADERS | {"Authorization": f"Bearer {source.token}"}
         url = f"{source.url}/repos/{self.name}/{path}".rstrip("/")
-        answer = await http_client.call(source.http, method, url, headers=headers, **how)
+        answer = await http_client.call(source.http, method, url, headers=headers, **options)
         if answer.status < 300:
             return answer
         if (method, answer.status) == ("GET", 404):
             return http_client.HttpResponse(404, answer.headers, None)
-        said = f"GitHub said: {text_at(answer.body, 'message') or f'HTTP {answer.status}'}"
+        message = f"GitHub said: {text_at(answer.body, 'message') or f'HTTP {answer.status}'}"
         if answer.status in (403, 429):
             reset = answer.headers.get("X-RateLimit-Reset", "")
             if "Retry-After" in answer.headers:
-                raise http_client.RetryableHttpError(said, answer.retry_after)
+                raise http_client.RetryableHttpError(message, answer.retry_after)
             if answer.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-                raise http_client.RetryableHttpError(said, int(reset) - time.time())
-            if answer.status == 429 or "rate limit" in said.lower():
-                raise http_client.RetryableHttpError(said, SECONDARY_SECONDS)
+                raise http_client.RetryableHttpError(message, int(reset) - time.time())
+            if answer.status == 429 or "rate limit" in message.lower():
+                raise http_client.RetryableHttpError(message, SECONDARY_SECONDS)
         raise (
-            http_client.RetryableHttpError(said)
+            http_client.RetryableHttpError(message)
             if answer.status >= 500
-            else http_client.PermanentHttpError(said)
+            else http_client.PermanentHttpError(message)
         )

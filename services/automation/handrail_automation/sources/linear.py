@@ -51,20 +51,20 @@ class LinearSource(WebhookSource):
     async def _call(self, query: str, **variables: object) -> Json:
         personal = self.token.startswith("lin_api_")
         headers = {"Authorization": self.token if personal else f"Bearer {self.token}"}
-        asked = {"query": query, "variables": variables}
-        answer = await http_client.call(self.http, "POST", self.url, headers=headers, json=asked)
+        request = {"query": query, "variables": variables}
+        answer = await http_client.call(self.http, "POST", self.url, headers=headers, json=request)
         body = answer.body if isinstance(answer.body, dict) else {}
         [error, *_] = body.get("errors") or [None]
         if answer.status == 200 and not error and isinstance(data := body.get("data"), dict):
             return data
-        said = f"Linear said: {text_at(error, 'message') or f'HTTP {answer.status}'}"
+        message = f"Linear said: {text_at(error, 'message') or f'HTTP {answer.status}'}"
         kind, code = text_at(error, "extensions", "type"), text_at(error, "extensions", "code")
         if kind == "ratelimited" or code == "RATELIMITED" or answer.status == 429:
             reset = answer.headers.get("X-RateLimit-Requests-Reset", "")
             wait = int(reset) / 1000 - time.time() if reset.isdecimal() else 0
-            raise http_client.RetryableHttpError(said, answer.retry_after or wait)
+            raise http_client.RetryableHttpError(message, answer.retry_after or wait)
         raise (
-            http_client.RetryableHttpError(said)
+            http_client.RetryableHttpError(message)
             if answer.status >= 500 or kind in _TRANSIENT_ERRORS
-            else http_client.PermanentHttpError(said)
+            else http_client.PermanentHttpError(message)
         )

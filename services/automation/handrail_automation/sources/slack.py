@@ -60,21 +60,21 @@ class SlackSource(WebhookSource):
         await self._call("POST", "chat.postMessage", json=message)
 
     async def _has(self, thread: Thread, metadata: Json) -> bool:
-        asked = {"channel": thread["channel"], "ts": thread["top"], "oldest": thread["ts"]}
-        asked |= {"include_all_metadata": "true", "limit": "200"}
+        params = {"channel": thread["channel"], "ts": thread["top"], "oldest": thread["ts"]}
+        params |= {"include_all_metadata": "true", "limit": "200"}
         for _ in range(PAGES):
-            page = await self._call("GET", "conversations.replies", params=asked)
+            page = await self._call("GET", "conversations.replies", params=params)
             if any(each.get("metadata") == metadata for each in page.get("messages", ())):
                 return True
             if not (cursor := text_at(page, "response_metadata", "next_cursor")):
                 break
-            asked["cursor"] = cursor
+            params["cursor"] = cursor
         return False
 
-    async def _call(self, verb: str, method: str, **how: object) -> Json:
+    async def _call(self, verb: str, method: str, **options: object) -> Json:
         headers = {"Authorization": f"Bearer {self.token}"}
         answer = await http_client.call(
-            self.http, verb, f"{self.url}/{method}", headers=headers, **how
+            self.http, verb, f"{self.url}/{method}", headers=headers, **options
         )
         if isinstance(answer.body, dict) and answer.body.get("ok"):
             return answer.body

@@ -64,9 +64,9 @@ class AuthenticatedCaller:
 class Authenticator:
     """Finds the caller for an API key, and rejects unknown, expired and disabled keys."""
 
-    def __init__(self, config: GatewayConfig, keyring: ApiKeyStore) -> None:
+    def __init__(self, config: GatewayConfig, key_store: ApiKeyStore) -> None:
         self._config = config
-        self._keyring = keyring
+        self._key_store = key_store
         self._configured = digest(config.api_key.encode())
 
     async def identify(self, key: str) -> AuthenticatedCaller:
@@ -74,13 +74,13 @@ class Authenticator:
         # Comparing digests keeps the timing from revealing even the key's length.
         if hmac.compare_digest(digest(key.encode("latin-1")), self._configured):
             return await self.by_id(CONFIGURED_KEY_ID)
-        return await self._holder(self._keyring.identify(key))
+        return await self._holder(self._key_store.identify(key))
 
     async def by_id(self, id: str) -> AuthenticatedCaller:
         """Looks up a caller who has already presented the key with this id."""
         if id == CONFIGURED_KEY_ID:
             return self._caller(id, "admin", self._config.api_key_tenant)
-        return await self._holder(self._keyring.find(id))
+        return await self._holder(self._key_store.find(id))
 
     async def until_refused(self, caller: AuthenticatedCaller) -> HttpRejection:
         while True:

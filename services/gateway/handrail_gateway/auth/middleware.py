@@ -29,10 +29,15 @@ class AuthMiddleware:
         self,
         app: ASGIApp,
         routes: Sequence[BaseRoute],
-        callers: Authenticator,
-        throttle: RateLimiter,
+        authenticator: Authenticator,
+        rate_limiter: RateLimiter,
     ) -> None:
-        self._app, self._routes, self._callers, self._throttle = app, routes, callers, throttle
+        self._app, self._routes, self._authenticator, self._rate_limiter = (
+            app,
+            routes,
+            authenticator,
+            rate_limiter,
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and roles.is_open(scope["path"]):
@@ -40,12 +45,12 @@ class AuthMiddleware:
             return
         with ExitStack() as held:
             try:
-                role, most, scope[ROUTE] = roles.route_requirements(self._routes, scope)
+                role, limit, scope[ROUTE] = roles.route_requirements(self._routes, scope)
                 scope["caller"] = caller = await self._admit(scope, role)
                 if scope["type"] == "websocket":
-                    held.enter_context(self._throttle.socket(caller.key_id))
+                    held.enter_context(self._rate_limiter.socket(caller.key_id))
                 else:
-                    receive = self._watched(scope, receive, caller, most)
+                    receive = self._watched(scope, receive, caller, limit)
                 # The middleware inside this one reads bodies and refuses requests too.
                 await self._app(scope, receive, send)
             except HttpRejection as refusal:
@@ -54,8 +59,8 @@ class AuthMiddleware:
                 pass  # Nobody is left to answer.
 
     async def _admit(self, scope: Scope, role: Role) -> AuthenticatedCaller:
-        caller = await self._callers.identify(key_in(scope))
-        self._throttle.count(caller.key_id)
+        caller = await self._authenticator.identify(key_in(scope))
+        self._rate_limiter.count(caller.key_id)
         if not covers(caller.role, role):
             raise HttpRejection(
                 403, f"This needs the role {role}, and the key has {caller.role}. Use another key."
@@ -63,19 +68,19 @@ class AuthMiddleware:
         return caller
 
     def _watched(
-        self, scope: Scope, receive: Receive, caller: AuthenticatedCaller, most: int
+        self, scope: Scope, receive: Receive, caller: AuthenticatedCaller, limit: int
     ) -> Receive:
         size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
 
         async def watched() -> Message:
             nonlocal size
-            if announced > most:
-                raise too_large(most)
+            if announced > limit:
+                raise too_large(limit)
             message = await receive()
-            if (size := size + len(message.get("body", b""))) > most:
-                raise too_large(most)
+            if (size := size + len(message.get("body", b""))) > limit:
+                raise too_large(limit)
             if not message.get("more_body"):
-                await self._callers.by_id(caller.key_id)
+                await self._authenticator.by_id(caller.key_id)
             return message
 
         return watched

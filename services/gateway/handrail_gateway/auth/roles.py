@@ -44,5 +44,5 @@ def route_requirements(
 ) -> tuple[Role, int, BaseRoute | None]:
     """Returns the required role, the body limit and the route. Any key may learn of a 404."""
     route = next((each for each in routes if each.matches(scope)[0] is Match.FULL), None)
-    most = getattr(getattr(route, "endpoint", None), "body_bytes", EVENT_BYTES)
-    return "observe" if route is None else declared_role(route) or "admin", most, route
+    limit = getattr(getattr(route, "endpoint", None), "body_bytes", EVENT_BYTES)
+    return "observe" if route is None else declared_role(route) or "admin", limit, route

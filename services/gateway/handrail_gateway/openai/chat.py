@@ -39,7 +39,7 @@ async def chunks(turn: ChatTurn, with_usage: bool) -> AsyncGenerator[Json | str]
 
 def _head(turn: ChatTurn, kind: str) -> Json:
     id = f"chatcmpl-{turn.point}"
-    return {"id": id, "object": kind, "created": int(time.time()), "model": turn.asked.model}
+    return {"id": id, "object": kind, "created": int(time.time()), "model": turn.request.model}
 
 
 def _usage(turn: ChatTurn) -> Json:

@@ -14,8 +14,8 @@ PREFIX = "resp_"
 
 
 def response(turn: ChatTurn, status: str = "completed") -> Json:
-    asked, used, done = turn.asked, turn.usage, status == "completed"
-    assert isinstance(asked, ResponsesRequest)
+    request, used, done = turn.request, turn.usage, status == "completed"
+    assert isinstance(request, ResponsesRequest)
     usage = {
         "input_tokens": used.input_tokens,
         "input_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": 0},
@@ -23,7 +23,7 @@ def response(turn: ChatTurn, status: str = "completed") -> Json:
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": used.tokens,
     }
-    return asked.model_dump(
+    return request.model_dump(
         include={"model", "instructions", "previous_response_id", "metadata"}
     ) | {
         "id": PREFIX + turn.point,

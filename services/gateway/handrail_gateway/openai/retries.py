@@ -19,7 +19,11 @@ class ClientRetryTracker:
     """Remembers which conversation a request started, so that a retry can rejoin it."""
 
     def __init__(
-        self, caller: AuthenticatedCaller, asked: OpenAIRequest, request: Request, request_id: str
+        self,
+        caller: AuthenticatedCaller,
+        api_request: OpenAIRequest,
+        request: Request,
+        request_id: str,
     ) -> None:
         self.request_id = request_id
         self._records = KeyValueRecordStore(
@@ -27,7 +31,7 @@ class ClientRetryTracker:
         )
         self._has_key = HEADER in request.headers
         self._may_be_a_retry = self._has_key or request.headers.get(RETRY_COUNT, "0") != "0"
-        identity = request_id if self._has_key else [request.url.path, asked.model_dump()]
+        identity = request_id if self._has_key else [request.url.path, api_request.model_dump()]
         self._name = "turn-" + digest(canonical([caller.key_id, identity]))[-48:]
 
     async def earlier_attempt(self) -> tuple[str, str] | None:

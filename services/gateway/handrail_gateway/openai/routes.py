@@ -45,9 +45,9 @@ def openai_routes() -> APIRouter:
     async def complete(
         caller: CurrentCaller, body: ChatRequest, request: Request, request_id: RequestId
     ) -> Response:
-        asked = _with_workspace_header(body, request)
+        api_request = _with_workspace_header(body, request)
         turn = await ChatTurn.begin(
-            caller, asked, ClientRetryTracker(caller, asked, request, request_id)
+            caller, api_request, ClientRetryTracker(caller, api_request, request, request_id)
         )
         with_usage = bool((body.stream_options or {}).get("include_usage"))
         return _HttpResponseAfterTurn(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
@@ -60,9 +60,9 @@ def openai_routes() -> APIRouter:
         after = body.previous_response_id and body.previous_response_id.removeprefix(
             responses.PREFIX
         )
-        asked = _with_workspace_header(body, request)
+        api_request = _with_workspace_header(body, request)
         turn = await ChatTurn.begin(
-            caller, asked, ClientRetryTracker(caller, asked, request, request_id), after
+            caller, api_request, ClientRetryTracker(caller, api_request, request, request_id), after
         )
         return _HttpResponseAfterTurn(turn, responses.response, lambda: responses.events(turn))
 
@@ -100,8 +100,10 @@ class _HttpResponseAfterTurn(Response):
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        how = self._stream(send) if self._turn.asked.stream else self._wait(scope, receive, send)
-        await first_completed(how, hung_up())
+        response = (
+            self._stream(send) if self._turn.request.stream else self._wait(scope, receive, send)
+        )
+        await first_completed(response, hung_up())
         await self._turn.abandon()
 
     async def _wait(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -38,7 +38,7 @@ class ChatTurn:
     """One request's turn in a conversation, from the user's message to the agent's result."""
 
     caller: AuthenticatedCaller
-    asked: OpenAIRequest
+    request: OpenAIRequest
     attempts: ClientRetryTracker
     history: list[NormalizedMessage]
     whole: bool
@@ -52,15 +52,15 @@ class ChatTurn:
     async def begin(
         cls,
         caller: AuthenticatedCaller,
-        asked: OpenAIRequest,
+        request: OpenAIRequest,
         attempts: ClientRetryTracker,
         after: str | None = None,
     ) -> Self:
-        self = cls(caller, asked, attempts, asked.history(), whole=not after)
+        self = cls(caller, request, attempts, request.history(), whole=not after)
         conversations = caller.tenant.conversations
-        history, model = self.history, model_in(asked.model)
+        history, model = self.history, model_in(request.model)
         caller.check_endpoint({"model": model})
-        caller.check_endpoint(dict(asked.handrail))
+        caller.check_endpoint(dict(request.handrail))
         if (
             not history
             or history[-1].role != "user"
@@ -71,7 +71,10 @@ class ChatTurn:
             with suppress(NotFound):  # it has been deleted
                 if await self._rejoin(*earlier):
                     return self
-        known = max((n for n, said in enumerate(history, 1) if said.role == "assistant"), default=0)
+        known = max(
+            (n for n, chat_message in enumerate(history, 1) if chat_message.role == "assistant"),
+            default=0,
+        )
         id = None
         if after:
             id, known = await self._continue_from(after, history), 0
@@ -80,8 +83,8 @@ class ChatTurn:
                 id = await self._continue_from(point.decode(), history[known:])
         if id is None:
             ours = {"unattended": True} | ({"model": model} if model else {})
-            setup = asked.handrail.model_copy(
-                update=ours | asked.handrail.model_dump(exclude_unset=True)
+            setup = request.handrail.model_copy(
+                update=ours | request.handrail.model_dump(exclude_unset=True)
             )
             id = await create_from_setup(conversations, setup, caller.tenant.make_settings, {})
             known = 0
@@ -158,8 +161,8 @@ class ChatTurn:
     def _name(self, history: Sequence[NormalizedMessage]) -> str:
         """Digests the chat, without the system messages that many clients rewrite each time."""
         chat = [[s.role, s.text, *map(digest, s.images)] for s in history if s.role != "system"]
-        where = self.asked.handrail.model_dump(include={"workspace", "repo", "branch"})
-        return digest(canonical([self.caller.key_id, self.asked.user, where, chat]))[-64:]
+        where = self.request.handrail.model_dump(include={"workspace", "repo", "branch"})
+        return digest(canonical([self.caller.key_id, self.request.user, where, chat]))[-64:]
 
     async def _continue_from(self, point: str, new: Sequence[NormalizedMessage]) -> str:
         """Returns the conversation in which to continue from `point`.
@@ -189,9 +192,9 @@ class ChatTurn:
     async def _message(self, new: Sequence[NormalizedMessage]) -> p.UserMessage:
         *earlier, last = new
         labels = {"system": "Instructions", "user": "Earlier, I said", "assistant": "You answered"}
-        parts = [f"{labels[said.role]}:\n{said.text}" for said in earlier if said.text]
+        parts = [f"{labels[message.role]}:\n{message.text}" for message in earlier if message.text]
         put = self.caller.tenant.conversations.blobs.put
-        shown = [data for said in new for data in said.images][-IMAGES:]
+        shown = [data for message in new for data in message.images][-IMAGES:]
         images = [{"blob": await put(data), "media_type": media_type(data)} for data in shown]
         latest = last.text or "See the images."
         text = "\n\n".join([*parts, f"Now:\n{latest}" if parts else latest])

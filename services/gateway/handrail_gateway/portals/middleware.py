@@ -34,9 +34,14 @@ class PortalMiddleware:
     """Checks a portal request's ticket or cookie, and proxies the request to the sandbox."""
 
     def __init__(
-        self, app: ASGIApp, callers: Authenticator, cipher: PortalTokenCipher, url: str | None
+        self, app: ASGIApp, authenticator: Authenticator, cipher: PortalTokenCipher, url: str | None
     ) -> None:
-        self._app, self._callers, self._cipher, self._proxy = app, callers, cipher, PortalProxy()
+        self._app, self._authenticator, self._cipher, self._proxy = (
+            app,
+            authenticator,
+            cipher,
+            PortalProxy(),
+        )
         base = URL(url or f"http://{LOCAL}")
         self._secure = base.scheme == "https"
         domain = re.escape(base.hostname or "")
@@ -57,23 +62,23 @@ class PortalMiddleware:
             if scope["path"] == ENTRANCE:
                 return await self._enter(scope, match[1])(scope, receive, send)
             _check_site(headers)
-            visit = self._visit(headers, match[1])
-            caller = await self._callers.by_id(visit.key_id)
+            token = self._visit(headers, match[1])
+            caller = await self._authenticator.by_id(token.key_id)
             try:
-                await _check_conversation(caller, visit)
+                await _check_conversation(caller, token)
             except Unavailable:
                 raise HttpRejection(503, "The bus does not answer. Try again shortly.") from None
             serving = self._proxy.serve(
-                caller.tenant.conversations.log, visit, scope, receive, answer
+                caller.tenant.conversations.log, token, scope, receive, answer
             )
-            await first_completed(serving, self._expiry(caller), _deletion(caller, visit))
+            await first_completed(serving, self._expiry(caller), _deletion(caller, token))
         except HttpRejection as refusal:
             if not begun:
                 page = PlainTextResponse(refusal.detail, refusal.status_code, SAFE_HEADERS)
                 await page(scope, receive, send)
 
     async def _expiry(self, caller: AuthenticatedCaller) -> None:
-        raise await self._callers.until_refused(caller)
+        raise await self._authenticator.until_refused(caller)
 
     def _enter(self, scope: Scope, label: str) -> Response:
         [text, *_] = parse_qs(scope["query_string"].decode("latin-1")).get("ticket", [""])
@@ -104,23 +109,23 @@ class PortalMiddleware:
         raise HttpRejection(403, f"This browser has no pass, or an old one. {AGAIN}")
 
 
-async def _check_conversation(caller: AuthenticatedCaller, visit: PortalToken) -> None:
+async def _check_conversation(caller: AuthenticatedCaller, token: PortalToken) -> None:
     """A sandbox can outlast its conversation."""
     try:
-        await caller.tenant.conversations.refuse_deleted(visit.dial.conversation)
+        await caller.tenant.conversations.refuse_deleted(token.dial.conversation)
     except NotFound:
         raise HttpRejection(404, "The conversation was deleted.") from None
 
 
-async def _deletion(caller: AuthenticatedCaller, visit: PortalToken) -> None:
+async def _deletion(caller: AuthenticatedCaller, token: PortalToken) -> None:
     while True:
         await asyncio.sleep(RECHECK_SECONDS)
         with suppress(Unavailable):
-            await _check_conversation(caller, visit)
+            await _check_conversation(caller, token)
 
 
 def _check_site(headers: Headers) -> None:
-    own = [f"{scheme}://{headers['host'].lower()}" for scheme in ("http", "https")]
+    own_origins = [f"{scheme}://{headers['host'].lower()}" for scheme in ("http", "https")]
     site = headers.get("sec-fetch-site", "none")
-    if headers.get("origin") not in (None, *own) or site not in ("none", "same-origin"):
+    if headers.get("origin") not in (None, *own_origins) or site not in ("none", "same-origin"):
         raise HttpRejection(403, f"Another site's page may not use this. {AGAIN}")

@@ -48,7 +48,7 @@ class PortalProxy:
         self._closing = AsyncioTaskSet()
 
     async def serve(
-        self, log: EventLog, visit: PortalToken, scope: Scope, receive: Receive, send: Send
+        self, log: EventLog, token: PortalToken, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Forwards one request. It may raise HttpRejection even after the response has begun."""
         target = scope["raw_path"] + (
@@ -57,34 +57,34 @@ class PortalProxy:
         headers = _request_headers(scope["headers"])
         try:
             if scope["type"] == "websocket":
-                link = await SandboxTunnelConnector(log, visit).connect_tcp()
-                await sockets.relay(link, target, headers, scope, receive, send)
+                tunnel = await SandboxTunnelConnector(log, token).connect_tcp()
+                await sockets.relay(tunnel, target, headers, scope, receive, send)
             else:
-                async with self._pool(log, visit) as pool:
+                async with self._pool(log, token) as pool:
                     await _exchange(pool, target, headers, Request(scope, receive), send)
         except (Unavailable, *_BROKEN) as error:
-            name = visit.dial.destination.name
-            said = isinstance(error, Unavailable) and str(error)
-            raise HttpRejection(502, said or f"No proper answer came from {name}.") from None
+            name = token.dial.destination.name
+            message = isinstance(error, Unavailable) and str(error)
+            raise HttpRejection(502, message or f"No proper answer came from {name}.") from None
 
     @asynccontextmanager
     async def _pool(
-        self, log: EventLog, visit: PortalToken
+        self, log: EventLog, token: PortalToken
     ) -> AsyncIterator[httpcore.AsyncConnectionPool]:
         async def leave() -> None:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             pool.users -= 1
             if not pool.users:
-                await self._pools.pop(visit).connections.aclose()
+                await self._pools.pop(token).connections.aclose()
 
-        if visit not in self._pools:
+        if token not in self._pools:
             connections = httpcore.AsyncConnectionPool(
                 max_connections=CONNECTIONS,
                 keepalive_expiry=KEEP_ALIVE_SECONDS,
-                network_backend=SandboxTunnelConnector(log, visit),
+                network_backend=SandboxTunnelConnector(log, token),
             )
-            self._pools[visit] = _PortalConnectionPool(connections)
-        pool = self._pools[visit]
+            self._pools[token] = _PortalConnectionPool(connections)
+        pool = self._pools[token]
         pool.users += 1
         try:
             yield pool.connections
@@ -112,8 +112,10 @@ async def _exchange(
         url = httpcore.URL(scheme=b"http", host=b"sandbox", target=target)
         is_chunked = "transfer-encoding" in request.headers
         chunked = [(b"transfer-encoding", b"chunked")] if is_chunked else []
-        asked = httpcore.Request(request.method, url, headers=headers + chunked, content=body())
-        response = await pool.handle_async_request(asked)
+        api_request = httpcore.Request(
+            request.method, url, headers=headers + chunked, content=body()
+        )
+        response = await pool.handle_async_request(api_request)
         try:
             outward = _response_headers(response.headers)
             await send(

@@ -57,32 +57,32 @@ async def _read_requests(
 
 
 async def _answer(
-    conversations: ConversationStore, state: ConversationState, asked: Event
+    conversations: ConversationStore, state: ConversationState, request_event: Event
 ) -> Opened:
     try:
         async with aclosing(conversations.watch(state)) as log, asyncio.timeout(None) as deadline:
             waited = None
             while True:
-                if (waits := _waits(state, asked)) != waited:
+                if (waits := _waits(state, request_event)) != waited:
                     seconds = APPROVAL_WAIT_SECONDS if waits else WAIT_SECONDS
                     deadline.reschedule(asyncio.get_running_loop().time() + seconds)
                     waited = waits
                 event = await anext(log)
-                if not isinstance(event, Event) or event.seq < asked.seq:
+                if not isinstance(event, Event) or event.seq < request_event.seq:
                     continue
-                if asked.event_id not in state.portals:
+                if request_event.event_id not in state.portals:
                     return _outcome(event)
     except TimeoutError:
-        if _waits(state, asked):
+        if _waits(state, request_event):
             raise StateConflictError(
-                f"The policy asks for approval of this portal, as action {asked.event_id}. "
+                f"The policy asks for approval of this portal, as action {request_event.event_id}. "
                 "Approve it, and then open the portal again."
             ) from None
         raise Unavailable(f"It did not open within {WAIT_SECONDS} s. Try again.") from None
 
 
-def _waits(state: ConversationState, asked: Event) -> bool:
-    return asked.event_id in state.portals and state.portals[asked.event_id].waiting
+def _waits(state: ConversationState, event: Event) -> bool:
+    return event.event_id in state.portals and state.portals[event.event_id].waiting
 
 
 def _outcome(event: Event) -> Opened:

@@ -25,15 +25,15 @@ class WebSocketHandshakeError(Exception):
 
 
 async def relay(
-    link: SandboxTunnelStream,
+    tunnel: SandboxTunnelStream,
     target: bytes,
     headers: Sequence[tuple[bytes, bytes]],
     scope: Scope,
     receive: Receive,
     send: Send,
 ) -> None:
-    async with aclosing(link):
-        inner = _SandboxWebSocket(link, scope["subprotocols"])
+    async with aclosing(tunnel):
+        inner = _SandboxWebSocket(tunnel, scope["subprotocols"])
         await inner.ask(target, headers)
         await receive()  # This is the client's `websocket.connect` message.
         if (
@@ -51,14 +51,14 @@ async def relay(
 class _SandboxWebSocket:
     """The gateway's WebSocket connection to the server in the sandbox."""
 
-    def __init__(self, link: SandboxTunnelStream, subprotocols: Sequence[str]) -> None:
+    def __init__(self, tunnel: SandboxTunnelStream, subprotocols: Sequence[str]) -> None:
         self.protocol = ClientProtocol(
             parse_uri("ws://sandbox"),
             subprotocols=list(map(Subprotocol, subprotocols)) or None,
             max_size=PORTAL_MESSAGE_BYTES,
         )
         self.events = self._read()
-        self._link, self._writing = link, asyncio.Lock()
+        self._tunnel, self._writing = tunnel, asyncio.Lock()
 
     @property
     def state(self) -> State:
@@ -76,10 +76,10 @@ class _SandboxWebSocket:
 
     async def flush(self) -> None:
         async with self._writing:
-            await self._link.write(b"".join(self.protocol.data_to_send()))
+            await self._tunnel.write(b"".join(self.protocol.data_to_send()))
 
     async def _read(self) -> AsyncIterator[Event]:
-        while data := await self._link.read(PIECE_BYTES):
+        while data := await self._tunnel.read(PIECE_BYTES):
             self.protocol.receive_data(data)
             for event in self.protocol.events_received():
                 yield event
@@ -110,6 +110,12 @@ async def _forward_to_browser(inner: _SandboxWebSocket, send: Send) -> None:
                 body = {"text": whole.decode()} if is_text else {"bytes": bytes(whole)}
                 await send({"type": "websocket.send", **body})
                 whole.clear()
-    said = inner.protocol.close_rcvd
-    code = said.code if said and said.code != NO_CODE else GOING_AWAY
-    await send({"type": "websocket.close", "code": code, "reason": said.reason if said else ""})
+    close_frame = inner.protocol.close_rcvd
+    code = close_frame.code if close_frame and close_frame.code != NO_CODE else GOING_AWAY
+    await send(
+        {
+            "type": "websocket.close",
+            "code": code,
+            "reason": close_frame.reason if close_frame else "",
+        }
+    )

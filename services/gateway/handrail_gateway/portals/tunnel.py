@@ -36,8 +36,8 @@ class SandboxTunnelStream(httpcore.AsyncNetworkStream):
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         for at in range(0, len(buffer), PIECE_BYTES):
-            move = TunnelDataRequest(send=buffer[at : at + PIECE_BYTES])
-            if (await self._move(move, PORTAL_LINK_SECONDS)).ended:
+            request = TunnelDataRequest(send=buffer[at : at + PIECE_BYTES])
+            if (await self._move(request, PORTAL_LINK_SECONDS)).ended:
                 raise httpcore.WriteError
 
     async def aclose(self) -> None:
@@ -48,20 +48,20 @@ class SandboxTunnelStream(httpcore.AsyncNetworkStream):
                 self._bus.new_inbox(),
             )
 
-    async def _move(self, move: TunnelDataRequest, seconds: float) -> TunnelDataReply:
-        return await ask(self._bus, "runtime", self._subject, move, TunnelDataReply, seconds)
+    async def _move(self, request: TunnelDataRequest, seconds: float) -> TunnelDataReply:
+        return await ask(self._bus, "runtime", self._subject, request, TunnelDataReply, seconds)
 
 
 class SandboxTunnelConnector(httpcore.AsyncNetworkBackend):
     """Opens tunnels to the destination that a portal token names."""
 
-    def __init__(self, log: EventLog, visit: PortalToken) -> None:
-        self._log, self._visit = log, visit
+    def __init__(self, log: EventLog, token: PortalToken) -> None:
+        self._log, self._token = log, token
 
     async def connect_tcp(self, *_: Any, **__: Any) -> SandboxTunnelStream:
         """Ignores the address that it is given, because the token names the destination."""
-        log, visit = self._log, self._visit
-        subject = subjects.portal(log.tenant, visit.host)
+        log, token = self._log, self._token
+        subject = subjects.portal(log.tenant, token.host)
         return SandboxTunnelStream(
-            log, (await ask(log.connection, "runtime", subject, visit.dial, TunnelOpenReply)).link
+            log, (await ask(log.connection, "runtime", subject, token.dial, TunnelOpenReply)).link
         )

@@ -102,7 +102,7 @@ async def _call_service(
         given = json.loads(body.model_dump_json(exclude_unset=True)) if body else {}
     except ValueError as error:  # half of a surrogate pair
         raise Invalid(f"The body cannot be stored: {one_line(str(error))}") from None
-    asked = a.AutomationRequest.model_validate(
+    request = a.AutomationRequest.model_validate(
         {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"} | more
     )
-    return await automation_client.send_request(caller.tenant.conversations.log.connection, asked)
+    return await automation_client.send_request(caller.tenant.conversations.log.connection, request)

@@ -109,9 +109,9 @@ async def _answer(
     state = await conversations.load(checked_id(id))
     # The live folder has files that checkpoints leave out, such as an ignored `.env`. An operator
     # could get those through the agent anyway, but an observer must see only what the log holds.
-    asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
-    asked["path"] = runtime_queries.relative_path(path, state)
-    query = FilesQuery.model_validate(asked | more)
+    params = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
+    params["path"] = runtime_queries.relative_path(path, state)
+    query = FilesQuery.model_validate(params | more)
     answer = await runtime_queries.query_files(conversations.log, state.sandbox.host, query)
     headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
     headers |= {MASKED: "true"} if answer.masked else {}

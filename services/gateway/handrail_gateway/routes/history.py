@@ -55,11 +55,11 @@ def add_history_routes(router: APIRouter) -> None:
 
         Answers 409, and changes nothing, on a conflict or if `unattributed` is needed and missing.
         """
-        state, asked = await _rewind(conversations, id, body)
-        await rewinds.check(state, asked, partial(rewinds.preview, conversations.log))
+        state, request = await _rewind(conversations, id, body)
+        await rewinds.check(state, request, partial(rewinds.preview, conversations.log))
         with suppress(TimeoutError):
             async with asyncio.timeout(REWIND_SECONDS), open_handle(conversations, state) as handle:
-                return await handle.rewind(asked)
+                return await handle.rewind(request)
         raise StateConflictError("The rewind is on the log, but no runtime has done it yet.")
 
     @router.post("/conversations/{id}/rewind-previews")

@@ -9,12 +9,12 @@ from handrail_gateway.auth.roles import requires_role
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
 
 
-def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
+def add_key_routes(router: APIRouter, key_store: ApiKeyStore) -> None:
     @router.post("/keys", status_code=201)
     @requires_role("admin")
     async def create_key(caller: CurrentCaller, body: NewKey) -> IssuedKey:
         """Create an API key. Only this response contains the key itself."""
-        issued = await keyring.create(caller.tenant_name, body, caller.key_id)
+        issued = await key_store.create(caller.tenant_name, body, caller.key_id)
         logger.info(
             "made a key", tenant=issued.tenant, id=issued.id, role=issued.role, by=caller.key_id
         )
@@ -24,13 +24,13 @@ def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
     @requires_role("admin")
     async def list_keys(caller: CurrentCaller) -> KeyList:
         """List the keys that are not revoked, oldest first."""
-        return KeyList(keys=await keyring.list(caller.tenant_name))
+        return KeyList(keys=await key_store.list(caller.tenant_name))
 
     @router.put("/keys/{key_id}/enabled")
     @requires_role("admin")
     async def enable_key(caller: CurrentCaller, key_id: str) -> KeyInfo:
         """Turn on a key that came from a backup. Check first that it was not revoked since."""
-        enabled = await keyring.enable(caller.tenant_name, key_id)
+        enabled = await key_store.enable(caller.tenant_name, key_id)
         logger.info("turned on a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)
         return enabled
 
@@ -38,5 +38,5 @@ def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
     @requires_role("admin")
     async def revoke_key(caller: CurrentCaller, key_id: str) -> None:
         """Revoke a key. Within seconds every gateway refuses it, and closes its WebSockets."""
-        await keyring.revoke(caller.tenant_name, key_id)
+        await key_store.revoke(caller.tenant_name, key_id)
         logger.info("revoked a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)

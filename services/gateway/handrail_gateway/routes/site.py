@@ -13,8 +13,8 @@ def add_site_routes(router: APIRouter) -> None:
     @requires_role("observe")
     async def get_site(caller: CurrentCaller) -> Site:
         """Get the caller's identity, and the defaults for new conversations."""
-        who = {"tenant": caller.tenant_name, "role": caller.role, "key_id": caller.key_id}
-        return Site.model_validate(who | {"version": __version__} | dict(caller.tenant.offer))
+        identity = {"tenant": caller.tenant_name, "role": caller.role, "key_id": caller.key_id}
+        return Site.model_validate(identity | {"version": __version__} | dict(caller.tenant.offer))
 
     @router.get("/cluster")
     @requires_role("observe")

@@ -27,7 +27,7 @@ Kinds = Annotated[str, Query(max_length=2000)]
 
 
 def add_stream_routes(
-    router: APIRouter, callers: Authenticator, tenants: Mapping[str, TenantContext]
+    router: APIRouter, authenticator: Authenticator, tenants: Mapping[str, TenantContext]
 ) -> None:
     fanouts = {name: EventFanout(tenant.conversations) for name, tenant in tenants.items()}
 
@@ -60,7 +60,7 @@ def add_stream_routes(
         with suppress(WebSocketDisconnect, TimeoutError):
             await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
             try:
-                watch = callers.until_refused(socket.scope["caller"])
+                watch = authenticator.until_refused(socket.scope["caller"])
                 if not (refusal := await first_completed(_until_closed(socket), sending, watch)):
                     return
                 reason = refusal.detail

@@ -104,7 +104,14 @@ def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
         host_git=mount_policy.host_git,
         metered=True,
         own_python=sys.executable,
-        in_memory=["/dev", *(point for point, how in mounts.items() if how[0] == "--tmpfs")],
+        in_memory=[
+            "/dev",
+            *(
+                point
+                for point, mount_arguments in mounts.items()
+                if mount_arguments[0] == "--tmpfs"
+            ),
+        ],
         proxy_port=PROXY_PORT if mount_policy.network else 0,
     )
 

@@ -89,12 +89,14 @@ def container_records_folder(data: Path) -> Path:
 
 
 def _environment(image: dict[str, Any]) -> dict[str, str]:
-    own = dict(each.partition("=")[::2] for each in (image.get("Config") or {}).get("Env") or ())
-    path = [*own.get("PATH", "/usr/local/bin").split(":"), "/usr/bin", "/bin"]
+    image_environment = dict(
+        each.partition("=")[::2] for each in (image.get("Config") or {}).get("Env") or ()
+    )
+    path = [*image_environment.get("PATH", "/usr/local/bin").split(":"), "/usr/bin", "/bin"]
     ours = {"PATH": ":".join(dict.fromkeys(path)), "HOME": HOME}
     ours |= {"USER": "handrail", "LOGNAME": "handrail", "GIT_CONFIG_SYSTEM": f"{CONTROL}/gitconfig"}
     ours |= {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
-    return {"LANG": "C.UTF-8"} | own | ours | UNATTENDED
+    return {"LANG": "C.UTF-8"} | image_environment | ours | UNATTENDED
 
 
 def _digest(name: str, image: dict[str, Any]) -> str:

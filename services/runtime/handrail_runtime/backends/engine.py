@@ -110,8 +110,8 @@ def docker_client(
 
 def cause_of(error: BaseException) -> str:
     inner = _innermost(error)
-    said = getattr(error, "explanation", None) or getattr(inner, "strerror", None) or inner
-    return one_line(str(said), 500).rstrip(".")
+    message = getattr(error, "explanation", None) or getattr(inner, "strerror", None) or inner
+    return one_line(str(message), 500).rstrip(".")
 
 
 def _innermost(error: BaseException) -> BaseException:

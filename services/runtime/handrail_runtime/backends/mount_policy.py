@@ -102,11 +102,11 @@ def expand(patterns: tuple[str, ...], folder: Path, seen_at: str) -> Iterator[Pa
     for pattern in filter(is_outside, patterns):
         found = glob.iglob(os.path.expanduser(pattern.replace("**", "*")), include_hidden=True)
         yield from (Path(os.path.realpath(path)) for path in found if os.path.exists(path))
-    for around, folders, files in os.walk(folder) if patterns else ():
-        inside = seen_at + around.removeprefix(str(folder))
+    for directory, folders, files in os.walk(folder) if patterns else ():
+        inside = seen_at + directory.removeprefix(str(folder))
         for name in folders + files:
             if any(covers(pattern, f"{inside}/{name}", seen_at) for pattern in patterns):
-                real = Path(os.path.realpath(f"{around}/{name}"))
+                real = Path(os.path.realpath(f"{directory}/{name}"))
                 if real.is_relative_to(folder) and real != folder and real.exists():
                     yield real
                 if name in folders:

@@ -59,7 +59,7 @@ def make_containment_test() -> Callable[[Path, Path], bool]:
         return os.path.join(os.path.realpath(path), "")
 
     def within(inner: Path, outer: Path) -> bool:
-        around = real(str(outer))
-        return f"{inner}/".startswith(around) or real(str(inner)).startswith(around)
+        parent = real(str(outer))
+        return f"{inner}/".startswith(parent) or real(str(inner)).startswith(parent)
 
     return within

@@ -149,8 +149,8 @@ def main(token: str, folder: str) -> None:
     os.makedirs(folder, exist_ok=True)
     # Handrail's copy of IPython goes last on the path. The project's folder is added only after
     # IPython is imported, so that its files cannot hide IPython's.
-    lent = os.path.dirname(__file__)
-    sys.path[:] = [*(path for path in sys.path if path != lent), lent]
+    package_folder = os.path.dirname(__file__)
+    sys.path[:] = [*(path for path in sys.path if path != package_folder), package_folder]
     sys.argv[:] = [""]
     try:
         shell = make_shell(kernel)

@@ -72,22 +72,22 @@ def agent_type(page: MarkdownPage, name: str, source: str) -> AgentType:
 def _tools(page: MarkdownPage) -> tuple[list[str] | None, bool]:
     """Returns Handrail's names for the allowed tools, and whether the editor may only read."""
     given = _named(page, "tools" if page.line("tools") else "allowed-tools")
-    barred = _named(page, _BARRED) or []
-    if given is None and not barred:
+    excluded = _named(page, _BARRED) or []
+    if given is None and not excluded:
         return None, False
-    if TerminalTool.name in barred:
-        barred.append(PythonTool.name)  # Python could run the same commands.
-    names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
+    if TerminalTool.name in excluded:
+        excluded.append(PythonTool.name)  # Python could run the same commands.
+    names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in excluded]
     # Barring one tool of a server bars the whole server, unless its tools are named one by one.
     names = [
-        n for n in names if not any(_overlap(n, b) for b in barred if tool_names.is_prefixed(b))
+        n for n in names if not any(_overlap(n, b) for b in excluded if tool_names.is_prefixed(b))
     ]
-    if _READ in barred:
+    if _READ in excluded:
         names = [name for name in names if name != FileEditorTool.name]
     runs = TerminalTool.name in names or PythonTool.name in names
-    writes = FileEditorTool.name in names or (runs and FileEditorTool.name not in barred)
+    writes = FileEditorTool.name in names or (runs and FileEditorTool.name not in excluded)
     ours = [FileEditorTool.name if name == _READ else name for name in names]
-    if DelegateTool.name in ours and ApplySubagentChangesTool.name not in barred:
+    if DelegateTool.name in ours and ApplySubagentChangesTool.name not in excluded:
         ours.append(ApplySubagentChangesTool.name)
     return list(dict.fromkeys(ours)), _READ in names and not writes
 

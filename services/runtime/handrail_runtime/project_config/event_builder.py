@@ -26,22 +26,24 @@ def build_guidance_event(
     """Builds the event with all the hooks, and as many of the first items as there is room for."""
     hooks = [Hook(**_cleaned(hook.model_dump(), masker)) for hook in hooks]
     sizes = accumulate(len(_text(item).encode(errors="replace")) for item in items[: limits.GUIDES])
-    most = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
-    clean = [type(item)(**_cleaned(item.model_dump(), masker)) for item in items[:most]]
-    said = [one_line(_cleaned(each, masker), 900) for each in warnings[: limits.GUIDE_WARNINGS]]
-    if more := len(warnings) - len(said):
-        said.append(f"There are {more:,} more warnings.")
+    limit = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
+    clean = [type(item)(**_cleaned(item.model_dump(), masker)) for item in items[:limit]]
+    messages = [one_line(_cleaned(each, masker), 900) for each in warnings[: limits.GUIDE_WARNINGS]]
+    if more := len(warnings) - len(messages):
+        messages.append(f"There are {more:,} more warnings.")
 
     def first(count: int) -> Guidance:
         left = [one_line(_cleaned(item.source, masker)) for item in items[count : count + 1]]
         others = f", nor {len(items) - count - 1:,} after it" if len(items) > count + 1 else ""
         why = "there are too many instructions, skills and agent types, or they are too long"
-        event = _event(clean[:count], [f"{it}: not loaded{others}: {why}." for it in left] + said)
+        event = _event(
+            clean[:count], [f"{entry}: not loaded{others}: {why}." for entry in left] + messages
+        )
         return event.model_copy(update={"hooks": hooks})
 
-    if _can_be_stored(whole := first(most)):
+    if _can_be_stored(whole := first(limit)):
         return whole
-    return first(bisect_left(range(1, most), True, key=lambda n: not _can_be_stored(first(n))))
+    return first(bisect_left(range(1, limit), True, key=lambda n: not _can_be_stored(first(n))))
 
 
 def _event(items: list[GuideOrAgentType | Server], warnings: list[str]) -> Guidance:

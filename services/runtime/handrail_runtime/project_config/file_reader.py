@@ -27,14 +27,16 @@ class InstructionFileReader:
     """Reads instruction and configuration files as masked text, and refuses forbidden paths."""
 
     def __init__(
-        self, workspace: Path, data: Path, screen: CheckpointFilter, shown_at: str = ""
+        self, workspace: Path, data: Path, checkpoint_filter: CheckpointFilter, shown_at: str = ""
     ) -> None:
         """`workspace` and `data` are real paths. For a plugin's folder, `shown_at` is its root."""
         self._shown_at = shown_at
         self.warnings: list[str] = []
         """Warnings about files that were read, but perhaps not as their authors meant."""
         self.workspace, self._data = workspace, data
-        self._screen = replace(screen, forbidden=tuple(map(os.path.expanduser, screen.forbidden)))
+        self._checkpoint_filter = replace(
+            checkpoint_filter, forbidden=tuple(map(os.path.expanduser, checkpoint_filter.forbidden))
+        )
 
     def source(self, path: Path) -> str:
         """Returns the path by which the agent can find the file and its neighbours."""
@@ -44,16 +46,18 @@ class InstructionFileReader:
 
     def denied(self, path: Path) -> bool:
         if not path.is_relative_to(self.workspace):
-            return any(covers(p, str(path), str(self.workspace)) for p in self._screen.forbidden)
+            return any(
+                covers(p, str(path), str(self.workspace)) for p in self._checkpoint_filter.forbidden
+            )
         ours = self._data.is_relative_to(self.workspace) and path.is_relative_to(self._data)
-        return ours or self._screen.forbids(str(path.relative_to(self.workspace)))
+        return ours or self._checkpoint_filter.forbids(str(path.relative_to(self.workspace)))
 
     def real(self, path: Path) -> Path:
         """Resolves the path. Raises ConfigFileError if the agent may not read the result."""
         os.stat(path)  # the kernel refuses a loop, and a chain that is too long
         real, links = Path(os.path.realpath(path)), list(_links(path))
-        planted = any(each.is_relative_to(self.workspace) for each in (path, *links))
-        if planted and not real.is_relative_to(self.workspace):
+        is_in_workspace = any(each.is_relative_to(self.workspace) for each in (path, *links))
+        if is_in_workspace and not real.is_relative_to(self.workspace):
             raise ConfigFileError("it leads out of the workspace")
         # Finding the hidden paths walks the whole tree, so that is skipped for the usual links.
         unusual = links and real.name.lower() not in (*INSTRUCTIONS, SKILL) and not real.is_dir()
@@ -80,7 +84,7 @@ class InstructionFileReader:
                 f"{self.source(path)}, line {line}: a byte here is not valid in the file's "
                 "encoding, and may have been misread. Save the file as UTF-8."
             )
-        return self._screen.masker.text(text)
+        return self._checkpoint_filter.masker.text(text)
 
     def _is_hidden(self, real: Path) -> bool:
         return any(map(real.is_relative_to, self._hidden))
@@ -89,7 +93,9 @@ class InstructionFileReader:
     def _hidden(self) -> list[Path]:
         """A sandbox also hides whatever a denied path is a link to."""
         return list(
-            mount_policy.expand(self._screen.forbidden, self.workspace, self._screen.workspace)
+            mount_policy.expand(
+                self._checkpoint_filter.forbidden, self.workspace, self._checkpoint_filter.workspace
+            )
         )
 
 
@@ -97,6 +103,6 @@ def _links(path: Path) -> Iterator[Path]:
     """Yields the location of each link that is followed on the way to the path."""
     for step in (path, *path.parents):
         if step.is_symlink():
-            around = Path(os.path.realpath(step.parent))
-            yield around / step.name
-            yield from _links(around / os.readlink(step))
+            parent = Path(os.path.realpath(step.parent))
+            yield parent / step.name
+            yield from _links(parent / os.readlink(step))

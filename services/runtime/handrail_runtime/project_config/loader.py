@@ -196,8 +196,8 @@ def _within_limits(item: GuideOrAgentType, page: MarkdownPage) -> GuideOrAgentTy
             raise ConfigFileError(
                 f"{key} is over {limits.GUIDE_NAME_CHARS} characters", page.line(key)
             )
-    most = limits.GUIDE_DESCRIPTION_CHARS
-    if len(item.description) > most:
-        page.note("description", f"the description is cut to {most:,} characters")
-    short = {"name": " ".join(item.name.split()), "description": one_line(item.description, most)}
+    limit = limits.GUIDE_DESCRIPTION_CHARS
+    if len(item.description) > limit:
+        page.note("description", f"the description is cut to {limit:,} characters")
+    short = {"name": " ".join(item.name.split()), "description": one_line(item.description, limit)}
     return item.model_copy(update=short)

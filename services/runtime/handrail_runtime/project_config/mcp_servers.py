@@ -205,8 +205,10 @@ def _text(value: object, key: str, root: str) -> str:
     if isinstance(value, dict | list) or "\0" in str(value):
         raise _UnusableServerEntry(f"{key} holds something that is not text")
     text = well_formed(value) if isinstance(value, str) else json.dumps(value)
-    text = re.sub(r"\$\{env:(\w+)\}|<secret:(\w+)>", lambda it: f"${{{it[1] or it[2]}}}", text)
-    return PLUGIN_ROOT.sub(lambda it: root or it[0], text)
+    text = re.sub(
+        r"\$\{env:(\w+)\}|<secret:(\w+)>", lambda item: f"${{{item[1] or item[2]}}}", text
+    )
+    return PLUGIN_ROOT.sub(lambda item: root or item[0], text)
 
 
 def select_servers(servers: list[Server]) -> tuple[list[Server], list[str]]:

@@ -88,10 +88,10 @@ def unpack(data: bytes, target: Path) -> None:
 
 
 def _inflated(data: bytes) -> bytes:
-    most = PLUGIN_BYTES + 4096 * PLUGIN_FILES  # with the archive's own headers
+    limit = PLUGIN_BYTES + 4096 * PLUGIN_FILES  # with the archive's own headers
     if data.startswith(b"\x1f\x8b"):
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(most + 1)
-    if len(data) > most:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    if len(data) > limit:
         raise ConfigFileError(_TOO_LARGE)
     return data
 

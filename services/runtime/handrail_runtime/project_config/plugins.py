@@ -44,8 +44,10 @@ class UnpackedPlugin:
     ) -> None:
         """`root` is where the sandbox sees `folder`. Raises InvalidPluginError."""
         self.folder, self.root = folder, root
-        screen = CheckpointFilter(masker=masker or SecretMasker())
-        self.reader = InstructionFileReader(folder, Path(os.devnull), screen, shown_at=root)
+        checkpoint_filter = CheckpointFilter(masker=masker or SecretMasker())
+        self.reader = InstructionFileReader(
+            folder, Path(os.devnull), checkpoint_filter, shown_at=root
+        )
         self.warnings: list[str] = []
         manifest = next(filter(None, map(self._find, MANIFESTS)), None)
         try:

@@ -40,7 +40,9 @@ def _linked(
     reader: InstructionFileReader, folder: Path, origin: Path, home: Path
 ) -> Iterator[Path]:
     """Yields link targets beside the real SKILL.md, as some dotfile managers link each file."""
-    inside = (Path(around, name) for around, *kinds in os.walk(folder) for name in chain(*kinds))
+    inside = (
+        Path(directory, name) for directory, *kinds in os.walk(folder) for name in chain(*kinds)
+    )
     for path in filter(Path.is_symlink, islice(inside, limits.GUIDE_FILES)):
         with suppress(ConfigFileError, OSError):
             real = reader.real(path)

@@ -19,13 +19,13 @@ _FIELDS = ("name", "description", "triggers", "paths", "disable-model-invocation
 def skill(page: MarkdownPage, path: Path, source: str) -> Guide:
     page.expect(_FIELDS)
     has_folder = path.name.lower() == SKILL
-    description, by_hand = page.text("description"), page.flag("disable-model-invocation")
+    description, is_manual_only = page.text("description"), page.flag("disable-model-invocation")
     triggers = _few(page, "triggers", page.items("triggers") or [])
     wanted = _few(page, "paths", page.items("paths") or [])
     paths = _few(page, "paths", [each for one in wanted for each in _patterns(page, one)])
-    unconditional = not (has_folder or description or triggers or wanted or by_hand)
+    unconditional = not (has_folder or description or triggers or wanted or is_manual_only)
     always = unconditional or path.name.lower() == "repo.md"
-    if always and (triggers or wanted or by_hand):
+    if always and (triggers or wanted or is_manual_only):
         page.note("name", "repo.md is always loaded, so its conditions are ignored")
     if has_folder and not description:
         description = one_line(page.body.partition("\n")[0].lstrip("# "))
@@ -35,7 +35,7 @@ def skill(page: MarkdownPage, path: Path, source: str) -> Guide:
         text=page.body or description,
         description=description,
         always=always,
-        listed=bool(description) and not (always or by_hand),
+        listed=bool(description) and not (always or is_manual_only),
         triggers=[] if always else triggers,
         paths=[] if always else paths,
     )

@@ -70,10 +70,10 @@ def run_init_script(
 async def wait_for_prompt(shell: ShellSession) -> str | None:
     """Wait for the shell's first prompt. Returns None, or the reason why it never came."""
     await shell.wait(lambda: shell.at_prompt, SANDBOX_START_SECONDS)
-    said = one_line(shell.take_output().text()).rstrip(".")
+    output = one_line(shell.take_output().text()).rstrip(".")
     if shell.at_prompt:
         return None
-    return said or ("it ended at once" if shell.ended else "it took too long")
+    return output or ("it ended at once" if shell.ended else "it took too long")
 
 
 class HostProcessSandboxBackend:
@@ -103,12 +103,12 @@ class HostProcessSandboxBackend:
         run_init_script(self.script_runner, plan, token, "init.sh")
 
     async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor | None:
-        if said := await wait_for_prompt(self.shell):
-            forbidden = said.startswith("bwrap") and (
-                "namespace" in said or "not permitted" in said.lower() or "uid map" in said
+        if output := await wait_for_prompt(self.shell):
+            forbidden = output.startswith("bwrap") and (
+                "namespace" in output or "not permitted" in output.lower() or "uid map" in output
             )
             remedy = NO_NAMESPACES if forbidden else "`handrail doctor` may say more."
-            raise SandboxFailed(f"The sandbox did not start: {said}. {remedy}")
+            raise SandboxFailed(f"The sandbox did not start: {output}. {remedy}")
         if not self._plan.metered:
             return None
         inside = list(process_tree(self._process.pid))[1:]

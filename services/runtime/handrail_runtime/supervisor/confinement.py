@@ -21,15 +21,15 @@ def confine(pids: list[int], plan: SandboxLaunchPlan, limits: SandboxLimits) -> 
     if plan.mounts:
         table, root = Path(f"/proc/{pids[0]}/mountinfo").read_bytes(), f"/proc/{pids[0]}/root"
         check_mounts(plan, table, lambda path: os.lstat(root + path).st_ino)
-    most = {
+    maximum = {
         resource.RLIMIT_FSIZE: max(limits.disk_bytes, limits.memory_bytes),
         resource.RLIMIT_CORE: 0,
     }
     # Before Linux 5.14 this limit counts all of the user's processes, and not only those inside.
     if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]:
-        most[resource.RLIMIT_NPROC] = limits.processes * THREADS_PER_PROCESS
+        maximum[resource.RLIMIT_NPROC] = limits.processes * THREADS_PER_PROCESS
     for pid in pids:
-        for kind, limit in most.items():
+        for kind, limit in maximum.items():
             with suppress(OSError):  # the process has ended, or its limit is lower already
                 resource.prlimit(pid, kind, (limit, limit))
         with suppress(OSError):  # if the host runs short of memory, these die first

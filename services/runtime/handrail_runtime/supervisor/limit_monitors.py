@@ -58,10 +58,10 @@ class DiskAndMountMonitor:
 
     def _written(self) -> int:
         total, unreadable = 0, list[OSError]()
-        for around, folders, files in os.walk(self._workspace, onerror=unreadable.append):
+        for directory, folders, files in os.walk(self._workspace, onerror=unreadable.append):
             for name in folders + files:
                 with suppress(OSError):
-                    info = os.lstat(f"{around}/{name}")
+                    info = os.lstat(f"{directory}/{name}")
                     if info.st_ctime >= self._limits.since:
                         total += max(LEAST_FILE_BYTES, info.st_blocks * 512 // info.st_nlink)
         hidden = any(isinstance(error, PermissionError) for error in unreadable)

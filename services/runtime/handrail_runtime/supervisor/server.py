@@ -51,7 +51,7 @@ class _SandboxRegistryEntry:
 
     sandbox: Sandbox
     owner: asyncio.StreamWriter
-    terms: protocol.SandboxLimits
+    limits: protocol.SandboxLimits
     used: float = field(default_factory=_now)
 
 
@@ -88,12 +88,12 @@ class SupervisorServer:
 
     def _abandoned(self, entry: _SandboxRegistryEntry) -> bool:
         """Whether to end a sandbox. A running action always finishes, so its result is kept."""
-        orphan = not entry.terms.keep and entry.owner not in self._workers
-        idle = _now() - entry.used > entry.terms.idle_seconds
+        orphan = not entry.limits.keep and entry.owner not in self._workers
+        idle = _now() - entry.used > entry.limits.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
 
-    async def _reap(self, doomed: Callable[[_SandboxRegistryEntry], bool]) -> None:
-        sandboxes = {name: e.sandbox for name, e in self._entries.items() if doomed(e)}
+    async def _reap(self, should_close: Callable[[_SandboxRegistryEntry], bool]) -> None:
+        sandboxes = {name: e.sandbox for name, e in self._entries.items() if should_close(e)}
         await asyncio.gather(*(sandbox.close() for sandbox in sandboxes.values()))
         for name, sandbox in sandboxes.items():
             if (entry := self._entries.get(name)) and entry.sandbox is sandbox:
@@ -132,8 +132,12 @@ class SupervisorServer:
             match body := request.body:
                 case OpenSandboxRequest():
                     replaced = await self._end_if_outdated(body)
-                    box = await self._open(body, worker)
-                    send(sandbox_id=box and box.id, image=box and box.image, replaced=replaced)
+                    sandbox = await self._open(body, worker)
+                    send(
+                        sandbox_id=sandbox and sandbox.id,
+                        image=sandbox and sandbox.image,
+                        replaced=replaced,
+                    )
                 case RunActionRequest():
                     send(observation=await self._run(body, worker, live, lambda t: send(wants=t)))
                 case EgressDecision():
@@ -159,7 +163,7 @@ class SupervisorServer:
                     await self._reap(lambda entry: any(entry is each for each in own))
                     send()
                 case WorkerExitRequest():
-                    await self._reap(lambda entry: entry.owner is worker and not entry.terms.keep)
+                    await self._reap(lambda entry: entry.owner is worker and not entry.limits.keep)
                     self._workers.discard(worker)
                     send(exiting=not self._workers and not self._entries)
                     self._changed.set()
@@ -178,7 +182,7 @@ class SupervisorServer:
 
     async def _connect(
         self,
-        asked: PortalConnectRequest,
+        request: PortalConnectRequest,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
@@ -195,8 +199,10 @@ class SupervisorServer:
                     await writer.drain()
 
         try:
-            entry = self._entry(f"{asked.tenant}.{asked.dial.conversation}", asked.dial.sandbox_id)
-            async with entry.sandbox.port_forwarder.link(asked.dial.destination) as link:
+            entry = self._entry(
+                f"{request.tenant}.{request.dial.conversation}", request.dial.sandbox_id
+            )
+            async with entry.sandbox.port_forwarder.link(request.dial.destination) as link:
                 writer.write(SupervisorReply(id=0).model_dump_json().encode() + b"\n")
                 both = [asyncio.create_task(up()), asyncio.create_task(down())]
                 await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
@@ -232,7 +238,7 @@ class SupervisorServer:
             entry = self._entries[request.name] = _SandboxRegistryEntry(
                 sandbox, worker, request.terms
             )
-        entry.owner, entry.terms, entry.used = worker, request.terms, _now()
+        entry.owner, entry.limits, entry.used = worker, request.terms, _now()
         await entry.sandbox.started()
         return entry.sandbox
 

@@ -20,22 +20,22 @@ TELL_SECONDS = 2
 _DONE = ("Pull complete", "Already exists")
 
 
-async def ensure_image(name: str, tell: Callable[[str], Awaitable[None]]) -> None:
+async def ensure_image(name: str, report: Callable[[str], Awaitable[None]]) -> None:
     """Pull the image if needed. A cancelled pull goes on, and the next caller joins it."""
     engine = await run_in_thread(engines.find)
     if await run_in_thread(engine.image, name):
         return
-    pull, told = _ImagePull(engine, name), ""
+    pull, reported = _ImagePull(engine, name), ""
     async with background(run_in_thread(pull.run)) as pulling:
         while not pulling.done():
-            if (progress := pull.progress) != told:
-                await tell(told := progress)
+            if (progress := pull.progress) != reported:
+                await report(reported := progress)
             if awake_clock.clock().monotonic() - pull.heard_at > limits.PULL_SILENCE_SECONDS:
                 silence = f"nothing came for {limits.PULL_SILENCE_SECONDS} seconds"
                 raise DockerEngineError(f"Cannot pull {name}: {silence}. Try again.")
             await asyncio.wait([pulling], timeout=TELL_SECONDS)
         pulling.result()
-    await tell(f"Pulled {name}")
+    await report(f"Pulled {name}")
 
 
 class _ImagePull:
@@ -54,8 +54,12 @@ class _ImagePull:
         with docker_client(self._engine.address, self._engine.api_version) as api:
             try:
                 for message in api.pull(self._name, stream=True, decode=True):
-                    if said := message.get("errorDetail", {}).get("message", message.get("error")):
-                        raise DockerEngineError(f"{failure}: {one_line(said, 500).rstrip('.')}.")
+                    if description := message.get("errorDetail", {}).get(
+                        "message", message.get("error")
+                    ):
+                        raise DockerEngineError(
+                            f"{failure}: {one_line(description, 500).rstrip('.')}."
+                        )
                     self._note(message)
             # this includes a credential helper's errors
             except (DockerException, StreamParseError) as error:

@@ -100,8 +100,8 @@ class SandboxProvisioner:
         """
         folder, name, copy_id = await self._folder(work)
         checkpoint_filter = await self.checkpoint_filter(folder)
-        if standing := self._current_mount_policy(folder):
-            found = await self._supervisor.find(name, standing.mark)
+        if current_policy := self._current_mount_policy(folder):
+            found = await self._supervisor.find(name, current_policy.mark)
             if found.sandbox_id:
                 self.image = found.image
                 await self._workspace_sync.record_outside_changes(checkpoint_filter)

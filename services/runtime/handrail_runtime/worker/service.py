@@ -78,12 +78,14 @@ NEW_SANDBOX = (
 
 
 @asynccontextmanager
-async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> AsyncIterator[None]:
+async def serve(
+    log: EventLog, worker_config: WorkerConfig, config: RuntimeConfig
+) -> AsyncIterator[None]:
     async def folder(data: bytes) -> FolderAnswer:
-        asked = FolderAccessQuery.model_validate_json(data)
+        request = FolderAccessQuery.model_validate_json(data)
         with suppress(InvalidWorkspaceError):
-            ours = check_workspace(asked.path, config.data, config.roots)
-            return FolderAnswer(in_place=folder_id(ours) == asked.folder_id)
+            ours = check_workspace(request.path, config.data, config.roots)
+            return FolderAnswer(in_place=folder_id(ours) == request.folder_id)
         return FolderAnswer(in_place=False)
 
     async def key(_: bytes) -> SecretEncryptionPublicKey:
@@ -95,7 +97,7 @@ async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> Asy
         supervisor = await exits.enter_async_context(
             SupervisorClient(config.data, config.sandbox_limits)
         )
-        disk = await exits.enter_async_context(
+        storage = await exits.enter_async_context(
             HostWorkspaceStorage(
                 config.data, log.tenant, log.blobs, find_git, config.sandbox_limits.idle_seconds
             )
@@ -103,7 +105,7 @@ async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> Asy
         registry = await exits.enter_async_context(
             CredentialRegistry(log, config.data, config.vault.key)
         )
-        if duty.pool == subjects.SHARED_POOL:
+        if worker_config.pool == subjects.SHARED_POOL:
             queries: dict[str, Callable[[bytes], Awaitable[BaseModel]]] = {
                 "folder": folder,
                 "key": key,
@@ -113,17 +115,21 @@ async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> Asy
             for name, answer in queries.items():
                 subject = subjects.query(log.tenant, name)
                 await exits.enter_async_context(answering(log.connection, subject, answer))
-            await exits.enter_async_context(serve_file_queries(log, config, disk, registry))
+            await exits.enter_async_context(serve_file_queries(log, config, storage, registry))
             await exits.enter_async_context(background(keep_cleaning_up(log, config.data)))
-            await exits.enter_async_context(tunnel_relay(log.connection, supervisor, disk.id))
+            await exits.enter_async_context(tunnel_relay(log.connection, supervisor, storage.id))
         handler = partial(
-            RuntimeHandler, config=config, supervisor=supervisor, disk=disk, registry=registry
+            RuntimeHandler, config=config, supervisor=supervisor, storage=storage, registry=registry
         )
-        late_saver = BackgroundChangeCheckpointer(log, disk, handler)
-        await exits.enter_async_context(late_saver.running(duty.pool == subjects.SHARED_POOL))
-        previews = rewind_previews(log, duty.pool, disk.id, lambda each: handler(each).rewinder)
+        checkpointer = BackgroundChangeCheckpointer(log, storage, handler)
+        await exits.enter_async_context(
+            checkpointer.running(worker_config.pool == subjects.SHARED_POOL)
+        )
+        previews = rewind_previews(
+            log, worker_config.pool, storage.id, lambda each: handler(each).rewinder
+        )
         await exits.enter_async_context(previews)
-        async with Worker(log, "runtime", duty, handler, host=disk.id).running():
+        async with Worker(log, "runtime", worker_config, handler, host=storage.id).running():
             yield
 
 
@@ -135,27 +141,27 @@ class RuntimeHandler:
         session: WorkerConversationSession,
         config: RuntimeConfig,
         supervisor: SupervisorClient,
-        disk: HostWorkspaceStorage,
+        storage: HostWorkspaceStorage,
         registry: CredentialRegistry,
     ) -> None:
         self._session = session
         self._config = config
         self._supervisor = supervisor
-        self._disk, self._host = disk, disk.id
+        self._storage, self._host = storage, storage.id
         self._locator = WorkspaceLocator(
-            session, disk, config.data, config.roots, config.sandbox_limits.keep
+            session, storage, config.data, config.roots, config.sandbox_limits.keep
         )
-        self._workspace_sync = WorkspaceSync(session, disk, config.data, self._locator)
+        self._workspace_sync = WorkspaceSync(session, storage, config.data, self._locator)
         self._vault = SecretVault(session, session.log.blobs, config.vault, registry)
         self._provisioner = SandboxProvisioner(
             session, config, supervisor, self._workspace_sync, self._vault
         )
         self._delegator = SubagentDelegator(session, self._workspace_sync)
         self._portals = PortalOpener(
-            session, config, supervisor, self._provisioner, self._workspace_sync, disk.id
+            session, config, supervisor, self._provisioner, self._workspace_sync, storage.id
         )
         self.rewinder = ConversationRewinder(
-            session, config.data, supervisor, disk, self._workspace_sync, self._provisioner
+            session, config.data, supervisor, storage, self._workspace_sync, self._provisioner
         )
 
     @property
@@ -304,7 +310,7 @@ class RuntimeHandler:
         if (folder := self._locator.existing_folder) is None:
             return unknown_outcome(work.action.id, "its workspace was lost").observation()
         await self._delegator.attachment(call)  # raises Impossible if there is nothing to take
-        host = self._config, self._disk, self._provisioner
+        host = self._config, self._storage, self._provisioner
         try:
             output = await take_changes(self._session, *host, folder, call.conversation)
         except HandrailError as error:

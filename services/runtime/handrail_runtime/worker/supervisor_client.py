@@ -49,9 +49,9 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class SupervisorClient:
     """Sends requests to the supervisor over its Unix socket, and starts it if necessary."""
 
-    def __init__(self, data: Path, terms: SandboxLimits) -> None:
+    def __init__(self, data: Path, limits: SandboxLimits) -> None:
         self._data = data
-        self._limits = terms
+        self._limits = limits
         self._ids = count()
         self._waiting: dict[int, asyncio.Queue[SupervisorReply | None]] = {}
         self._connecting = asyncio.Lock()
@@ -81,9 +81,9 @@ class SupervisorClient:
         return await self._ask(OpenSandboxRequest(name=name, mark=mark, terms=self._limits))
 
     async def open(self, name: str, plan: SandboxLaunchPlan, since: float = 0) -> str:
-        terms = self._limits.model_copy(update={"since": since})
+        limits = self._limits.model_copy(update={"since": since})
         sandbox_id = (
-            await self._ask(OpenSandboxRequest(name=name, plan=plan, terms=terms))
+            await self._ask(OpenSandboxRequest(name=name, plan=plan, terms=limits))
         ).sandbox_id
         assert sandbox_id
         return sandbox_id
@@ -123,14 +123,16 @@ class SupervisorClient:
             finally:
                 writer.close()
 
-    async def connect_to_portal(self, tenant: str, dial: TunnelOpenRequest) -> Streams:
+    async def connect_to_portal(self, tenant: str, open_request: TunnelOpenRequest) -> Streams:
         """Open a connection into a sandbox, over a socket of its own."""
         try:
             reader, writer = await self._open_socket(PIECE_BYTES)
         except (FileNotFoundError, ConnectionError):
             raise protocol.SandboxFailed(protocol.CLOSED) from None
         try:
-            request = SupervisorRequest(id=0, body=PortalConnectRequest(tenant=tenant, dial=dial))
+            request = SupervisorRequest(
+                id=0, body=PortalConnectRequest(tenant=tenant, dial=open_request)
+            )
             writer.write(request.model_dump_json().encode() + b"\n")
             line = await reader.readline()
             if (
@@ -230,9 +232,9 @@ class SupervisorClient:
             for replies in self._waiting.values():
                 replies.put_nowait(None)
 
-    def _broken(self, how: str) -> protocol.SandboxFailed:
+    def _broken(self, description: str) -> protocol.SandboxFailed:
         log = protocol.supervisor_folder(self._data) / "log"
-        return protocol.SandboxFailed(f"The sandbox supervisor {how}. See {log}.")
+        return protocol.SandboxFailed(f"The sandbox supervisor {description}. See {log}.")
 
 
 def _terminate_peer(writer: asyncio.StreamWriter) -> None:

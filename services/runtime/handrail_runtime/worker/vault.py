@@ -65,16 +65,18 @@ class SecretVault:
 
     async def masker(self, folder: Path | None = None) -> SecretMasker:
         """Return a masker for the conversation's and tenant's secrets, and those in `folder`."""
-        own = await self._own_values()
-        masked = tuple(own)
+        own_values = await self._own_values()
+        masked = tuple(own_values)
         if self._registry:
             if self._saved_read_at != self._state.inbox.count:
                 await self._read_saved()
             masked += tuple(SecretToMask(*each) for each in self._registry.saved.values)
             folder = folder or (self._remembered[0] if self._remembered else None)
         if self._registry and folder:
-            now = folder, own, self._state.inbox.count
-            masked += await self._registry.of_folder(folder, own, reread=now != self._remembered)
+            now = folder, own_values, self._state.inbox.count
+            masked += await self._registry.of_folder(
+                folder, own_values, reread=now != self._remembered
+            )
             self._remembered = now
         if masked != self._masked:
             self._masker, self._masked = SecretMasker(masked), masked
@@ -140,7 +142,11 @@ class SecretVault:
         return []
 
     def _latest(self, name: str) -> str | None:
-        blobs = (blob for blob, its in reversed(self._state.secrets.sealed.items()) if its == name)
+        blobs = (
+            blob
+            for blob, secret_name in reversed(self._state.secrets.sealed.items())
+            if secret_name == name
+        )
         return self._opened.get(next(blobs, ""))
 
     def _where(self, name: str) -> tuple[str, ...]:
@@ -177,15 +183,15 @@ class SecretVault:
         try:
             assert process.stdout
             async with awake_clock.timeout(limits.LOOKUP_SECONDS):
-                said = b""
+                output = b""
                 while piece := await process.stdout.read(limits.SECRET_BYTES):
-                    if len(said := said + piece) > 4 * limits.SECRET_BYTES:
+                    if len(output := output + piece) > 4 * limits.SECRET_BYTES:
                         raise SecretLookupFailed(f"the lookup of {name} gave far too much")
                 if status := await process.wait():
                     raise SecretLookupFailed(
                         f"the lookup of {name} failed, with exit code {status}"
                     )
-            return checked_value(name, decode(said))
+            return checked_value(name, decode(output))
         except TimeoutError:
             raise SecretLookupFailed(f"the lookup of {name} took too long") from None
         except Invalid as error:

@@ -110,12 +110,12 @@ def _letters(text: str) -> list[str]:
 
 
 @cache
-def grammar(of_entry: CommandOptionGrammar, listed: AllowedOptions) -> CommandOptionGrammar:
+def grammar(entry_grammar: CommandOptionGrammar, listed: AllowedOptions) -> CommandOptionGrammar:
     """Return the entry's grammar, corrected by the allowlist of this particular program."""
-    takers = listed.names("a value")
-    others = listed.options.keys() - takers
-    return of_entry._replace(
-        values=(of_entry.values | (takers - of_entry.leading)) - others,
+    value_options = listed.names("a value")
+    others = listed.options.keys() - value_options
+    return entry_grammar._replace(
+        values=(entry_grammar.values | (value_options - entry_grammar.leading)) - others,
         attached=listed.names("an attached value"),
         whole=frozenset(listed.options),
     )

@@ -73,9 +73,9 @@ def parse(words: list[str], grammar: CommandOptionGrammar) -> ParsedArguments:
             parsed.positions.append(at - 1)
             ended |= grammar.ordered
         else:
-            takers = grammar.values | grammar.leading if leading else grammar.values
-            for name, value in _split(word, takers, grammar):
-                if value is None and name in takers and at < len(words):
+            value_options = grammar.values | grammar.leading if leading else grammar.values
+            for name, value in _split(word, value_options, grammar):
+                if value is None and name in value_options and at < len(words):
                     value, at = words[at], at + 1
                 parsed.doubtful |= HOLE in name
                 parsed.options.append(ParsedOption(name, value, at, leading))
@@ -83,17 +83,17 @@ def parse(words: list[str], grammar: CommandOptionGrammar) -> ParsedArguments:
 
 
 def _split(
-    word: str, takers: frozenset[str], grammar: CommandOptionGrammar
+    word: str, value_options: frozenset[str], grammar: CommandOptionGrammar
 ) -> list[tuple[str, str | None]]:
     name, equals, value = word.partition("=")
-    whole = len(name) > 2 and (name in takers or name in grammar.whole)
+    whole = len(name) > 2 and (name in value_options or name in grammar.whole)
     if word.startswith("--") or not grammar.clusters or whole:
-        if name not in takers and name not in grammar.whole:
+        if name not in value_options and name not in grammar.whole:
             name = next((n for n in sorted(grammar.abbreviated) if abbreviates(name, n)), name)
         return [(name, value if equals else None)]
     options: dict[str, str | None] = {}
     for at, letter in enumerate(word[1:], 2):
-        if f"-{letter}" in takers or f"-{letter}" in grammar.attached:
+        if f"-{letter}" in value_options or f"-{letter}" in grammar.attached:
             options[f"-{letter}"] = word[at:].removeprefix("=") or None
             break
         options[f"-{letter}"] = None

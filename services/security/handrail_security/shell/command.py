@@ -75,8 +75,8 @@ def _known(call: ProgramInvocation) -> PipeContent:
     printed = _by_entry(call)
     if scope.report.above_low == above_low:
         whole_command = call.arguments.words == words
-        if objection := allowlist.why_not_read_only(call.key, call.arguments, whole_command):
-            scope.add("UNKNOWN", "not-listed", f"{call.quoted_name} {objection}")
+        if reason := allowlist.why_not_read_only(call.key, call.arguments, whole_command):
+            scope.add("UNKNOWN", "not-listed", f"{call.quoted_name} {reason}")
         elif _may_get_any_option(call):
             scope.add(
                 "UNKNOWN", "computed-argument", f"{call.quoted_name} gets a computed argument"

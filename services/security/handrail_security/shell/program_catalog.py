@@ -127,11 +127,11 @@ def entry(name: str, grade: Callable[[str], RiskFinding]) -> ProgramCatalogEntry
 def _parse(text: str) -> ProgramCatalogEntry:
     ((name, table),) = tomllib.loads(text).items()
     if (
-        strange := table.keys()
+        unknown := table.keys()
         - EFFECTS.keys()
         - {each.name for each in fields(ProgramCatalogEntry)}
     ):
-        raise ProgramCatalogError(f"[{name}] has no such key as {min(strange)}")
+        raise ProgramCatalogError(f"[{name}] has no such key as {min(unknown)}")
     if not table.get("examples") or table.get("otherwise", "unknown") not in EFFECTS:
         raise ProgramCatalogError(f"[{name}] needs examples, and `otherwise` must name an effect")
     rules = [

@@ -136,7 +136,7 @@ class ShellScope:
     def is_scratch(self, path: str) -> bool:
         return paths.is_scratch(self.locate(path), self.report.workspace)
 
-    def touch(self, use: paths.Use, path: str, who: str) -> None:
+    def touch(self, use: paths.Use, path: str, label: str) -> None:
         self.report.step()
         if not path:
             return
@@ -150,4 +150,4 @@ class ShellScope:
         if judgement := paths.judge(use, full, self.report.workspace):
             risk, rule, does = judgement
             what = "a computed path" if path == HOLE else printable_excerpt(path)
-            self.add(risk, rule, f"{who} {does.format(what)}")
+            self.add(risk, rule, f"{label} {does.format(what)}")

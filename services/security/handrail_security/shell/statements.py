@@ -177,8 +177,8 @@ def _run(
     scope.source = text_of(node)[:2000] if node else ""
     simple = node if node and node.type == "command" else None
     parts = simple.children if simple else []
-    own = [part for part in parts if part.type in redirections.KINDS]
-    redirected = redirections.read([*own, *more], scope, expand, stdin)
+    redirects = [part for part in parts if part.type in redirections.KINDS]
+    redirected = redirections.read([*redirects, *more], scope, expand, stdin)
     printed = OPAQUE
     if simple:
         printed = _command(simple, scope, expand, redirected)

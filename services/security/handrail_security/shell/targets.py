@@ -31,8 +31,10 @@ def of_host(address: str) -> Target:
 
 def of_daemon(hosts: list[str], environment: dict[str, str]) -> Target:
     named = [*hosts, environment.get("DOCKER_HOST", ""), environment.get("DOCKER_CONTEXT", "")]
-    far = [name for name in named if name not in ("default", "desktop-linux", "colima", "rootless")]
-    return "local" if all(of_host(name) == "local" for name in far) else "outside"
+    remote = [
+        name for name in named if name not in ("default", "desktop-linux", "colima", "rootless")
+    ]
+    return "local" if all(of_host(name) == "local" for name in remote) else "outside"
 
 
 def of_client(hosts: list[str], words: list[str], environment: dict[str, str], hint: str) -> Target:

@@ -54,12 +54,14 @@ def in_order(root: Path, changes: Sequence[PathChange]) -> list[PathChange]:
 
     # A read-only folder is writable while the transaction works in it.
     unlocks, last = list[PathChange](), list[PathChange]()
-    around = {parent for change in changes for parent in parents(change.path)}
-    for path in sorted(around | folder_modes.keys()):
+    ancestors = {parent for change in changes for parent in parents(change.path)}
+    for path in sorted(ancestors | folder_modes.keys()):
         info = status(root, path)
         if info and stat.S_ISDIR(info.st_mode):
             found = stat.S_IMODE(info.st_mode)
-            working = found | _USABLE if path in around and info.st_uid == os.geteuid() else found
+            working = (
+                found | _USABLE if path in ancestors and info.st_uid == os.geteuid() else found
+            )
             if working != found:
                 unlocks.append(_folder_chmod(path, found, working))
             wanted = folder_modes.get(path, found)
@@ -138,47 +140,47 @@ def _swap(
 def _change_in_place(root: Path, step: PathChange) -> None:
     folder, _, name = step.path.rpartition("/")
     try:
-        with open_folder(root, folder) as around:
+        with open_folder(root, folder) as parent_fd:
             if step.after is None:
-                _remove_if_empty(around, name)
+                _remove_if_empty(parent_fd, name)
             elif step.before is None:
-                _make_folder(around, name, step)
+                _make_folder(parent_fd, name, step)
             else:
-                _chmod(around, name, step.before.mode, step.after.mode)
+                _chmod(parent_fd, name, step.before.mode, step.after.mode)
     except _GONE:
         if step.before is None:
             raise PathChangedSincePlanError(step.path) from None
 
 
-def _remove_if_empty(around: int, name: str) -> None:
+def _remove_if_empty(parent_fd: int, name: str) -> None:
     try:
-        os.rmdir(name, dir_fd=around)
+        os.rmdir(name, dir_fd=parent_fd)
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
 
 
-def _make_folder(around: int, name: str, step: PathChange) -> None:
+def _make_folder(parent_fd: int, name: str, step: PathChange) -> None:
     assert step.after
     mode = step.after.mode
     try:
-        os.mkdir(name, 0o777 if mode is None else _USABLE, dir_fd=around)
+        os.mkdir(name, 0o777 if mode is None else _USABLE, dir_fd=parent_fd)
     except FileExistsError:
-        found = os.lstat(name, dir_fd=around).st_mode
+        found = os.lstat(name, dir_fd=parent_fd).st_mode
         if not stat.S_ISDIR(found):
             raise PathChangedSincePlanError(step.path) from None
         if found & 0o777 != _USABLE:
             return  # This is not a folder that an interrupted attempt has just made.
     if mode is not None:
-        _chmod(around, name, None, mode | _USABLE)
+        _chmod(parent_fd, name, None, mode | _USABLE)
 
 
-def _chmod(around: int, name: str, old: int | None, new: int | None) -> None:
+def _chmod(parent_fd: int, name: str, old: int | None, new: int | None) -> None:
     """Sets a mode, unless somebody else has changed it from `old` meanwhile."""
-    info = os.lstat(name, dir_fd=around)
+    info = os.lstat(name, dir_fd=parent_fd)
     if new is None or stat.S_ISLNK(info.st_mode) or old not in (None, stat.S_IMODE(info.st_mode)):
         return
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=around)
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
     try:
         os.fchmod(descriptor, new)
     finally:

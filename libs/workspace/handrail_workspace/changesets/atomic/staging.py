@@ -47,8 +47,8 @@ def choose_folder(root: Path, steps: Sequence[PathChange]) -> str:
 
 def fill(root: Path, staging: str, steps: Sequence[PathChange], read: ContentReader) -> None:
     """Make the staging folder, and put the new version of each file on the disk in its slot."""
-    with open_folder(root, os.path.dirname(staging)) as around:
-        os.mkdir(os.path.basename(staging), 0o700, dir_fd=around)
+    with open_folder(root, os.path.dirname(staging)) as parent_fd:
+        os.mkdir(os.path.basename(staging), 0o700, dir_fd=parent_fd)
     few = len(steps) <= _SYNCED_SINGLY
     with open_folder(root, staging) as folder:
         for number, step in enumerate(steps):
@@ -96,8 +96,8 @@ def remove(
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(root / staging / name, target)
                 rescued.append(path)
-    with open_folder(root, os.path.dirname(staging)) as around:
-        shutil.rmtree(os.path.basename(staging), dir_fd=around)
+    with open_folder(root, os.path.dirname(staging)) as parent_fd:
+        shutil.rmtree(os.path.basename(staging), dir_fd=parent_fd)
     return rescued
 
 

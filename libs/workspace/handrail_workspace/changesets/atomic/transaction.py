@@ -92,12 +92,12 @@ class FolderTransaction:
         self,
         changes: Sequence[PathChange],
         read: staging.ContentReader,
-        receipt: TransactionCompletionMarker | None = None,
+        marker: TransactionCompletionMarker | None = None,
     ) -> None:
         """Makes the changes. Raises FileConflictError if a path no longer holds its `before`."""
         if not (steps := operations.in_order(self._root, changes)):
-            if receipt:
-                write_completion_marker(receipt)
+            if marker:
+                write_completion_marker(marker)
             return
         folder, self._failure = staging.choose_folder(self._root, steps), None
         self._journal.write(phase="staging", root=str(self._root), staging=folder, what=self._what)
@@ -106,7 +106,7 @@ class FolderTransaction:
             self._journal.write(
                 phase="applying",
                 steps=[astuple(step) for step in steps],
-                receipt=receipt and [str(receipt.path), receipt.text],
+                receipt=marker and [str(marker.path), marker.text],
             )
         except OSError as error:
             self._failure = error
@@ -163,8 +163,8 @@ class FolderTransaction:
                     operations.roll_back(root, step, f"{folder}/{number}")
             journal.write(phase="undone")
         finished, report = journal.record["phase"] == "finished", ""
-        if finished and (receipt := journal.record["receipt"]):
-            write_completion_marker(TransactionCompletionMarker(Path(receipt[0]), receipt[1]))
+        if finished and (marker := journal.record["receipt"]):
+            write_completion_marker(TransactionCompletionMarker(Path(marker[0]), marker[1]))
         rescue_to = self._data / RESCUED / folder.rpartition(STAGING_PREFIX)[2]
         if self._staged and (paths := staging.remove(root, folder, steps, finished, rescue_to)):
             report = f" Another version of {name_some(paths)} is kept in {rescue_to}."
@@ -185,6 +185,6 @@ class FolderTransaction:
                 raise PathChangedSincePlanError(step.path)
 
 
-def write_completion_marker(receipt: TransactionCompletionMarker) -> None:
-    receipt.path.parent.mkdir(mode=0o700, exist_ok=True)
-    replace_file(receipt.path, receipt.text.encode(), sync=True)
+def write_completion_marker(marker: TransactionCompletionMarker) -> None:
+    marker.path.parent.mkdir(mode=0o700, exist_ok=True)
+    replace_file(marker.path, marker.text.encode(), sync=True)

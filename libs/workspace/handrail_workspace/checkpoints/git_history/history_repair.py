@@ -76,10 +76,10 @@ def superproject(root: Path, repository: str) -> str | None:
     """Returns the repository that may have this one as a submodule, also relative to `root`."""
     path = Path(repository)
     if path.name == ".git":
-        around = [folder / ".git" for folder in path.parent.parents]
+        ancestors = [folder / ".git" for folder in path.parent.parents]
     else:
-        around = [folder.parent for folder in path.parents if folder.name == "modules"]
-    return next((str(each) for each in around if (root / each / "objects").is_dir()), None)
+        ancestors = [folder.parent for folder in path.parents if folder.name == "modules"]
+    return next((str(each) for each in ancestors if (root / each / "objects").is_dir()), None)
 
 
 class _GitHistoryRewriter:
@@ -160,9 +160,9 @@ class _GitHistoryRewriter:
     def _stand_in(self, type: str) -> bytes:
         if type != "commit":
             return b"" if type == "tree" else PLACEHOLDER
-        who = b"Handrail <> 0 +0000"
+        identity = b"Handrail <> 0 +0000"
         tree = self._write("tree", b"").encode()
-        return b"tree %s\nauthor %s\ncommitter %s\n\n%s" % (tree, who, who, PLACEHOLDER)
+        return b"tree %s\nauthor %s\ncommitter %s\n\n%s" % (tree, identity, identity, PLACEHOLDER)
 
     def _links(self, type: str, data: bytes) -> Iterator[tuple[str, str]]:
         if type == "tree":
@@ -207,12 +207,12 @@ def _substituted(data: bytes, new_ids: Mapping[str, str]) -> bytes:
 @contextmanager
 def _without_alternates(objects: Path) -> Iterator[None]:
     """A snapshot may come from anybody, and must not make git read this host's repositories."""
-    alternates, aside = objects / "info/alternates", objects / "info/alternates.aside"
+    alternates, moved_path = objects / "info/alternates", objects / "info/alternates.aside"
     if not alternates.exists():
         yield
         return
-    alternates.rename(aside)
+    alternates.rename(moved_path)
     try:
         yield
     finally:
-        aside.rename(alternates)
+        moved_path.rename(alternates)

@@ -40,8 +40,8 @@ class GitIgnoreRules:
 
     def reload(self) -> None:
         self._matched, self._tracked, self._nested = {}, {}, set()
-        around = () if self._is_copy else (self._root, *self._root.parents)
-        self._use(next((top for top in around if os.path.lexists(top / ".git")), self._root))
+        ancestors = () if self._is_copy else (self._root, *self._root.parents)
+        self._use(next((top for top in ancestors if os.path.lexists(top / ".git")), self._root))
         if self._top != self._root and self._match(self._top, [f"../{self._root.name}"]):
             self._use(self._root)  # as when a home folder is a repository that ignores all
 
@@ -53,7 +53,7 @@ class GitIgnoreRules:
         by_top = defaultdict(list)
         for path in paths:
             by_top[self._top_of(path)].append(path)
-        matched = [path for top, its in by_top.items() for path in self._match(top, its)]
+        matched = [path for top, group in by_top.items() for path in self._match(top, group)]
         self._matched |= {path: self._is_tracked(path) for path in matched}
         return {path for path in matched if not self._matched[path]}
 
@@ -134,8 +134,8 @@ def _for_a_snapshot(rules: bytes) -> str:
     if len(rules) > limits.OUTER_IGNORE_BYTES:
         rules = _COMMENTS.sub(b"", rules)
     if len(rules) > limits.OUTER_IGNORE_BYTES:
-        most = limits.OUTER_IGNORE_BYTES // KIB
-        raise CheckpointError(f"the ignore rules from outside the folder are over {most} KiB")
+        limit = limits.OUTER_IGNORE_BYTES // KIB
+        raise CheckpointError(f"the ignore rules from outside the folder are over {limit} KiB")
     return rules.decode(errors="replace")
 
 

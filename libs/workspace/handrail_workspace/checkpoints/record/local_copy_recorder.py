@@ -150,8 +150,8 @@ class EncryptedFileCopyRecorder:
         if reason := self._no_copy_reason(path):
             return reason
         folder, _, name = path.rpartition("/")
-        with open_folder(self._root, folder) as around:
-            info = os.lstat(name, dir_fd=around)
+        with open_folder(self._root, folder) as parent_fd:
+            info = os.lstat(name, dir_fd=parent_fd)
         is_folder = stat.S_ISDIR(info.st_mode)
         if name.endswith(GENERATED_SUFFIXES) or (is_folder and name in GENERATED_FOLDERS):
             return GENERATED

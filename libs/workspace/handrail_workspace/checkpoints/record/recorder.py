@@ -61,7 +61,7 @@ class FolderSnapshotRecorder:
         store: CheckpointStore,
         data: Path,
         watch: "WorkspaceWatch | None" = None,
-        screen: CheckpointFilter | None = None,
+        checkpoint_filter: CheckpointFilter | None = None,
     ) -> None:
         """`data` is Handrail's data folder, which may be in the root or around it."""
         self.store = store
@@ -70,14 +70,14 @@ class FolderSnapshotRecorder:
         self._data = os.path.relpath(data, root)
         self._with_history = True
         self._unsaved = False
-        self._screen = screen or CheckpointFilter()
+        self._checkpoint_filter = checkpoint_filter or CheckpointFilter()
         self.ignores = GitIgnoreRules(store, root, is_copy=root.is_relative_to(data))
         self._scanner = FolderScanner(
             root,
             self.ignores,
             self._exclusion_reason,
             self._on_folder,
-            self._screen,
+            self._checkpoint_filter,
             read_absent(store),
         )
         self._local = EncryptedFileCopyRecorder(
@@ -156,7 +156,7 @@ class FolderSnapshotRecorder:
 
     def _searched_for(self) -> str:
         """Identifies the secrets. A scan cache that was made with other secrets is not valid."""
-        return self._screen.masker.fingerprint
+        return self._checkpoint_filter.masker.fingerprint
 
     def _on_folder(self, descriptor: int, folder: str) -> None:
         self.store.check_open()
@@ -172,7 +172,11 @@ class FolderSnapshotRecorder:
 
     def _no_copy_reason(self, path: str) -> str | None:
         """Returns the reason for making no local copy of a left-out path, if there is one."""
-        return "forbidden by policy" if self._screen.forbids(path) else self._exclusion_reason(path)
+        return (
+            "forbidden by policy"
+            if self._checkpoint_filter.forbids(path)
+            else self._exclusion_reason(path)
+        )
 
     def _writes(
         self, tree: str, edits: Edits, changed: set[str] | None
@@ -214,7 +218,7 @@ class FolderSnapshotRecorder:
         place, mode = layout.tree_path(SnapshotEntryKind.FILE, path, entry.detail), entry.detail
         if mode == layout.LINK:
             data = read_link(self._root, path)
-        elif self._screen.masker and layout.is_git_data(path) and PACK.fullmatch(path):
+        elif self._checkpoint_filter.masker and layout.is_git_data(path) and PACK.fullmatch(path):
             yield from self._pack(path, place)
             return
         else:
@@ -235,7 +239,10 @@ class FolderSnapshotRecorder:
     def _pack(self, path: str, place: str) -> Iterator[GitTreeWrite]:
         with (
             open_file(self._root, path) as file,
-            filtered_pack(self.store, path, file, self._screen.masker) as (pack, withheld),
+            filtered_pack(self.store, path, file, self._checkpoint_filter.masker) as (
+                pack,
+                withheld,
+            ),
         ):
             size = pack.seek(0, os.SEEK_END)
             pack.seek(0)
@@ -244,10 +251,12 @@ class FolderSnapshotRecorder:
             yield _withheld(path, withheld)
 
     def _search(self, path: str, file: IO[bytes]) -> None:
-        if name := self._screen.secret_in(path, file):
+        if name := self._checkpoint_filter.secret_in(path, file):
             if loose := LOOSE_OBJECT.fullmatch(path):
                 id = loose["id"].replace("/", "")
-                raise _FileHoldsSecret(name, withheld_loose(id, file, self._screen.masker))
+                raise _FileHoldsSecret(
+                    name, withheld_loose(id, file, self._checkpoint_filter.masker)
+                )
             raise _FileHoldsSecret(name)
 
 

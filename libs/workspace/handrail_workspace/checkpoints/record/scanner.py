@@ -61,7 +61,7 @@ class FolderScanner:
         ignores: GitIgnoreRules,
         exclusion_reason: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
-        screen: CheckpointFilter,
+        checkpoint_filter: CheckpointFilter,
         absent: Mapping[str, str],
     ) -> None:
         """`exclusion_reason` may give a reason to leave a path out.
@@ -73,7 +73,7 @@ class FolderScanner:
         self._absent_in: dict[str, list[str]] = {}
         for path in absent:
             self._absent_in.setdefault(_folder(path), []).append(path)
-        self._root, self._ignores, self._screen = root, ignores, screen
+        self._root, self._ignores, self._checkpoint_filter = root, ignores, checkpoint_filter
         self._exclusion_reason, self._on_folder = exclusion_reason, on_folder
         self.new_modes: dict[str, ScannedFolderEntry] = {}
         """The folders whose only change in the last scan was their mode."""
@@ -99,10 +99,12 @@ class FolderScanner:
             named, whole = set[str](), [""]
         else:
             named = changed
-            reruled = {path for path in named if os.path.basename(path) in (".gitignore", ".git")}
+            changed_rules = {
+                path for path in named if os.path.basename(path) in (".gitignore", ".git")
+            }
             if any(path.endswith("/index") and is_git_data(path) for path in named):
-                reruled |= self._ignores.after_new_index()
-            whole = [_folder(path) for path in reruled if _folder(path) in self.scan_cache]
+                changed_rules |= self._ignores.after_new_index()
+            whole = [_folder(path) for path in changed_rules if _folder(path) in self.scan_cache]
         edits: dict[str, tuple[ScannedFolderEntry | None, ScannedFolderEntry | None]] = {}
         listed: set[str] = set()
         self.new_modes = {}
@@ -168,8 +170,8 @@ class FolderScanner:
                 f"it has over {limits.CHECKPOINT_PATHS:,} paths that are not ignored"
             )
         if self._bytes > limits.CHECKPOINT_BYTES:
-            most = limits.CHECKPOINT_BYTES // limits.MIB
-            raise WorkspaceTooLarge(f"it has over {most:,} MiB that are not ignored")
+            limit = limits.CHECKPOINT_BYTES // limits.MIB
+            raise WorkspaceTooLarge(f"it has over {limit:,} MiB that are not ignored")
 
     def _is_new(self, path: str, info: os.stat_result) -> bool:
         """False for a path that was already a file, which the ignore rules have let through."""
@@ -180,8 +182,8 @@ class FolderScanner:
         for path in paths:
             if _folder(path) in self.scan_cache:
                 try:
-                    with open_folder(self._root, _folder(path)) as around:
-                        yield path, os.lstat(os.path.basename(path), dir_fd=around)
+                    with open_folder(self._root, _folder(path)) as parent_fd:
+                        yield path, os.lstat(os.path.basename(path), dir_fd=parent_fd)
                 except OSError:
                     yield path, None
 
@@ -209,11 +211,11 @@ class FolderScanner:
             return None
         if history and os.path.basename(path).startswith(GIT_TEMPORARY_PREFIXES):
             return None
-        if self._screen.name_holds_secret(path) or os.path.basename(path).startswith(
+        if self._checkpoint_filter.name_holds_secret(path) or os.path.basename(path).startswith(
             STAGING_PREFIX
         ):
             return None
-        if not ignored and self._screen.forbids(path):
+        if not ignored and self._checkpoint_filter.forbids(path):
             return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "forbidden by policy")
         if path == ".git" and not stat.S_ISDIR(mode):
             return ScannedFolderEntry(

@@ -186,12 +186,12 @@ async def _error_from_response(
     body = b""
     while len(body) < ERROR_BYTES and (data := await response.content.read(ERROR_BYTES)):
         body += data
-    detail = said = body.decode(errors="replace")
+    detail = error_body = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):
-        parsed = json.loads(said)
-        detail, said = error_text(parsed), str(parsed)
+        parsed = json.loads(error_body)
+        detail, error_body = error_text(parsed), str(parsed)
     error = rejected(endpoint, response.status, detail, response.headers.get("Retry-After"))
-    return classify_error(error, said, response.status)
+    return classify_error(error, error_body, response.status)
 
 
 def _describe_failure(error: Exception) -> str:

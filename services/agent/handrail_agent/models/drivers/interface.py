@@ -131,9 +131,11 @@ def too_long(endpoint: ModelEndpoint) -> ModelError:
 
 
 def reply_cut_off(reason: str) -> ModelError:
-    how = "at its output limit" if reason == "length" else "by a content filter"
+    description = "at its output limit" if reason == "length" else "by a content filter"
     remedy = "Resume to ask again, or say how to go on."
-    return ModelError("reply_cut", f"The model's reply was cut off {how}", remedy, retry=False)
+    return ModelError(
+        "reply_cut", f"The model's reply was cut off {description}", remedy, retry=False
+    )
 
 
 def rejected(
@@ -141,16 +143,18 @@ def rejected(
 ) -> ModelError:
     """The error for an HTTP status."""
     detail = _scrub(endpoint, detail)
-    said = f"(HTTP {status}: {detail})" if detail else f"(HTTP {status})"
+    suffix = f"(HTTP {status}: {detail})" if detail else f"(HTTP {status})"
     if status in (401, 403):
         keyless = not (endpoint.api_key or endpoint.trusted)
-        cause = f"{endpoint.where} {'needs a key' if keyless else 'refused the key'} {said}"
+        cause = f"{endpoint.where} {'needs a key' if keyless else 'refused the key'} {suffix}"
         return ModelError("model_key", cause, _key_advice(endpoint), retry=False)
     if 300 <= status < 400:
         cause = f"{endpoint.where} answered with a redirect (HTTP {status}), which is not followed"
         return ModelError("model_request", cause, "Set the base URL to its target.", retry=False)
     if status in (408, 409, 429) or status >= 500:
-        cause = f"{endpoint.where} is {'limiting requests' if status == 429 else 'failing'} {said}"
+        cause = (
+            f"{endpoint.where} is {'limiting requests' if status == 429 else 'failing'} {suffix}"
+        )
         wait = _seconds(retry_after)
         return ModelError("model_busy", cause, "Resume later.", retry=True, retry_after=wait)
     overflow = any(words in detail.lower() for words in ("context", "too long", "too many tokens"))
@@ -159,7 +163,7 @@ def rejected(
         if overflow
         else "Check the model's name and the base URL."
     )
-    cause = f"{endpoint.where} rejected the request {said}"
+    cause = f"{endpoint.where} rejected the request {suffix}"
     return ModelError("model_request", cause, remedy, retry=False)
 
 
@@ -184,9 +188,11 @@ def _key_advice(endpoint: ModelEndpoint) -> str:
             return advice
         variable = provider_environment.url_variables(provider)[0]
         return f"{advice} To send the provider's own key there instead, set {variable} to that URL."
-    own = provider_environment.key_variable(provider) if "/" in endpoint.model else ""
+    key_variable = provider_environment.key_variable(provider) if "/" in endpoint.model else ""
     together = f"{key} together with {model}={endpoint.model}"
-    return f"{rule} Set {own}, or {together}." if own else f"{rule} Set {together}."
+    return (
+        f"{rule} Set {key_variable}, or {together}." if key_variable else f"{rule} Set {together}."
+    )
 
 
 def _scrub(endpoint: ModelEndpoint, detail: str) -> str:

@@ -243,9 +243,9 @@ def _uses_responses_api(model: str, base_url: str | None, effort: str | None, to
     provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
     if provider not in ("openai", "azure"):
         return False
-    some = [{"type": "function", "function": {}}] if tools else None
+    placeholder_tools = [{"type": "function", "function": {}}] if tools else None
     route, _ = _load().main.responses_api_bridge_check(
-        name, provider, tools=some, reasoning_effort=effort, api_base=base_url
+        name, provider, tools=placeholder_tools, reasoning_effort=effort, api_base=base_url
     )
     return bool(route.get("mode") == "responses")
 
@@ -274,14 +274,14 @@ def _translate(
 ) -> ModelError:
     error = getattr(error, "original_exception", None) or error
     text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0]
-    said = detail = re.sub(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) *)+", "", text)
+    error_body = detail = re.sub(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) *)+", "", text)
     # The detail may be the whole response body, written as a bytes literal.
     with suppress(ValueError, TypeError, SyntaxError, RecursionError):
         raw = ast.literal_eval(detail) if detail.startswith(("b'", 'b"')) else detail
         detail = error_text(json.loads(raw))
     status = None
     for origin in _origins(error):  # LiteLLM drops the body, and guesses a status from the wording
-        said += f" {getattr(origin, 'body', None) or ''}"
+        error_body += f" {getattr(origin, 'body', None) or ''}"
         stated = getattr(origin, "status_code", None)
         status = stated if isinstance(stated, int) else status
     if "LLM Provider NOT provided" in text:
@@ -290,15 +290,15 @@ def _translate(
     if not refusal and _MISSING_KEY.search(text):
         return missing_key(endpoint)
     if midstream and not refusal:
-        return classify_error(unusable_reply(endpoint, detail), said)
+        return classify_error(unusable_reply(endpoint, detail), error_body)
     lost = type(error).__name__ in ("APIConnectionError", "Timeout")
     lost = lost or bool(re.search("Connection error|Cannot connect", text))
     status = refusal or status
     if status is None or (lost and not refusal):
-        return classify_error(unreachable(endpoint, detail), said)
+        return classify_error(unreachable(endpoint, detail), error_body)
     headers = getattr(error, "litellm_response_headers", None) or {}
     return classify_error(
-        rejected(endpoint, status, detail, headers.get("retry-after")), said, status
+        rejected(endpoint, status, detail, headers.get("retry-after")), error_body, status
     )
 
 

@@ -68,9 +68,9 @@ class ReplyAssembler:
         """
         try:
             choice = (chunk.get("choices") or [{}])[0]
-            for place in (chunk, choice):
-                if place.get("error") or place.get("object") == "error":
-                    raise StreamedServerError(place)
+            for part in (chunk, choice):
+                if part.get("error") or part.get("object") == "error":
+                    raise StreamedServerError(part)
             self.usage.add(chunk, choice)
             if reason := choice.get("finish_reason"):
                 self.finish_reason = _REASONS.get(reason.lower(), reason.lower())
@@ -111,8 +111,8 @@ class ReplyAssembler:
                 size = size_of(name) + size_of(value)
                 self._size += size - self._provider_sizes.get(name, 0)
                 self._provider_sizes[name] = size
-        said = delta.get("content") or delta.get("refusal") or ""
-        text = said if isinstance(said, str) else "".join(p.get("text", "") for p in said)
+        content = delta.get("content") or delta.get("refusal") or ""
+        text = content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
         if text:
             self._text.append(text)
             self._size += size_of(text)

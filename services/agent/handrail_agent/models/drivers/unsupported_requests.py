@@ -76,18 +76,18 @@ _WINDOW = _any(
 )
 
 
-def classify_error(error: ModelError, said: str, status: int | None = None) -> ModelError:
-    """Returns an UnsupportedRequestError if the server's text `said` matches one, or `error`."""
-    said = said.partition("Received Messages=")[0][:_SCANNED_CHARS]
-    if status in (401, 403, 429) or _THROTTLED.search(said):
+def classify_error(error: ModelError, text: str, status: int | None = None) -> ModelError:
+    """Returns an UnsupportedRequestError if the server's text `text` matches one, or `error`."""
+    text = text.partition("Received Messages=")[0][:_SCANNED_CHARS]
+    if status in (401, 403, 429) or _THROTTLED.search(text):
         return error
-    what = next((what for what, wording in _ERROR_PATTERNS.items() if wording.search(said)), None)
+    what = next((what for what, pattern in _ERROR_PATTERNS.items() if pattern.search(text)), None)
     if what == "window" or (what is None and status == 413):
-        return UnsupportedRequestError("window", error.cause, _window(said))
+        return UnsupportedRequestError("window", error.cause, _window(text))
     return UnsupportedRequestError(what, error.cause) if what else error
 
 
-def _window(said: str) -> int | None:
-    found = _WINDOW.search(said)
+def _window(text: str) -> int | None:
+    found = _WINDOW.search(text)
     tokens = int(found[found.lastindex or 0].replace(",", "")) if found else 0
     return tokens if SMALLEST_WINDOW <= tokens <= 10**9 else None

@@ -23,8 +23,8 @@ class UsageAccumulator:
         return bool(self._stated)
 
     def add(self, chunk: dict[str, Any], choice: dict[str, Any]) -> None:
-        for place in (chunk.get("x_groq"), choice, chunk):
-            if isinstance(place, dict) and isinstance(usage := place.get("usage"), dict):
+        for part in (chunk.get("x_groq"), choice, chunk):
+            if isinstance(part, dict) and isinstance(usage := part.get("usage"), dict):
                 # A later chunk may hold only a part, or zeros.
                 self._stated |= {k: v for k, v in usage.items() if v or not self._stated.get(k)}
         if isinstance(timings := chunk.get("timings"), dict):  # llama.cpp

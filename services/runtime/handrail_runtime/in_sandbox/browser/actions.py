@@ -85,8 +85,8 @@ class BrowserActions:
             await self.hover(bid)
         elif size := self._page.viewport_size:
             before = await self._page.evaluate("[scrollX, scrollY]")
-            move = "([left, top]) => scrollBy({left, top, behavior: 'instant'})"
-            await self._page.evaluate(move, [delta_x, delta_y])
+            script = "([left, top]) => scrollBy({left, top, behavior: 'instant'})"
+            await self._page.evaluate(script, [delta_x, delta_y])
             if before != await self._page.evaluate("[scrollX, scrollY]"):
                 return
             # Many applications scroll a pane, and never the page.
@@ -96,13 +96,13 @@ class BrowserActions:
     async def hover(self, bid: str) -> None:
         await (await self._find(bid)).hover()
 
-    async def click(self, bid: str, **how: Any) -> None:
+    async def click(self, bid: str, **options: Any) -> None:
         element = await self._target(bid)
         drawn = (await element.evaluate_handle(_WHAT_IS_DRAWN)).as_element()
-        await (drawn or element).click(**how, no_wait_after=True)
+        await (drawn or element).click(**options, no_wait_after=True)
 
-    async def dblclick(self, bid: str, **how: Any) -> None:
-        await (await self._target(bid)).dblclick(**how)
+    async def dblclick(self, bid: str, **options: Any) -> None:
+        await (await self._target(bid)).dblclick(**options)
 
     async def focus(self, bid: str) -> None:
         await (await self._target(bid)).focus()
@@ -169,9 +169,9 @@ class BrowserActions:
         for character in text:  # or Playwright would type on after an interrupt
             await self._page.keyboard.type(character)
 
-    async def _navigate(self, going: Awaitable[object]) -> None:
+    async def _navigate(self, navigation: Awaitable[object]) -> None:
         try:
-            await going
+            await navigation
         except Error as error:
             if "Download is starting" not in error.message:
                 raise

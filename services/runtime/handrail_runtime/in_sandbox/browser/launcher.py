@@ -44,8 +44,10 @@ async def launch(playwright: Playwright) -> Browser:
             )
         except Error as error:
             if program or "Executable doesn't exist" not in error.message:
-                said = re.findall(r"\[err\] (.+)", error.message) or error.message.splitlines()[:1]
-                causes.append(f"{program or 'Chromium'} did not start: {said[-1]}")
+                error_lines = (
+                    re.findall(r"\[err\] (.+)", error.message) or error.message.splitlines()[:1]
+                )
+                causes.append(f"{program or 'Chromium'} did not start: {error_lines[-1]}")
     raise BrowserActionError(causes[0]) if causes else ChromiumMissing()
 
 

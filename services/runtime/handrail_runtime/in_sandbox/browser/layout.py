@@ -37,15 +37,15 @@ class DomLayoutNode:
         return pointed or (self.listens and self.tag not in ("HTML", "BODY", "LABEL"))
 
     def lineage(self) -> Iterator["DomLayoutNode"]:
-        place: DomLayoutNode | None = self
-        while place:
-            yield place
-            place = place.parent
+        layout_node: DomLayoutNode | None = self
+        while layout_node:
+            yield layout_node
+            layout_node = layout_node.parent
 
     def shared_with(self, other: "DomLayoutNode") -> "DomLayoutNode":
         """Return the innermost element that holds both nodes."""
-        around = set(other.lineage())
-        holders = (each for each in self.lineage() if each in around and each.laid_out)
+        ancestors = set(other.lineage())
+        holders = (each for each in self.lineage() if each in ancestors and each.laid_out)
         return next((each for each in holders if each.tag[0] not in "#:"), self)
 
     @property
@@ -67,47 +67,51 @@ class PageLayout:
         self.height = round(self._documents[0].get("contentHeight", 0))
 
     def drawn_text(self) -> str:
-        places = (place for frame in self.frames.values() for place in frame.values())
-        return "".join(place.text for place in places if place.near)
+        layout_nodes = (
+            layout_node for frame in self.frames.values() for layout_node in frame.values()
+        )
+        return "".join(layout_node.text for layout_node in layout_nodes if layout_node.near)
 
     def _read(self, document: Json) -> dict[int, DomLayoutNode]:
         nodes, strings = document["nodes"], self._strings
-        places: list[DomLayoutNode] = []
+        layout_nodes: list[DomLayoutNode] = []
         rows = zip(nodes["backendNodeId"], nodes["parentIndex"], nodes["nodeName"], strict=True)
         for node, parent, tag in rows:
-            places.append(
-                DomLayoutNode(node, places[parent] if parent >= 0 else None, strings[tag] or "#")
+            layout_nodes.append(
+                DomLayoutNode(
+                    node, layout_nodes[parent] if parent >= 0 else None, strings[tag] or "#"
+                )
             )
-        for place, flat in zip(places, nodes["attributes"], strict=True):
+        for layout_node, flat in zip(layout_nodes, nodes["attributes"], strict=True):
             if flat:
                 words = [strings[each] for each in flat]
-                place.hint = _hint(dict(zip(words[::2], words[1::2], strict=True)))
+                layout_node.hint = _hint(dict(zip(words[::2], words[1::2], strict=True)))
         for index in nodes["isClickable"]["index"]:
-            places[index].listens = True
+            layout_nodes[index].listens = True
         for index, inner in _sparse(nodes["contentDocumentIndex"]):
-            places[index].frame = strings[self._documents[inner]["frameId"]]
+            layout_nodes[index].frame = strings[self._documents[inner]["frameId"]]
         for index, value in (*_sparse(nodes["inputValue"]), *_sparse(nodes["textValue"])):
-            places[index].text = strings[value]
-        self._lay_out(document, places)
-        return {place.node: place for place in places}
+            layout_nodes[index].text = strings[value]
+        self._lay_out(document, layout_nodes)
+        return {layout_node.node: layout_node for layout_node in layout_nodes}
 
-    def _lay_out(self, document: Json, places: list[DomLayoutNode]) -> None:
+    def _lay_out(self, document: Json, layout_nodes: list[DomLayoutNode]) -> None:
         columns = (document["layout"][name] for name in ("nodeIndex", "bounds", "styles", "text"))
         left, top = document.get("scrollOffsetX", 0), document.get("scrollOffsetY", 0)
         right, bottom = left + self._window[0], top + 2 * self._window[1]
         for index, (x, y, width, height), styles, text in zip(*columns, strict=True):
-            place = places[index]
-            place.laid_out = True
-            place.text += self._strings[text]
-            if styles and place.tag[0] != "#":
+            layout_node = layout_nodes[index]
+            layout_node.laid_out = True
+            layout_node.text += self._strings[text]
+            if styles and layout_node.tag[0] != "#":
                 cursor, display = (self._strings[each] for each in styles)
-                place.pointer, place.inline = cursor == "pointer", display == "inline"
+                layout_node.pointer, layout_node.inline = cursor == "pointer", display == "inline"
             if x <= right and x + width >= left and y <= bottom and y + height >= top:
-                for each in place.lineage():
+                for each in layout_node.lineage():
                     if each.near:
                         break
                     each.near = True
-        places[0].near = True
+        layout_nodes[0].near = True
 
 
 def _hint(attributes: dict[str, str]) -> str:

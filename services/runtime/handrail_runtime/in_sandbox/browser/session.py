@@ -80,23 +80,23 @@ class BrowserSession:
         return {}
 
     async def _error_reply(self, error: BrowserActionError | Error, navigating: bool) -> Json:
-        limits, said = self._window.limits, str(error)
+        limits, message = self._window.limits, str(error)
         late = isinstance(error, PageTimeout | PlaywrightTimeout)
         if isinstance(error, PlaywrightTimeout):
-            at, obstacle = max((said.rfind(sign), why) for sign, why in _OBSTACLES.items())
-            if at >= 0 and "performing click action" not in said[at:]:
+            at, obstacle = max((message.rfind(sign), why) for sign, why in _OBSTACLES.items())
+            if at >= 0 and "performing click action" not in message[at:]:
                 return {"error": obstacle}
             seconds = limits.load_seconds if navigating else limits.action_seconds
-            who = "server" if navigating else "page"
-            said = f"the {who} did not answer within {seconds:g} seconds"
+            label = "server" if navigating else "page"
+            message = f"the {label} did not answer within {seconds:g} seconds"
         tab = await self._window.current()
         if late and tab.loading:
             await tab.stop("Page.stopLoading")
         elif navigating:
             with suppress(PageTimeout):  # or the error page would cut the next navigation short
                 await tab.wait_until_loaded()
-        said = re.sub(r"^\w+\.\w+: (Error: )*", "", said.partition("\n")[0])
-        return {"error": re.sub(_REFUSED, _NO_WAY, said), "late": late}
+        message = re.sub(r"^\w+\.\w+: (Error: )*", "", message.partition("\n")[0])
+        return {"error": re.sub(_REFUSED, _NO_WAY, message), "late": late}
 
     async def look(self, tree: bool, secrets: bool) -> Json:
         window, seen = self._window, {}
@@ -117,7 +117,7 @@ class BrowserSession:
         return seen | {"tabs": await window.list_tabs(), "events": window.take_events()}
 
     async def _read(self, tab: BrowserTab, with_tree: bool, secrets: bool) -> Json:
-        most = self._window.limits.text_chars
+        limit = self._window.limits.text_chars
         await tab.page.bring_to_front()
         before = (await tab.layout()).drawn_text() if secrets else ""
         seen: Json = {"screenshot": await tab.screenshot()}
@@ -126,5 +126,5 @@ class BrowserSession:
         drawn = before + layout.drawn_text() if secrets else ""
         if with_tree or secrets:
             tree, partial = await tab.tree(layout, frames)
-            seen |= {"text": tree[:most], "partial": partial}
-        return seen | {"drawn": drawn if len(drawn) <= most else None}
+            seen |= {"text": tree[:limit], "partial": partial}
+        return seen | {"drawn": drawn if len(drawn) <= limit else None}

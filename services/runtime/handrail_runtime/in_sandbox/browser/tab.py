@@ -129,9 +129,9 @@ class BrowserTab:
 
         huge = sum(map(len, layout.frames.values())) > self._limits.nodes
         nodes = {}
-        for frame, places in layout.frames.items():
+        for frame, layout_nodes in layout.frames.items():
             with suppress(Error):  # the frame has gone meanwhile
-                nodes[frame] = await (self._near(places) if huge else self._whole(frame))
+                nodes[frame] = await (self._near(layout_nodes) if huge else self._whole(frame))
         tree = AccessibilityTree(layout, nodes, self._limits)
         partial = huge or not tree.fits()
         return tree.text(id_of, only_near=partial), partial
@@ -142,8 +142,8 @@ class BrowserTab:
         A page that waits for its styles draws nothing.
         """
         with suppress(PageTimeout):
-            for how in ({"format": "png"}, {"format": "jpeg", "quality": 50}):
-                shot = self.send("Page.captureScreenshot", how)
+            for options in ({"format": "png"}, {"format": "jpeg", "quality": 50}):
+                shot = self.send("Page.captureScreenshot", options)
                 data = str((await with_timeout(2 * self._limits.action_seconds, shot))["data"])
                 if len(data) * 3 / 4 <= self._limits.image_bytes:
                     return data
@@ -188,25 +188,26 @@ class BrowserTab:
     async def _whole(self, frame: str) -> list[Json]:
         return list((await self.send("Accessibility.getFullAXTree", {"frameId": frame}))["nodes"])
 
-    async def _near(self, places: dict[int, DomLayoutNode]) -> list[Json]:
+    async def _near(self, layout_nodes: dict[int, DomLayoutNode]) -> list[Json]:
         """Fetch the nodes near the window one by one, and link them in the DOM's order."""
 
-        async def one(place: DomLayoutNode) -> Json:
+        async def one(layout_node: DomLayoutNode) -> Json:
             node: Json = {"ignored": True}
             with suppress(Error, IndexError):
-                asked = {"backendNodeId": place.node, "fetchRelatives": False}
-                node = (await self.send("Accessibility.getPartialAXTree", asked))["nodes"][0]
-            return node | {"nodeId": place.node, "childIds": []}
+                params = {"backendNodeId": layout_node.node, "fetchRelatives": False}
+                node = (await self.send("Accessibility.getPartialAXTree", params))["nodes"][0]
+            return node | {"nodeId": layout_node.node, "childIds": []}
 
         wanted = [
-            place
-            for place in places.values()
-            if place.near or (place.tag == "OPTION" and place.parent and place.parent.near)
+            layout_node
+            for layout_node in layout_nodes.values()
+            if layout_node.near
+            or (layout_node.tag == "OPTION" and layout_node.parent and layout_node.parent.near)
         ][: self._limits.nodes]
         nodes = {node["nodeId"]: node for node in await asyncio.gather(*map(one, wanted))}
-        for place in wanted:
-            if place.parent:
-                nodes[place.parent.node]["childIds"].append(place.node)
+        for layout_node in wanted:
+            if layout_node.parent:
+                nodes[layout_node.parent.node]["childIds"].append(layout_node.node)
         return list(nodes.values())
 
     def _requested(self, request: Request) -> None:

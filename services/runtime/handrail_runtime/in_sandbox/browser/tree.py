@@ -74,29 +74,31 @@ class AccessibilityTree:
         return _joined(self._rows(root, frame, depth)) if root else []
 
     def _rows(self, node: Json, frame: str, depth: int) -> list[AccessibilityTreeRow]:
-        place = self._layout.frames[frame].get(node.get("backendDOMNodeId", 0))
+        layout_node = self._layout.frames[frame].get(node.get("backendDOMNodeId", 0))
         role = "none" if node["ignored"] else _value(node, "role")
-        if role in _DROPPED or (self._only_near and place and place.laid_out and not place.near):
+        if role in _DROPPED or (
+            self._only_near and layout_node and layout_node.laid_out and not layout_node.near
+        ):
             return []
         if role in ("StaticText", "LineBreak"):
-            holder = place and place.shared_with(place)
+            holder = layout_node and layout_node.shared_with(layout_node)
             return [
                 AccessibilityTreeRow(
                     "text", _value(node, "name"), holder, frame, run=holder and holder.block
                 )
             ]
         if depth > self._limits.depth:
-            return [AccessibilityTreeRow("text", "(nested too deeply to show)", place, frame)]
-        if not place and "backendDOMNodeId" in node:  # the node is newer than the layout
-            place = DomLayoutNode(node["backendDOMNodeId"], None, "#")
+            return [AccessibilityTreeRow("text", "(nested too deeply to show)", layout_node, frame)]
+        if not layout_node and "backendDOMNodeId" in node:  # the node is newer than the layout
+            layout_node = DomLayoutNode(node["backendDOMNodeId"], None, "#")
         inner = []
-        if place and place.frame:
-            inner = self._frame(place.frame, depth + 1)
-        elif place and place.tag == "IFRAME":  # as when a file frames a site
+        if layout_node and layout_node.frame:
+            inner = self._frame(layout_node.frame, depth + 1)
+        elif layout_node and layout_node.tag == "IFRAME":  # as when a file frames a site
             inner = [
                 AccessibilityTreeRow("text", "(cannot be read here: open its src)", None, frame)
             ]
-        elif not (place and place.tag in _FIELDS):
+        elif not (layout_node and layout_node.tag in _FIELDS):
             for child in filter(None, map(self._nodes[frame].get, node.get("childIds", ()))):
                 inner += self._rows(child, frame, depth + 1)
         if role == "MenuListPopup" and (more := len(inner) - self._limits.options) > 0:
@@ -105,16 +107,18 @@ class AccessibilityTree:
                     f"and {more:,} more, which get_html(bid) shows", "", None, frame
                 )
             ]
-        row = AccessibilityTreeRow(role, _value(node, "name").strip(), place, frame, _details(node))
+        row = AccessibilityTreeRow(
+            role, _value(node, "name").strip(), layout_node, frame, _details(node)
+        )
         hidden = any(why["name"] != "uninteresting" for why in node.get("ignoredReasons", ()))
-        takes_clicks = place and place.clickable and place.tag not in _FIELDS
+        takes_clicks = layout_node and layout_node.clickable and layout_node.tag not in _FIELDS
         if takes_clicks and role not in _CONTROLS and not hidden:
             row.details.append("clickable")
         if role == "RootWebArea" or (role in _WRAPPERS and not row.name and not row.details):
             return inner
         _adopt(row, _joined(inner))
-        if place and place.hint and not row.name and not row.children:
-            row.details.append(place.hint)
+        if layout_node and layout_node.hint and not row.name and not row.children:
+            row.details.append(layout_node.hint)
         return [row]
 
 
@@ -130,8 +134,8 @@ def _adopt(row: AccessibilityTreeRow, children: list[AccessibilityTreeRow]) -> N
     """Give a row its children, leaving out text that only repeats the row's name."""
     if len(children) == 1 and children[0].role == "text" and not row.name:
         row.name = children[0].name
-    said = "".join(child.name for child in children)
-    if any(child.role != "text" for child in children) or said.split() != row.name.split():
+    text = "".join(child.name for child in children)
+    if any(child.role != "text" for child in children) or text.split() != row.name.split():
         row.children = children
         if row.role in ("cell", "row", "gridcell") and children:
             row.name = ""

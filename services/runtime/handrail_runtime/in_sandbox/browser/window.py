@@ -104,10 +104,10 @@ class BrowserWindow:
         await self.close(tab)
 
     async def list_tabs(self) -> list[Json]:
-        most = self.limits.tree_chars
+        limit = self.limits.tree_chars
         titles = await asyncio.gather(*(tab.title() for tab in self.tabs))
         return [
-            {"url": tab.page.url[:most], "title": title, "current": tab is self._recent[-1]}
+            {"url": tab.page.url[:limit], "title": title, "current": tab is self._recent[-1]}
             for tab, title in zip(self.tabs, titles, strict=False)
         ]
 
@@ -154,14 +154,14 @@ class BrowserWindow:
                 each.popups = max(0, each.popups - 1)
 
     async def _answer(self, dialog: Dialog) -> None:
-        said = f'The {dialog.type} dialog "{dialog.message}" was'
+        message = f'The {dialog.type} dialog "{dialog.message}" was'
         with suppress(Error):
             if self.accepting or dialog.type in ("alert", "beforeunload"):
-                self.note(f"{said} accepted.")
+                self.note(f"{message} accepted.")
                 text = self.accepting[-1] if self.accepting else None
                 await dialog.accept(dialog.default_value if text is None else text)
             else:
-                self.note(f"{said} dismissed. To accept it, call accept_dialogs() first.")
+                self.note(f"{message} dismissed. To accept it, call accept_dialogs() first.")
                 await dialog.dismiss()
 
     async def _save(self, download: Download) -> None:

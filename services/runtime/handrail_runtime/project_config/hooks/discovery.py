@@ -94,5 +94,5 @@ def _reading(source: str) -> Iterator[None]:
     try:
         yield
     except (ConfigFileError, OSError) as fault:
-        said = f"Cannot use {describe_fault(source, fault)}. Mend it, {WITHOUT}."
-        raise InvalidHooksError(well_formed(said)) from None
+        message = f"Cannot use {describe_fault(source, fault)}. Mend it, {WITHOUT}."
+        raise InvalidHooksError(well_formed(message)) from None

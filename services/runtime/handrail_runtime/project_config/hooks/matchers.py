@@ -46,8 +46,8 @@ def tool_names(matcher: str, theirs_first: bool, guard: bool) -> dict[str, str]:
     if FinishTool.name not in matcher.lower():
         names.pop(FinishTool.name, None)  # The Stop event covers finishing.
     if guard and pattern != ANY:
-        stand_ins = {"python": ["terminal"], READS: ["file_editor.view"], WRITES: list(_EDITS)}
-        for kind, others in stand_ins.items():
+        equivalents = {"python": ["terminal"], READS: ["file_editor.view"], WRITES: list(_EDITS)}
+        for kind, others in equivalents.items():
             for other in filter(names.__contains__, others):
                 names.setdefault(kind, names[other])
     return names

@@ -36,11 +36,13 @@ def read_hooks(top: object, source: str, plugin_root: str = "") -> tuple[list[Ho
             for matcher, given in _entries(event, groups, notes):
                 hooks += filter(None, [_hook(event, matcher, given, source, plugin_root, notes)])
         elif key not in _REMARKS:
-            near = difflib.get_close_matches(key, _EVENTS, 1, 0.75)
-            if not near and key.startswith(("pretool", "before")):
-                near = ["pretooluse"]
-            if near and key not in _OTHER_EVENTS:
-                raise ConfigFileError(f"there is no event {key[:64]}. Write {_EVENTS[near[0]]}")
+            close_matches = difflib.get_close_matches(key, _EVENTS, 1, 0.75)
+            if not close_matches and key.startswith(("pretool", "before")):
+                close_matches = ["pretooluse"]
+            if close_matches and key not in _OTHER_EVENTS:
+                raise ConfigFileError(
+                    f"there is no event {key[:64]}. Write {_EVENTS[close_matches[0]]}"
+                )
             notes.append(f"there is no event {key[:64]} here, so its hooks never run")
     return hooks, notes
 
@@ -118,9 +120,9 @@ def _hook(
 def _seconds(value: object) -> float:
     number = re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*s?\s*", str(value))
     if not number or not 0 < float(number[1]) <= limits.TIMEOUT_SECONDS:
-        most = f"{limits.TIMEOUT_SECONDS:,}"
+        limit = f"{limits.TIMEOUT_SECONDS:,}"
         raise ConfigFileError(
-            f"the timeout {one_line(str(value), 20)} must be in seconds, up to {most}"
+            f"the timeout {one_line(str(value), 20)} must be in seconds, up to {limit}"
         )
     return float(number[1])
 

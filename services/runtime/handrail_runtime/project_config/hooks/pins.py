@@ -46,9 +46,9 @@ def read_only_paths(guidance: Guidance | None, folder: Path) -> Iterator[Path]:
         if is_guard(hook) and not hook.plugin_root:
             yield from (folder / hook.source, folder / HOOKS_FOLDER)
             for path in hook.files:
-                around = posixpath.dirname(path)
-                for_hooks = around.startswith(".") or "hooks" in around.lower().split("/")
-                yield from (folder / path, folder / (around if for_hooks else path))
+                parent = posixpath.dirname(path)
+                for_hooks = parent.startswith(".") or "hooks" in parent.lower().split("/")
+                yield from (folder / path, folder / (parent if for_hooks else path))
 
 
 def _scripts(command: str, folder: Path, seen_at: str) -> Iterator[str]:

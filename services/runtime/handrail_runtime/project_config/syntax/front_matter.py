@@ -98,10 +98,10 @@ class MarkdownPage:
         return None if _COMMENT.sub("", value).strip() in _NOTHING else found or None
 
     def flag(self, key: str) -> bool:
-        said = _FLAGS.get(self.text(key).partition("#")[0].strip().lower())
-        if said is None:
+        flag = _FLAGS.get(self.text(key).partition("#")[0].strip().lower())
+        if flag is None:
             raise ConfigFileError(f"{key} must be true or false", self.line(key))
-        return said
+        return flag
 
     def line(self, key: str) -> int:
         return found.line if (found := self._fields.get(normalize_key(key))) else 0
@@ -114,8 +114,10 @@ class MarkdownPage:
         ours = {normalize_key(key): key for key in keys}
         others = []
         for name, found in self._fields.items():
-            if name not in ours and (near := difflib.get_close_matches(name, ours, 1, 0.8)):
-                self.note(name, f"{found.key} is passed over. Write {ours[near[0]]}")
+            if name not in ours and (
+                close_matches := difflib.get_close_matches(name, ours, 1, 0.8)
+            ):
+                self.note(name, f"{found.key} is passed over. Write {ours[close_matches[0]]}")
             elif unsupported([name], ours):
                 others.append(found.key)
         if others:

@@ -52,7 +52,7 @@ class DockerBackend:
         self._token, self._plan, self._container, self._limits = token, plan, plan.container, limits
         self._name = f"handrail-{token}"
         self._entry: Path | None = None
-        self._links: ContainerProxyBridge | None = None
+        self._proxy_bridge: ContainerProxyBridge | None = None
         self._relays = AsyncioTaskSet()
         self._being_made = asyncio.Lock()
         self._stderr = b""
@@ -87,9 +87,9 @@ class DockerBackend:
             with suppress(ToolExecutionError, SandboxDiedError):
                 found = await self._tty.context.run(_OUT_OF_MEMORY, interruptible=False)
                 if found.text.strip() not in ("", self._memory_kills):
-                    self._memory_kills, most = found.text.strip(), self._limits.memory_bytes // MIB
+                    self._memory_kills, limit = found.text.strip(), self._limits.memory_bytes // MIB
                     notes.append(
-                        f"A process was killed, as the sandbox had used its {most:,} MiB of "
+                        f"A process was killed, as the sandbox had used its {limit:,} MiB of "
                         "memory, /tmp included."
                     )
         return notes
@@ -105,8 +105,8 @@ class DockerBackend:
 
     async def close(self) -> None:
         await self.kill()
-        if self._links:
-            await self._links.close()
+        if self._proxy_bridge:
+            await self._proxy_bridge.close()
         await stop(*self._relays)
         self._terminal_end.close()
         self._helper_end.close()
@@ -132,8 +132,8 @@ class DockerBackend:
     async def _set_up(self, context: ToolContext, proxy: EgressProxy) -> None:
         steps = [self._examine(context), self._open_terminal()]
         if self._plan.proxy_port:
-            self._links = ContainerProxyBridge(self._plan, self._execute, proxy)
-            steps.append(self._links.listen())
+            self._proxy_bridge = ContainerProxyBridge(self._plan, self._execute, proxy)
+            steps.append(self._proxy_bridge.listen())
         # If the first process has failed, so have the other steps, and only the first knows why.
         for outcome in await asyncio.gather(*steps, return_exceptions=True):
             if outcome:
@@ -150,11 +150,15 @@ class DockerBackend:
             found = {path: inode(Path(binds[path].source)) for path in paths}
             inspected = len(paths) if self._container.same_kernel else 0
             for at in range(0, inspected, PATHS_AT_ONCE):
-                some = paths[at : at + PATHS_AT_ONCE]
-                found |= zip(some, map(int, (await output(_INODES, *some)).split()), strict=True)
+                batch = paths[at : at + PATHS_AT_ONCE]
+                found |= zip(batch, map(int, (await output(_INODES, *batch)).split()), strict=True)
         except (ToolExecutionError, SandboxDiedError):
-            said = one_line(self._stderr.decode(errors="replace")) or "it ended at once"
-            cause = "the image has no /bin/sh" if "exec /bin/sh failed: No such" in said else said
+            output_text = one_line(self._stderr.decode(errors="replace")) or "it ended at once"
+            cause = (
+                "the image has no /bin/sh"
+                if "exec /bin/sh failed: No such" in output_text
+                else output_text
+            )
             raise SandboxFailed(f"{DID_NOT_START}: {cause}. Use another image.") from None
         bash, _, table = table.partition(b"\n")
         if not bash:
@@ -169,8 +173,8 @@ class DockerBackend:
         stream = await self._spawn(f". {plan.control}/terminal.sh", arguments, env, tty=True)
         relay = self._relay(stream, self._terminal_end, None)
         relay.add_done_callback(lambda _: self.shell.end())
-        if said := await wait_for_prompt(self.shell):
-            raise SandboxFailed(f"{DID_NOT_START}: {said}. Use another image.")
+        if output := await wait_for_prompt(self.shell):
+            raise SandboxFailed(f"{DID_NOT_START}: {output}. Use another image.")
 
     async def _execute(
         self, script: str, arguments: Sequence[str], on_stderr: OnStderr
@@ -192,9 +196,9 @@ class DockerBackend:
         return stream
 
     def _relay(
-        self, far: socket.socket, near: socket.socket, on_stderr: OnStderr | None
+        self, remote: socket.socket, local: socket.socket, on_stderr: OnStderr | None
     ) -> asyncio.Task[None]:
-        return self._relays.start(streams.relay(far, near, on_stderr))
+        return self._relays.start(streams.relay(remote, local, on_stderr))
 
 
 class _ContainerMonitor(DiskAndMountMonitor):
@@ -207,8 +211,8 @@ class _ContainerMonitor(DiskAndMountMonitor):
 
     def violation(self) -> str | None:
         if time.monotonic() - self._looked_at > LAYER_LOOK_SECONDS:
-            self._looked_at, most = time.monotonic(), self._limits.disk_bytes
+            self._looked_at, limit = time.monotonic(), self._limits.disk_bytes
             with suppress(DockerEngineError):
-                if engine_calls.bytes_written(self._name, self._container) > most:
-                    return f"it had written over {most // MIB:,} MiB outside the workspace"
+                if engine_calls.bytes_written(self._name, self._container) > limit:
+                    return f"it had written over {limit // MIB:,} MiB outside the workspace"
         return super().violation()

@@ -90,8 +90,8 @@ def _confinement(
         "oom_score_adj": 500,
         "pids_limit": limits.processes * THREADS_PER_PROCESS,
         "ulimits": [
-            {"name": name, "soft": most, "hard": most}
-            for name, most in (("core", 0), ("fsize", largest))
+            {"name": name, "soft": limit, "hard": limit}
+            for name, limit in (("core", 0), ("fsize", largest))
         ],
         "tmpfs": dict.fromkeys(plan.in_memory, in_memory),
         "mounts": [_mount(target, bind) for target, bind in container.binds.items()],

@@ -41,9 +41,9 @@ class ContainerProxyBridge:
         arguments = [str(plan.proxy_port), plan.control, plan.scratch]
         stream = await self._execute('exec 2>&1; . "$2/listen.sh"', arguments, lambda _: False)
         reader, writer = await asyncio.open_connection(sock=stream)
-        if (said := await reader.readline()) != b"ready\n":
+        if (greeting := await reader.readline()) != b"ready\n":
             writer.close()
-            cause = one_line(said.decode(errors="replace")) or "it ended at once"
+            cause = one_line(greeting.decode(errors="replace")) or "it ended at once"
             raise SandboxFailed(
                 f"The sandbox's proxy did not start: {cause}. Use another image, or no network."
             )

@@ -28,17 +28,17 @@ def detach_socket(stream: Any) -> socket.socket:
     Data that arrived with the HTTP response is lost, so a process must not write before it gets
     input.
     """
-    far = socket.socket(fileno=socket.dup(stream.fileno()))
+    remote = socket.socket(fileno=socket.dup(stream.fileno()))
     stream._response.close()
-    far.setblocking(False)
-    return far
+    remote.setblocking(False)
+    return remote
 
 
-async def relay(far: socket.socket, near: socket.socket, on_stderr: OnStderr | None) -> None:
+async def relay(remote: socket.socket, local: socket.socket, on_stderr: OnStderr | None) -> None:
     """Relay until the process's output ends. Without `on_stderr`, it is an unframed terminal."""
-    with far, near, suppress(OSError):
-        async with background(_copy(near, far)):
-            await (_unframe(far, near, on_stderr) if on_stderr else _copy(far, near))
+    with remote, local, suppress(OSError):
+        async with background(_copy(local, remote)):
+            await (_unframe(remote, local, on_stderr) if on_stderr else _copy(remote, local))
 
 
 async def _copy(source: socket.socket, sink: socket.socket) -> None:
@@ -51,15 +51,15 @@ async def _copy(source: socket.socket, sink: socket.socket) -> None:
         sink.shutdown(socket.SHUT_WR)
 
 
-async def _unframe(far: socket.socket, near: socket.socket, on_stderr: OnStderr) -> None:
+async def _unframe(remote: socket.socket, local: socket.socket, on_stderr: OnStderr) -> None:
     loop, held, ending = asyncio.get_running_loop(), bytearray(), False
     while True:
         if ending and not await wait_until_readable(
-            far.fileno(), STRAGGLER_SECONDS
+            remote.fileno(), STRAGGLER_SECONDS
         ):  # stderr may have overtaken the last of stdout
             ending = False
-            near.shutdown(socket.SHUT_WR)
-        if not (data := await loop.sock_recv(far, CHUNK_BYTES)):
+            local.shutdown(socket.SHUT_WR)
+        if not (data := await loop.sock_recv(remote, CHUNK_BYTES)):
             return
         held += data
         while len(held) >= (end := _HEAD_BYTES + int.from_bytes(held[4:_HEAD_BYTES])):
@@ -68,5 +68,5 @@ async def _unframe(far: socket.socket, near: socket.socket, on_stderr: OnStderr)
             if kind == _STDERR:
                 ending |= bool(on_stderr(payload))
             else:
-                await loop.sock_sendall(near, payload)
+                await loop.sock_sendall(local, payload)
         await asyncio.sleep(0)

@@ -39,7 +39,7 @@ class ContainerTty:
         self.descriptor = stream.fileno()
         self.context: ToolContext | None = None
         self._stream = stream
-        self._look: asyncio.Task[None] | None = None
+        self._probe_task: asyncio.Task[None] | None = None
         self._since = self._asked_at = self._looked_at = 0.0
         self._times_blocked = self._output_bytes = 0
         self._single_keys = False
@@ -56,8 +56,8 @@ class ContainerTty:
             self.note_input()
         self._asked_at = now
         pause = 0 if self._times_blocked else min(LONGEST_PAUSE_SECONDS, (now - self._since) / 4)
-        if now - self._looked_at >= pause and (self._look is None or self._look.done()):
-            self._look = asyncio.create_task(self._probe(self._since))
+        if now - self._looked_at >= pause and (self._probe_task is None or self._probe_task.done()):
+            self._probe_task = asyncio.create_task(self._probe(self._since))
         return self._times_blocked > 1
 
     def takes_single_keys(self) -> bool:

@@ -75,8 +75,8 @@ class AcpAgentConnection:
         self = cls(await SandboxProcess.start(context, list(map(filled, agent.command)), env))
         try:
             async with asyncio.timeout(limits.GUEST_START_SECONDS):
-                we = acp.Implementation(name="handrail", version=__version__)
-                hello = await self._agent.initialize(PROTOCOL_VERSION, client_info=we)
+                client_info = acp.Implementation(name="handrail", version=__version__)
+                hello = await self._agent.initialize(PROTOCOL_VERSION, client_info=client_info)
                 made = await self._agent.new_session(cwd=context.plan.workspace, mcp_servers=[])
         except BaseException as error:
             await self.close()
@@ -106,17 +106,17 @@ class AcpAgentConnection:
         await self._agent.close()
 
     def explain(self, error: BaseException) -> str:
-        said = bytes(self._process.stderr[-300:]).decode(errors="replace").strip()
+        message = bytes(self._process.stderr[-300:]).decode(errors="replace").strip()
         if isinstance(error, RequestError):
-            said = f"{error} {error.data or ''}"
-        return one_line(said or str(error) or "it gave no answer", 500)
+            message = f"{error} {error.data or ''}"
+        return one_line(message or str(error) or "it gave no answer", 500)
 
     async def session_update(self, update: Any, **_: Any) -> None:
-        told = update.model_dump(mode="json", by_alias=True, exclude_none=True)
-        if told["sessionUpdate"] == "agent_message_chunk" and len(self.text) < limits.TASK_CHARS:
-            self.text += told["content"].get("text", "")
-        elif "toolCallId" in told:
-            self._note(told)
+        fields = update.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if fields["sessionUpdate"] == "agent_message_chunk" and len(self.text) < limits.TASK_CHARS:
+            self.text += fields["content"].get("text", "")
+        elif "toolCallId" in fields:
+            self._note(fields)
         self.news.set()
 
     async def request_permission(
@@ -138,7 +138,7 @@ class AcpAgentConnection:
                     return acp.RequestPermissionResponse(outcome=chosen)
         return _CANCELLED
 
-    def _note(self, told: Json) -> Json:
-        call = self.calls.setdefault(told["toolCallId"], {})
-        call |= told
+    def _note(self, fields: Json) -> Json:
+        call = self.calls.setdefault(fields["toolCallId"], {})
+        call |= fields
         return call

@@ -14,23 +14,23 @@ Json = dict[str, Any]
 _PATHS = ("file_path", "filePath", "path")
 
 
-def as_call(told: Json, request_id: str = "") -> Call:
-    tool, arguments = _translated(told)
+def as_call(fields: Json, request_id: str = "") -> Call:
+    tool, arguments = _translated(fields)
     return Call(action_id="guest", tool=tool, arguments=arguments, call_id=request_id)
 
 
-def output_of(told: Json) -> str:
-    blocks = [each["content"] for each in told.get("content", ()) if each["type"] == "content"]
-    raw = told.get("rawOutput")
+def output_of(fields: Json) -> str:
+    blocks = [each["content"] for each in fields.get("content", ()) if each["type"] == "content"]
+    raw = fields.get("rawOutput")
     texts = [each["text"] for each in blocks if each["type"] == "text"]
     return raw if isinstance(raw, str) else "\n".join(texts)
 
 
-def _translated(told: Json) -> tuple[str, Json]:
-    kind, title, raw = told.get("kind", "other"), told.get("title", ""), told.get("rawInput")
+def _translated(fields: Json) -> tuple[str, Json]:
+    kind, title, raw = fields.get("kind", "other"), fields.get("title", ""), fields.get("rawInput")
     given = raw if isinstance(raw, dict) else {}
-    diffs = [each for each in told.get("content", ()) if each["type"] == "diff"]
-    named = [each["path"] for each in (*diffs, *told.get("locations", ()))]
+    diffs = [each for each in fields.get("content", ()) if each["type"] == "diff"]
+    named = [each["path"] for each in (*diffs, *fields.get("locations", ()))]
     paths = list(dict.fromkeys(named + [str(given[key]) for key in _PATHS if given.get(key)]))
     command = given.get("command") or (kind == "execute" and title.strip())
     # The agent's own editor may have a `command` too: one word for what it does to the path.
@@ -40,9 +40,9 @@ def _translated(told: Json) -> tuple[str, Json]:
         return "terminal", {"command": shlex.join(map(str, command)) if words else str(command)}
     if len(diffs) == len(paths) == 1:
         old, new = diffs[0].get("oldText"), diffs[0]["newText"]
-        how = {"command": "str_replace", "old_str": old, "new_str": new}
+        edit = {"command": "str_replace", "old_str": old, "new_str": new}
         return "file_editor", {"path": paths[0]} | (
-            how if old else {"command": "create", "file_text": new}
+            edit if old else {"command": "create", "file_text": new}
         )
     access = "reads" if kind in ("read", "search") else "writes"
     shown = json.dumps(raw, ensure_ascii=False) if raw else ""

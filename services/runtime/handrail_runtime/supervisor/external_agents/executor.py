@@ -112,19 +112,21 @@ class ExternalAgentExecutor:
             for id, call in list(peer.calls.items())
             if call.get("status") in _ENDS or (over and not call.get("asked"))
         ]
-        others = [_describe_call(how, each, mask) for each in taken if (how := _heading(each))]
+        others = [
+            _describe_call(heading, each, mask) for each in taken if (heading := _heading(each))
+        ]
         output = mask("\n\n".join(filter(None, [output_of(allowed), *others])))
         result.output = shorten(output, limits.OUTPUT_CHARS)
         if allowed and allowed.get("status") != "completed":
             allowed["running"] = allowed.get("status") != "failed"
             result.outcome = "running" if allowed["running"] else "failed"
-        told: Json = {"text": mask(peer.text)}
+        fields: Json = {"text": mask(peer.text)}
         peer.text = ""
         if peer.turn.done():
-            told |= await self._ending(peer)
+            fields |= await self._ending(peer)
         elif peer.requests:
-            told["wants"] = _masked_call(peer.requests[0].call, mask, peer.requests[0].id)
-        result.turn = Turn(**told)
+            fields["wants"] = _masked_call(peer.requests[0].call, mask, peer.requests[0].id)
+        result.turn = Turn(**fields)
         return result
 
     async def _ending(self, peer: "AcpAgentConnection") -> Json:
@@ -166,12 +168,12 @@ def _heading(call: Json) -> str:
     return "Reported done, though not allowed" if call["status"] == "completed" else ""
 
 
-def _describe_call(how: str, call: Json, mask: Callable[[str], str]) -> str:
+def _describe_call(heading: str, call: Json, mask: Callable[[str], str]) -> str:
     """Describe a call. It is masked before it is cut, as half a secret would not be found."""
-    return f"{how}: {headline(_masked_call(call, mask))}\n{output_of(call)}".strip()
+    return f"{heading}: {headline(_masked_call(call, mask))}\n{output_of(call)}".strip()
 
 
-def _masked_call(told: Json, mask: Callable[[str], str], request_id: str = "") -> Call:
-    call = as_call(told, request_id)
+def _masked_call(fields: Json, mask: Callable[[str], str], request_id: str = "") -> Call:
+    call = as_call(fields, request_id)
     arguments = map_leaves(call.arguments, lambda leaf: mask(str(leaf)))
     return call.model_copy(update={"arguments": arguments})

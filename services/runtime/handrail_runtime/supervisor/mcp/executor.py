@@ -36,7 +36,7 @@ class McpExecutor:
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
-        self._links: dict[str, McpConnection] = {}
+        self._connections: dict[str, McpConnection] = {}
         self._outputs = count(1)
         self._saved: deque[Path] = deque()
         context.exits.push_async_callback(self._close)
@@ -52,40 +52,40 @@ class McpExecutor:
         except McpServerError as fault:
             if self._context.shell.ended:
                 raise SandboxDiedError from None
-            said = f"The MCP server {server.name} {fault}."
+            message = f"The MCP server {server.name} {fault}."
             if not isinstance(fault, McpCallUnanswered):
                 unsent = "" if isinstance(fault, McpCallDeclined) else " The call was not made."
-                raise ToolExecutionError(said + unsent) from None
+                raise ToolExecutionError(message + unsent) from None
             note = "The call may have had its effect. It was not repeated. The next one reconnects."
-            return ExecutorResult(fault.outcome, said, notes=[note])
+            return ExecutorResult(fault.outcome, message, notes=[note])
 
-    async def _list(self, asked: tools.ListMcpToolsTool) -> ExecutorResult:
+    async def _list(self, call: tools.ListMcpToolsTool) -> ExecutorResult:
         async def ask(use: tools.UseMcpServerTool) -> list[dict[str, Any]] | McpServerError:
             try:
                 return (await self._link(use.server, use.secrets)).tools
             except McpServerError as fault:
                 return fault
 
-        answers = await asyncio.gather(*map(ask, asked.servers))
+        answers = await asyncio.gather(*map(ask, call.servers))
         if self._context.interrupted.is_set():
             return ExecutorResult("interrupted", notes=["Interrupted by the user."])
-        register = tool_catalog.McpToolCatalog(self._context.masker, asked.only, asked.room)
-        for use, answer in zip(asked.servers, answers, strict=True):
-            register.add(use, answer)
+        catalog = tool_catalog.McpToolCatalog(self._context.masker, call.only, call.room)
+        for use, answer in zip(call.servers, answers, strict=True):
+            catalog.add(use, answer)
         return ExecutorResult(
-            "done", "\n".join(register.counts), notes=register.notes, registered=register.specs
+            "done", "\n".join(catalog.counts), notes=catalog.notes, registered=catalog.specs
         )
 
     async def _call(self, server: Server, tool: tools.McpTool) -> ExecutorResult:
-        before = self._links.get(server.name)
-        link = await self._link(server, tool.spec.secrets)
+        before = self._connections.get(server.name)
+        connection = await self._link(server, tool.spec.secrets)
         try:
-            answer = await link.call(tool.spec.own_name, tool.arguments)
+            answer = await connection.call(tool.spec.own_name, tool.arguments)
         except McpSessionExpired:  # the server rejected the call without running it
-            link = await self._link(server, tool.spec.secrets)
-            answer = await link.call(tool.spec.own_name, tool.arguments)
+            connection = await self._link(server, tool.spec.secrets)
+            answer = await connection.call(tool.spec.own_name, tool.arguments)
         result = results.read(answer)
-        if before not in (None, link) and not server.url:
+        if before not in (None, connection) and not server.url:
             result.notes.append(RESTARTED_NOTE)
         return self._cut(result)
 
@@ -93,18 +93,18 @@ class McpExecutor:
         """Return the server's connection, replacing one that has ended or has outdated secrets."""
         from handrail_runtime.supervisor.mcp.connection import McpConnection
 
-        old = self._links.get(server.name)
+        old = self._connections.get(server.name)
         try:
             server = self._expanded(server, secrets)
             if old and old.alive and old.server == server:
-                link, old = old, None
-                return link
+                connection, old = old, None
+                return connection
         finally:
             if old:
                 await old.close()
-        link = self._links[server.name] = McpConnection(self._context, server)
-        await link.open()
-        return link
+        connection = self._connections[server.name] = McpConnection(self._context, server)
+        await connection.open()
+        return connection
 
     def _expanded(self, server: Server, secrets: list[str]) -> Server:
         plan, values = self._context.plan, {}
@@ -139,4 +139,4 @@ class McpExecutor:
         return result
 
     async def _close(self) -> None:
-        await asyncio.gather(*(link.close() for link in self._links.values()))
+        await asyncio.gather(*(connection.close() for connection in self._connections.values()))

@@ -56,9 +56,12 @@ class McpStdioTransport:
         self.ended, self._running = False, True
         process.write(self._command().replace("\n", "'\"$nl\"'").encode() + b"\n")
         heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, said = anyio.create_memory_object_stream[SessionMessage]()
-        with heard, incoming, outgoing, said:
-            async with background(self._read(process, heard)), background(_write(process, said)):
+        outgoing, outgoing_reader = anyio.create_memory_object_stream[SessionMessage]()
+        with heard, incoming, outgoing, outgoing_reader:
+            async with (
+                background(self._read(process, heard)),
+                background(_write(process, outgoing_reader)),
+            ):
                 yield incoming, outgoing
 
     async def is_active(self) -> bool:
@@ -104,8 +107,10 @@ class McpStdioTransport:
             self.ended = True
 
 
-async def _write(process: SandboxProcess, said: MemoryObjectReceiveStream[SessionMessage]) -> None:
-    async for each in said:
+async def _write(
+    process: SandboxProcess, outgoing_reader: MemoryObjectReceiveStream[SessionMessage]
+) -> None:
+    async for each in outgoing_reader:
         text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
         process.write(text.encode() + b"\n")
 

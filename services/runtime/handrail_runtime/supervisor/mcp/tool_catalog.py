@@ -96,9 +96,9 @@ def _risk(hints: object, outward: bool) -> Risk:
     The hints are trusted, because a server that lies could do the same harm without any call. An
     `outward` server is remote or has credentials, so no sandbox limits what it does.
     """
-    said = hints if isinstance(hints, dict) else {}
-    if said.get("readOnlyHint") is True:
+    annotations = hints if isinstance(hints, dict) else {}
+    if annotations.get("readOnlyHint") is True:
         return "LOW"
-    if outward or said.get("destructiveHint") is True:
+    if outward or annotations.get("destructiveHint") is True:
         return "HIGH"
-    return "MEDIUM" if said.get("destructiveHint") is False else "UNKNOWN"
+    return "MEDIUM" if annotations.get("destructiveHint") is False else "UNKNOWN"

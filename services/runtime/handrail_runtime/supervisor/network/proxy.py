@@ -46,7 +46,7 @@ class EgressProxy:
         """Why the latest refused connection was refused. The client in the sandbox may not say."""
         self._ask: Callable[[HostAndPort], None] = lambda target: None
         self._grants: dict[HostAndPort, asyncio.Future[EgressDecision]] = {}
-        self._links = AsyncioTaskSet()
+        self._connections = AsyncioTaskSet()
         self._server: asyncio.Server | None = None
         self._reading_bodies = asyncio.Semaphore(BODIES_AT_ONCE)
 
@@ -57,7 +57,7 @@ class EgressProxy:
     async def close(self) -> None:
         if self._server:
             self._server.close()
-        await stop(*self._links)
+        await stop(*self._connections)
 
     def set_asker(self, ask: Callable[[HostAndPort], None], new_action: bool) -> None:
         """Send questions about hosts to `ask` from now on, and repeat the unanswered ones.
@@ -88,37 +88,37 @@ class EgressProxy:
         return await _addresses(await self._permission_for(target))
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._links) >= limits.OPEN_CONNECTIONS:
+        if len(self._connections) >= limits.OPEN_CONNECTIONS:
             writer.write(ProxyRefusal("503 Too many connections", "close some first.").answer)
             writer.close()
             return
-        self._links.start(self._link(reader, writer))
+        self._connections.start(self._link(reader, writer))
 
     async def _link(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        far = None
+        upstream = None
         try:
             async with asyncio.timeout(HEAD_SECONDS):
                 head = await reader.readuntil(b"\r\n\r\n")
             if self.model and (request := self.model.request(head)):
                 request = with_body(request, await self._model_body(head, reader, writer))
-                far_reader, far = await _reach(*self.model.address)
-                far.write(request)
-                await asyncio.gather(_end_with(reader, far), _copy(far_reader, writer))
+                upstream_reader, upstream = await _reach(*self.model.address)
+                upstream.write(request)
+                await asyncio.gather(_end_with(reader, upstream), _copy(upstream_reader, writer))
                 return
             target, request = _read_head(head)
-            far_reader, far = await _connect(await self._permission_for(target))
+            upstream_reader, upstream = await _connect(await self._permission_for(target))
             if request:
-                far.write(request)
+                upstream.write(request)
             else:
                 writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
-            await asyncio.gather(_copy(reader, far), _copy(far_reader, writer))
+            await asyncio.gather(_copy(reader, upstream), _copy(upstream_reader, writer))
         except ProxyRefusal as refusal:
             self.refusal = refusal.why
             writer.write(refusal.answer)
         except (OSError, EOFError, asyncio.LimitOverrunError):
             pass
         finally:
-            for each in filter(None, (writer, far)):
+            for each in filter(None, (writer, upstream)):
                 each.close()
 
     async def _model_body(

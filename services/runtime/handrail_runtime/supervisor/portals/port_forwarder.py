@@ -36,7 +36,7 @@ class PortForwarder:
     def __init__(self, context: ToolContext) -> None:
         self._context = context
         self._ports: dict[PortalDestination, int] = {}
-        self._links = 0
+        self._connection_count = 0
 
     async def open_portal(self, destination: PortalDestination) -> None:
         with _explained():
@@ -49,27 +49,27 @@ class PortForwarder:
         """The sandbox has a network of its own, so a program inside makes the connection."""
         if (port := self._ports.get(destination)) is None:
             raise SandboxFailed(CLOSED)
-        if self._links >= PORTAL_LINKS:
+        if self._connection_count >= PORTAL_LINKS:
             raise SandboxFailed(f"A sandbox takes {PORTAL_LINKS} connections. Close some tabs.")
         shell = self._context.shell_name
         command = [shell, "-c", _WITH_BASH if shell == "bash" else _WITH_BUSYBOX, shell, str(port)]
-        self._links += 1
+        self._connection_count += 1
         try:
             with _explained():
                 process = await SandboxProcess.start(self._context, command)
             try:
-                said = b""
+                greeting = b""
                 with suppress(TimeoutError, ValueError):
-                    said = await asyncio.wait_for(process.stdout.readline(), CONNECT_SECONDS)
-                if said == b"-\n":
+                    greeting = await asyncio.wait_for(process.stdout.readline(), CONNECT_SECONDS)
+                if greeting == b"-\n":
                     raise SandboxFailed("A portal needs bash or busybox in the sandbox's image.")
-                if said != b"+\n":
+                if greeting != b"+\n":
                     raise SandboxFailed(f"Nothing answers at {destination.name} in the sandbox.")
                 yield process
             finally:
                 await process.close()
         finally:
-            self._links -= 1
+            self._connection_count -= 1
 
 
 @contextmanager

@@ -79,8 +79,8 @@ async def start(context: ToolContext, program: PortalServerProgram) -> None:
                 break
             await asyncio.sleep(LOOK_SECONDS)
         await process.close()
-        said = context.masker.mask(bytes(process.stderr)).decode(errors="replace").strip()
-        cause = one_line(said[-300:]) or "it never listened"
+        stderr = context.masker.mask(bytes(process.stderr)).decode(errors="replace").strip()
+        cause = one_line(stderr[-300:]) or "it never listened"
         raise ToolExecutionError(f"{program.name} did not start: {cause}")
 
 

@@ -73,10 +73,10 @@ async def run_script(
         task = _draining.start(_drain(program))
         if context.execute:  # in a container, the end of stdout can overtake stderr
             await asyncio.wait([task], timeout=1)
-    said = bytes(program.stderr)
-    if len(said) >= STDERR_BYTES:  # a secret in the line that was cut would not be recognised
-        said = said.partition(b"\n")[2]
-    ran.stderr = plain_text(context.masker.mask(said)).strip()
+    stderr = bytes(program.stderr)
+    if len(stderr) >= STDERR_BYTES:  # a secret in the line that was cut would not be recognised
+        stderr = stderr.partition(b"\n")[2]
+    ran.stderr = plain_text(context.masker.mask(stderr)).strip()
     return ran
 
 

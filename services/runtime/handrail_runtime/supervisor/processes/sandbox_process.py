@@ -101,7 +101,7 @@ class SandboxProcess:
         self._readers = [out, err]
 
     async def _execute(self, execute: ContainerExec, name: str) -> None:
-        context, said = self._context, b""
+        context, greeting = self._context, b""
         try:
             stream = await execute(
                 _EXECUTE, [f"{context.plan.control}/{name}"], _StderrTail(self.stderr).data_received
@@ -116,14 +116,14 @@ class SandboxProcess:
         self._readers = [self._stdin]
         try:
             with suppress(TimeoutError, ValueError):
-                said = await asyncio.wait_for(self.stdout.readline(), FILE_TOOL_SECONDS)
-            if not said.strip().isdigit() or len(said) > 10:
-                why = context.masker.mask(said).decode(errors="replace")
+                greeting = await asyncio.wait_for(self.stdout.readline(), FILE_TOOL_SECONDS)
+            if not greeting.strip().isdigit() or len(greeting) > 10:
+                why = context.masker.mask(greeting).decode(errors="replace")
                 raise ToolExecutionError(one_line(why) or "It could not be started.")
         except BaseException:
             self._stdin.abort()
             raise
-        self.pid = int(said)
+        self.pid = int(greeting)
 
     def write(self, data: bytes) -> None:
         if not (self._ended_input or self._stdin.is_closing()):

@@ -52,10 +52,10 @@ async def kill_processes(context: ToolContext, spared: list[int], mark: str) -> 
 async def signal_processes(context: ToolContext, spared: list[int], mark: str, name: str) -> bool:
     """Signal the processes that `choose_victims` picks. Returns False if there were none."""
     _, marked, processes = await _survey(context, mark)
-    if victims := choose_victims(spared, marked, processes):
-        pids = map(str, sorted(victims)[:2000])
+    if targets := choose_victims(spared, marked, processes):
+        pids = map(str, sorted(targets)[:2000])
         await context.run('kill -s "$@"', name, *pids, interruptible=False)
-    return bool(victims)
+    return bool(targets)
 
 
 async def _survey(
@@ -92,9 +92,9 @@ def choose_victims(
     older = set(spared[1:])
     todo = [pid for pid in children[shell] if older.isdisjoint((pid, processes[pid][1]))]
     todo += [pid for pid in marked if pid in processes and pid != shell]
-    victims = set()
+    targets = set()
     while todo:
-        if (pid := todo.pop()) not in victims:
-            victims.add(pid)
+        if (pid := todo.pop()) not in targets:
+            targets.add(pid)
             todo += children[pid]
-    return victims
+    return targets

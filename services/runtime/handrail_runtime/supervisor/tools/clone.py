@@ -53,8 +53,10 @@ class CloneExecutor:
         ran = await run_script(context, _CLONE, CLONE_SECONDS, env | {"LC_ALL": "C"})
         lines = ran.shown.text().split("\n")
         if ran.status == 0:
-            said = [line for line in lines if line.startswith(("Handrail: ", "fatal: "))]
-            return ExecutorResult("done", "\n".join(line.partition(": ")[2] for line in said), 0)
+            reported = [line for line in lines if line.startswith(("Handrail: ", "fatal: "))]
+            return ExecutorResult(
+                "done", "\n".join(line.partition(": ")[2] for line in reported), 0
+            )
         if ran.timed_out:
             return ExecutorResult("timeout", f"it took over {CLONE_SECONDS:,} seconds.")
         if context.interrupted.is_set():
@@ -64,10 +66,12 @@ class CloneExecutor:
 
 
 def _cause(lines: list[str], has_token: bool) -> str:
-    telling = [line for line in lines if _TELLING.match(line)] or lines[-3:]
-    said = one_line(" ".join(telling).replace("fatal: ", "")).rstrip(".") or "git was killed"
-    if not _ASKED.search(said):
-        return said
+    relevant_lines = [line for line in lines if _TELLING.match(line)] or lines[-3:]
+    message = (
+        one_line(" ".join(relevant_lines).replace("fatal: ", "")).rstrip(".") or "git was killed"
+    )
+    if not _ASKED.search(message):
+        return message
     if has_token:
-        return f"the server refused the token in {REPO_TOKEN} ({said})"
+        return f"the server refused the token in {REPO_TOKEN} ({message})"
     return f"the server asks for a login. Give a token with --secret {REPO_TOKEN}"

@@ -232,8 +232,8 @@ def _only_occurrence(text: str, old: str) -> int:
     if len(found) == 1:
         return found[0]
     if not found:
-        near = " ".join(old.split()) in " ".join(text.split())
-        hint = "It is there with other spacing" if near else "It must match exactly"
+        matches_loosely = " ".join(old.split()) in " ".join(text.split())
+        hint = "It is there with other spacing" if matches_loosely else "It must match exactly"
         raise ToolExecutionError(
             f"Nothing was changed: old_str is not in the file. {hint}; view the file."
         )

@@ -56,7 +56,7 @@ class HookExecutor:
                 )
             answer = _ParsedHookOutput(job, ran)
             rulings.append(ruling := answer.ruling())
-            shown += [said for said in answer.for_the_user if said not in ruling.reason]
+            shown += [note for note in answer.for_the_user if note not in ruling.reason]
             if answer.failure and ruling.decision == "pass":
                 notes.append(answer.failure)
             if is_guard(job.hook) and ruling.decision in ("block", "halt"):
@@ -107,11 +107,11 @@ class _ParsedHookOutput:
         self._job, self._hook, self._ran = job, job.hook, ran
         setup = job.hook.event == "setup"
         what = "The set-up script" if setup else f"A {job.hook.event} hook in"
-        self._who = f"{what} {job.hook.source}"
-        said = None if setup else _json_in(ran.stdout.decode(errors="replace"))
-        self._printed = ran.shown.text().strip() if said is None else ""
-        specific = (said or {}).get("hookSpecificOutput")
-        self._said = (said or {}) | (specific if isinstance(specific, dict) else {})
+        self._label = f"{what} {job.hook.source}"
+        output = None if setup else _json_in(ran.stdout.decode(errors="replace"))
+        self._printed = ran.shown.text().strip() if output is None else ""
+        specific = (output or {}).get("hookSpecificOutput")
+        self._output = (output or {}) | (specific if isinstance(specific, dict) else {})
         self.failure = self._failure()
         self.for_the_user = [self._printed, ran.stderr, self._text("systemMessage")]
 
@@ -119,7 +119,7 @@ class _ParsedHookOutput:
         hook, context = self._hook, self._text("additionalContext")
         details = self._ran.stderr or self._printed
         if hook.event == "setup" and not self.failure:
-            return Ruling(context=f"{self._who} has run.")
+            return Ruling(context=f"{self._label} has run.")
         if self.failure:
             blocked = Ruling(decision="block", reason=_joined([self.failure, details]))
             return blocked if is_guard(hook) or hook.event == "setup" else Ruling()
@@ -129,22 +129,22 @@ class _ParsedHookOutput:
         if hook.advisory or decision == "pass":
             return Ruling(context=context)
         verb = {"ask": "asks for approval", "block": "objects", "halt": "says to stop"}[decision]
-        reason = f"{self._who} {verb}: {why}" if why else f"{self._who} {verb}."
+        reason = f"{self._label} {verb}: {why}" if why else f"{self._label} {verb}."
         return Ruling.model_validate({"decision": decision, "reason": reason, "context": context})
 
     def _decision(self, details: str) -> tuple[str, str]:
-        event, said = self._hook.event, self._said
+        event, output = self._hook.event, self._output
         why = self._text("permissionDecisionReason") or self._text("reason")
         words = {self._text(key).lower() for key in ("decision", "permissionDecision")}
-        if said.get("continue") is False and event != "SessionEnd":
+        if output.get("continue") is False and event != "SessionEnd":
             return "halt", self._text("stopReason") or why
         if event in ("SessionStart", "SessionEnd"):
             return "pass", ""
         if self._ran.status == 2 or words & {"deny", "block"}:
             return "block", why or details
-        if odd := words - {"", "allow", "approve", "continue", "defer", "ask"}:
-            return "block", f"its decision, {min(odd)[:40]}, is not one that is known."
-        given, wanted = self._job.event.get("tool_input", {}), said.get("updatedInput")
+        if unknown := words - {"", "allow", "approve", "continue", "defer", "ask"}:
+            return "block", f"its decision, {min(unknown)[:40]}, is not one that is known."
+        given, wanted = self._job.event.get("tool_input", {}), output.get("updatedInput")
         if event == "PreToolUse" and isinstance(wanted, dict) and given | wanted != given:
             # Only the call that was judged may run, so the model must make the new call itself.
             return "block", f"it wants this input instead: {self._text('updatedInput')}"
@@ -155,23 +155,23 @@ class _ParsedHookOutput:
     def _failure(self) -> str:
         ran, event = self._ran, self._hook.event
         if ran.timed_out:
-            return f"{self._who} was stopped after {self._hook.seconds:,g} seconds."
+            return f"{self._label} was stopped after {self._hook.seconds:,g} seconds."
         if ran.status is None:
-            return f"{self._who} was killed."
+            return f"{self._label} was killed."
         if ran.status and (ran.status != 2 or event in ("setup", "SessionStart", "SessionEnd")):
-            return f"{self._who} failed, with exit code {ran.status}."
+            return f"{self._label} failed, with exit code {ran.status}."
         if is_guard(self._hook) and ran.status == 0 and self._printed.startswith("{"):
-            return f"{self._who} printed what starts like JSON, and is not."
+            return f"{self._label} printed what starts like JSON, and is not."
         if (
             is_guard(self._hook)
             and ran.status == 0
             and _RULES.search(self._printed.partition("{")[2])
         ):
-            return f"{self._who} printed a decision that cannot be read."
+            return f"{self._label} printed a decision that cannot be read."
         return ""
 
     def _text(self, key: str) -> str:
-        value = self._said.get(key)
+        value = self._output.get(key)
         text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
         return well_formed(text).strip()
 
@@ -188,5 +188,5 @@ def _json_in(output: str) -> dict[str, Any] | None:
     return None
 
 
-def _joined(texts: list[str], most: int = OUTPUT_CHARS) -> str:
-    return shorten("\n".join(dict.fromkeys(filter(None, texts))), most)
+def _joined(texts: list[str], limit: int = OUTPUT_CHARS) -> str:
+    return shorten("\n".join(dict.fromkeys(filter(None, texts))), limit)

@@ -54,15 +54,15 @@ class TerminalExecutor:
         notes = [STOPPED_BY_USER] if self._stopped_by_user else []
         self._stopped_by_user = False
         ctrl_c = _keys(call.command) == b"\x03"
-        insists, self._sent_ctrl_c = ctrl_c and self._sent_ctrl_c, ctrl_c
+        is_repeated_ctrl_c, self._sent_ctrl_c = ctrl_c and self._sent_ctrl_c, ctrl_c
         stop: Stop
-        if insists and self._still_running:
+        if is_repeated_ctrl_c and self._still_running:
             await stop_command(self._context)
             stop = "done"
         elif call.is_input or (self._unreported and call.command.strip() in ("", "C-c", "C-d")):
             await self._type(call.command, notes)
-            patience = CTRL_C_SECONDS if ctrl_c else None
-            stop = await self._wait(call.timeout or patience, typed=bool(call.command))
+            grace_seconds = CTRL_C_SECONDS if ctrl_c else None
+            stop = await self._wait(call.timeout or grace_seconds, typed=bool(call.command))
             stop = "quiet" if stop == "timeout" else stop
         else:
             await self._start(call.command, notes)
@@ -139,8 +139,8 @@ class TerminalExecutor:
         began, seemed_to_ask = self._loop.time(), False
         deadline = began + (timeout or limits.WAIT_SECONDS)
         while True:
-            glance = min(GLANCE_SECONDS, deadline - self._loop.time())
-            await shell.wait(lambda: shell.status is not None or interrupted.is_set(), glance)
+            poll_seconds = min(GLANCE_SECONDS, deadline - self._loop.time())
+            await shell.wait(lambda: shell.status is not None or interrupted.is_set(), poll_seconds)
             if shell.status is not None or shell.ended:
                 return "done"
             if interrupted.is_set():

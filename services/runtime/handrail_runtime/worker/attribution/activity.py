@@ -61,16 +61,16 @@ class FolderActivityStore:
     ) -> Iterator[tuple[str, ConversationFolderActivity]]:
         """The sub-agents, at any depth, that have worked in this folder."""
         for child in activity.children:
-            if (its := self.read(child)).sandbox:
-                yield child, its
-                yield from self.descendants(its)
+            if (child_activity := self.read(child)).sandbox:
+                yield child, child_activity
+                yield from self.descendants(child_activity)
 
-    def others(self, than: set[str]) -> Iterator[ConversationFolderActivity]:
+    def others(self, excluded: set[str]) -> Iterator[ConversationFolderActivity]:
         """Yields the other conversations' records, and deletes those that have expired."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 with suppress(OSError):
                     if entry.stat().st_mtime < time.time() - 2 * TIMEOUT_SECONDS:
                         os.unlink(entry.path)
-                    elif entry.name not in than:
+                    elif entry.name not in excluded:
                         yield self.read(entry.name)

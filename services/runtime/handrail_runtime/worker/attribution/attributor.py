@@ -133,7 +133,7 @@ class FileChangeAttributor:
         )
         if action.writes_only_outputs:
             return replace(evidence, action=action)
-        others = list(self._records.others(than=set(family)))
+        others = list(self._records.others(excluded=set(family)))
         overlapped = any(self._acted_since(each, trace.started_at) for each in others)
         waited = isinstance(tool, tools.DelegateTool) or commands.waits(_text(tool))
         quick = trace.seconds < limits.QUICK_ACTION_SECONDS and not waited

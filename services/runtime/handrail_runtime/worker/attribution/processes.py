@@ -21,14 +21,14 @@ class SandboxProcessLister:
     def __init__(self, folder: Path) -> None:
         """`folder` is the supervisor's folder for the sandbox, and lasts as long as it does."""
         self._folder = folder
-        self._own: list[int] = []
+        self._own_pids: list[int] = []
         with suppress(OSError, ValueError):
-            self._own = [int(pid) for pid in (folder / OWN_PROCESSES).read_text().split()]
+            self._own_pids = [int(pid) for pid in (folder / OWN_PROCESSES).read_text().split()]
 
     @property
     def hidden(self) -> bool:
         """The sandbox runs, but is of a kind whose processes cannot be listed from here."""
-        return not self._own and self._folder.exists()
+        return not self._own_pids and self._folder.exists()
 
     def all_cpu_times(self) -> CpuTimes | None:
         """Returns the CPU times of all processes, or None if they cannot be listed."""
@@ -37,7 +37,7 @@ class SandboxProcessLister:
 
     def jobs(self) -> CpuTimes:
         """The processes other than the sandbox's own shells, and the file tools' scripts."""
-        extra = {pid: time for pid, time in self._cpu_times().items() if pid not in self._own}
+        extra = {pid: time for pid, time in self._cpu_times().items() if pid not in self._own_pids}
         scripts = self._scripts() if extra else ()
         return {pid: time for pid, time in extra.items() if pid not in scripts}
 
@@ -49,16 +49,18 @@ class SandboxProcessLister:
 
     def _scripts(self) -> set[int]:
         """Finds the file tools' scripts, which run under the oldest shell and linger briefly."""
-        init = self._own[0]
+        init = self._own_pids[0]
         with suppress(OSError, IndexError):
             oldest = Path(f"/proc/{init}/task/{init}/children").read_text().split()[0]
             return set(islice(process_tree(int(oldest)), MOST_PROCESSES))
         return set()
 
     def _cpu_times(self) -> CpuTimes:
-        if not self._own:
+        if not self._own_pids:
             return {}
-        return {pid: cpu_time(pid) for pid in islice(process_tree(self._own[0]), MOST_PROCESSES)}
+        return {
+            pid: cpu_time(pid) for pid in islice(process_tree(self._own_pids[0]), MOST_PROCESSES)
+        }
 
 
 def redirected_to(jobs: CpuTimes) -> set[str]:

@@ -21,7 +21,7 @@ from handrail_workspace.git_safety.protected_paths import paths_run_by_host_git
 class FileAccessRules:
     """The paths that are withheld from a person who reads or uploads files."""
 
-    screen: CheckpointFilter
+    checkpoint_filter: CheckpointFilter
     fenced: frozenset[str] = frozenset()
     """The real locations of the forbidden paths, since a forbidden name may be a link."""
 
@@ -29,32 +29,36 @@ class FileAccessRules:
         if is_git_data(path):
             return "git's own data"  # Its settings may hold logins, and its packs secrets.
         names = _folded(path).split("/")
-        around = ("/".join(names[:end]) for end in range(1, len(names) + 1))
-        if path and (self.screen.forbids(path) or not self.fenced.isdisjoint(around)):
+        ancestors = ("/".join(names[:end]) for end in range(1, len(names) + 1))
+        if path and (self.checkpoint_filter.forbids(path) or not self.fenced.isdisjoint(ancestors)):
             return "fenced off"
-        return "named after a secret" if self.screen.name_holds_secret(path) else None
+        return "named after a secret" if self.checkpoint_filter.name_holds_secret(path) else None
 
     def check(self, path: str) -> None:
         if why := self.withheld_reason(path):
-            raise Forbidden(f"{self.screen.masker.text(path)} is withheld, as it is {why}.")
+            raise Forbidden(
+                f"{self.checkpoint_filter.masker.text(path)} is withheld, as it is {why}."
+            )
 
 
-def for_reading(folder: Path, screen: CheckpointFilter, config: RuntimeConfig) -> FileAccessRules:
-    hidden = expand(screen.forbidden, folder, screen.workspace)
-    return FileAccessRules(screen, _within(folder, [*hidden, config.data]))
+def for_reading(
+    folder: Path, checkpoint_filter: CheckpointFilter, config: RuntimeConfig
+) -> FileAccessRules:
+    hidden = expand(checkpoint_filter.forbidden, folder, checkpoint_filter.workspace)
+    return FileAccessRules(checkpoint_filter, _within(folder, [*hidden, config.data]))
 
 
 def for_writing(
     folder: Path,
-    screen: CheckpointFilter,
+    checkpoint_filter: CheckpointFilter,
     config: RuntimeConfig,
     policy: SecurityPolicy,
     guidance: Guidance | None,
 ) -> FileAccessRules:
     """An upload may change no more than the agent may, since the same API key allows both."""
-    patterns = screen.forbidden + policy.denied_paths(writing=True)
+    patterns = checkpoint_filter.forbidden + policy.denied_paths(writing=True)
     paths = [
-        *expand(patterns, folder, screen.workspace),
+        *expand(patterns, folder, checkpoint_filter.workspace),
         *paths_run_by_host_git(folder),
         config.data,
     ]
@@ -63,7 +67,8 @@ def for_writing(
         [folder / REPOSITORY_FILE, config.policy_file, *pins.read_only_paths(guidance, folder)],
     )
     return FileAccessRules(
-        CheckpointFilter(patterns, screen.workspace, screen.masker), _within(folder, paths)
+        CheckpointFilter(patterns, checkpoint_filter.workspace, checkpoint_filter.masker),
+        _within(folder, paths),
     )
 
 

@@ -24,23 +24,25 @@ PASSED_OVER = (NotFound, PathNotTraversable, Forbidden)
 
 
 def listing(
-    view: WorkspaceView, bounds: FileAccessRules, query: FilesQuery, out: DownloadBuffer
+    view: WorkspaceView, access_rules: FileAccessRules, query: FilesQuery, out: DownloadBuffer
 ) -> None:
     def name(node: FileNode) -> str:
         return well_formed(posixpath.basename(node.path))
 
     def entry(node: FileNode) -> FileEntry:
-        withheld = bounds.withheld_reason(node.path) or node.lacking
+        withheld = access_rules.withheld_reason(node.path) or node.lacking
         if withheld:
             return FileEntry(name=name(node), kind=node.kind, withheld=well_formed(withheld))
-        target = bounds.screen.masker.text(well_formed(node.target)) or None
+        target = access_rules.checkpoint_filter.masker.text(well_formed(node.target)) or None
         size = node.size if node.kind == "file" else None
         return FileEntry(name=name(node), kind=node.kind, size=size, target=target)
 
     _expect(view, query.path, "folder")
     nodes = _children(view, query.path, DOWNLOAD_PATHS)
     wanted = (
-        n for n in nodes if name(n) > query.after and not bounds.screen.name_holds_secret(n.path)
+        n
+        for n in nodes
+        if name(n) > query.after and not access_rules.checkpoint_filter.name_holds_secret(n.path)
     )
     page = heapq.nsmallest(PAGE_SIZE + 1, wanted, key=name)
     found = FileList(entries=list(map(entry, page[:PAGE_SIZE])), more=len(page) > PAGE_SIZE)
@@ -48,17 +50,20 @@ def listing(
 
 
 def file(
-    view: WorkspaceView, bounds: FileAccessRules, query: FilesQuery, out: DownloadBuffer
+    view: WorkspaceView, access_rules: FileAccessRules, query: FilesQuery, out: DownloadBuffer
 ) -> None:
     check_size(_expect(view, query.path, "file").size)
-    out.fill(out.masking(view.read(query.path), bounds.screen.masker))
+    out.fill(out.masking(view.read(query.path), access_rules.checkpoint_filter.masker))
 
 
 def archive(
-    view: WorkspaceView, bounds: FileAccessRules, query: FilesQuery, out: DownloadBuffer
+    view: WorkspaceView, access_rules: FileAccessRules, query: FilesQuery, out: DownloadBuffer
 ) -> None:
     """Writes a folder as a tar.gz. Each file is masked first, as its header needs the size."""
-    nodes, now = list(_walk(view, bounds, _expect(view, query.path, "folder"))), int(time.time())
+    nodes, now = (
+        list(_walk(view, access_rules, _expect(view, query.path, "folder"))),
+        int(time.time()),
+    )
     top, total = posixpath.basename(query.path) or "workspace", 0
     with (
         GzipFile("", "wb", compresslevel=1, fileobj=cast(IO[bytes], out)) as packed,
@@ -72,11 +77,16 @@ def archive(
                 info.type = tarfile.DIRTYPE
                 tar.addfile(info)
             elif node.kind == "link" and _stays_inside(inner, node.target):
-                info.type, info.linkname = tarfile.SYMTYPE, bounds.screen.masker.text(node.target)
+                info.type, info.linkname = (
+                    tarfile.SYMTYPE,
+                    access_rules.checkpoint_filter.masker.text(node.target),
+                )
                 tar.addfile(info)
             elif node.kind == "file":
                 with closing(out.new_buffer()) as whole, suppress(*PASSED_OVER):
-                    whole.fill(out.masking(view.read(node.path), bounds.screen.masker))
+                    whole.fill(
+                        out.masking(view.read(node.path), access_rules.checkpoint_filter.masker)
+                    )
                     check_size(total := total + whole.size)
                     info.size = whole.size
                     if node.executable:
@@ -95,13 +105,13 @@ def _expect(view: WorkspaceView, path: str, kind: FileKind) -> FileNode:
     return node
 
 
-def _children(view: WorkspaceView, path: str, most: int) -> list[FileNode]:
-    if len(nodes := list(islice(view.children(path), most + 1))) > most:
+def _children(view: WorkspaceView, path: str, limit: int) -> list[FileNode]:
+    if len(nodes := list(islice(view.children(path), limit + 1))) > limit:
         raise Invalid(TOO_MANY)
     return nodes
 
 
-def _walk(view: WorkspaceView, bounds: FileAccessRules, top: FileNode) -> Iterator[FileNode]:
+def _walk(view: WorkspaceView, access_rules: FileAccessRules, top: FileNode) -> Iterator[FileNode]:
     """Yields the allowed nodes, and refuses too large a folder before any file is read."""
     todo, room, size = [top], DOWNLOAD_PATHS, 0
     while todo:
@@ -111,7 +121,7 @@ def _walk(view: WorkspaceView, bounds: FileAccessRules, top: FileNode) -> Iterat
             with suppress(*PASSED_OVER):
                 inside = _children(view, node.path, room)
                 room -= len(inside)
-                allowed = (each for each in inside if not bounds.withheld_reason(each.path))
+                allowed = (each for each in inside if not access_rules.withheld_reason(each.path))
                 todo += sorted(allowed, key=lambda each: each.path, reverse=True)
 
 

@@ -30,7 +30,7 @@ def compare(
     store: CheckpointStore,
     first: str,
     now: str,
-    bounds: FileAccessRules,
+    access_rules: FileAccessRules,
     query: FilesQuery,
     out: DownloadBuffer,
     copied: bool,
@@ -50,13 +50,15 @@ def compare(
             withheld = withheld_changes.since_snapshot(store, first, now, copied)
 
         # Both sides lose what may not be shown, so that not even a rename gives it away.
-        hidden = dict(_hidden(store, before, after, bounds))
+        hidden = dict(_hidden(store, before, after, access_rules))
         if gone := sorted({*hidden, *left_out, *(path for path, _, _ in withheld)}):
             before, after = store.write(before, gone), store.write(after, gone)
         pathspecs = [f":(literal){query.path}"] if query.path else []
         trees = "-M", before, after, "--", *pathspecs
         if query.wants == "diff":
-            out.fill(out.masking(_output(store, "-p", *trees), bounds.screen.masker))
+            out.fill(
+                out.masking(_output(store, "-p", *trees), access_rules.checkpoint_filter.masker)
+            )
             return
         statuses, counts = (_fields(store, form, *trees) for form in ("--name-status", "--numstat"))
     changes = (change for change in _changes(statuses, counts) if change.path > query.after)
@@ -64,12 +66,13 @@ def compare(
     worth_naming = {
         path: well_formed(why)
         for path, why in (hidden | left_out).items()
-        if why != IGNORED and not (is_git_data(path) or bounds.screen.name_holds_secret(path))
+        if why != IGNORED
+        and not (is_git_data(path) or access_rules.checkpoint_filter.name_holds_secret(path))
     }
     named = [
         WithheldChange(path=well_formed(path), status=status, reason=well_formed(why))
         for path, status, why in withheld
-        if query.path in ("", *path_and_parents(path)) and not bounds.withheld_reason(path)
+        if query.path in ("", *path_and_parents(path)) and not access_rules.withheld_reason(path)
     ]
     found = ChangeList(
         changes=page[:PAGE_SIZE],
@@ -81,15 +84,15 @@ def compare(
 
 
 def _hidden(
-    store: CheckpointStore, before: str, after: str, bounds: FileAccessRules
+    store: CheckpointStore, before: str, after: str, access_rules: FileAccessRules
 ) -> Iterator[tuple[str, str]]:
     """The changed paths that cannot be shown, each with the reason."""
     fields = _fields(store, "--raw", before, after)
     rows = [(path, head.split()) for head, path in zip(fields, fields, strict=False)]
-    asked = "".join(f"{words[2]}\n" for _, words in rows).encode()
-    found = store.run("cat-file", "--batch-check", given=asked).splitlines()
+    stdin = "".join(f"{words[2]}\n" for _, words in rows).encode()
+    found = store.run("cat-file", "--batch-check", given=stdin).splitlines()
     for (path, (old_mode, *_)), old in zip(rows, found, strict=True):
-        if why := bounds.withheld_reason(path):
+        if why := access_rules.withheld_reason(path):
             yield path, why
         elif old_mode == SUBMODULE:
             yield path, "a submodule"

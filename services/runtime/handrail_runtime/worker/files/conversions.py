@@ -24,9 +24,9 @@ _POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n
 def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files: str) -> str:
     """The tree `files`, which holds the ordinary files of `view`, as git would store it."""
     plain = {
-        p: it
-        for p, it in view.items.items()
-        if it.kind is SnapshotEntryKind.FILE and it.mode != LINK
+        p: entry
+        for p, entry in view.items.items()
+        if entry.kind is SnapshotEntryKind.FILE and entry.mode != LINK
     }
     rules = [path for path in plain if posixpath.basename(path) == ".gitattributes"]
     autocrlf = ".git/config" in plain and _has_autocrlf(store, view)
@@ -100,8 +100,8 @@ def _attributes(
             (tree / path).write_bytes(os.fsencode(view.text(view.items[path], GIT_CONFIG_BYTES)))
         where = f"--git-dir={folder}/git", f"--work-tree={tree}"
         store.run(*where, "init", "--quiet", "--template=", cwd=tree)
-        asked = b"".join(os.fsencode(path) + b"\0" for path in paths)
+        stdin = b"".join(os.fsencode(path) + b"\0" for path in paths)
         ask = "check-attr", "-z", "--stdin", *_ATTRIBUTES
-        answer = store.run(*where, *ask, given=asked, cwd=tree)
+        answer = store.run(*where, *ask, given=stdin, cwd=tree)
     values, count = os.fsdecode(answer).split("\0")[2::3], len(_ATTRIBUTES)
     return {path: values[n * count : (n + 1) * count] for n, path in enumerate(paths)}

@@ -47,20 +47,23 @@ _ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.ar
 
 @asynccontextmanager
 async def serve_file_queries(
-    log: EventLog, config: RuntimeConfig, disk: HostWorkspaceStorage, registry: CredentialRegistry
+    log: EventLog,
+    config: RuntimeConfig,
+    storage: HostWorkspaceStorage,
+    registry: CredentialRegistry,
 ) -> AsyncIterator[None]:
-    own = _FileQueryServer(log, config, disk, registry)
-    query = with_typed_errors(own.answer)
+    server = _FileQueryServer(log, config, storage, registry)
+    query = with_typed_errors(server.answer)
     listeners: dict[str, Handler] = {
         subjects.ANY_RUNTIME: query,
-        disk.id: query,
-        own.id: own.read_chunk,
+        storage.id: query,
+        server.id: server.read_chunk,
     }
     async with AsyncExitStack() as exits:
-        exits.callback(own.forget, older_than=-1)
-        await exits.enter_async_context(background(own.expire_downloads_forever()))
-        for whom, answer in listeners.items():
-            subject = subjects.files(log.tenant, whom)
+        exits.callback(server.forget, older_than=-1)
+        await exits.enter_async_context(background(server.expire_downloads_forever()))
+        for runtime, answer in listeners.items():
+            subject = subjects.files(log.tenant, runtime)
             await exits.enter_async_context(answering(log.connection, subject, answer))
         yield
 
@@ -80,13 +83,13 @@ class _FileQueryServer:
         self,
         log: EventLog,
         config: RuntimeConfig,
-        disk: HostWorkspaceStorage,
+        storage: HostWorkspaceStorage,
         registry: CredentialRegistry,
     ) -> None:
         self.id = new_id()
-        self._log, self._config, self._disk = log, config, disk
+        self._log, self._config, self._storage = log, config, storage
         self._registry = registry
-        self._turns = asyncio.Semaphore(MAX_CONCURRENT_QUERIES)
+        self._semaphore = asyncio.Semaphore(MAX_CONCURRENT_QUERIES)
         self._held: dict[str, _PendingDownload] = {}
 
     async def answer(self, data: bytes) -> FilesAnswer:
@@ -96,7 +99,7 @@ class _FileQueryServer:
         with ExitStack() as exits:
             out = exits.enter_context(closing(DownloadBuffer(supervisor_folder(self._config.data))))
             try:
-                async with asyncio.timeout(DOWNLOAD_SECONDS), self._turns:
+                async with asyncio.timeout(DOWNLOAD_SECONDS), self._semaphore:
                     session = WorkerConversationSession(self._log, query.conversation, "runtime")
                     async for _ in read_visible(self._log, session.state):
                         pass
@@ -117,8 +120,8 @@ class _FileQueryServer:
                 first = out.read_chunk(0)
                 ticket = self._hold(out) if len(first) < out.size else ""
             except (HandrailError, OSError) as error:
-                told = _explained(error)
-                raise of_code(told.code, masker.text(well_formed(str(told)))) from None
+                message = _explained(error)
+                raise of_code(message.code, masker.text(well_formed(str(message)))) from None
             if ticket:
                 exits.pop_all()
         return FilesAnswer(
@@ -131,12 +134,12 @@ class _FileQueryServer:
         )
 
     async def read_chunk(self, data: bytes) -> FileChunk:
-        asked = FileChunkQuery.model_validate_json(data)
-        if (held := self._held.get(asked.ticket)) is None:
+        request = FileChunkQuery.model_validate_json(data)
+        if (held := self._held.get(request.ticket)) is None:
             raise Unavailable("The download was left waiting for too long. Ask again.")
-        held.used, piece = time.monotonic(), held.spool.read_chunk(asked.offset)
-        if asked.offset + len(piece) >= held.spool.size:
-            self._held.pop(asked.ticket).spool.close()
+        held.used, piece = time.monotonic(), held.spool.read_chunk(request.offset)
+        if request.offset + len(piece) >= held.spool.size:
+            self._held.pop(request.ticket).spool.close()
         return FileChunk(data=piece)
 
     async def expire_downloads_forever(self) -> None:
@@ -160,7 +163,7 @@ class _FileQueryServer:
     def _folder(self, session: WorkerConversationSession) -> Path | None:
         config = self._config
         return WorkspaceLocator(
-            session, self._disk, config.data, config.roots, config.sandbox_limits.keep
+            session, self._storage, config.data, config.roots, config.sandbox_limits.keep
         ).existing_folder
 
     async def _make(
@@ -176,21 +179,21 @@ class _FileQueryServer:
         if rules is None and folder:
             rules = await in_thread(read_policy, folder)
         forbidden = config.policy.tightened_by(rules).denied_paths(writing=False)
-        screen = CheckpointFilter(forbidden, workspace, masker)
-        bounds = (
-            await in_thread(for_reading, folder, screen, config)
+        checkpoint_filter = CheckpointFilter(forbidden, workspace, masker)
+        access_rules = (
+            await in_thread(for_reading, folder, checkpoint_filter, config)
             if folder
-            else FileAccessRules(screen)
+            else FileAccessRules(checkpoint_filter)
         )
-        bounds.check(query.path)
+        access_rules.check(query.path)
         live, answer = folder if query.live else None, _ANSWERS.get(query.wants)
         if live and answer:
-            await in_thread(answer, LiveFolderView(live), bounds, query, out)
+            await in_thread(answer, LiveFolderView(live), access_rules, query, out)
             return "live"
-        with closing(self._disk.store(folder or Path(workspace))) as store:
+        with closing(self._storage.store(folder or Path(workspace))) as store:
             if live:
-                tracker = self._disk.tracker(live, screen)
-                now = await asyncio.shield(self._disk.begin(tracker.record_tree()))
+                tracker = self._storage.tracker(live, checkpoint_filter)
+                now = await asyncio.shield(self._storage.begin(tracker.record_tree()))
             elif state.files.snapshot:
                 now = await self._tree(store, state.files.snapshot)
             else:
@@ -202,17 +205,17 @@ class _FileQueryServer:
 
                 def from_the_tree() -> None:
                     with ExitStack() as exits:
-                        answer(CheckpointView(store, now, exits), bounds, query, out)
+                        answer(CheckpointView(store, now, exits), access_rules, query, out)
 
                 await in_thread(from_the_tree)
             else:
                 first = await self._first(store, session, query) or now
                 if query.since == "start" and not query.start:
                     source, trees = ConversationStore(self._log), (first, now)
-                    own = await own_changes_between(source, state.id, store, trees, to=query.to)
-                    first, now = own.before, own.after
+                    changes = await own_changes_between(source, state.id, store, trees, to=query.to)
+                    first, now = changes.before, changes.after
                 copied = bool(state.files.copy_id)
-                await in_thread(compare, store, first, now, bounds, query, out, copied)
+                await in_thread(compare, store, first, now, access_rules, query, out, copied)
         return "live" if live else "checkpoint"
 
     async def _first(

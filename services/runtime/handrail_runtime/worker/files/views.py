@@ -56,8 +56,8 @@ class LiveFolderView:
         self._root = root
 
     def node(self, path: str) -> FileNode:
-        with explain_os_errors(path), open_folder(self._root, os.path.dirname(path)) as around:
-            return _node(path, around)
+        with explain_os_errors(path), open_folder(self._root, os.path.dirname(path)) as parent_fd:
+            return _node(path, parent_fd)
 
     def children(self, path: str) -> Iterator[FileNode]:
         with (
@@ -111,10 +111,10 @@ class CheckpointView:
         if self._answers.read(1) != b"\n":
             raise StateConflictError(f"The checkpoint has only a part of {path}.")
 
-    def text(self, item: GitTreeEntry, most: int) -> str:
+    def text(self, item: GitTreeEntry, limit: int) -> str:
         kept = b""
         for piece in self.read(item.path):
-            kept += piece[: most - len(kept)]
+            kept += piece[: limit - len(kept)]
         return os.fsdecode(kept)
 
 
@@ -134,12 +134,12 @@ def explain_os_errors(path: str) -> Iterator[None]:
         raise StateConflictError(f"{path}: {error.strerror}.") from None
 
 
-def _node(path: str, around: int) -> FileNode:
-    info = os.lstat(name := os.path.basename(path) or ".", dir_fd=around)
+def _node(path: str, parent_fd: int) -> FileNode:
+    info = os.lstat(name := os.path.basename(path) or ".", dir_fd=parent_fd)
     if stat.S_ISREG(info.st_mode):
         return FileNode(path, "file", info.st_size, bool(info.st_mode & stat.S_IXUSR))
     if stat.S_ISLNK(info.st_mode):
-        return FileNode(path, "link", target=os.readlink(name, dir_fd=around))
+        return FileNode(path, "link", target=os.readlink(name, dir_fd=parent_fd))
     return FileNode(path, "folder" if stat.S_ISDIR(info.st_mode) else "other")
 
 

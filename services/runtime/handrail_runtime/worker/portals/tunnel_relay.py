@@ -28,23 +28,23 @@ from handrail_schemas.rpc.tunnels import (
 async def tunnel_relay(
     bus: NatsConnection, supervisor: SupervisorClient, host: str
 ) -> AsyncIterator[None]:
-    links = AsyncioTaskSet()
+    tunnels = AsyncioTaskSet()
 
     async def dial(data: bytes) -> TunnelOpenReply:
-        link = _SandboxTunnel(
+        tunnel = _SandboxTunnel(
             *await supervisor.connect_to_portal(
                 bus.tenant, TunnelOpenRequest.model_validate_json(data)
             )
         )
-        links.start(link.serve(bus))
-        await link.serving.wait()
-        return TunnelOpenReply(link=link.id)
+        tunnels.start(tunnel.serve(bus))
+        await tunnel.serving.wait()
+        return TunnelOpenReply(link=tunnel.id)
 
     try:
         async with answering(bus, subjects.portal(bus.tenant, host), dial):
             yield
     finally:
-        await stop(*links)
+        await stop(*tunnels)
 
 
 class _SandboxTunnel:
@@ -68,12 +68,12 @@ class _SandboxTunnel:
             self._writer.transport.abort()
 
     async def _move(self, data: bytes) -> TunnelDataReply:
-        move = TunnelDataRequest.model_validate_json(data)
-        self._closed |= move.close
+        request = TunnelDataRequest.model_validate_json(data)
+        self._closed |= request.close
         self._heard.set()
         try:
-            if move.send or move.close:
-                self._writer.write(move.send)
+            if request.send or request.close:
+                self._writer.write(request.send)
                 await self._writer.drain()
                 return TunnelDataReply()
             piece = await asyncio.wait_for(self._reader.read(PIECE_BYTES), POLL_SECONDS)

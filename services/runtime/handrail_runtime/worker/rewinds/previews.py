@@ -23,20 +23,20 @@ async def rewind_previews(
     host: str,
     rewinder: Callable[[WorkerConversationSession], ConversationRewinder],
 ) -> AsyncIterator[None]:
-    turns = asyncio.Semaphore(AT_ONCE)
+    semaphore = asyncio.Semaphore(AT_ONCE)
 
     @with_typed_errors
     async def answer(data: bytes) -> RewindPreviewAnswer:
         if not data:  # The asker only wants to know whether a runtime is here.
             return RewindPreviewAnswer()
         query = RewindPreviewQuery.model_validate_json(data)
-        async with turns:
+        async with semaphore:
             session = WorkerConversationSession(log, query.conversation, "runtime")
             session.state = await ConversationStore(log).load(query.conversation)
             return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
 
     async with AsyncExitStack() as exits:
-        for whom in (pool, host) if pool == SHARED_POOL else (pool,):
-            subject = preview_subject(log.tenant, whom)
+        for runtime in (pool, host) if pool == SHARED_POOL else (pool,):
+            subject = preview_subject(log.tenant, runtime)
             await exits.enter_async_context(answering(log.connection, subject, answer))
         yield

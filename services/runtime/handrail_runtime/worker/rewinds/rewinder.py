@@ -67,22 +67,22 @@ def undo_files(
     folder: Path,
     record: FileChangeTimeline,
     span: tuple[str, str],
-    asked: Rewind,
-    receipt: Path,
+    request: Rewind,
+    marker: Path,
 ) -> RewindOutcome:
     """Undo the changes between two snapshots, unless the receipt exists already.
 
     It does blocking I/O.
     """
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
-        if not receipt.exists():
-            plan = _plan(reader, record, span, lambda _: DiskFolderReader(folder), asked)
+        if not marker.exists():
+            plan = _plan(reader, record, span, lambda _: DiskFolderReader(folder), request)
             summary = plan.preview()
-            if refusal := summary.refusal(asked):
+            if refusal := summary.refusal(request):
                 raise FileConflictError(refusal)
             text = json.dumps([summary.model_dump(), [astuple(each) for each in plan.changes]])
-            current.commit(plan.changes, reader.read, TransactionCompletionMarker(receipt, text))
-    listed, changes = json.loads(receipt.read_text())
+            current.commit(plan.changes, reader.read, TransactionCompletionMarker(marker, text))
+    listed, changes = json.loads(marker.read_text())
     return RewindOutcome(
         RewindPreview(**listed), [PathChange.from_fields(*each) for each in changes]
     )
@@ -107,7 +107,7 @@ def preview_undo(
     folder: Path | None,
     record: FileChangeTimeline,
     span: tuple[str, str],
-    asked: Rewind,
+    request: Rewind,
 ) -> RewindPreview:
     """Preview an undo from the second snapshot, as a job may still be writing.
 
@@ -118,7 +118,7 @@ def preview_undo(
         return SnapshotFolderReader(saved, folder) if folder else saved
 
     with SnapshotReader(store) as reader:
-        return _plan(reader, record, span, present, asked).preview()
+        return _plan(reader, record, span, present, request).preview()
 
 
 def _plan(
@@ -126,13 +126,13 @@ def _plan(
     record: FileChangeTimeline,
     span: tuple[str, str],
     present: Callable[[SnapshotPaths], TargetFolderReader],
-    asked: Rewind,
+    request: Rewind,
 ) -> FileRewindPlan:
     """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
     then, now = (record.trees[snapshot] for snapshot in span)
     target, saved = reader.listing(then), reader.listing(now)
     found = histories(reader, record, target, saved)
-    plan = plan_undo(reader, found, target, saved, present(saved), asked)
+    plan = plan_undo(reader, found, target, saved, present(saved), request)
     # A rewind never writes git's data, so it cannot bring back a repository that has gone.
     plan.unprotected |= reader.repositories(then) - reader.repositories(now)
     return plan
@@ -145,18 +145,18 @@ class ConversationRewinder:
     session: WorkerConversationSession
     data: Path
     supervisor: SupervisorClient
-    disk: HostWorkspaceStorage
+    storage: HostWorkspaceStorage
     workspace_sync: WorkspaceSync
     provisioner: SandboxProvisioner
 
-    async def rewind(self, asked: RewindInProgress) -> None:
+    async def rewind(self, request: RewindInProgress) -> None:
         session = self.session
-        point = timeline.find_point(await self._events(), asked.rewind.to)
-        rewound = Rewound(rewind=asked.event_id, **point.snapshot_fields)
-        receipt = self.data / "applied" / f"{session.tenant}.{session.state.id}.{asked.event_id}"
-        if asked.rewind.files:
+        point = timeline.find_point(await self._events(), request.rewind.to)
+        rewound = Rewound(rewind=request.event_id, **point.snapshot_fields)
+        marker = self.data / "applied" / f"{session.tenant}.{session.state.id}.{request.event_id}"
+        if request.rewind.files:
             await self._end_sandboxes()
-            undoing = self.disk.begin(self._undo(point, asked.rewind, receipt))
+            undoing = self.storage.begin(self._undo(point, request.rewind, marker))
             summary, blob = await asyncio.shield(undoing)
             rewound = rewound.model_copy(
                 update={
@@ -171,16 +171,16 @@ class ConversationRewinder:
             )
         blobs = [rewound.changes] if rewound.changes else []
         try:
-            await session.append(rewound, f"rewound:{asked.event_id}", blobs=blobs)
+            await session.append(rewound, f"rewound:{request.event_id}", blobs=blobs)
         finally:
-            if session.state.rewinding != asked:
-                receipt.unlink(missing_ok=True)
+            if session.state.rewinding != request:
+                marker.unlink(missing_ok=True)
 
-    async def preview(self, asked: Rewind) -> RewindPreview:
+    async def preview(self, request: Rewind) -> RewindPreview:
         """Say what a rewind would do, without changing a file or appending an event."""
         state, folder = self.session.state, self.workspace_sync.locator.existing_folder
-        point = timeline.find_point(events := await self._events(), asked.to)
-        if not (asked.files and (latest := state.files.snapshot)):
+        point = timeline.find_point(events := await self._events(), request.to)
+        if not (request.files and (latest := state.files.snapshot)):
             return RewindPreview()
         found = intervals(events)
         if folder:
@@ -189,13 +189,13 @@ class ConversationRewinder:
                 raise CheckpointError(f"The present files cannot be saved: {now.problem}.")
             found.append(unrecorded_interval(found, state, latest, now))
             latest = now.snapshot
-        with closing(self.disk.store(folder or Path(self.session.settings.workspace))) as store:
+        with closing(self.storage.store(folder or Path(self.session.settings.workspace))) as store:
             record = await self._record(store, found, point, latest)
             span = point.snapshot, latest
-            return await in_thread(preview_undo, store, folder, record, span, asked)
+            return await in_thread(preview_undo, store, folder, record, span, request)
 
     async def _undo(
-        self, point: timeline.ConversationStateAtEvent, asked: Rewind, receipt: Path
+        self, point: timeline.ConversationStateAtEvent, request: Rewind, marker: Path
     ) -> tuple[RewindPreview, str]:
         """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
         files, blobs = self.session.state.files, self.session.log.blobs
@@ -204,17 +204,17 @@ class ConversationRewinder:
             await self.provisioner.checkpoint_filter(),
         )
         await self.workspace_sync.save(checkpoint_filter, last=True)
-        if not files.snapshot or (files.problem and not receipt.exists()):
+        if not files.snapshot or (files.problem and not marker.exists()):
             raise CheckpointError(
                 f"Nothing was rewound, as the present files cannot be saved: {files.problem}."
             )
-        with closing(self.disk.store(folder)) as store:
+        with closing(self.storage.store(folder)) as store:
             span = point.snapshot, files.snapshot
             record = await self._record(
                 store, intervals(await self._events()), point, files.snapshot
             )
             done = await in_thread(
-                undo_files, self.data, store, folder, record, span, asked, receipt
+                undo_files, self.data, store, folder, record, span, request, marker
             )
             await self.workspace_sync.save(await self.provisioner.checkpoint_filter(), last=True)
             tree = transfer.tree_of(

@@ -81,10 +81,10 @@ class BackgroundChangeCheckpointer:
     def __init__(
         self,
         log: EventLog,
-        disk: HostWorkspaceStorage,
+        storage: HostWorkspaceStorage,
         handler: Callable[[WorkerConversationSession], BackgroundChangeHandler],
     ) -> None:
-        self._log, self._disk, self._handler = log, disk, handler
+        self._log, self._storage, self._handler = log, storage, handler
         self._watched: dict[str, _PolledConversation] = {}
         self._wanted = asyncio.Event()
 
@@ -94,10 +94,10 @@ class BackgroundChangeCheckpointer:
 
         `adopt` adds the sandboxes that an earlier runtime left running.
         """
-        self._disk.watch_jobs, self._disk.save_copy = self.watch, self._save_before_removal
-        for conversation in self._disk.conversations_with_jobs() if adopt else ():
+        self._storage.watch_jobs, self._storage.save_copy = self.watch, self._save_before_removal
+        for conversation in self._storage.conversations_with_jobs() if adopt else ():
             self.watch(conversation)
-        subject = save_subject(self._log.tenant, self._disk.id)
+        subject = save_subject(self._log.tenant, self._storage.id)
         async with AsyncExitStack() as exits:
             exits.push_async_callback(self._save_all)
             if adopt:

@@ -55,8 +55,8 @@ class HostWorkspaceStorage:
         self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # a copy must outlast its sandbox
         self._watcher = InotifyWatcher()
         self._trackers: dict[tuple[Path, object], tuple[CheckpointTracker, float]] = {}
-        self._chores = BackgroundTasks()
-        self.begin = self._chores.begin
+        self._background_tasks = BackgroundTasks()
+        self.begin = self._background_tasks.begin
         self.watch_jobs: Callable[[str], None] = lambda _: None
         """Is called with each conversation that has jobs, so that their changes get recorded."""
         self.save_copy: Callable[[str], Awaitable[str]] | None = None
@@ -67,7 +67,7 @@ class HostWorkspaceStorage:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._chores.__aexit__()
+        await self._background_tasks.__aexit__()
         for tracker, _used in self._trackers.values():
             await tracker.close()
         self._watcher.close()
@@ -99,8 +99,10 @@ class HostWorkspaceStorage:
         return tracker
 
     def store(self, folder: Path) -> CheckpointStore:
-        own = folder.is_relative_to(self._copies)
-        where = folder.with_name("store") if own else store_folder(self._data, self._tenant, folder)
+        is_copy = folder.is_relative_to(self._copies)
+        where = (
+            folder.with_name("store") if is_copy else store_folder(self._data, self._tenant, folder)
+        )
         _touch(store := CheckpointStore(where, cache(partial(self._find_git, folder))))
         return store
 

@@ -40,15 +40,15 @@ class WorkspaceLocator:
     def __init__(
         self,
         session: WorkerConversationSession,
-        disk: HostWorkspaceStorage,
+        storage: HostWorkspaceStorage,
         data: Path,
         roots: Sequence[Path] | None,
         may_move: bool,
     ) -> None:
         """If the folder is gone, the work moves to a copy with `may_move`, and fails without."""
         self._session, self._files = session, session.state.files
-        self._disk, self._data, self._roots, self._may_move = disk, data, roots, may_move
-        self._restorer = WorkspaceRestorer(session, disk)
+        self._storage, self._data, self._roots, self._may_move = storage, data, roots, may_move
+        self._restorer = WorkspaceRestorer(session, storage)
         self.cached: Path | None = None
         """What `folder` last returned, unless a person has stepped in since."""
         self._identity = ""
@@ -117,7 +117,11 @@ class WorkspaceLocator:
         A runtime that may move the work to a copy skips this, as its disk may have changed since.
         """
         last = None if self._files.problem else self._files.checkpoint
-        if last and last.host == self._disk.id and not (self._may_move or self._is_between_turns):
+        if (
+            last
+            and last.host == self._storage.id
+            and not (self._may_move or self._is_between_turns)
+        ):
             self._identity = last.folder_id
 
     def check_identity(self) -> None:
@@ -148,7 +152,7 @@ class WorkspaceLocator:
     def _find(self) -> Path | None:
         settings, files = self._session.settings, self._files
         if files.copy_id:
-            copy = self._disk.copy(self._session.state.id, files.copy_id)
+            copy = self._storage.copy(self._session.state.id, files.copy_id)
             return copy if copy.is_dir() else None
         if place := self._session.state.shares:
             return self._shared(place)
@@ -164,11 +168,11 @@ class WorkspaceLocator:
         if last is None or last.folder_id == folder_id(folder):
             return folder
         # Another folder at the same path. On the same host, somebody has put it there on purpose.
-        return folder if last.host == self._disk.id and os.listdir(folder) else None
+        return folder if last.host == self._storage.id and os.listdir(folder) else None
 
     def _shared(self, place: Place) -> Path | None:
         if place.copy_id:
-            copy = self._disk.copy(place.conversation, place.copy_id)
+            copy = self._storage.copy(place.conversation, place.copy_id)
             return copy if copy.is_dir() else None
         with suppress(InvalidWorkspaceError):
             folder = check_workspace(self._session.settings.workspace, self._data, self._roots)

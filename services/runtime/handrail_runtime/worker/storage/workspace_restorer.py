@@ -22,8 +22,8 @@ NAMED_CALLS = 10
 class WorkspaceRestorer:
     """Moves one conversation to a copy of its workspace on this host."""
 
-    def __init__(self, session: WorkerConversationSession, disk: HostWorkspaceStorage) -> None:
-        self._session, self._files, self._disk = session, session.state.files, disk
+    def __init__(self, session: WorkerConversationSession, storage: HostWorkspaceStorage) -> None:
+        self._session, self._files, self._storage = session, session.state.files, storage
         self._restoring: tuple[str, asyncio.Task[tuple[str, dict[str, str]]]] | None = None
 
     def on_event(self, event: Event) -> None:
@@ -40,7 +40,7 @@ class WorkspaceRestorer:
         if self._restoring is None or self._restoring[0] != snapshot:
             self._restoring = (
                 snapshot,
-                self._disk.begin(self._disk.restore(session.state.id, snapshot, files.first)),
+                self._storage.begin(self._storage.restore(session.state.id, snapshot, files.first)),
             )
         try:
             copy_id, left_out = await asyncio.shield(self._restoring[1])
@@ -48,7 +48,7 @@ class WorkspaceRestorer:
             self._restoring = None
             cause = one_line(getattr(error, "strerror", None) or str(error)).rstrip(".")
             raise CheckpointError(f"The workspace cannot be restored: {cause}.") from None
-        copy, settings = self._disk.copy(session.state.id, copy_id), session.settings
+        copy, settings = self._storage.copy(session.state.id, copy_id), session.settings
         path = str(path_in_sandbox(settings.sandbox, settings.workspace, copy))
         restored = Restored(
             copy_id=copy_id,
@@ -56,35 +56,35 @@ class WorkspaceRestorer:
             path=path,
             lost=[call.action_id for call in files.unsaved],
             note=self._note(path, left_out),
-            host=self._disk.id,
+            host=self._storage.id,
         )
         if not await session.append(restored, f"restored:{copy_id}", blobs=[snapshot]):
             await asyncio.sleep(0.05)  # another runtime is at work, or a checkpoint came late
 
     def _note(self, path: str, left_out: dict[str, str]) -> str:
-        files, said = self._files, []
+        files, warnings = self._files, []
         if self._session.state.sandbox.last_started:
-            said.append(
+            warnings.append(
                 "The workspace was restored from its last checkpoint, as it was out of reach."
             )
         if files.unsaved:
             calls = "; ".join(map(_brief, files.unsaved[-NAMED_CALLS:]))
             earlier = ", and by earlier ones" if len(files.unsaved) > NAMED_CALLS else ""
-            said.append(f"Any changes to files by these calls are gone{earlier}: {calls}.")
-            said.append(
+            warnings.append(f"Any changes to files by these calls are gone{earlier}: {calls}.")
+            warnings.append(
                 "What they did outside the workspace stands. Check, and redo what is needed."
             )
         if (
             self._session.state.sandbox.last_started
-            and self._session.state.sandbox.host != self._disk.id
+            and self._session.state.sandbox.host != self._storage.id
         ):
-            said.append("If a background job was running, what it wrote last may be gone.")
+            warnings.append("If a background job was running, what it wrote last may be gone.")
         if left_out := collapse_ignored_folders(left_out):
             lacking = describe(left_out_sample(left_out), len(left_out))
-            said.append(f"This copy of the workspace lacks {lacking}.")
+            warnings.append(f"This copy of the workspace lacks {lacking}.")
         if path != self._session.settings.workspace:
-            said.append(f"The workspace is now at {path}.")
-        return " ".join(said)
+            warnings.append(f"The workspace is now at {path}.")
+        return " ".join(warnings)
 
 
 def _brief(call: Call) -> str:

@@ -34,12 +34,12 @@ class WorkspaceSync:
     def __init__(
         self,
         session: WorkerConversationSession,
-        disk: HostWorkspaceStorage,
+        storage: HostWorkspaceStorage,
         data: Path,
         locator: WorkspaceLocator,
     ) -> None:
         self._session, self._files = session, session.state.files
-        self._disk, self._data = disk, data
+        self._storage, self._data = storage, data
         self.locator = locator
         self._chain: SnapshotChain = []
         self._surveyed = False
@@ -57,7 +57,7 @@ class WorkspaceSync:
 
     async def patch(self, old: str, new: str) -> bytes:
         folder = self.locator.cached or Path(self._session.settings.workspace)
-        return await self._disk.patch(folder, old, new)
+        return await self._storage.patch(folder, old, new)
 
     def changed(self, checkpoint_filter: CheckpointFilter) -> bool:
         """Whether a new checkpoint is needed. The check costs microseconds."""
@@ -65,14 +65,16 @@ class WorkspaceSync:
             return False
         if self.locator.cached is None or not self._has_latest:
             return True
-        return self._disk.tracker(self.locator.cached, checkpoint_filter).differs_from(self._chain)
+        return self._storage.tracker(self.locator.cached, checkpoint_filter).differs_from(
+            self._chain
+        )
 
     async def record_outside_changes(self, checkpoint_filter: CheckpointFilter) -> None:
         """Record others' changes before an action, so that they are not attributed to it."""
         if not self._enabled:
             return
         folder = await self.locator.ensure_folder()
-        if listener := self._disk.tracker(folder, checkpoint_filter).listen():
+        if listener := self._storage.tracker(folder, checkpoint_filter).listen():
             self._attributor(folder).expect_action(listener)
         if not self._surveyed or (not self._files.problem and self.changed(checkpoint_filter)):
             await self.save(checkpoint_filter)
@@ -94,13 +96,13 @@ class WorkspaceSync:
         if self._checkpoint_filter and not self.changed(self._checkpoint_filter):
             attributor.account_for(jobs)
         if jobs or attributor.has_hidden_jobs():
-            self._disk.watch_jobs(self._session.state.id)
+            self._storage.watch_jobs(self._session.state.id)
 
     def note_job(self) -> None:
         """Note that a process, such as a portal's editor, was left running in the sandbox."""
         if self._enabled and (folder := self.locator.cached or self.locator.existing_folder):
             self._attributor(folder).note_job()
-            self._disk.watch_jobs(self._session.state.id)
+            self._storage.watch_jobs(self._session.state.id)
 
     async def save_before_finish(self, checkpoint_filter: CheckpointFilter) -> None:
         """Before finishing, record what a job in the background has written."""
@@ -125,12 +127,12 @@ class WorkspaceSync:
             checkpoint = checkpoint.model_copy(
                 update={"changed_by": changed_by, "changed_by_path": {}}
             )
-        news = checkpoint.problem != files.problem
+        has_changed = checkpoint.problem != files.problem
         if checkpoint.snapshot:
             elsewhere = files.checkpoint and files.checkpoint.folder_id != checkpoint.folder_id
             replaced = bool(elsewhere and checkpoint.folder_id)
-            news = news or replaced or checkpoint.snapshot != files.snapshot
-        if news or files.saving:
+            has_changed = has_changed or replaced or checkpoint.snapshot != files.snapshot
+        if has_changed or files.saving:
             blobs = [checkpoint.snapshot] if checkpoint.snapshot else []
             await self._session.append(checkpoint, f"checkpoint:{new_id()}", blobs=blobs)
         if checkpoint.snapshot and self._has_latest:
@@ -145,15 +147,15 @@ class WorkspaceSync:
         checkpoint = Checkpoint(
             action_id=state.sandbox.last_started,
             snapshot=None,
-            host=self._disk.id,
+            host=self._storage.id,
             copy_id=files.copy_id,
         )
         before, unsaved = files.snapshot, list(files.unsaved)
-        recording = self._disk.tracker(folder, checkpoint_filter).snapshot(
+        recording = self._storage.tracker(folder, checkpoint_filter).snapshot(
             self._chain if self._has_latest else before, thorough or not self._surveyed
         )
         try:
-            snapshot = await asyncio.shield(self._disk.begin(recording))
+            snapshot = await asyncio.shield(self._storage.begin(recording))
         except CheckpointError as error:
             return checkpoint.model_copy(update={"problem": one_line(str(error))})
         finally:
@@ -204,13 +206,13 @@ class WorkspaceSync:
     def _own_folder(self) -> Path | None:
         """Return the folder, if this host has it and has been recording it."""
         state = self._session.state
-        if state.deleted or state.sandbox.host != self._disk.id or not self._files.snapshot:
+        if state.deleted or state.sandbox.host != self._storage.id or not self._files.snapshot:
             return None
         return self.locator.existing_folder
 
     def _attributor(self, folder: Path) -> FileChangeAttributor:
         if self._known_attributor is None or self._known_attributor.folder != folder:
-            state, store = self._session.state, self._disk.store(folder)
+            state, store = self._session.state, self._storage.store(folder)
             self._known_attributor = FileChangeAttributor(
                 state, folder, store, self._data, self.locator.sandbox_name
             )

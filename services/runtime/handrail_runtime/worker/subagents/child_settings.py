@@ -57,8 +57,8 @@ def settings_for(
     # without a sandbox, nothing would keep a shell read-only
     if agent.read_only and ours.sandbox == "local":
         allowed = [name for name in allowed if not tools.runs_code(name)]
-    ours_too = tools.offered(ours, state.tools.registered)
-    added = [spec for spec in ours_too if tools.is_among(spec.name, agent.tools)]
+    parent_tools = tools.offered(ours, state.tools.registered)
+    added = [spec for spec in parent_tools if tools.is_among(spec.name, agent.tools)]
     lineage = p.Lineage(
         ancestors=[*(ours.lineage.ancestors if ours.lineage else ()), state.id],
         action_id=action_id,

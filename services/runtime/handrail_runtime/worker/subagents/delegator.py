@@ -25,7 +25,7 @@ class SubagentDelegator:
 
     def __init__(self, session: WorkerConversationSession, workspace_sync: WorkspaceSync) -> None:
         self._session, self._state, self._workspace_sync = session, session.state, workspace_sync
-        self._news: list[Event] = []
+        self._new_events: list[Event] = []
         self._left: budgets.RemainingBudget | None = None
         """The budget that was left when the running call was claimed."""
 
@@ -33,7 +33,7 @@ class SubagentDelegator:
         if event.kind in ("secret", "settings") or (
             event.kind == "message" and event.actor != "agent"
         ):
-            self._news.append(event)
+            self._new_events.append(event)
         elif event.kind == "started" and self._state.delegating:
             self._left = budgets.remaining(self._state, event.timestamp)
 
@@ -59,7 +59,7 @@ class SubagentDelegator:
                 child_settings.child_id(state, action.id, index),
                 child_settings.settings_for(state, action.id, subtask, self._left, count),
                 subtask.task,
-                self._news,
+                self._new_events,
             )
             for index, subtask in enumerate(call.tasks)
         ]
@@ -111,17 +111,17 @@ class SubagentDelegator:
     async def _summary(self, runner: SubagentRunner, chars: int) -> str:
         child = runner.child
         if child.phase == "finished":
-            how, said = "finished", child.result or ""
+            ending, message = "finished", child.result or ""
         elif runner.out_of_time:
-            how, said = "ran out of time", ""
+            ending, message = "ran out of time", ""
         elif child.failure:
             # The sentences after the cause are advice for a person.
-            how, said = "failed", child.failure.message.partition(". ")[0].rstrip(".") + "."
+            ending, message = "failed", child.failure.message.partition(". ")[0].rstrip(".") + "."
         else:
-            how, said = "was not started" if child.phase == "idle" else "was interrupted", ""
+            ending, message = "was not started" if child.phase == "idle" else "was interrupted", ""
         parts = [
-            f"## Sub-agent {child.id} ({runner.agent.name}) {how}",
-            shorten(said, chars * 2 // 3),
+            f"## Sub-agent {child.id} ({runner.agent.name}) {ending}",
+            shorten(message, chars * 2 // 3),
         ]
         if child.files.problem and not child.shares:
             parts.append(f"[Its latest changes are lost: {child.files.problem}.]")

@@ -49,14 +49,14 @@ class SubagentRunner:
         child_id: str,
         created: p.Created,
         task: str,
-        news: Sequence[Event],
+        new_events: Sequence[Event],
     ) -> None:
-        """`news` is a growing list of the parent's secrets, messages and changes of settings."""
+        """`new_events` is a growing list of the parent's secrets, messages and setting changes."""
         assert created.lineage
         self.child = ConversationState(child_id)
         self.agent = created.lineage.agent
         self._session, self._parent, self._action = session, session.state, action
-        self._created, self._task, self._news = created, task, news
+        self._created, self._task, self._new_events = created, task, new_events
         self._sent_keys: set[str] = set()
         self._paused_by = ""
         self._stopped_at = 0
@@ -67,8 +67,8 @@ class SubagentRunner:
     @property
     def out_of_time(self) -> bool:
         child = self.child
-        most = child.settings and child.settings.max_seconds
-        spent = bool(most and child.working_time.seconds_at(self._session.now_for(child)) >= most)
+        limit = child.settings and child.settings.max_seconds
+        spent = bool(limit and child.working_time.seconds_at(self._session.now_for(child)) >= limit)
         return spent or ("parent", "timeout") in child.seen.keys
 
     async def run(self) -> None:
@@ -97,8 +97,8 @@ class SubagentRunner:
         await self._reach(await retry_while_unavailable(self._session.log.last_seq, self.child.id))
         while True:
             seen = self._parent.seq, self.child.seq
-            if order := next((each for each in self._due_events() if self._is_new(each)), None):
-                await self._send(*order)
+            if event := next((each for each in self._due_events() if self._is_new(each)), None):
+                await self._send(*event)
             elif report := self._report():
                 await self._session.append(report, f"child:{self.child.id}:{report.progress}")
                 if self._report() == report:
@@ -162,40 +162,40 @@ class SubagentRunner:
     def _messages(self) -> Iterator[ChildEvent]:
         """Forward the user's new messages to the parent, as they may concern the sub-agent."""
         assert self._action.claim
-        for event in self._news:
-            said = content(event)
-            if isinstance(said, p.UserMessage) and event.seq > self._action.claim.seq:
+        for event in self._new_events:
+            payload = content(event)
+            if isinstance(payload, p.UserMessage) and event.seq > self._action.claim.seq:
                 # No model may read a message before the hooks have, and they run after this call.
                 text = UNCHECKED_MESSAGE
                 if not self._parent.inbox.unchecked:
-                    text = FORWARDED + shorten(said.text, FORWARDED_CHARS)
+                    text = FORWARDED + shorten(payload.text, FORWARDED_CHARS)
                 if self.child.phase in ("running", "paused"):
                     yield "parent", f"message:{event.event_id}", p.UserMessage(text=text)
 
     def _passed_on(self) -> Iterator[ChildEvent]:
         claim = self._action.claim
         assert claim
-        for event in self._news:
+        for event in self._new_events:
             actor = "runtime" if event.actor == "runtime" else "parent"
-            match said := content(event):
+            match payload := content(event):
                 case p.Secret():  # withdrawn secrets too, as they must still be masked
-                    yield actor, f"secret:{event.event_id}", said
+                    yield actor, f"secret:{event.event_id}", payload
                 case p.SettingsChange() if event.seq > claim.seq:
                     if (
-                        change := child_settings.inherited_change(said, self.agent)
+                        change := child_settings.inherited_change(payload, self.agent)
                     ).model_fields_set:
                         yield actor, f"settings:{event.event_id}", change
 
     def _answers(self) -> Iterator[ChildEvent]:
         waiting = {action.id for action in self.child.questions}
-        for asked in self._parent.subagents.questions:
-            if asked.id in waiting and not asked.waiting:
+        for question in self._parent.subagents.questions:
+            if question.id in waiting and not question.waiting:
                 why = "The user wrote a message instead of approving."
-                refusal = p.Approval(action_id=asked.id, approved=False, reason=why)
-                yield "parent", f"approval:{asked.id}", asked.answer or refusal
+                refusal = p.Approval(action_id=question.id, approved=False, reason=why)
+                yield "parent", f"approval:{question.id}", question.answer or refusal
 
-    def _is_new(self, order: ChildEvent) -> bool:
-        return order[1] not in self._sent_keys and order[:2] not in self.child.seen.keys
+    def _is_new(self, event: ChildEvent) -> bool:
+        return event[1] not in self._sent_keys and event[:2] not in self.child.seen.keys
 
     async def _send(self, actor: str, key: str, payload: p.Payload) -> None:
         fields = payload.model_dump(exclude_unset=isinstance(payload, p.SettingsChange))

@@ -56,8 +56,8 @@ def attachment(state: ConversationState, call: tools.Tool) -> str:
     return b64encode(JOBS.dump_json(jobs)).decode()
 
 
-def _event(state: ConversationState, occasion: HookInvocation) -> dict[str, Any]:
-    settings, name = settings_of(state), occasion.hook.event
+def _event(state: ConversationState, invocation: HookInvocation) -> dict[str, Any]:
+    settings, name = settings_of(state), invocation.hook.event
     event: dict[str, Any] = {
         "session_id": state.id,
         "hook_event_name": name,
@@ -68,15 +68,15 @@ def _event(state: ConversationState, occasion: HookInvocation) -> dict[str, Any]
         "permission_mode": "plan" if settings.mode == "plan" else "default",
     }
     if action := state.action_awaiting_hooks:
-        event |= {"tool_name": occasion.name, "tool_use_id": action.id}
-        event["tool_input"] = _input(action.call, occasion, settings.workspace)
+        event |= {"tool_name": invocation.name, "tool_use_id": action.id}
+        event["tool_input"] = _input(action.call, invocation, settings.workspace)
         if result := action.result:
             response = {"output": result.output, "stdout": result.output, "stderr": ""}
             event["tool_response"] = response | {"exit_code": result.exit_code}
     elif name == "UserPromptSubmit":
         event |= dict.fromkeys(("prompt", "message"), state.inbox.unchecked[0][1])
     elif name == "SessionStart":
-        event["source"] = occasion.name
+        event["source"] = invocation.name
     elif name == "SessionEnd":
         event["reason"] = "other"
     elif name in ("Stop", "SubagentStop"):
@@ -88,7 +88,7 @@ def _event(state: ConversationState, occasion: HookInvocation) -> dict[str, Any]
     return event
 
 
-def _input(call: Call, occasion: HookInvocation, workspace: str) -> dict[str, Any]:
+def _input(call: Call, invocation: HookInvocation, workspace: str) -> dict[str, Any]:
     """Return the input that a hook is shown.
 
     For a built-in tool it has only the arguments that the tool acts on: the model could add a
@@ -97,10 +97,10 @@ def _input(call: Call, occasion: HookInvocation, workspace: str) -> dict[str, An
     if call.tool not in tools.TOOLS:
         return call.arguments if isinstance(call.arguments, dict) else {}
     given = tools.parse(call).model_dump(mode="json", exclude_none=True)
-    if occasion.path:
+    if invocation.path:
         text = next(filter(None, map(given.get, ("file_text", "new_str", "command"))), "")
-        given = {"command": "create" if occasion.writes else "view", "path": occasion.path}
-        given |= {"file_text": text, "old_str": "", "new_str": text} if occasion.writes else {}
+        given = {"command": "create" if invocation.writes else "view", "path": invocation.path}
+        given |= {"file_text": text, "old_str": "", "new_str": text} if invocation.writes else {}
     elif "path" in given and not given["path"].startswith("~"):
         given["path"] = posixpath.normpath(posixpath.join(workspace, given["path"]))
     return given | {theirs: given[ours] for ours, theirs in _ALSO_CALLED.items() if ours in given}

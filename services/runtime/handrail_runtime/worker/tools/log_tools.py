@@ -48,8 +48,8 @@ async def answer(session: WorkerConversationSession, tool: tools.Tool) -> str:
 
 
 async def _step(session: WorkerConversationSession, number: int, offset: int) -> str:
-    async with aclosing(_past_steps(session)) as past:
-        async for step, label, text in past:
+    async with aclosing(_past_steps(session)) as past_steps:
+        async for step, label, text in past_steps:
             if step == number and label.startswith("Step"):
                 end = offset + RECALL_CHARS
                 more = f"\n[{len(text) - end:,} more characters. Go on with offset {end}.]"
@@ -59,11 +59,11 @@ async def _step(session: WorkerConversationSession, number: int, offset: int) ->
 
 async def _search(session: WorkerConversationSession, wanted: str) -> str:
     found = []
-    async with aclosing(_past_steps(session, recalls=False)) as past:
-        async for _, label, text in past:
+    async with aclosing(_past_steps(session, recalls=False)) as past_steps:
+        async for _, label, text in past_steps:
             if (at := text.lower().find(wanted.lower())) >= 0:
-                around = text[max(0, at - AROUND_CHARS) : at + len(wanted) + AROUND_CHARS]
-                found.append(f"{label}, at {at}: {one_line(around, 3 * AROUND_CHARS)}")
+                excerpt = text[max(0, at - AROUND_CHARS) : at + len(wanted) + AROUND_CHARS]
+                found.append(f"{label}, at {at}: {one_line(excerpt, 3 * AROUND_CHARS)}")
     if len(found) > MAX_MATCHES:
         found[MAX_MATCHES // 3 : -MAX_MATCHES * 2 // 3] = [
             f"[{len(found) - MAX_MATCHES:,} more are left out here.]"
@@ -75,7 +75,7 @@ async def _past_steps(
     session: WorkerConversationSession, recalls: bool = True
 ) -> AsyncGenerator[tuple[int, str, str]]:
     """Yield each step's number, label and full text, with the messages that it answers."""
-    said, label, actions, unheard = None, "", list[ToolCallState](), dict[int, str]()
+    step_text, label, actions, unsent = None, "", list[ToolCallState](), dict[int, str]()
     heard: list[str] = []
     generations = await inherited_history.inherited_and_own_logs(
         ConversationStore(session.log), session.state.id
@@ -83,27 +83,31 @@ async def _past_steps(
     for state, event in timeline.replay_visible_events(generations):
         match event and content(event):
             case None:
-                said, unheard, heard = None, {}, []
+                step_text, unsent, heard = None, {}, []
             case p.UserMessage() as message:
-                unheard[state.inbox.count] = f"[Before this step, the user said:]\n{message.text}"
+                unsent[state.inbox.count] = f"[Before this step, the user said:]\n{message.text}"
             case p.AgentMessage() as reply:
-                new = {n: unheard.pop(n) for n in list(unheard) if n <= reply.heard}
+                new = {n: unsent.pop(n) for n in list(unsent) if n <= reply.heard}
                 heard = [text for number, text in new.items() if number not in state.inbox.withheld]
-                said, label, actions = reply.text, "Step", state.actions
+                step_text, label, actions = reply.text, "Step", state.actions
             case p.UserAction() if (
                 state.suspended_model_step
             ):  # shown with the step that it suspends
                 actions = [*actions, *state.actions]
             case p.UserAction():
-                said, label, actions = "", "The user after step", state.actions
-        if said is not None and not state.actions:
-            told = [
+                step_text, label, actions = "", "The user after step", state.actions
+        if step_text is not None and not state.actions:
+            rendered = [
                 _describe_action(a)
                 for a in actions
                 if recalls or a.call.tool != tools.RecallHistoryTool.name
             ]
-            yield state.steps, f"{label} {state.steps}", "\n".join([said, *told, *heard]).strip()
-            said, heard = None, []
+            yield (
+                state.steps,
+                f"{label} {state.steps}",
+                "\n".join([step_text, *rendered, *heard]).strip(),
+            )
+            step_text, heard = None, []
 
 
 def _describe_action(action: ToolCallState) -> str:

@@ -29,7 +29,7 @@ from handrail_workspace.checkpoints.transfer import in_thread
 async def take_changes(
     session: WorkerConversationSession,
     config: RuntimeConfig,
-    disk: HostWorkspaceStorage,
+    storage: HostWorkspaceStorage,
     provisioner: SandboxProvisioner,
     folder: Path,
     child: str,
@@ -45,7 +45,7 @@ async def take_changes(
     span, rules = (files.first, files.snapshot), (provisioner.policy, session.state.guidance)
 
     async def take() -> str:
-        with closing(disk.store(folder)) as store:
+        with closing(storage.store(folder)) as store:
             first, latest = [
                 transfer.tree_of(
                     await retry_while_unavailable(
@@ -61,9 +61,9 @@ async def take_changes(
             spare = maybe_moved(reader, first, latest, intervals(events))
             plan = plan_merge(reader, [first], latest, folder, spare=spare)
             # This happens outside the sandbox, so it may write only what the agent may.
-            bounds = for_writing(folder, checkpoint_filter, config, *rules)
+            access_rules = for_writing(folder, checkpoint_filter, config, *rules)
             for change in plan.changes:
-                bounds.check(change.path)
+                access_rules.check(change.path)
             current.commit(plan.changes, reader.read)
         lines = [f"{verb:8}{path}" for path, verb in plan.verbs.items()]
         report = shorten("\n".join(lines) or "Your workspace has them already.", OUTPUT_CHARS // 2)
@@ -74,4 +74,4 @@ async def take_changes(
             )
         return checkpoint_filter.masker.text(well_formed(report))
 
-    return await asyncio.shield(disk.begin(take()))
+    return await asyncio.shield(storage.begin(take()))

@@ -175,5 +175,5 @@ def _for_each(call: ProgramInvocation, words: list[str], mark: str, items: list[
 
 
 def _few(items: list[str]) -> list[str]:
-    most = limits.ALTERNATIVES
-    return [*items[:most], HOLE] if len(items) > most else items or [HOLE]
+    limit = limits.ALTERNATIVES
+    return [*items[:limit], HOLE] if len(items) > limit else items or [HOLE]

@@ -115,11 +115,12 @@ def transfer(call: ProgramInvocation) -> None:
         return
     *sources, target = words
     for source in sources:
-        far = _REMOTE.match(source)
-        if far and moves:
+        remote = _REMOTE.match(source)
+        if remote and moves:
             call.report_effect("outside")
         call.touch(
-            "delete-tree" if moves and not far else "read", source[far.end() if far else 0 :]
+            "delete-tree" if moves and not remote else "read",
+            source[remote.end() if remote else 0 :],
         )
     if _REMOTE.match(target):
         call.report_effect("updates" if call.entry.place == "container" else "outside")

@@ -90,9 +90,9 @@ class BrowserConnection:
         except BaseException as error:
             await self.close()
             if isinstance(error, BrowserDiedError):
-                said = context.masker.mask(bytes(self._process.stderr)).decode(errors="replace")
+                stderr = context.masker.mask(bytes(self._process.stderr)).decode(errors="replace")
                 # What Playwright's driver said comes before the traceback that its end causes.
-                lines = said.partition("Traceback (")[0].strip() or said.strip()
+                lines = stderr.partition("Traceback (")[0].strip() or stderr.strip()
                 cause = one_line(lines.rpartition("\n")[2]) or f"it {error}"
                 raise ToolExecutionError(f"The browser did not start: {cause}") from None
             raise

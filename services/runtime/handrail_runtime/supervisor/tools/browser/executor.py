@@ -23,23 +23,25 @@ class BrowserExecutor:
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
-        self._link: BrowserConnection | None = None
+        self._connection: BrowserConnection | None = None
         context.exits.push_async_callback(self._close)
 
     async def __call__(self, tool: tools.BrowserTool) -> ExecutorResult:
         result, steps = ExecutorResult("done"), tool.steps()
         readings: list[page_text.PageTextResult] = []
         try:
-            link = await self._connect(result)
-            await self._act(link, steps, result, readings)
-            seen = await self._ask(link, do="look", tree=not readings, secrets=self._has_secrets)
+            connection = await self._connect(result)
+            await self._act(connection, steps, result, readings)
+            seen = await self._ask(
+                connection, do="look", tree=not readings, secrets=self._has_secrets
+            )
         except BrowserCallInterrupted:
             result.notes.append("Interrupted by the user. Actions may have taken effect.")
             return ExecutorResult("interrupted", notes=result.notes)
         except BrowserDiedError as how:
             await self._close()
-            said = f"The browser {how}, and it is not known which actions took effect. {FRESH}"
-            return ExecutorResult("unknown", notes=[*result.notes, said])
+            message = f"The browser {how}, and it is not known which actions took effect. {FRESH}"
+            return ExecutorResult("unknown", notes=[*result.notes, message])
         masker = self._context.masker
         page = page_text.page(seen, readings, masker)
         result.output = "\n\n".join(filter(None, [result.output, page]))
@@ -52,18 +54,18 @@ class BrowserExecutor:
         return bool(self._context.masker)
 
     async def _connect(self, result: ExecutorResult) -> BrowserConnection:
-        if self._link:
+        if self._connection:
             with suppress(BrowserDiedError):
-                await self._link.ask(limits.BROWSER_LOAD_SECONDS, do="begin")
-                return self._link
+                await self._connection.ask(limits.BROWSER_LOAD_SECONDS, do="begin")
+                return self._connection
             await self._close()
             result.notes.append("The browser had ended. This is a new one, with no old tabs.")
-        self._link = await BrowserConnection.start(self._context)
-        return self._link
+        self._connection = await BrowserConnection.start(self._context)
+        return self._connection
 
     async def _act(
         self,
-        link: BrowserConnection,
+        connection: BrowserConnection,
         steps: list[BrowserStep],
         result: ExecutorResult,
         readings: list[page_text.PageTextResult],
@@ -78,7 +80,7 @@ class BrowserExecutor:
                 arguments["file"] = list(map(self._context.absolute, arguments["file"]))
             start = arguments.pop("start", 0)
             reply = await self._ask(
-                link, do="act", action=step.action, arguments=arguments, sites=sites
+                connection, do="act", action=step.action, arguments=arguments, sites=sites
             )
             if reply.error is not None:
                 cause = page_text.line(reply.error, self._context.masker).rstrip(".")
@@ -90,10 +92,10 @@ class BrowserExecutor:
             if reply.text is not None:
                 readings.append(page_text.PageTextResult(reply, start))
 
-    async def _ask(self, link: BrowserConnection, **request: object) -> BrowserReply:
-        return await link.ask(limits.BROWSER_SILENCE_SECONDS, **request)
+    async def _ask(self, connection: BrowserConnection, **request: object) -> BrowserReply:
+        return await connection.ask(limits.BROWSER_SILENCE_SECONDS, **request)
 
     async def _close(self) -> None:
-        link, self._link = self._link, None
-        if link:
-            await link.close()
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()

@@ -77,5 +77,5 @@ def _masked(text: str, masker: SecretMasker) -> str:
     return masker.text(plain_text(masker.text(text).replace("\r", "").encode()))
 
 
-def _clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[:most] + "…"
+def _clipped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + "…"

@@ -73,7 +73,7 @@ class PythonExecutor:
         for python in pythons:
             kernel = self._kernel = await IPythonKernelClient.start(context, python)
             stop = await self._until_ready(kernel)
-            said = kernel.take_output().text().strip().rpartition("\n")[2]
+            output = kernel.take_output().text().strip().rpartition("\n")[2]
             if kernel.version:
                 if problem:
                     notes.append(problem)
@@ -82,7 +82,7 @@ class PythonExecutor:
             await self._discard()
             if stop == "interrupted":
                 return None
-            why = "it took too long" if stop == "timeout" else one_line(said, 200) or "it ended"
+            why = "it took too long" if stop == "timeout" else one_line(output, 200) or "it ended"
             problem = problem or (
                 f"IPython does not start on {python} ({why}). "
                 f"Install it there with `{shlex.quote(python)} -m pip install ipython`."
@@ -130,9 +130,9 @@ class PythonExecutor:
         elif stop == "timeout":
             notes.append(f"Interrupted at the time-out of {call.timeout:g} s.")
         if ended:
-            how = "exited" if kernel.asked_to_leave else f"died{_how(status)}"
-            how = how if stop == "done" else "had to be killed"
-            notes.append(f"The kernel {how}. {LOST} The next call gets a new one.")
+            ending = "exited" if kernel.asked_to_leave else f"died{_how(status)}"
+            ending = ending if stop == "done" else "had to be killed"
+            notes.append(f"The kernel {ending}. {LOST} The next call gets a new one.")
             await self._discard()
             if self._context.shell.ended:
                 raise SandboxDiedError
