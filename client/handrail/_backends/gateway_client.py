@@ -82,8 +82,8 @@ class GatewayClient:
         body = {"at": at, "settings": changes}
         return str((await self.call("POST", _path(conversation, "forks"), 0, json=body))["id"])
 
-    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
-        answer = await self.call("DELETE", _path(conversation), 0, params=record.model_dump())
+    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+        answer = await self.call("DELETE", _path(conversation), 0, params=deletion.model_dump())
         return Deleted.model_validate(answer).conversations
 
     async def verify(

@@ -73,8 +73,8 @@ class HttpBackend:
     async def start_persister(self) -> None:
         pass
 
-    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
-        return await self.conversations.delete(conversation, record)
+    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+        return await self.conversations.delete(conversation, deletion)
 
     async def prune(self) -> None:
         pass

@@ -183,8 +183,8 @@ class NatsBackend:
             context = ServiceContext(self._bus.log, self.settings)
             await self._exits.enter_async_context(services.persister(context))
 
-    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
-        deleted = await self.conversations.delete(conversation, record)
+    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+        deleted = await self.conversations.delete(conversation, deletion)
         if not self.settings.nats_url:  # A runtime that is a separate service cleans up by itself.
             await local_calls.remove_files(self.settings, deleted)
         return deleted

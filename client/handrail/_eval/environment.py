@@ -149,29 +149,29 @@ def _packed(hidden: Mapping[str, bytes | Path]) -> bytes:
     """Pack files as a tar.gz. The same files give the same bytes, so the bus stores them once."""
     room, packed = EVAL_HIDDEN_BYTES, io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
-        for name, what in sorted(_each_file(hidden).items()):
+        for name, source in sorted(_each_file(hidden).items()):
             if name.is_absolute() or ".." in name.parts:
                 raise Invalid(f"A script's file must have a relative path, not {name}.")
             entry = tarfile.TarInfo(str(name))
-            entry.size = what.stat().st_size if isinstance(what, Path) else len(what)
+            entry.size = source.stat().st_size if isinstance(source, Path) else len(source)
             entry.mode = 0o755
             if (room := room - entry.size) < 0:
                 raise Invalid(f"A script's files are over {EVAL_HIDDEN_BYTES // MIB} MiB.")
             archive.addfile(
-                entry, io.BytesIO(what.read_bytes() if isinstance(what, Path) else what)
+                entry, io.BytesIO(source.read_bytes() if isinstance(source, Path) else source)
             )
     return gzip.compress(packed.getvalue(), compresslevel=1, mtime=0)
 
 
 def _each_file(hidden: Mapping[str, bytes | Path]) -> dict[PurePosixPath, bytes | Path]:
     found: dict[PurePosixPath, bytes | Path] = {}
-    for name, what in hidden.items():
-        if isinstance(what, Path) and what.is_dir():
-            every = list(what.rglob("*"))
+    for name, source in hidden.items():
+        if isinstance(source, Path) and source.is_dir():
+            every = list(source.rglob("*"))
             if links := [each for each in every if each.is_symlink() and not each.is_file()]:
                 raise Invalid(f"The link {links[0]} leads to no file. Put a copy in its place.")
             inside = filter(Path.is_file, every)
-            found |= {PurePosixPath(name, each.relative_to(what)): each for each in inside}
+            found |= {PurePosixPath(name, each.relative_to(source)): each for each in inside}
         else:
-            found[PurePosixPath(name)] = what
+            found[PurePosixPath(name)] = source
     return found

@@ -87,8 +87,8 @@ class AsyncArchive:
     async def delete(self, id: str, reason: str = "") -> list[str]:
         """Delete a conversation permanently. Returns its id and the ids of its sub-agents."""
         backend = self._open()
-        record = _validated(Delete, by=whoami(), reason=well_formed(reason))
-        deleted = await backend.delete(await backend.conversations.resolve(id), record)
+        deletion = _validated(Delete, by=whoami(), reason=well_formed(reason))
+        deleted = await backend.delete(await backend.conversations.resolve(id), deletion)
         await backend.prune()
         return list(deleted)
 

@@ -300,8 +300,8 @@ class Settings(BaseSettings, p.ConversationSettings):
         return None if unbounded else self.model_endpoints
 
     def allowed_images(self) -> list[str]:
-        own = [self.image or p.DEFAULT_IMAGE] if self.sandbox == "docker" else []
-        return list(dict.fromkeys(own + self.allow_images))
+        own_images = [self.image or p.DEFAULT_IMAGE] if self.sandbox == "docker" else []
+        return list(dict.fromkeys(own_images + self.allow_images))
 
     def conversation_settings(self) -> dict[str, Any]:
         """Return the settings that a conversation copies, by the names that it has for them."""

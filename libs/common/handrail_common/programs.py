@@ -89,35 +89,42 @@ def install_line(name: str) -> str:
 def unpack(name: str, folder: Path, suite: str | None) -> str:
     """Put the program in `folder`. `suite` names a Debian release other than the system's."""
     with tempfile.TemporaryDirectory(prefix="handrail-apt-") as temporary:
-        work = Path(temporary)
-        apt = private_apt(work, suite)
-        _run([*apt, "download", PACKAGES[name]], work)
-        _run(["dpkg-deb", "-x", str(next(work.glob("*.deb"))), "root"], work)
-        program = next(work.glob(f"root/usr/*bin/{name}"))
+        temporary_folder = Path(temporary)
+        apt = private_apt(temporary_folder, suite)
+        _run([*apt, "download", PACKAGES[name]], temporary_folder)
+        _run(
+            ["dpkg-deb", "-x", str(next(temporary_folder.glob("*.deb"))), "root"], temporary_folder
+        )
+        program = next(temporary_folder.glob(f"root/usr/*bin/{name}"))
         folder.mkdir(parents=True, exist_ok=True)
         staged = Path(shutil.copy(program, folder / f".{name}"))
-        _run([str(staged), "--version"], work)
+        _run([str(staged), "--version"], temporary_folder)
         return str(staged.replace(folder / name))
 
 
-def private_apt(work: Path, suite: str | None = None) -> list[str]:
-    """An apt-get command whose lists and cache, up to date, are in `work`."""
+def private_apt(temporary_folder: Path, suite: str | None = None) -> list[str]:
+    """An apt-get command whose lists and cache, up to date, are in `temporary_folder`."""
     for part in ("lists/partial", "cache/archives/partial", "empty"):
-        (work / part).mkdir(parents=True, exist_ok=True)
-    options = {"Dir::State::Lists": work / "lists", "Dir::Cache": work / "cache"}
+        (temporary_folder / part).mkdir(parents=True, exist_ok=True)
+    options = {
+        "Dir::State::Lists": temporary_folder / "lists",
+        "Dir::Cache": temporary_folder / "cache",
+    }
     if suite:
         keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-        source = f"deb [signed-by={keyring}] {_mirror(work)} {suite} main\n"
-        (work / "sources.list").write_text(source)
-        options["Dir::Etc::SourceList"] = work / "sources.list"
-        options["Dir::Etc::SourceParts"] = work / "empty"
+        source = f"deb [signed-by={keyring}] {_mirror(temporary_folder)} {suite} main\n"
+        (temporary_folder / "sources.list").write_text(source)
+        options["Dir::Etc::SourceList"] = temporary_folder / "sources.list"
+        options["Dir::Etc::SourceParts"] = temporary_folder / "empty"
     # The system's hooks would refresh caches outside these folders.
     hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
-    (work / "apt.conf").write_text("".join(f"#clear APT::Update::{h};\n" for h in hooks))
-    apt = ["apt-get", "-qq", f"-c={work / 'apt.conf'}", "-o=Acquire::Languages=none"]
+    (temporary_folder / "apt.conf").write_text(
+        "".join(f"#clear APT::Update::{h};\n" for h in hooks)
+    )
+    apt = ["apt-get", "-qq", f"-c={temporary_folder / 'apt.conf'}", "-o=Acquire::Languages=none"]
     apt += [f"-o={key}={value}" for key, value in options.items()]
     with suppress(subprocess.CalledProcessError):  # one broken source need not matter
-        _run([*apt, "update"], work)
+        _run([*apt, "update"], temporary_folder)
     return apt
 
 
@@ -128,11 +135,11 @@ def _newer_suite(name: str) -> str | None:
     return None
 
 
-def _mirror(work: Path) -> str:
+def _mirror(temporary_folder: Path) -> str:
     """The mirror that the system itself uses for its release."""
     release = platform.freedesktop_os_release().get("VERSION_CODENAME")
     listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-    mirrors = _run([*listing, f"Release: {release}", "Component: main"], work).split()
+    mirrors = _run([*listing, f"Release: {release}", "Component: main"], temporary_folder).split()
     if not mirrors:
         raise subprocess.SubprocessError("apt has no source for this release")
     return mirrors[0]

@@ -76,7 +76,7 @@ class ConversationApi(Protocol):
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         """Create an idle conversation with the history and files of the point `at`."""
 
-    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
         """Delete a conversation and its sub-agents, and return their ids."""
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
@@ -192,7 +192,7 @@ class ConversationBackend(Protocol):
     async def start_persister(self) -> None:
         """Make sure that a persister answers queries."""
 
-    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
         """Like `ConversationApi.delete`, but also remove the files that no service would."""
 
     async def prune(self) -> PruneResult | None:

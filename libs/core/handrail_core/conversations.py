@@ -87,7 +87,7 @@ class ConversationStore:
             raise
         return fork
 
-    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
         """Delete a conversation and its sub-agents, and return their ids.
 
         Their events and blobs stay on the bus until they are pruned.
@@ -102,7 +102,7 @@ class ConversationStore:
             raise StateConflictError(f"Conversation {conversation} is at work. Interrupt it first.")
         family = await self.with_descendants(state)
         for id in reversed(family):  # The root is last, so an interrupted deletion can be repeated.
-            await post_deletion(self.log, id, record)
+            await post_deletion(self.log, id, deletion)
         return family
 
     async def with_descendants(

@@ -26,27 +26,28 @@ async def receive(store: AutomationStore, delivery: WebhookDelivery) -> WebhookR
         payload = _payload(delivery)
     except ValueError as error:
         return _refused(400, f"The body cannot be read: {error}.")
-    if isinstance(what := source.read(delivery, payload), dict):
-        return WebhookReply(status=200, body=what)
-    fields = {name: getattr(what, name) for name in ("event", "sender", "title", "text")}
+    if isinstance(webhook_event := source.read(delivery, payload), dict):
+        return WebhookReply(status=200, body=webhook_event)
+    fields = {name: getattr(webhook_event, name) for name in ("event", "sender", "title", "text")}
     fields["payload"] = payload
     if not stored.definition.enabled:
         return _ignored("The automation is turned off.")
-    if what.ours:
+    if webhook_event.ours:
         return _ignored("No person wrote it.")
-    if webhook.senders and what.sender.lower() not in (
+    if webhook.senders and webhook_event.sender.lower() not in (
         s.strip(" @").lower() for s in webhook.senders
     ):
         return _ignored("Its sender is not allowed.")
     if not templates.passes(webhook.filter, fields):
         return _ignored("It does not pass the filter.")
-    cause = f"{what.event or 'a webhook'}{f' by {what.sender}' if what.sender else ''}"
+    sender = f" by {webhook_event.sender}" if webhook_event.sender else ""
+    cause = f"{webhook_event.event or 'a webhook'}{sender}"
     run = await store.add_run(
         stored,
-        what.key,
+        webhook_event.key,
         well_formed(one_line(cause, 200)),
         task=templates.task(stored.definition.task, fields),
-        thread={key: well_formed(value[:1000]) for key, value in what.thread.items()},
+        thread={key: well_formed(value[:1000]) for key, value in webhook_event.thread.items()},
         at=delivery.at,
     )
     return WebhookReply(status=200, body={"run": run.id})

@@ -138,16 +138,16 @@ def judge(use: Use, path: str, workspace: str) -> Judgement | None:
 
 def _change(use: Use, path: str, workspace: str) -> Judgement:
     does = {"write": "writes {}", "empty": "empties {}"}.get(use, "deletes {}")
-    own = inside(path, workspace)
+    is_inside = inside(path, workspace)
     if is_scratch(path, workspace):
         return "MEDIUM", "writes", does
     if path.startswith(HOLE) and use != "delete-tree":
         return "UNKNOWN", "computed-path", does.format("a computed path")
-    if own and "/.git/" in path + "/" and not path.endswith((".lock", "/.git/info/exclude")):
+    if is_inside and "/.git/" in path + "/" and not path.endswith((".lock", "/.git/info/exclude")):
         return "HIGH", "git-internals", does + ", which git may run or need"
     if use == "delete-tree":
         return "HIGH", "recursive-delete", "deletes {} and all that is in it"
-    if not own and (use != "write" or not _TEMPORARY.match(path + "/")):
+    if not is_inside and (use != "write" or not _TEMPORARY.match(path + "/")):
         return "HIGH", "outside-workspace", does + ", outside the workspace"
     if use != "write":
         name = "/" + posixpath.basename(path)

@@ -98,7 +98,7 @@ async def import_(file: str, json: bool) -> int:
 
 
 async def delete(id: str, reason: str, yes: bool) -> int:
-    record = Delete(by=whoami(), reason=well_formed(reason))
+    deletion = Delete(by=whoami(), reason=well_formed(reason))
     async with cli_backend_with_reserve(load()) as backend:
         source = backend.conversations
         state = await source.load(await source.resolve(id))
@@ -110,7 +110,7 @@ async def delete(id: str, reason: str, yes: bool) -> int:
             print(question, end="", flush=True)
             if (await keyboard.read_answer() or "").lower() not in ("y", "yes"):
                 return fail("Nothing was deleted.")
-        deleted = await backend.delete(state.id, record)
+        deleted = await backend.delete(state.id, deletion)
         more = (
             f", and {formatting.count(len(deleted) - 1, 'sub-agent')}" if len(deleted) > 1 else ""
         )

@@ -19,23 +19,26 @@ def fetch_release(cache: Path, requirement: str, sha256: str, source: bool = Fal
     folder = cache / sha256
     with locked(cache / f"{sha256}.lock"):
         if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=cache) as work:
-                archive = _download(Path(work), requirement, sha256, source)
-                _unpack(archive, Path(work, "files")).rename(folder)
+            with tempfile.TemporaryDirectory(dir=cache) as temporary_folder:
+                archive = _download(Path(temporary_folder), requirement, sha256, source)
+                _unpack(archive, Path(temporary_folder, "files")).rename(folder)
     return folder
 
 
-def _download(work: Path, requirement: str, sha256: str, source: bool) -> Path:
-    (pin := work / "pin.txt").write_text(f"{requirement} --hash=sha256:{sha256}\n")
+def _download(temporary_folder: Path, requirement: str, sha256: str, source: bool) -> Path:
+    (pin := temporary_folder / "pin.txt").write_text(f"{requirement} --hash=sha256:{sha256}\n")
     form = f"--{'no' if source else 'only'}-binary={requirement.partition('==')[0]}"
     command = [*_pip(), "download", "-qq", "--no-input", "--no-deps", form, "-r", str(pin)]
     done = subprocess.run(
-        [*command, "-d", str(work / "got")], input=b"", capture_output=True, timeout=CLONE_SECONDS
+        [*command, "-d", str(temporary_folder / "got")],
+        input=b"",
+        capture_output=True,
+        timeout=CLONE_SECONDS,
     )
     if done.returncode:
         stderr = one_line(done.stderr.decode(errors="replace").replace("ERROR: ", ""))
         raise HandrailError(f"pip could not fetch {requirement}: {stderr}")
-    return next((work / "got").iterdir())
+    return next((temporary_folder / "got").iterdir())
 
 
 def _pip() -> list[str]:

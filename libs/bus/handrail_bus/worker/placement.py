@@ -42,8 +42,8 @@ async def worker_on(
 ) -> str | None:
     subject = subjects.host(log.tenant, pool, host)
     with suppress(Unavailable, ValueError):
-        room = await ask(log.connection, service, subject, None, HostCapacity, HOST_SECONDS)
-        return room.worker if even_if_full or not room.full else None
+        capacity = await ask(log.connection, service, subject, None, HostCapacity, HOST_SECONDS)
+        return capacity.worker if even_if_full or not capacity.full else None
     return None
 
 

@@ -79,7 +79,7 @@ async def own_changes(
     in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
     if all(copied or each.only_by_action for each, copied in zip(found, in_copy, strict=True)):
         return ConversationFileChanges(before, after)
-    record = FileChangeTimeline(
+    file_timeline = FileChangeTimeline(
         [
             replace(each, checkpoint=None, known={}, edits={}) if copied else each
             for each, copied in zip(found, in_copy, strict=True)
@@ -87,19 +87,19 @@ async def own_changes(
     )
     for events in generations:
         family = await descendants(source, timeline.find_point(events, None).state)
-        record.sub_agents += shared_intervals(family)
-    await record.fetch(store, source.blobs)
-    return await in_thread(_separate, store, record, before, after)
+        file_timeline.sub_agents += shared_intervals(family)
+    await file_timeline.fetch(store, source.blobs)
+    return await in_thread(_separate, store, file_timeline, before, after)
 
 
 def _separate(
-    store: CheckpointStore, record: FileChangeTimeline, before: str, after: str
+    store: CheckpointStore, file_timeline: FileChangeTimeline, before: str, after: str
 ) -> ConversationFileChanges:
     changes = ConversationFileChanges(before, after)
     olds: dict[str, PathState | None] = {}
     new_states: dict[str, PathState | None] = {}
     with SnapshotReader(store) as reader:
-        found = histories(reader, record, reader.listing(before), reader.listing(after))
+        found = histories(reader, file_timeline, reader.listing(before), reader.listing(after))
         for path, revisions in found.items():
             states = [state for each in revisions for state in (each.before, each.after)]
             only_folders = all(state is None or is_folder(state) for state in states)

@@ -106,10 +106,10 @@ async def is_running(log: EventLog, state: ConversationState) -> bool:
     return True
 
 
-async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
+async def post_deletion(log: EventLog, id: str, deletion: Delete) -> None:
     """Append a deletion. If the bus is full, first remove the conversation's data to make room."""
     with suppress(BusStorageFullError):
-        await user_events.post(log, id, record)
+        await user_events.post(log, id, deletion)
         return
     if log.connection.has_limited_permissions:
         raise BusStorageFullError(
@@ -119,14 +119,14 @@ async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
     began, stream = datetime.now(UTC), await _stream_identity(log)
     await _remove_blobs(log, stream, await _scan_log(log, {}, 0), began, condemned=id)
     with suppress(BusStorageFullError):
-        await user_events.post(log, id, record)
+        await user_events.post(log, id, deletion)
         return
     # The first event stays, so that the conversation can be deleted again if this is cut off.
     own_subject = subjects.events(log.tenant, id)
     for subject in await subjects_in(log.connection, subjects.STREAM, own_subject):
         if subjects.parse(subject)[2] != "created":
             await _purge_subject(log, subject)
-    await user_events.post(log, id, record)
+    await user_events.post(log, id, deletion)
 
 
 async def _remove_blobs(
@@ -224,13 +224,13 @@ async def _expire(
     for id, each in seen.by_id.items():
         if not each.is_pruned:
             families[each.root].append(id)
-    record = Delete(by="retention", reason=f"nothing happened for {retention / DAY:g} days")
+    deletion = Delete(by="retention", reason=f"nothing happened for {retention / DAY:g} days")
     for family in families.values():
         if all(seen.by_id[id].latest < before for id in family) and not any(
             [await log.last_seq(id) > seen.seq for id in family]
         ):
             for id in family:
-                await post_deletion(log, id, record)
+                await post_deletion(log, id, deletion)
 
 
 async def _folded(log: EventLog, id: str, upto: int) -> ConversationState:

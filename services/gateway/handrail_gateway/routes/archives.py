@@ -83,8 +83,8 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
         reason: str = "",
     ) -> Deleted:
         """Delete a conversation and its sub-agents, for good."""
-        record = Delete(by=caller.attribution(by), reason=reason)
-        return Deleted(conversations=list(await conversations.delete(checked_id(id), record)))
+        deletion = Delete(by=caller.attribution(by), reason=reason)
+        return Deleted(conversations=list(await conversations.delete(checked_id(id), deletion)))
 
 
 class _TemporaryFileResponse(StreamingResponse):

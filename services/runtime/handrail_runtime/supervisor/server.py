@@ -159,8 +159,10 @@ class SupervisorServer:
                     ).sandbox.port_forwarder.open_portal(body.destination)
                     send()
                 case protocol.DiscardSandboxesRequest(name=name):
-                    own = [e for n, e in self._entries.items() if f"{n}.".startswith(f"{name}.")]
-                    await self._reap(lambda entry: any(entry is each for each in own))
+                    entries = [
+                        e for n, e in self._entries.items() if f"{n}.".startswith(f"{name}.")
+                    ]
+                    await self._reap(lambda entry: any(entry is each for each in entries))
                     send()
                 case WorkerExitRequest():
                     await self._reap(lambda entry: entry.owner is worker and not entry.limits.keep)

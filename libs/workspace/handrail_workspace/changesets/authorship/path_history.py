@@ -69,27 +69,30 @@ class FileChangeTimeline:
 
 
 def histories(
-    reader: SnapshotReader, record: FileChangeTimeline, first: SnapshotPaths, last: SnapshotPaths
+    reader: SnapshotReader,
+    file_timeline: FileChangeTimeline,
+    first: SnapshotPaths,
+    last: SnapshotPaths,
 ) -> PathHistories:
     """For each path that changed, an unbroken series of revisions from `first` to `last`."""
     seen_below: PathHistories = defaultdict(list)
-    for own in record.sub_agents:
+    for own in file_timeline.sub_agents:
         for interval in own:
-            for path, revision in _revisions(reader, record, interval, first):
+            for path, revision in _revisions(reader, file_timeline, interval, first):
                 if not (interval.delegated and revision.author == "unknown"):
                     seen_below[path].append(revision)
 
     found: PathHistories = defaultdict(list)
-    for index, interval in enumerate(record.intervals):
-        for path, revision in _revisions(reader, record, interval, first):
+    for index, interval in enumerate(file_timeline.intervals):
+        for path, revision in _revisions(reader, file_timeline, interval, first):
             below = [r for r in seen_below.get(path, ()) if interval.began < r.seq < interval.ended]
             if below and (interval.delegated or any(r.author == "action" for r in below)):
                 found[path] += _retraced(revision, below)
             else:
                 found[path].append(revision)
-        following = record.intervals[index + 1 : index + 2]
+        following = file_timeline.intervals[index + 1 : index + 2]
         if interval.rewound and not (following and following[0].rewind == interval.rewind):
-            _credit_rewind(found, record, interval)
+            _credit_rewind(found, file_timeline, interval)
 
     paths = found.keys() | first.paths.keys() | last.paths.keys()
     whole = {
@@ -100,11 +103,13 @@ def histories(
 
 def _revisions(
     reader: SnapshotReader,
-    record: FileChangeTimeline,
+    file_timeline: FileChangeTimeline,
     interval: CheckpointInterval,
     first: SnapshotPaths,
 ) -> Iterator[tuple[str, PathRevision]]:
-    changes = reader.changes(record.trees[interval.before], record.trees[interval.after])
+    changes = reader.changes(
+        file_timeline.trees[interval.before], file_timeline.trees[interval.after]
+    )
     only_copies = from_unprotected(interval, changes, first.unprotected)
     for change in changes:
         author = interval.author(change.path)
@@ -133,12 +138,12 @@ def _retraced(whole: PathRevision, parts: list[PathRevision]) -> list[PathRevisi
 
 
 def _credit_rewind(
-    found: PathHistories, record: FileChangeTimeline, last: CheckpointInterval
+    found: PathHistories, file_timeline: FileChangeTimeline, last: CheckpointInterval
 ) -> None:
     """Marks the revisions that a completed rewind made. `last` is the rewind's final interval."""
     assert last.rewound
-    began = min(each.began for each in record.intervals if each.rewind == last.rewind)
-    authors = record.rewinds.get(last.rewind)
+    began = min(each.began for each in file_timeline.intervals if each.rewind == last.rewind)
+    authors = file_timeline.rewinds.get(last.rewind)
     for path, revisions in found.items():
         latest = revisions[-1] if revisions else None
         if latest is None or latest.seq <= began:

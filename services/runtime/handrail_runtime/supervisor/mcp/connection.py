@@ -173,18 +173,18 @@ class McpConnection:
     def _cause(self, error: BaseException) -> str:
         error = _innermost(error)
         if isinstance(error, McpServerError):
-            what = str(error)
+            problem = str(error)
         elif self._transport.problem or isinstance(error, ConnectionClosedError):
-            what = self._transport.problem or "ended before it answered"
+            problem = self._transport.problem or "ended before it answered"
             if type(error) is MCPError:
-                what += f". The cause given: {self._masked(error.message)}"
+                problem += f". The cause given: {self._masked(error.message)}"
         elif isinstance(error, ValidationError):
-            what = f"answered with what is not MCP: {self._masked(explain(error))}"
+            problem = f"answered with what is not MCP: {self._masked(explain(error))}"
         else:
-            what = f"answered with {self._masked(str(error) or type(error).__name__)}"
+            problem = f"answered with {self._masked(str(error) or type(error).__name__)}"
         if words := self._context.masker.text(self._transport.stderr_tail).strip():
-            what += f". Its last words: {one_line(words[-400:])}"
-        return what.rstrip(".")
+            problem += f". Its last words: {one_line(words[-400:])}"
+        return problem.rstrip(".")
 
     def _masked(self, text: str) -> str:
         return one_line(self._context.masker.text(text), 2000).rstrip(".")

@@ -51,9 +51,9 @@ class McpToolCatalog:
             found = set[str]()
             for pattern in patterns:
                 matched = {
-                    own
-                    for own, ours in names.items()
-                    if any(fnmatchcase(name.lower(), pattern.lower()) for name in (own, ours))
+                    mcp_name
+                    for mcp_name, ours in names.items()
+                    if any(fnmatchcase(name.lower(), pattern.lower()) for name in (mcp_name, ours))
                 }
                 if not matched:
                     self.notes.append(

@@ -41,10 +41,13 @@ def compare(
         left_out = {item.path: view.text(item, 100) for item in unknown}
         after = ordinary_files_tree(store, now, set())
         if query.since == "HEAD":
-            own, store = store, exits.enter_context(closing(head_tree.history_store(store)))
+            folder_store, store = (
+                store,
+                exits.enter_context(closing(head_tree.history_store(store))),
+            )
             before = head_tree.head(view, store)
             after = as_committed(store, view, before, after)
-            withheld = withheld_changes.since_commit(own, store, before, now)
+            withheld = withheld_changes.since_commit(folder_store, store, before, now)
         else:
             before = ordinary_files_tree(store, first, set())
             withheld = withheld_changes.since_snapshot(store, first, now, copied)

@@ -65,7 +65,7 @@ def undo_files(
     data: Path,
     store: CheckpointStore,
     folder: Path,
-    record: FileChangeTimeline,
+    file_timeline: FileChangeTimeline,
     span: tuple[str, str],
     request: Rewind,
     marker: Path,
@@ -76,7 +76,7 @@ def undo_files(
     """
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
         if not marker.exists():
-            plan = _plan(reader, record, span, lambda _: DiskFolderReader(folder), request)
+            plan = _plan(reader, file_timeline, span, lambda _: DiskFolderReader(folder), request)
             summary = plan.preview()
             if refusal := summary.refusal(request):
                 raise FileConflictError(refusal)
@@ -105,7 +105,7 @@ def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange
 def preview_undo(
     store: CheckpointStore,
     folder: Path | None,
-    record: FileChangeTimeline,
+    file_timeline: FileChangeTimeline,
     span: tuple[str, str],
     request: Rewind,
 ) -> RewindPreview:
@@ -118,20 +118,20 @@ def preview_undo(
         return SnapshotFolderReader(saved, folder) if folder else saved
 
     with SnapshotReader(store) as reader:
-        return _plan(reader, record, span, present, request).preview()
+        return _plan(reader, file_timeline, span, present, request).preview()
 
 
 def _plan(
     reader: SnapshotReader,
-    record: FileChangeTimeline,
+    file_timeline: FileChangeTimeline,
     span: tuple[str, str],
     present: Callable[[SnapshotPaths], TargetFolderReader],
     request: Rewind,
 ) -> FileRewindPlan:
     """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
-    then, now = (record.trees[snapshot] for snapshot in span)
+    then, now = (file_timeline.trees[snapshot] for snapshot in span)
     target, saved = reader.listing(then), reader.listing(now)
-    found = histories(reader, record, target, saved)
+    found = histories(reader, file_timeline, target, saved)
     plan = plan_undo(reader, found, target, saved, present(saved), request)
     # A rewind never writes git's data, so it cannot bring back a repository that has gone.
     plan.unprotected |= reader.repositories(then) - reader.repositories(now)
@@ -190,9 +190,9 @@ class ConversationRewinder:
             found.append(unrecorded_interval(found, state, latest, now))
             latest = now.snapshot
         with closing(self.storage.store(folder or Path(self.session.settings.workspace))) as store:
-            record = await self._record(store, found, point, latest)
+            file_timeline = await self._record(store, found, point, latest)
             span = point.snapshot, latest
-            return await in_thread(preview_undo, store, folder, record, span, request)
+            return await in_thread(preview_undo, store, folder, file_timeline, span, request)
 
     async def _undo(
         self, point: timeline.ConversationStateAtEvent, request: Rewind, marker: Path
@@ -210,11 +210,11 @@ class ConversationRewinder:
             )
         with closing(self.storage.store(folder)) as store:
             span = point.snapshot, files.snapshot
-            record = await self._record(
+            file_timeline = await self._record(
                 store, intervals(await self._events()), point, files.snapshot
             )
             done = await in_thread(
-                undo_files, self.data, store, folder, record, span, request, marker
+                undo_files, self.data, store, folder, file_timeline, span, request, marker
             )
             await self.workspace_sync.save(await self.provisioner.checkpoint_filter(), last=True)
             tree = transfer.tree_of(
@@ -233,9 +233,9 @@ class ConversationRewinder:
         log, seq = self.session.log, point.events[-1].seq
         family = await descendants(ConversationStore(log), self.session.state)
         own = after_point(found, point)
-        record = FileChangeTimeline(own, shared_intervals(family, seq))
-        await retry_while_unavailable(record.fetch, store, log.blobs, point.snapshot, latest)
-        return record
+        file_timeline = FileChangeTimeline(own, shared_intervals(family, seq))
+        await retry_while_unavailable(file_timeline.fetch, store, log.blobs, point.snapshot, latest)
+        return file_timeline
 
     async def _end_sandboxes(self) -> None:
         family = await descendants(ConversationStore(self.session.log), self.session.state)

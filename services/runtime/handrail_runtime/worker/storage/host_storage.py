@@ -187,12 +187,15 @@ class HostWorkspaceStorage:
 
     async def _keep_local_copies(self, conversation: str, copy: Path) -> None:
         """Keep the local copies, which are all that remains of ignored and secret-holding files."""
-        own, kept = self.store(copy / "files").local.folder, self._local_copies_of(conversation)
-        if own.is_dir():
+        own_copies, kept = (
+            self.store(copy / "files").local.folder,
+            self._local_copies_of(conversation),
+        )
+        if own_copies.is_dir():
             await in_thread(_prune, kept.parent, "", -math.inf, kept.name)
             with suppress(OSError):  # another worker of this host is sweeping too
                 kept.parent.mkdir(mode=0o700, exist_ok=True)
-                os.utime(own.rename(kept))
+                os.utime(own_copies.rename(kept))
 
     async def _remove_copy(self, copy: Path) -> None:
         for key in [key for key in self._trackers if key[0] == copy / "files"]:

@@ -86,8 +86,8 @@ def settings_for(
 
 def inherited_change(change: p.SettingsChange, agent: p.AgentType) -> p.SettingsChange:
     """Return the part of a change to the parent's settings that a running sub-agent gets."""
-    own = _OWN | ({"mode"} if agent.read_only else set())
-    fields: dict[str, Any] = change.model_dump(exclude_unset=True, exclude=own)
+    own_names = _OWN | ({"mode"} if agent.read_only else set())
+    fields: dict[str, Any] = change.model_dump(exclude_unset=True, exclude=own_names)
     return p.SettingsChange(**fields)
 
 
