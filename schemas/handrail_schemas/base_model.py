@@ -45,7 +45,10 @@ def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
 @cache
 def _attributes_by_class(module: str) -> dict[str, dict[str, str | None]]:
     """Map each class at the top of a module to its annotated attributes and their docstrings."""
-    tree = ast.parse(inspect.getsource(sys.modules[module]))
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+    except (KeyError, OSError, TypeError):  # There is no source, as at the prompt or in a notebook.
+        return {}
     return {node.name: _attributes(node) for node in tree.body if isinstance(node, ast.ClassDef)}
 
 

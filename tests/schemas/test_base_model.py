@@ -1,6 +1,7 @@
 """The docstrings of a model's fields become descriptions in its JSON schema."""
 
-from pydantic import Field
+import pytest
+from pydantic import Field, create_model
 
 from handrail_schemas.base_model import LazyModel
 
@@ -32,3 +33,12 @@ def test_each_field_is_described_by_its_own_declaration():
         "for": "Two\nlines.",
         "explicit": "From the field.",
     }
+
+
+@pytest.mark.parametrize("module", ["sys", "not_imported"])
+def test_a_subclass_without_source_has_a_schema(module):
+    """The user may declare one at the prompt, or in a notebook."""
+    model = create_model("Own", __base__=Parent, __module__=module, own=(int, ...))
+    properties = model.model_json_schema()["properties"]
+    assert properties.keys() == {"inherited", "redeclared", "own"}
+    assert properties["inherited"]["description"] == "From the parent."
