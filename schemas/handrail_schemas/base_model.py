@@ -11,15 +11,19 @@ import sys
 from functools import cache
 from itertools import pairwise
 
-from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler
+from pydantic import VERSION, BaseModel, ConfigDict, GetJsonSchemaHandler
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
+
+# Before 2.14, pydantic cannot serialize an instance that only an enclosing model has validated, and
+# two threads that first use a model together may get the validator of its base class.
+_CAN_BUILD_LATE = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)
 
 
 class LazyModel(BaseModel):
     """A model in which the docstring below a field is that field's description in JSON schemas."""
 
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=_CAN_BUILD_LATE)
 
     @classmethod
     def __get_pydantic_json_schema__(

@@ -1,4 +1,7 @@
-"""The docstrings of a model's fields become descriptions in its JSON schema."""
+"""Tests of when a model's validator is built, and of the descriptions in its JSON schema."""
+
+import subprocess
+import sys
 
 import pytest
 from pydantic import Field, create_model
@@ -42,3 +45,13 @@ def test_a_subclass_without_source_has_a_schema(module):
     properties = model.model_json_schema()["properties"]
     assert properties.keys() == {"inherited", "redeclared", "own"}
     assert properties["inherited"]["description"] == "From the parent."
+
+
+@pytest.mark.parametrize(("release", "is_built"), [("2.13.5", True), ("2.14.0", False)])
+def test_a_validator_is_built_late_only_where_pydantic_does_that_safely(release, is_built):
+    program = (
+        f"import pydantic; pydantic.VERSION = {release!r}\n"
+        "from handrail_schemas.events.costs import Cost\n"
+        "print(Cost.__pydantic_complete__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == f"{is_built}\n"
