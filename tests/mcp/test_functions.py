@@ -249,3 +249,22 @@ def test_a_package_registers_a_tool_by_entry_point(workspace, tmp_path):
     assert tool_results(model) == ["Bergen at noon"]
     assert "Bergen at noon" in shown
     assert "user__other" not in str(model.requests[0]["tools"])
+
+
+@pytest.mark.e2e
+def test_a_file_that_a_function_leaves_open_is_flushed_when_the_command_exits(workspace, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (site / "notes.py").write_text(  # A class is in a reference cycle, so it must be collected.
+        f"class Notes: file = open({str(site / 'notes.txt')!r}, 'w')\n"
+        "def note(text: str): Notes.file.write(text)"
+    )
+    with ScriptedModel([call("user__note", text="kept"), FINISH]) as model:
+        flags = ["--model", model.name, "--base-url", model.url, "--function", "notes:note"]
+        subprocess.run(
+            [sys.executable, "-P", "-m", "handrail", "run", "task", *flags],
+            cwd=workspace,
+            env=os.environ | {"PYTHONPATH": str(site)},
+            stdin=subprocess.DEVNULL,
+            check=True,
+        )
+    assert (site / "notes.txt").read_text() == "kept"

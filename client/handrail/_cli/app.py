@@ -14,6 +14,7 @@ from handrail._cli import options as o
 from handrail._cli.declarations import automations, evaluations, history, operations
 from handrail._cli.options import Id, Json, run_and_exit
 from handrail._cli.setting_flags import with_setting_flags
+from handrail._launch import fast_exit
 
 app = typer.Typer(
     help="A coding agent that works in a sandbox, on a log that survives any crash.",
@@ -345,12 +346,12 @@ def main() -> None:
     # Collecting young objects often keeps pauses short. The last threshold keeps full
     # collections from becoming frequent as a result.
     gc.set_threshold(2_000, 1, 1_000)
+    fast_exit.enable()
     if isinstance(out := sys.stdout, io.TextIOWrapper) and out.encoding.lower() != "utf-8":
         out.reconfigure(encoding=None if out.isatty() else "utf-8", errors="replace")
     try:
         app(prog_name="handrail")
     finally:
-        gc.freeze()  # Python would otherwise search all modules for garbage as it exits.
         try:
             sys.stdout.flush()
         except OSError:  # a closed pipe, which Python would complain of again as it exits

@@ -4,10 +4,12 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from handrail._launch import fast_exit
 from handrail_schemas.errors import Invalid, one_line
 
 
 def load(what: str, name: str | Callable[..., Any]) -> Callable[..., Any]:
+    fast_exit.disable()
     try:
         function: object = pkgutil.resolve_name(name) if isinstance(name, str) else name
         if not callable(function):

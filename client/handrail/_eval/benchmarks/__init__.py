@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from handrail._eval.adapter import Benchmark, Task
 from handrail._eval.evaluation_runner import describe
 from handrail._eval.trial_runner import created_for
+from handrail._launch import fast_exit
 from handrail._launch.in_process.sandboxes import can_mount_workspace_at
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events.payloads import Created
@@ -52,6 +53,7 @@ def load(name: str, source: str | None, home: Path) -> tuple[str, Benchmark]:
 
 
 def _benchmark_class_in(path: Path) -> type[Benchmark]:
+    fast_exit.disable()
     spec = spec_from_file_location(USERS_MODULE, path.absolute())
     assert spec
     assert spec.loader
