@@ -130,4 +130,4 @@ def _text_of(block: Any) -> str:
             return f"[See {file.uri}]"
         case acp.ImageContentBlock():
             return ""
-    raise Invalid("A prompt can hold text, images and files, and no sound.")
+    raise Invalid("A prompt can hold text, images and files, but not audio.")

@@ -38,7 +38,7 @@ def prepare_conversation(
             update={"registered": [each.spec for each in user_functions.values()]}
         )
     if created.mode == "plan" and created.sandbox == "local":
-        raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
+        raise Invalid("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
     if repo is not None or branch is not None:
         created = creation.with_repository(created, repo, branch)
         if os.fspath(workspace) != "." or upload is not None:

@@ -108,7 +108,7 @@ class EvalEnvironment:
                 has_invalid_policy or state.repository_policy not in (None, policy)
             ):
                 raise PolicyTamperedError(
-                    f"The agent changed {REPOSITORY_FILE}, which would bind the check."
+                    f"The agent changed {REPOSITORY_FILE}, whose rules would apply to the check."
                 )
 
     async def release_sandbox(self, state: ConversationState) -> None:

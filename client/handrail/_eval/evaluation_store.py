@@ -114,7 +114,7 @@ class EvaluationStore:
                 if then.get(key) != now.get(key):
                     raise Invalid(
                         f"{self.name} began with {key} = {then.get(key)}, not {now.get(key)}. "
-                        "Keep to that, or give another --name."
+                        "Use the same value, or give another --name."
                     )
             plan = plan.model_copy(update={"id": old.id})
         self.write("plan.json", plan.model_dump_json())

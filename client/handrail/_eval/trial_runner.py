@@ -191,7 +191,7 @@ class TrialRunner:
         prediction = score.prediction
         if prediction and well_formed(prediction) != prediction:
             raise Invalid(
-                "The prediction is not valid Unicode, so it cannot be handed in as it is."
+                "The prediction is not valid Unicode, so it cannot be submitted unchanged."
             )
         detail = "\n".join([score.detail, *attempt.caveats])
         payload = p.Score(
@@ -208,7 +208,7 @@ class TrialRunner:
         await self.environment.source.log.append(self.state.id, "evaluator", "score", body)
         await self._catch_up()
         if not self.state.score:
-            raise HandrailError("Somebody set the conversation going while it was being scored.")
+            raise HandrailError("The conversation was resumed while it was being scored.")
 
     async def _catch_up(self) -> None:
         async for _ in self.environment.source.read(self.state):

@@ -41,7 +41,7 @@ class BenchmarkTaskFingerprinter:
             raise Invalid(f"Cannot read the task {task.id}. {cause}.") from None
         except RecursionError:
             raise Invalid(
-                f"The data of the task {task.id} holds itself, or is nested too deeply. "
+                f"The data of the task {task.id} refers to itself, or is nested too deeply. "
                 "Give the benchmark a `depends_on`."
             ) from None
 

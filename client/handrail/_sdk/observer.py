@@ -46,7 +46,7 @@ class Observer:
         self._kinds = [kinds] if isinstance(kinds, str) else list(kinds)
         for pattern in self._kinds:
             if not any(fnmatchcase(f"{actor}.{kind}", pattern) for actor, kind in KINDS):
-                raise Invalid(f"No kind of event is like {pattern!r}. Write it like user.message.")
+                raise Invalid(f"No kind of event matches {pattern!r}. Write it like user.message.")
         self._name, self._conversation, self._void = name, conversation, void
         self._settings = load(url=url, api_key=api_key)
 

@@ -127,5 +127,5 @@ async def call_named_plugin(label: str, function: Callable[..., Any], *arguments
     except Exception as error:
         logger.warning("a plug-in failed", exc_info=True)
         raise HandrailError(
-            f"{label} failed: {one_line(repr(error))}. Mend it, and resume."
+            f"{label} failed: {one_line(repr(error))}. Fix it, and resume."
         ) from None

@@ -29,7 +29,7 @@ URL_WITH_LOGIN = re.compile(r"(?i)https?://[^/]*@")
 def with_repository(created: Created, repo: str | None, branch: str | None) -> Created:
     """Make the settings clone a repository. No error repeats the URL, which may hold a token."""
     if repo is None:
-        raise Invalid("A branch is one of a repository. Name that too, with --repo.")
+        raise Invalid("A branch needs a repository. Name one with --repo.")
     if URL_WITH_LOGIN.match(repo := repo.strip()):
         raise Invalid(
             "The repository's URL would put a login on the log. "

@@ -147,7 +147,7 @@ class EventFanout:
         if channel.deletion:
             await send(channel.deletion)
             raise NotFound("The conversation was deleted.")
-        raise Unavailable("The client was too slow, or the bus is away. Connect again.")
+        raise Unavailable("The client was too slow, or the bus is unavailable. Connect again.")
 
     @asynccontextmanager
     async def _channel(self, conversation: str) -> AsyncIterator[_ConversationFeed]:

@@ -111,7 +111,7 @@ class SqlEventStore:
             self._other_writes += 1
         self._folded_to = max(position, batch[-1].seq)
         if position < after:
-            raise DatabaseEmptiedError("The database was emptied or put back.")
+            raise DatabaseEmptiedError("The database was emptied or restored.")
         fresh = defaultdict(list)
         for event in batch:
             if event.seq > position and is_name(event.conversation_id):

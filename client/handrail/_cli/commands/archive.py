@@ -61,7 +61,7 @@ async def export(id: str, file: str | None) -> int:
     from handrail_core.exports.zip_format import ExportZipReader
 
     if file == "-" and sys.stdout.isatty():
-        raise Invalid("An export is not for a terminal. Name a file, or redirect stdout.")
+        raise Invalid("An export cannot go to a terminal. Name a file, or redirect stdout.")
     async with cli_backend(settings := load()) as backend:
         await backend.start_persister()
         id = await backend.conversations.resolve(id)

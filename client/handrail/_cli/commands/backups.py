@@ -23,7 +23,7 @@ from handrail_schemas.errors import HandrailError, Invalid
 async def backup(file: str) -> int:
     settings = load_bus_settings()
     if file == "-" and sys.stdout.isatty():
-        raise Invalid("A backup is not for a terminal. Name a file, or redirect stdout.")
+        raise Invalid("A backup cannot go to a terminal. Name a file, or redirect stdout.")
     with spool(settings.home) if file == "-" else atomic_file(Path(file), "backup") as output:
         async with open_bus(settings) as bus:
             events = await back_up(bus.log.connection, output)

@@ -25,7 +25,7 @@ async def diff(
     delete_moved: bool = False,
 ) -> int:
     if delete_moved and not apply:
-        raise Invalid("--delete-moved goes with --apply.")
+        raise Invalid("--delete-moved needs --apply.")
     if stat and apply:
         raise Invalid("--stat only looks, and --apply changes files. Choose one.")
     if apply and (since or to):

@@ -34,7 +34,7 @@ async def check(command: str, workspace: str, **flags: Any) -> int:
                 continue
             try:
                 if not isinstance(text := json.loads(line), str):
-                    raise ValueError("it is some other JSON")
+                    raise ValueError("it is a JSON value of another type")
                 verdict = await judge(text)
             except (ValueError, RecursionError) as error:
                 # A bad line gets an answer too, so that input and output lines still pair up.

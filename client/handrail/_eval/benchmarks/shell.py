@@ -89,7 +89,7 @@ class ShellBenchmark(Benchmark):
 
 def by_exit_status(ran: Ran) -> Score:
     if ran.exit_code == CANNOT_TELL:
-        raise HandrailError(f"The check could not tell: {one_line(ran.output[-300:])}")
+        raise HandrailError(f"The check could not decide: {one_line(ran.output[-300:])}")
     return Score(ran.exit_code == 0, ran.output)
 
 

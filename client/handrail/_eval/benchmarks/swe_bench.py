@@ -88,7 +88,7 @@ class GradedSweBench(UngradedSweBench):
             for path in folder.glob("logs/*/*/*/*/report.json"):
                 [graded] = json.loads(path.read_bytes()).values()
                 if graded.get("infra_failure"):
-                    raise HandrailError(f"swebench blames its environment: {json.dumps(graded)}")
+                    raise HandrailError(f"swebench's environment failed: {json.dumps(graded)}")
                 tests = graded.get("tests_status", {}).values()
                 failed = "".join(f"Failed: {test}\n" for each in tests for test in each["failure"])
                 return Score(bool(graded["resolved"]), base_score.detail + failed, patch)

@@ -106,7 +106,7 @@ class ChatTurn:
                     continue
                 if self.seq:
                     raise StateConflictError(
-                        f"This request began in conversation {id}, which has gone on."
+                        f"This request began in conversation {id}, which has continued since."
                     )
                 if event.idempotency_key == message_key:
                     self.seq, self.before = event.seq, self.state.cost

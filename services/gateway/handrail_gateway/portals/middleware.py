@@ -106,7 +106,7 @@ class PortalMiddleware:
             name, _, text = each.strip().partition("=")
             if name == COOKIE and (found := self._cipher.read(text, "cookie", label)):
                 return found
-        raise HttpRejection(403, f"This browser has no pass, or an old one. {AGAIN}")
+        raise HttpRejection(403, f"This browser has no valid portal cookie. {AGAIN}")
 
 
 async def _check_conversation(caller: AuthenticatedCaller, token: PortalToken) -> None:

@@ -127,7 +127,7 @@ def add_conversation_routes(router: APIRouter) -> None:
             caller.check_endpoint(dict(payload))
         # Any other pool belongs to a user's own run, whose workers may access any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
-            raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")
+            raise Invalid("pool: a gateway's conversations must use its workers. Leave it out.")
         key = body.idempotency_key or request_id
         event = await conversations.submit(checked_id(id), payload, key)
         if event.void:

@@ -67,7 +67,7 @@ def build_mount_policy(
     settings = policy.restrict(settings)
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
-            raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
+            raise Invalid("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
         return MountPolicy(workspace=inode(folder))
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
@@ -79,7 +79,7 @@ def build_mount_policy(
     inside = _outermost(path for path in real if path.is_relative_to(folder))
     frozen = [path for path in inside if not any(map(path.is_relative_to, hidden))]
     if len(hidden) + len(frozen) > FENCED_PATHS:
-        raise Invalid(f"The policy fences off over {FENCED_PATHS:,} paths. Name their folders.")
+        raise Invalid(f"The policy restricts over {FENCED_PATHS:,} paths. Name their folders.")
     has_network = settings.network != "off" or settings.allow_hosts or settings.agent
     return MountPolicy(
         read_only=settings.mode == "plan",

@@ -94,5 +94,5 @@ def _reading(source: str) -> Iterator[None]:
     try:
         yield
     except (ConfigFileError, OSError) as fault:
-        message = f"Cannot use {describe_fault(source, fault)}. Mend it, {WITHOUT}."
+        message = f"Cannot use {describe_fault(source, fault)}. Fix it, {WITHOUT}."
         raise InvalidHooksError(well_formed(message)) from None

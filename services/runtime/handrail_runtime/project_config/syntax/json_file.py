@@ -23,7 +23,7 @@ def read_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         raise ConfigFileError(f"this is not JSON: {error.msg}", error.lineno) from None
     except (RecursionError, ValueError):
-        raise ConfigFileError("it is nested or sized past all reason") from None
+        raise ConfigFileError("it is nested too deeply, or a number is too long") from None
 
 
 def fields(table: dict[str, Any]) -> dict[str, Any]:
