@@ -85,7 +85,7 @@ class GradedSweBench(UngradedSweBench):
             (folder / "instance.json").write_text(json.dumps([task.data.fields]))
             (folder / "prediction.json").write_text(json.dumps([line]))
             output = await _grade(folder)
-            for path in folder.glob("logs/*/*/*/*/report.json"):
+            if path := next(folder.glob("logs/*/*/*/*/report.json"), None):
                 [graded] = json.loads(path.read_bytes()).values()
                 if graded.get("infra_failure"):
                     raise HandrailError(f"swebench's environment failed: {json.dumps(graded)}")

@@ -69,8 +69,8 @@ class SandboxPluginAndHookInstaller:
             return plan
         trees = {f"plugins/{each.name}": str(self._folder(each)) for each in settings.plugins}
         plan = replace(plan, trees=trees)
-        for hook in hooks_of(self._state, "pre-commit")[:1]:
-            plan = _with_pre_commit(plan, hook.command, hook.source)
+        if hooks := hooks_of(self._state, "pre-commit"):
+            plan = _with_pre_commit(plan, hooks[0].command, hooks[0].source)
         return plan
 
     def _folder(self, plugin: Plugin) -> Path:

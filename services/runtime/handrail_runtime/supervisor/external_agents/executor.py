@@ -63,9 +63,8 @@ class ExternalAgentExecutor:
         if tool.prompt:
             peer.prompt(tool.prompt)
         elif agent_request.allow or tool.refuse:
-            if agent_request.allow and agent_request.allow not in [
-                each.id for each in peer.requests[:1]
-            ]:
+            oldest_id = peer.requests[0].id if peer.requests else None
+            if agent_request.allow and agent_request.allow != oldest_id:
                 return ExecutorResult("failed", "It no longer asks for that.", turn=Turn())
             if peer.requests:
                 (request := peer.requests.pop(0)).answer.set_result(bool(agent_request.allow))

@@ -39,7 +39,7 @@ def shell(call: ProgramInvocation) -> PipeContent | None:
 def evaluate(call: ProgramInvocation) -> None:
     words = [word for word in call.arguments.words if word != "--"]
     if call.name == "trap":
-        call.script("".join(word for word in words[:1] if not word.startswith("-")))
+        call.script(words[0] if words and not words[0].startswith("-") else "")
     else:
         call.script(" ".join(words), call.scope)
 

@@ -124,7 +124,10 @@ def _opens(call: ProgramInvocation, function: str, path: str, rest: list[str]) -
 def _end_of_call(code: str, at: int) -> int:
     depth, limit = 0, min(len(code), at + 500)
     for end in range(at, limit):
-        depth += (code[end] in "([") - (code[end] in ")]")
+        if code[end] in "([":
+            depth += 1
+        elif code[end] in ")]":
+            depth -= 1
         if depth <= 0 and code[end] in ")];\n":
             return end
     return limit

@@ -131,7 +131,9 @@ def fd(call: ProgramInvocation) -> PipeContent:
     call.keep_words(words[:at])
     parsed = call.arguments
     names = [f"*.{each}" for each in parsed.values("-e", "--extension")]
-    names = names or [name.strip("^$") for name in parsed.operands[:1] if name != "."] or [HOLE]
+    if not names:
+        pattern = parsed.operands[0] if parsed.operands else "."
+        names = [HOLE if pattern == "." else pattern.strip("^$")]
     found = [f"{root}/**/{name}" for root in parsed.operands[1:9] or ["."] for name in names[:9]]
     if at is not None:
         if ";" in words[at:]:  # fd's own options go on after it

@@ -51,9 +51,8 @@ def jq(call: ProgramInvocation) -> None:
     operands = operands[1:] if operands[:1] in (["e"], ["eval"], ["ea"]) else operands
     in_place = call.name != "jq" and call.arguments.has("-i", "--inplace", "--in-place")
     call.touch("write" if in_place else "read", *operands[0 if call.arguments.has("-f") else 1 :])
-    for script in operands[:1]:
-        if re.search(r"\$ENV|(?<![.\w])env\b", script):
-            call.report_effect("secrets" if variables.SECRET_NAME.search(script) else "unknown")
+    if operands and re.search(r"\$ENV|(?<![.\w])env\b", script := operands[0]):
+        call.report_effect("secrets" if variables.SECRET_NAME.search(script) else "unknown")
 
 
 def sed(call: ProgramInvocation) -> PipeContent:
@@ -134,8 +133,11 @@ def _awk_program(call: ProgramInvocation, program: str) -> None:
         call.scope.report.step()
         depth = 0
         for at, character in enumerate(output[0], output.start()):
-            depth += (character == "(") - (character == ")")
-            if character == ">" and depth <= 0:
+            if character == "(":
+                depth += 1
+            elif character == ")":
+                depth -= 1
+            elif character == ">" and depth <= 0:
                 path = re.match(r'>>? *\(?"([^"]*)"( *[$\w])?', program[at : at + 500])
                 call.touch("write", path[1] + (HOLE if path[2] else "") if path else HOLE)
                 break
