@@ -1,7 +1,6 @@
 import asyncio
 import os
 import shutil
-import socket
 import sys
 from contextlib import AsyncExitStack
 from copy import copy
@@ -21,6 +20,7 @@ from tests.console.build_console import modules
 from tests.support.bus import read_events
 from tests.support.chromium import path_with_chromium
 from tests.support.environment import isolate
+from tests.support.ports import reserved_port
 from tests.support.services import WORKERS, payloads, run_services, start_conversation
 from tests.support.waiting import WAIT_SECONDS
 
@@ -72,8 +72,7 @@ class ConsolePage:
     def __init__(self, page, workspace, exits):
         self.workspace, self._exits, self.gateway = workspace, exits, None
         self.persister = AsyncExitStack()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = exits.enter_context(reserved_port())
         self.url = f"http://127.0.0.1:{self.port}"
         self.attach(page)
 
