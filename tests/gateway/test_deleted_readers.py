@@ -136,6 +136,7 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
         else:
             await ConversationStore(log).delete(id, DELETION)
         await eventually(lambda: not leftovers())
+    assert not leftovers(), "the runtime wrote its caches into a deleted copy as it stopped"
 
 
 async def test_a_sub_agent_missing_from_its_parents_log_is_pruned_with_the_parent(log):

@@ -10,6 +10,7 @@ reads the snapshot can test a guess at a file's content.
 import hmac
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -56,8 +57,9 @@ class SnapshotContents:
 class EncryptedFileCopyStore:
     """A folder of encrypted file contents and of the indexes that list them."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, make_parent: Callable[[], None]) -> None:
         self.folder = folder
+        self._make_parent = make_parent
 
     def put(self, data: bytes) -> str:
         """Store a file's content, and return its git blob id."""
@@ -113,7 +115,7 @@ class EncryptedFileCopyStore:
         """
         path = self.folder / KEY
         if not path.is_symlink():
-            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._make_parent()
             self.folder.mkdir(mode=0o700, exist_ok=True)
             with suppress(FileExistsError):
                 path.symlink_to(os.urandom(32).hex())

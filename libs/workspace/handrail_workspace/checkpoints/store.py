@@ -61,10 +61,14 @@ class GitTreeDifference:
 class CheckpointStore:
     """Runs git on Handrail's own repository of recorded trees, and holds the local copies."""
 
-    def __init__(self, folder: Path, find_git: Callable[[], str]) -> None:
+    def __init__(
+        self, folder: Path, find_git: Callable[[], str], within: Path | None = None
+    ) -> None:
+        """A store `within` a folder is deleted with that folder, and never creates it again."""
         self.folder = folder
         self.find_git = find_git
-        self.local = EncryptedFileCopyStore(folder / "local")
+        self.within = within
+        self.local = EncryptedFileCopyStore(folder / "local", self._make_folder)
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
 
@@ -98,7 +102,7 @@ class CheckpointStore:
     def write_file(self, name: str, data: bytes) -> Path:
         """Writes a file of the store atomically, because other processes may share the store."""
         path = self.folder / name
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._make_folder()
         path.parent.mkdir(exist_ok=True)
         replace_file(path, data)
         return path
@@ -234,9 +238,17 @@ class CheckpointStore:
                     output_text or f"git was stopped, or took over {seconds:.0f} seconds"
                 )
 
+    def _make_folder(self) -> None:
+        if self.within is None:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return
+        folder = self.within
+        for name in self.folder.relative_to(self.within).parts:
+            (folder := folder / name).mkdir(mode=0o700, exist_ok=True)
+
     def _ensure(self) -> None:
         if not (self.folder / "HEAD").exists():
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._make_folder()
             for name in ("objects", "refs"):
                 (self.folder / name).mkdir(exist_ok=True)
             for name, text in _SKELETON.items():

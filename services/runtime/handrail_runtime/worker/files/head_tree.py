@@ -21,7 +21,7 @@ _OBJECTS = re.compile(r"\.git/(objects/[0-9a-f]{2}/[0-9a-f]{38})|\.git/objects/p
 
 
 def history_store(store: CheckpointStore) -> CheckpointStore:
-    history = CheckpointStore(store.folder / "history", store.find_git)
+    history = CheckpointStore(store.folder / "history", store.find_git, store.within)
     history.temporary_file().close()  # This creates the store's folder.
     history.write_file("objects/info/alternates", b"../../objects\n")
     return history

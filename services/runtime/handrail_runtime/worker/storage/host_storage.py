@@ -99,11 +99,12 @@ class HostWorkspaceStorage:
         return tracker
 
     def store(self, folder: Path) -> CheckpointStore:
-        is_copy = folder.is_relative_to(self._copies)
-        where = (
-            folder.with_name("store") if is_copy else store_folder(self._data, self._tenant, folder)
-        )
-        _touch(store := CheckpointStore(where, cache(partial(self._find_git, folder))))
+        find_git = cache(partial(self._find_git, folder))
+        if folder.is_relative_to(self._copies):
+            store = CheckpointStore(folder.with_name("store"), find_git, within=folder.parent)
+        else:
+            store = CheckpointStore(store_folder(self._data, self._tenant, folder), find_git)
+        _touch(store)
         return store
 
     async def restore(
@@ -116,6 +117,7 @@ class HostWorkspaceStorage:
         folder = self.copy(conversation, copy_id := new_id())
         store = self.store(folder)
         try:
+            folder.parent.mkdir(parents=True)
             chain = await retry_while_unavailable(
                 transfer.fetch_snapshot, store, self._blobs, snapshot
             )
