@@ -14,6 +14,8 @@ PAGE = (ROOT / "docs/tutorial.md").read_text().partition("\n## 2. ")[2]
 BLOCKS = re.findall(r"^```(.+?)\n(.*?)^```", PAGE, re.M | re.S)
 SAMPLE_ID = "5b3130da1bebef04"
 QUESTION = "or what to do instead:"
+SLOW_START_NOTICE = re.compile("Waiting for the sandbox to start|Recording the workspace")
+"""The notices that appear only if a machine is busy."""
 
 
 def steps():
@@ -61,6 +63,7 @@ def test_the_tutorials_commands_print_what_the_page_shows(cli, tmp_path):
         child.expect(pexpect.EOF)
         child.close()
         printed = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", printed + child.before)
+        printed = SLOW_START_NOTICE.sub("", printed)
         assert child.exitstatus == 0, printed
         if "handrail run" in command:
             conversation_id = printed.split()[0]

@@ -17,12 +17,12 @@ KILLED_HALF_WAY = """
 import os, runpy, signal
 from handrail_workspace.changesets.atomic import operations
 
-def make(root, step, slot, real=operations.make):
+def apply_step(root, step, slot, real=operations.apply_step):
     if step.path == "src/0020":
         os.kill(os.getpid(), signal.SIGKILL)
     real(root, step, slot)
 
-operations.make = make
+operations.apply_step = apply_step
 runpy.run_module("handrail", run_name="__main__")
 """
 """Runs `handrail`, which kills itself at a fixed point. An outside signal could come too late."""
