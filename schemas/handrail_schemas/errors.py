@@ -51,10 +51,12 @@ class Unavailable(HandrailError):
     code = "unavailable"
 
 
-def of_code(code: str, message: str) -> HandrailError:
-    """Rebuild an error from the code and message that crossed the bus."""
-    kinds = {kind.code: kind for kind in (Forbidden, Invalid, NotFound, Unavailable)}
-    return kinds.get(code, StateConflictError)(message)
+def of_code(
+    code: str, message: str, default: type[HandrailError] = StateConflictError
+) -> HandrailError:
+    """Rebuild an error that crossed the bus. A code that only its service knows gives `default`."""
+    kinds = (Forbidden, Invalid, NotFound, StateConflictError, Unavailable)
+    return {kind.code: kind for kind in kinds}.get(code, default)(message)
 
 
 class _ValidationErrorLike(Protocol):

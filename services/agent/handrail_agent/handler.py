@@ -80,7 +80,7 @@ async def serve(
         )
         try:
             found = await asyncio.to_thread(request_at, generations, query.step)
-        except NotFound:
+        except NotFound:  # A gateway of release 0.1.0 would report the error as an outage.
             return ModelRequestChunk(text="", more=False)
         text, end = found.model_dump_json(), query.offset + PIECE_CHARS
         return ModelRequestChunk(text=text[query.offset : end], more=len(text) > end)

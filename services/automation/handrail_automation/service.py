@@ -16,7 +16,7 @@ from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
 from handrail_automation.subscription_sender import SubscriptionEventSender
-from handrail_bus.nats.queries import answering, with_typed_errors
+from handrail_bus.nats.queries import answering, with_errors_in_answer
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_common.logger import logger
@@ -42,10 +42,10 @@ async def serve(conversations: ConversationStore, config: AutomationConfig) -> A
     log = conversations.log
     bus, id = log.connection, new_id()
     store = AutomationStore(bus, config.key)
-    handler = AutomationRequestHandler(store, conversations, config)
+    answer = with_errors_in_answer(AutomationRequestHandler(store, conversations, config).answer)
     async with (
         http_client.client() as http,
-        answering(bus, subjects.query(log.tenant, "automation"), with_typed_errors(handler.answer)),
+        answering(bus, subjects.query(log.tenant, "automation"), answer),
         answering(bus, subjects.query(log.tenant, "webhook"), webhook),
         background(LoadReporter(bus, "automation", id, subjects.SHARED_POOL).report()),
         background(_AutomationScheduler(store, conversations, config, http, id).stand_by()),

@@ -27,7 +27,7 @@ from handrail_schemas.api.automations import (
     WebhookDelivery,
     WebhookReply,
 )
-from handrail_schemas.errors import HandrailError, NotFound, Unavailable
+from handrail_schemas.errors import HandrailError, NotFound
 
 SHARE_SECONDS = 2
 
@@ -59,7 +59,7 @@ class WebhookReceiver:
         secret = self._signing_secret(tenant, stored)
         if secret and not signatures.is_genuine(source, delivery, secret):
             return WebhookReply(status=401, body={"detail": signatures.NOT_GENUINE})
-        with suppress(Unavailable):
+        with suppress(HandrailError):  # After any failure, the delivery is kept for later.
             return await automation_client.deliver(self._buses[tenant], delivery)
         inbox = self._inboxes[tenant]
         if secret:

@@ -1,8 +1,8 @@
 """Request and reply on plain NATS.
 
-A reply is `{"answer": ...}`, or `{"error": "..."}` if the query failed, which the asker raises as
-Unavailable. A handler wrapped in `with_typed_errors` replies `{"answer": {"error": [code, text]}}`
-instead, and the asker raises the kind of error that the handler raised.
+A reply is `{"answer": ...}`, or `{"error": message, "code": code}` if the query failed. The asker
+raises the kind of error that the handler raised, such as NotFound. Any other failure is a fault of
+the replica that answered, which another may not share, so the asker raises Unavailable for it.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -29,21 +29,25 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Handler = Callable[[bytes], Awaitable[BaseModel]]
 
 
-class _QueryErrorReply(LazyModel):
-    """The answer of a handler that raised an error."""
+class _ErrorInAnswer(LazyModel):
+    """An error in the form that release 0.1.0 uses for file queries and automation requests."""
 
     error: tuple[str, str]
     """The error's code and message."""
 
 
-def with_typed_errors(answer: Handler) -> Handler:
-    """Wrap a handler whose errors, such as NotFound, are meant for the person who asked."""
+def with_errors_in_answer(answer: Handler) -> Handler:
+    """Reply `{"answer": {"error": [code, message]}}` where an asker of release 0.1.0 expects that.
+
+    Such an asker ignores `code`, so during an upgrade it would report a missing file as an outage.
+    A new query does not need this wrapper.
+    """
 
     async def answer_or_error(data: bytes) -> BaseModel:
         try:
             return await answer(data)
         except HandrailError as error:
-            return _QueryErrorReply(error=(error.code, well_formed(str(error))))
+            return _ErrorInAnswer(error=(error.code, well_formed(str(error))))
 
     return answer_or_error
 
@@ -61,9 +65,9 @@ async def ask(
         raise Unavailable(f"No {service} is running. Start one with `handrail serve {service}`.")
     reply = from_json(data)
     if "error" in reply:
-        raise Unavailable(reply["error"])
+        raise of_code(reply.get("code", ""), reply["error"], default=Unavailable)
     match reply["answer"]:
-        case {"error": [code, message]}:
+        case {"error": [code, message]}:  # See `with_errors_in_answer`.
             raise of_code(code, message)
     return kind.model_validate(reply["answer"])
 
@@ -95,6 +99,10 @@ async def _is_served(connection: NatsConnection, pool: str, service: str) -> boo
         return connection.connected
 
 
+def _error_reply(error: HandrailError) -> bytes:
+    return to_json({"error": well_formed(str(error)), "code": error.code})
+
+
 @asynccontextmanager
 async def answering(
     connection: NatsConnection,
@@ -110,12 +118,13 @@ async def answering(
                 raise Unavailable("Too many queries at once. Try again shortly.")
             data = to_json({"answer": await answer(message.data) if answer else None})
         except ValidationError as error:
-            data = to_json({"error": f"Bad query: {explain(error)}"})
+            # During an upgrade, a newer replica may understand the same query.
+            data = _error_reply(Unavailable(f"Bad query: {explain(error)}"))
         except HandrailError as error:
-            data = to_json({"error": str(error)})
+            data = _error_reply(error)
         except Exception as error:
             logger.exception("a query failed", subject=subject)
-            data = to_json({"error": f"The query failed: {one_line(repr(error))}"})
+            data = _error_reply(HandrailError(f"The query failed: {one_line(repr(error))}"))
         await connection.publish(message.reply, data)
 
     def receive(message: Msg) -> None:

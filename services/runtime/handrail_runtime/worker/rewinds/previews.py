@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.queries import answering, with_typed_errors
+from handrail_bus.nats.queries import answering
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_core.conversations import ConversationStore
 from handrail_core.history.rewinds import preview_subject
 from handrail_runtime.worker.rewinds.rewinder import ConversationRewinder
+from handrail_schemas.errors import HandrailError, of_code
 from handrail_schemas.rpc.rewinds import RewindPreviewAnswer, RewindPreviewQuery
 from handrail_schemas.subjects import SHARED_POOL
 
@@ -25,15 +26,18 @@ async def rewind_previews(
 ) -> AsyncIterator[None]:
     semaphore = asyncio.Semaphore(AT_ONCE)
 
-    @with_typed_errors
     async def answer(data: bytes) -> RewindPreviewAnswer:
         if not data:  # The asker only wants to know whether a runtime is here.
             return RewindPreviewAnswer()
         query = RewindPreviewQuery.model_validate_json(data)
         async with semaphore:
             session = WorkerConversationSession(log, query.conversation, "runtime")
-            session.state = await ConversationStore(log).load(query.conversation)
-            return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
+            try:
+                session.state = await ConversationStore(log).load(query.conversation)
+                return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
+            except HandrailError as error:
+                # An unreadable checkpoint refuses the rewind, and asking again would not help.
+                raise of_code(error.code, str(error)) from None
 
     async with AsyncExitStack() as exits:
         for runtime in (pool, host) if pool == SHARED_POOL else (pool,):
