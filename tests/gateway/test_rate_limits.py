@@ -88,7 +88,7 @@ async def test_the_number_of_sockets_per_key_is_limited(monkeypatch):
                 await http.ws_connect(path)
             await (await served.client((await served.key()).key).ws_connect(path)).close()
             with monkeypatch.context() as patch:
-                patch.setattr(client_module, "PATIENCE_SECONDS", 1)
+                patch.setattr(client_module, "MAX_RETRY_SECONDS", 1)
                 with pytest.raises(Unavailable, match="too many WebSockets"):
                     await anext(client.watch(ConversationState(id)))
         async with aclosing(client.watch(ConversationState(id))) as items:

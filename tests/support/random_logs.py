@@ -122,7 +122,7 @@ def do_due_work(builder, choice):
         case EvaluateActionRiskWork():
             return builder.verdict(work.action.id, ["allow", "ask", "allow", "deny"][choice % 4])
         case ApplyRewindWork():
-            return builder.add("runtime.rewound", rewind=work.asked.event_id)
+            return builder.add("runtime.rewound", rewind=work.request.event_id)
         case SaveCheckpointWork():
             return builder.restore() if choice % 3 == 1 else builder.checkpoint()
     if work.action.claim:

@@ -138,8 +138,8 @@ class ConversationSimulator:
         return self.builder.restore() if lost else self.builder.checkpoint()
 
     def _do_revert(self, work):
-        past = timeline.find_point(self.counted, work.asked.rewind.to).snapshot_fields
-        return self.add("runtime.rewound", rewind=work.asked.event_id, **past)
+        past = timeline.find_point(self.counted, work.request.rewind.to).snapshot_fields
+        return self.add("runtime.rewound", rewind=work.request.event_id, **past)
 
     def _do_stopcommand(self, work):
         return self.add("runtime.stopped", action_id=work.command.action_id)

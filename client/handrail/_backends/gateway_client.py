@@ -41,7 +41,7 @@ from handrail_schemas.rpc.queries import (
 from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 from handrail_schemas.subjects import is_name
 
-PATIENCE_SECONDS = 60
+MAX_RETRY_SECONDS = 60
 
 _ERRORS: dict[int, type[HandrailError]] = {
     404: NotFound,
@@ -206,7 +206,7 @@ class GatewayClient:
         self,
         method: str,
         path: str,
-        retry_seconds: float = PATIENCE_SECONDS,
+        retry_seconds: float = MAX_RETRY_SECONDS,
         into: IO[bytes] | None = None,
         **options: Any,
     ) -> Any:
@@ -262,7 +262,7 @@ class _RateLimitWaiter:
         except ValueError:
             seconds = 1
         self._waited += seconds
-        if self._waited > PATIENCE_SECONDS:
+        if self._waited > MAX_RETRY_SECONDS:
             raise Unavailable(problem)
         await asyncio.sleep(seconds)
 

@@ -11,7 +11,7 @@ from handrail_bus.log import positions
 from handrail_bus.nats import records
 from handrail_schemas.errors import HandrailError, Unavailable
 
-PATIENCE_SECONDS = 120  # a new cluster must first find its nodes and elect a leader
+SETUP_SECONDS = 120  # A new cluster must first find its nodes and elect a leader.
 
 
 async def prepare_bus(settings: Settings) -> None:
@@ -30,7 +30,7 @@ async def prepare_bus(settings: Settings) -> None:
 
 
 async def _main() -> None:
-    settings, deadline = load(), time.monotonic() + PATIENCE_SECONDS
+    settings, deadline = load(), time.monotonic() + SETUP_SECONDS
     while True:
         try:
             await prepare_bus(settings)

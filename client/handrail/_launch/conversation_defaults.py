@@ -18,17 +18,20 @@ async def settings_maker(context: ServiceContext) -> MakeSettings:
 
 
 async def _new_settings(
-    context: ServiceContext, ours: list[Plugin], given: dict[str, Any]
+    context: ServiceContext, operator_plugins: list[Plugin], given: dict[str, Any]
 ) -> Created:
     from handrail_workspace.host_checks import check_image, check_sandbox, check_workspace
 
-    if not all(
-        [await context.log.blobs.protect(each.archive) for each in ours]
-    ):  # they were pruned
-        ours[:] = await plugin_sources.store_plugins(context.settings, context.log.blobs)
-    theirs = [Plugin(**each) for each in given.get("plugins", ())]
-    every = ours + [each for each in theirs if each not in ours]
-    created = context.settings.for_conversation(**given | {"plugins": every})
+    still_stored = [await context.log.blobs.protect(each.archive) for each in operator_plugins]
+    if not all(still_stored):  # They were pruned.
+        operator_plugins[:] = await plugin_sources.store_plugins(
+            context.settings, context.log.blobs
+        )
+    requested_plugins = [Plugin(**each) for each in given.get("plugins", ())]
+    plugins = operator_plugins + [
+        each for each in requested_plugins if each not in operator_plugins
+    ]
+    created = context.settings.for_conversation(**given | {"plugins": plugins})
     if context.together:
         if not created.upload:
             check_workspace(created.workspace, context.settings.home, context.roots)

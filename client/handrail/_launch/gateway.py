@@ -29,7 +29,8 @@ async def serve_gateway(context: ServiceContext) -> AsyncIterator[None]:
     async with AsyncExitStack() as exits:
         config = GatewayConfig(
             tenants={
-                each.log.tenant: await _tenant(each, exits) for each in context.tenants or [context]
+                each.log.tenant: await _tenant_context(each, exits)
+                for each in context.tenants or [context]
             },
             api_key=api_key,
             api_key_tenant=settings.tenant,
@@ -45,19 +46,27 @@ async def serve_gateway(context: ServiceContext) -> AsyncIterator[None]:
         yield
 
 
-async def _tenant(context: ServiceContext, exits: AsyncExitStack) -> TenantContext:
+async def _tenant_context(context: ServiceContext, exits: AsyncExitStack) -> TenantContext:
     conversations = SecretMaskingConversationStore(context.log)
-    make = await settings_maker(context)
-    exporter = ConversationExporter(conversations, context.settings.home, make)
+    make_settings = await settings_maker(context)
+    exporter = ConversationExporter(conversations, context.settings.home, make_settings)
     replicas = await exits.enter_async_context(load_reports.watch_replicas(context.log.connection))
-    unnamed = partial(model_endpoints.unnamed_endpoint, context.settings)
+    unnamed_endpoint = partial(model_endpoints.unnamed_endpoint, context.settings)
     fingerprints = conversations.saved_fingerprints
     await exits.enter_async_context(background(fingerprints.keep_current()))
-    offer = _offer(context)
-    return TenantContext(conversations, make, exporter, offer, replicas, unnamed, fingerprints)
+    installation = _installation_defaults(context)
+    return TenantContext(
+        conversations,
+        make_settings,
+        exporter,
+        installation,
+        replicas,
+        unnamed_endpoint,
+        fingerprints,
+    )
 
 
-def _offer(context: ServiceContext) -> InstallationDefaults:
+def _installation_defaults(context: ServiceContext) -> InstallationDefaults:
     created = context.settings.for_conversation(workspace=DEFAULT_WORKSPACE)
     return InstallationDefaults(
         defaults=Adjustable(**created.model_dump(include=set(Adjustable.model_fields))),

@@ -43,8 +43,8 @@ async def serve_health(host: str, port: int | None) -> AsyncIterator[HealthStatu
         return web.json_response({"status": "alive"})
 
     async def ready(_: web.Request) -> web.Response:
-        if why := health.not_ready_reason:
-            return web.json_response({"detail": why}, status=503)
+        if reason := health.not_ready_reason:
+            return web.json_response({"detail": reason}, status=503)
         return web.json_response({"status": "ready"})
 
     try:

@@ -15,14 +15,14 @@ _PUBLIC_PROVIDERS = ("openai", "anthropic")
 """Their default endpoints are on the internet. Many others default to a port of localhost."""
 
 
-def unnamed_endpoint(settings: Settings, asked: Mapping[str, Any]) -> str | None:
+def unnamed_endpoint(settings: Settings, requested: Mapping[str, Any]) -> str | None:
     """Describes what a conversation's settings ask for that the operator has not named, if any."""
     if "*" in settings.model_endpoints:
         return None
-    base_url = asked.get("base_url")
+    base_url = requested.get("base_url")
     if base_url and base_url.rstrip("/") not in _named_urls(settings):
         return "that base URL"
-    model, fallbacks = asked.get("model"), asked.get("fallbacks") or []
+    model, fallbacks = requested.get("model"), requested.get("fallbacks") or []
     if base_url and provider_of(model) in _PUBLIC_PROVIDERS:
         model = None
     for name in filter(None, [model, *fallbacks]):
@@ -32,8 +32,8 @@ def unnamed_endpoint(settings: Settings, asked: Mapping[str, Any]) -> str | None
 
 
 def _named_urls(settings: Settings) -> set[str]:
-    of_profiles = [profile.base_url for profile in settings.profiles.values()]
-    urls = [settings.base_url, *of_profiles, *settings.model_endpoints]
+    profile_urls = [profile.base_url for profile in settings.profiles.values()]
+    urls = [settings.base_url, *profile_urls, *settings.model_endpoints]
     return {url.rstrip("/") for url in urls if url}
 
 

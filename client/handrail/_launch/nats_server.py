@@ -23,7 +23,7 @@ from handrail_schemas.errors import HandrailError, one_line
 LOG_TAIL_BYTES = 65_536
 START_SECONDS = 120
 STOP_SECONDS = 12
-OLDEST = (2, 9)
+MIN_VERSION = (2, 9)
 
 # Paths are relative to the server's folder, so that no name needs quoting.
 _CONFIG = """\
@@ -94,8 +94,8 @@ class EmbeddedNatsServer:
             file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
             lines = file.read(LOG_TAIL_BYTES).decode(errors="replace").splitlines()
         errors = [line for line in lines if re.search(r"\[(ERR|FTL)\]", line)] or lines
-        said = re.sub(r"^.*\[[A-Z]{3}\] ", "", errors[-1]) if errors else "it said nothing"
-        return f"{one_line(said, 200).rstrip('.')}. See {log}."
+        message = re.sub(r"^.*\[[A-Z]{3}\] ", "", errors[-1]) if errors else "it said nothing"
+        return f"{one_line(message, 200).rstrip('.')}. See {log}."
 
     def _running(self) -> bool:
         lock = open_lock(self._folder / "server.lock")
@@ -112,7 +112,7 @@ class EmbeddedNatsServer:
 
     def _start(self, password: str) -> None:
         program = programs.find("nats-server", self._home)
-        if (found := version(program)) < OLDEST:
+        if (found := version(program)) < MIN_VERSION:
             raise HandrailError(
                 f"{program} is too old or broken. Install nats-server 2.10 or later."
             )
@@ -146,6 +146,6 @@ class EmbeddedNatsServer:
 
 
 def version(program: str) -> tuple[int, ...]:
-    said = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
-    found = re.search(rb"(\d+)\.(\d+)\.(\d+)", said)
+    output = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
+    found = re.search(rb"(\d+)\.(\d+)\.(\d+)", output)
     return tuple(map(int, found.groups())) if found else ()

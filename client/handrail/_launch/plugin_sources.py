@@ -19,13 +19,13 @@ from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
-_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a git hook
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a git hook
 
 
 async def store_plugins(
     settings: Settings,
     blobs: WritableBlobs,
-    say: Callable[[str], None] = logger.warning,
+    warn: Callable[[str], None] = logger.warning,
     secrets: KnownSecrets | None = None,
 ) -> list[Plugin]:
     if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
@@ -34,18 +34,18 @@ async def store_plugins(
     for source in sources:
         left_out: list[str] = []
         name, archive = await asyncio.to_thread(
-            _packed, source, settings.home, left_out.append, secrets
+            _pack, source, settings.home, left_out.append, secrets
         )
         if left_out:
             files = one_line(", ".join(left_out))
-            say(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
+            warn(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
         plugin = Plugin(name=name, archive=await blobs.put(archive))
         if found.setdefault(name, plugin) != plugin:
             raise Invalid(f"Two plugins have the name {name}. Leave one out.")
     return list(found.values())
 
 
-def _packed(
+def _pack(
     source: str, home: Path, on_left_out: Callable[[str], None], secrets: KnownSecrets | None
 ) -> tuple[str, bytes]:
     from handrail_runtime.project_config.plugin_archives import pack
@@ -57,44 +57,44 @@ def _packed(
     with tempfile.TemporaryDirectory(prefix="handrail-plugin-") as temporary:
         try:
             if _REMOTE.match(source):
-                folder = _fetched(source, Path(temporary).resolve(), home)
+                folder = _fetch(source, Path(temporary).resolve(), home)
             else:
                 folder = Path(os.path.realpath(os.path.expanduser(source)))
             if not folder.is_dir():
                 raise ConfigFileError("there is no such folder")
             name = UnpackedPlugin(folder, "", source).name or tidy_name(folder.name) or "plugin"
             return name, pack(folder, on_left_out, secrets)
-        except (ConfigFileError, OSError) as fault:
-            why = getattr(fault, "strerror", fault)
-            raise Invalid(f"Cannot load the plugin {one_line(source)}: {why}.") from None
+        except (ConfigFileError, OSError) as error:
+            reason = getattr(error, "strerror", error)
+            raise Invalid(f"Cannot load the plugin {one_line(source)}: {reason}.") from None
 
 
-def _fetched(source: str, temporary: Path, home: Path) -> Path:
+def _fetch(source: str, temporary: Path, home: Path) -> Path:
     """Fetch URL#REF:FOLDER with the user's own git and logins. None of the plugin's code runs."""
     from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 
     url, _, fragment = source.partition("#")
-    ref, _, inside = fragment.partition(":")
+    ref, _, subfolder = fragment.partition(":")
     name = re.sub(r"\W+", "-", re.split(r"[/:]", url.rstrip("/"))[-1].removesuffix(".git"))
-    top = temporary / (name or "plugin")
-    env = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
+    checkout = temporary / (name or "plugin")
+    env = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
-    git = [programs.find("git", home), "-c", f"core.hooksPath={os.devnull}", "-C", str(top)]
-    top.mkdir()
+    git = [programs.find("git", home), "-c", f"core.hooksPath={os.devnull}", "-C", str(checkout)]
+    checkout.mkdir()
     for step in (
         ["init", "-q"],
         ["fetch", "-q", "--depth=1", "--", url, ref or "HEAD"],
         ["checkout", "-q", "FETCH_HEAD"],
     ):
         try:
-            done = subprocess.run(
+            result = subprocess.run(
                 [*git, *step], input=b"", capture_output=True, env=env, timeout=CLONE_SECONDS
             )
         except subprocess.TimeoutExpired:
             raise ConfigFileError(f"git took over {CLONE_SECONDS:,} seconds") from None
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").replace("fatal: ", "")
-            raise ConfigFileError(one_line(said).rstrip("."))
-    if not (folder := Path(os.path.realpath(top / inside))).is_relative_to(top):
-        raise ConfigFileError(f"{inside} is not within the repository")
+        if result.returncode:
+            stderr = result.stderr.decode(errors="replace").replace("fatal: ", "")
+            raise ConfigFileError(one_line(stderr).rstrip("."))
+    if not (folder := Path(os.path.realpath(checkout / subfolder))).is_relative_to(checkout):
+        raise ConfigFileError(f"{subfolder} is not within the repository")
     return folder

@@ -67,8 +67,8 @@ async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
     endpoint = replace(resolve(Created(workspace="/"), config), key_settings=_REVIEWER_KEY_SETTINGS)
     driver = make_drivers()[endpoint.driver]
 
-    async def complete(system: str, asked: str) -> tuple[str, Cost]:
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
+    async def complete(system: str, prompt: str) -> tuple[str, Cost]:
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
         reply = await driver.complete(
             endpoint, CompletionRequest(messages, [], purpose="review"), discard_text
         )

@@ -50,14 +50,14 @@ def agent(context: ServiceContext) -> RunningService:
     from handrail_agent.config import AgentConfig
     from handrail_agent.handler import serve
 
-    settings, named = context.settings, context.settings.condenser
-    built_in = isinstance(named, str) and named.lower() in STRATEGIES
+    settings, condenser = context.settings, context.settings.condenser
+    built_in = isinstance(condenser, str) and condenser.lower() in STRATEGIES
     config = AgentConfig(
         model_config(settings),
         router=user_code.load("router", settings.router) if settings.router else None,
-        condenser=STRATEGIES[str(named).lower()]
+        condenser=STRATEGIES[str(condenser).lower()]
         if built_in
-        else user_code.load("condenser", named),
+        else user_code.load("condenser", condenser),
         summary_model=settings.summary_model,
         titles=settings.titles,
     )

@@ -25,16 +25,16 @@ def export_telemetry(service: str) -> Iterator[None]:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    patience = None if os.environ.get("OTEL_EXPORTER_OTLP_TIMEOUT") else EXPORT_SECONDS
+    timeout = None if os.environ.get("OTEL_EXPORTER_OTLP_TIMEOUT") else EXPORT_SECONDS
     name = os.environ.get("OTEL_SERVICE_NAME") or service
     resource = Resource.create(
         {"service.name": name, "service.version": __version__, "service.instance.id": new_id()}
     )
     traces = TracerProvider(resource=resource)
-    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=patience)))
+    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=timeout)))
     readers = []
     if os.environ.get("OTEL_METRICS_EXPORTER") != "none":  # some receivers take only traces
-        readers.append(PeriodicExportingMetricReader(OTLPMetricExporter(timeout=patience)))
+        readers.append(PeriodicExportingMetricReader(OTLPMetricExporter(timeout=timeout)))
     meters = MeterProvider(readers, resource)
     trace.set_tracer_provider(traces)
     metrics.set_meter_provider(meters)

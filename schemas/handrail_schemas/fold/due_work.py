@@ -121,7 +121,7 @@ class ApplyRewindWork(_DueWorkBase):
     span_name: ClassVar[str] = "revert"
 
     id: str
-    asked: RewindInProgress
+    request: RewindInProgress
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,8 +191,8 @@ def due(state: ConversationState, actor: str) -> Work | None:
             return StopRunningCommandWork(f"stop:{command.action_id}", command)
         case "runtime" if state.files.saving:
             return SaveCheckpointWork(f"save:{state.sandbox.last_started}")
-        case "runtime" if asked_for := state.rewinding:
-            return ApplyRewindWork(f"rewind:{asked_for.event_id}", asked_for)
+        case "runtime" if request := state.rewinding:
+            return ApplyRewindWork(f"rewind:{request.event_id}", request)
         case "runtime" if state.files.uploads and not state.claimed:
             upload_id = next(iter(state.files.uploads))
             return WriteUploadedFileWork(f"place:{upload_id}", upload_id)

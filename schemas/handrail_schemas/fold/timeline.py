@@ -28,21 +28,21 @@ class ConversationStateAtEvent:
     state: ConversationState
     checkpoint: p.Checkpoint | None
     """The checkpoint of the files at that point. It may have reached the log a little later."""
-    heir: ConversationState | None = None
+    fork_state: ConversationState | None = None
     """The initial state of the conversation that has inherited this point."""
     earlier: Sequence[Generation] = ()
-    """The generations that `heir` has inherited before `events`."""
+    """The generations that `fork_state` has inherited before `events`."""
     passed: Sequence[int] = ()
     """The messages that awaited hooks at this point, and that were let pass later."""
 
     @property
     def name(self) -> str:
-        return self.events[-1].event_id if self.heir else str(self.events[-1].seq)
+        return self.events[-1].event_id if self.fork_state else str(self.events[-1].seq)
 
     @property
     def settings_state(self) -> ConversationState:
         """The state whose settings a fork gets. Inherited ones may be from an untrusted export."""
-        return self.heir or self.state
+        return self.fork_state or self.state
 
     @property
     def snapshot(self) -> str:

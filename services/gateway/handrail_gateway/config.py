@@ -20,7 +20,7 @@ class TenantContext:
     conversations: ConversationStore
     make_settings: MakeSettings
     exporter: ConversationExporter
-    offer: InstallationDefaults
+    installation: InstallationDefaults
     replicas: Callable[[], list[Load]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]
     """Describes a model endpoint in these settings that the operator has not named, if any."""

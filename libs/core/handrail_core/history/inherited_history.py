@@ -63,7 +63,7 @@ async def find_point(
         while earlier:
             with suppress(Invalid):
                 return replace(
-                    timeline.find_point(earlier.pop(), at), earlier=earlier, heir=fork_state
+                    timeline.find_point(earlier.pop(), at), earlier=earlier, fork_state=fork_state
                 )
         raise
 
@@ -73,7 +73,7 @@ async def up_to(
 ) -> list[timeline.Generation]:
     """Return the inherited logs and the conversation's own, up to the point `at`."""
     found = await find_point(source, conversation, at)
-    if found.heir:
+    if found.fork_state:
         return [*found.earlier, found.events]
     return [
         *await read_inherited_logs(source.blobs, settings_of(found.state).heritage),
@@ -145,7 +145,7 @@ async def fork_of(
     state, snapshot = point.settings_state, point.snapshot
     settings, created = settings_of(state), state.created
     assert created
-    older = None if point.heir else settings.heritage
+    older = None if point.fork_state else settings.heritage
     # A private pool trusts a conversation's first settings as its user's own choice.
     own = created.pool != SHARED_POOL and created.base_url == settings.base_url
     overrides = {

@@ -52,7 +52,7 @@ async def own_changes_between(
     `trees` are the trees at those points. The second may also be a later scan of the folder.
     """
     start, end = [await find_point(source, conversation, at) if at else None for at in (since, to)]
-    if any(each and each.heir for each in (start, end)):
+    if any(each and each.fork_state for each in (start, end)):
         return ConversationFileChanges(*trees)  # Inherited points are compared as they are.
     events = await counted_events(source, conversation)
     found = intervals(events)

@@ -31,7 +31,7 @@ def openai_routes() -> APIRouter:
     @router.get("/models")
     @requires_role("observe")
     async def list_models(caller: CurrentCaller) -> Json:
-        names = [AGENT, *(f"{AGENT}/{each.name}" for each in caller.tenant.offer.profiles)]
+        names = [AGENT, *(f"{AGENT}/{each.name}" for each in caller.tenant.installation.profiles)]
         return {"object": "list", "data": [_model(name) for name in names]}
 
     @router.get("/models/{name:path}")

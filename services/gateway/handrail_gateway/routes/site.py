@@ -14,7 +14,9 @@ def add_site_routes(router: APIRouter) -> None:
     async def get_site(caller: CurrentCaller) -> Site:
         """Get the caller's identity, and the defaults for new conversations."""
         identity = {"tenant": caller.tenant_name, "role": caller.role, "key_id": caller.key_id}
-        return Site.model_validate(identity | {"version": __version__} | dict(caller.tenant.offer))
+        return Site.model_validate(
+            identity | {"version": __version__} | dict(caller.tenant.installation)
+        )
 
     @router.get("/cluster")
     @requires_role("observe")

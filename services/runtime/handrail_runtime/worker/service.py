@@ -210,7 +210,7 @@ class RuntimeHandler:
                     last=session.state.phase != "running",
                 )
         elif isinstance(work, ApplyRewindWork):
-            await self.rewinder.rewind(work.asked)
+            await self.rewinder.rewind(work.request)
         elif isinstance(work, WriteUploadedFileWork):
             while self._is_due(work):
                 await write_upload(
