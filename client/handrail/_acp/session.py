@@ -11,7 +11,7 @@ from handrail._backends.backend import ClientBackend
 from handrail._backends.identity import whoami
 from handrail_common.tasks import first_completed
 from handrail_core.approval_prompts import ApprovalPromptManager
-from handrail_core.control.resume import resume
+from handrail_core.control.resume import resume_after_message
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import ConversationState, ToolCallState
@@ -57,8 +57,8 @@ class AcpSession:
             event = await self.backend.conversations.submit(self.state.id, message)
             if self._cancelled:
                 await self.cancel()
-            elif self.state.phase == "paused" or self.state.awaited_children:
-                await resume(self.backend, self.state.id, self._flags)
+            else:
+                await resume_after_message(self.backend, self.state, self._flags)
             await self.backend.with_watchdog(
                 first_completed(self._follow(event.seq, prompts), prompts.failure())
             )

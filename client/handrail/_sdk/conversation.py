@@ -20,9 +20,11 @@ from handrail._settings import Settings, load
 from handrail_common.logger import logger
 from handrail_core import attachments
 from handrail_core.attachments import Picture
+from handrail_core.control.orphans import ensure_workers_for_holder
 from handrail_core.control.resume import resume_if_stopped, wait_for_root
 from handrail_core.conversation_handle import open_handle
 from handrail_core.history import inherited_history, rewinds
+from handrail_core.history.forks import fork_with_changes
 from handrail_core.history.rerun import rerun
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
 from handrail_schemas.events import payloads
@@ -225,10 +227,7 @@ class AsyncConversation:
             by=self._by, action_id=new_id(), tool=tool, arguments=arguments
         )
         async with open_handle(self._open().conversations, await self._load()) as handle:
-            if handle.state.holder and handle.state.holder.by == self._by:
-                await self._open().ensure_workers(
-                    self.id
-                )  # its workers may have left since the takeover
+            await ensure_workers_for_holder(self._open(), handle.state, self._by)
             return await self._open().with_watchdog(handle.act(action))
 
     async def release(self, note: str = "") -> Event:
@@ -237,11 +236,10 @@ class AsyncConversation:
 
     async def fork(self, at: str | None = None, **changes: Unpack[AgentSettingChanges]) -> str:
         """Make a conversation with the history and files of a point, and return its id."""
-        source = self._open().conversations
-        point = await inherited_history.find_point(source, self.id, at)
-        return await source.fork(
-            self.id, at and point.name, as_change(point.settings_state, changes)
+        fork, _ = await fork_with_changes(
+            self._open().conversations, self.id, at, lambda state: as_change(state, changes)
         )
+        return fork
 
     async def rewind(
         self,

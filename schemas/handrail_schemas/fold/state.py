@@ -154,6 +154,10 @@ class ConversationState:
     def holder(self) -> UserInControl | None:
         return self.controller if isinstance(self.controller, UserInControl) else None
 
+    def is_controlled_by(self, person: str) -> bool:
+        """Whether this person has taken the conversation over, and still has control."""
+        return self.holder is not None and self.holder.by == person
+
     @property
     def rewinding(self) -> RewindInProgress | None:
         return self.controller if isinstance(self.controller, RewindInProgress) else None

@@ -13,6 +13,7 @@ from handrail._cli.execute import command_line
 from handrail._settings import load
 from handrail_core import attachments
 from handrail_core.control import settings_changes
+from handrail_core.control.orphans import follow_up_event
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.fold.state import ConversationState
@@ -108,14 +109,10 @@ async def _publish(
         before = await conversations.load(await conversations.resolve(id))
         await attachments.store(conversations.blobs, pictures)
         event = await conversations.submit(before.id, make(before))
-        after = await conversations.load(before.id)
-        if after.phase == "running" and await backend.is_orphan(after):
+        pending_resume = await follow_up_event(backend, before.id)
+        if pending_resume == "now":
             return await resume_in_foreground(backend, before, json, {})
-        if after.phase == "interrupted" and not after.is_idle and await backend.is_orphan(after):
-            await backend.interrupt_orphan(after)
-        if after.status == "paused" or (
-            after.phase == "running" and not await backend.is_served(after)
-        ):
-            done += f" To carry on: {command_line('resume', after.id)}"
+        if pending_resume == "later":
+            done += f" To carry on: {command_line('resume', before.id)}"
         print(event.model_dump_json() if json else done)
         return 0

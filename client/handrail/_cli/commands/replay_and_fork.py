@@ -14,6 +14,7 @@ from handrail._launch.in_process.local_calls import rebuild_request, rebuild_req
 from handrail._settings import load
 from handrail_core.control import settings_changes
 from handrail_core.history import inherited_history
+from handrail_core.history.forks import fork_with_changes
 from handrail_core.history.rerun import rerun
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Approval, UserMessage
@@ -93,14 +94,16 @@ async def _execute(backend: ClientBackend, id: str, to: str | None, json: bool) 
 
 async def fork(id: str, message: str | None, at: str | None, json: bool, **flags: Any) -> int:
     settings, text = load(**flags), message and await keyboard.message_from(message)
+
+    def changes_for(inherited: ConversationState) -> dict[str, Any]:
+        change = settings_changes.change_from_flags(inherited, settings, flags)
+        return change.model_dump(exclude_unset=True) | {"unattended": not keyboard.has_terminal()}
+
     async with cli_backend(settings) as backend:
         source = backend.conversations
-        point = await inherited_history.find_point(source, id := await source.resolve(id), at)
-        changes = settings_changes.change_from_flags(
-            point.settings_state, settings, flags
-        ).model_dump(exclude_unset=True)
-        changes["unattended"] = not keyboard.has_terminal()
-        state = await source.load(await source.fork(id, at and point.name, changes))
+        id = await source.resolve(id)
+        fork_id, point = await fork_with_changes(source, id, at, changes_for)
+        state = await source.load(fork_id)
         with ConversationPrinter(state, json) as view:
             view.print_line(f"Forked {id} after step {state.steps} as {state.id}.")
             if (taken := point.checkpoint) and taken.left_out:
@@ -114,11 +117,8 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
             if not text:
                 view.print_line(f"To carry on: {next_command(state)}", "dim")
                 if json:
-                    print(
-                        (await inherited_history.counted_events(source, state.id))[
-                            0
-                        ].model_dump_json()
-                    )
+                    created, *_ = await inherited_history.counted_events(source, state.id)
+                    print(created.model_dump_json())
                 return 0
         await source.submit(state.id, UserMessage(text=text))
         return await resume_in_foreground(backend, state, json, {})

@@ -17,9 +17,14 @@ from handrail._settings import Settings, load
 from handrail_common.disk_space import using_reserve
 from handrail_core import attachments
 from handrail_core.changes.recovery import recover
-from handrail_core.control.resume import resume_with_subagents, stopped_root
-from handrail_schemas.errors import Invalid, StateConflictError
-from handrail_schemas.events.payloads import Resume, Secret, UserMessage
+from handrail_core.control.resume import (
+    accept_lost_events,
+    conversation_to_resume,
+    resume_if_unfinished,
+    resume_with_subagents,
+)
+from handrail_schemas.errors import Invalid
+from handrail_schemas.events.payloads import Secret, UserMessage
 from handrail_schemas.fold.state import ConversationState
 
 
@@ -114,9 +119,8 @@ def _remark(words: str) -> None:
 async def resume(id: str, json: bool, accept_loss: bool, **flags: Any) -> int:
     async with cli_backend(load(**flags)) as backend:
         state = await backend.conversations.load(await backend.conversations.resolve(id))
-        if accept_loss and state.loss:
-            await backend.conversations.submit(state.id, Resume(accept_loss=True, hold=True))
-            state = await backend.conversations.load(state.id)
+        if accept_loss:
+            state = await accept_lost_events(backend.conversations, state)
         return await resume_in_foreground(backend, state, json, flags)
 
 
@@ -124,14 +128,11 @@ async def resume_in_foreground(
     backend: ClientBackend, state: ConversationState, json: bool, flags: dict[str, Any]
 ) -> int:
     """Resume in the foreground, showing what comes after `state`."""
-    state = await stopped_root(backend, state) or state
-    if state.loss:
-        raise StateConflictError(f"{state.loss}.")
+    state = await conversation_to_resume(backend, state)
     with ConversationPrinter(state, json) as view:
         view.header()
         view.catch_up()
-        if (await backend.conversations.load(state.id)).status not in ("finished", "idle"):
-            await resume_with_subagents(backend, state.id, flags)
+        await resume_if_unfinished(backend, state.id, flags)
         session = InteractiveCliSession(backend, state, view)
         async with host_functions(backend, state.id):
             await session.follow()

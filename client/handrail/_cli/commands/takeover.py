@@ -13,6 +13,7 @@ from handrail._cli.execute import command_line, ctrl_c, fail
 from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._settings import load
 from handrail_common.tasks import background
+from handrail_core.control.orphans import ensure_workers_for_holder
 from handrail_core.conversation_handle import ConversationHandle, EventOrFrame, open_handle
 from handrail_schemas.errors import Invalid, StateConflictError
 from handrail_schemas.events import payloads as p
@@ -75,8 +76,7 @@ class _TakeoverRepl:
             word, _, rest = (":release" if line is None else line).strip().partition(" ")
             if word == ":leave":
                 return False
-            if self._in_control:  # The process that ran the workers may have ended meanwhile.
-                await self._backend.ensure_workers(self._handle.state.id)
+            await ensure_workers_for_holder(self._backend, self._handle.state, self.by)
             if word == ":release":
                 await self._handle.submit(p.Release(by=self.by, note=rest.strip()))
                 return True
@@ -84,14 +84,9 @@ class _TakeoverRepl:
                 if call := self._call(line or "", word, rest):
                     await self._act(*call)
             except (Invalid, StateConflictError) as error:
-                if not self._in_control:
+                if not self._handle.state.is_controlled_by(self.by):
                     raise
                 fail(str(error))
-
-    @property
-    def _in_control(self) -> bool:
-        holder = self._handle.state.holder
-        return bool(holder and holder.by == self.by)
 
     def _call(self, line: str, word: str, rest: str) -> tuple[str, dict[str, Any]] | None:
         if word == ":tool":

@@ -6,8 +6,9 @@ In each function, `flags` names the settings that the user wants changed first.
 from contextlib import aclosing
 from typing import Any
 
-from handrail_core.api import ConversationBackend
+from handrail_core.api import ConversationApi, ConversationBackend
 from handrail_core.control import settings_changes
+from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Pause, Resume
 from handrail_schemas.fold.state import RESUMABLE, ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -37,6 +38,25 @@ async def resume_with_subagents(
     await resume(backend, conversation, flags)
 
 
+async def resume_if_unfinished(
+    backend: ConversationBackend, conversation: str, flags: dict[str, Any]
+) -> None:
+    """Resume a conversation, unless it has no work left and only waits for a message."""
+    if (await backend.conversations.load(conversation)).status not in ("finished", "idle"):
+        await resume_with_subagents(backend, conversation, flags)
+
+
+async def resume_after_message(
+    backend: ConversationBackend, before: ConversationState, flags: dict[str, Any]
+) -> None:
+    """Resume a conversation that a message does not set going, given its state before the message.
+
+    That is one which the user has paused, or which waits for stopped sub-agents.
+    """
+    if before.phase == "paused" or before.awaited_children:
+        await resume(backend, before.id, flags)
+
+
 async def resume_if_stopped(
     backend: ConversationBackend,
     state: ConversationState,
@@ -48,7 +68,7 @@ async def resume_if_stopped(
 
     If the user has just prompted it, an error is the answer to that, and is not resumed from.
     """
-    if root := await stopped_root(backend, state):
+    if root := await _stopped_root(backend, state):
         await resume_with_subagents(backend, root.id, flags)  # Its workers adopt the sub-agent.
         if state.status == "paused":
             await backend.conversations.post(state.id, Resume())
@@ -64,7 +84,30 @@ async def resume_if_stopped(
     return None
 
 
-async def stopped_root(
+async def accept_lost_events(
+    conversations: ConversationApi, state: ConversationState
+) -> ConversationState:
+    """Accept that the log has lost events, if it has, without resuming. Return the state after."""
+    if not state.loss:
+        return state
+    await conversations.submit(state.id, Resume(accept_loss=True, hold=True))
+    return await conversations.load(state.id)
+
+
+async def conversation_to_resume(
+    backend: ConversationBackend, state: ConversationState
+) -> ConversationState:
+    """Return a sub-agent's stopped root, or else the conversation itself.
+
+    Raise StateConflictError if its log has lost events, and the user has not accepted the loss.
+    """
+    target = await _stopped_root(backend, state) or state
+    if target.loss:
+        raise StateConflictError(f"{target.loss}.")
+    return target
+
+
+async def _stopped_root(
     backend: ConversationBackend, state: ConversationState
 ) -> ConversationState | None:
     """Return a sub-agent's root, if the root must be resumed before the sub-agent can report."""
