@@ -187,7 +187,9 @@ def due(state: ConversationState, actor: str) -> Work | None:
             )
         case "runtime" if state.stalled:
             return None
-        case "runtime" if (command := state.lingering) and command.must_stop and not state.claimed:
+        case "runtime" if (
+            (command := state.still_running_command) and command.must_stop and not state.claimed
+        ):
             return StopRunningCommandWork(f"stop:{command.action_id}", command)
         case "runtime" if state.files.saving:
             return SaveCheckpointWork(f"save:{state.sandbox.last_started}")

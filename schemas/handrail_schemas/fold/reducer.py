@@ -156,7 +156,7 @@ def _mark_broken(state: ConversationState, event: Event, error: Exception) -> No
     """The rule may have stopped half-way, so keep only what a summary and an export need."""
     state.broken = f"Handrail could not apply event {event.seq}: {one_line(repr(error), 200)}"
     advice = "Fork the conversation to go on from before that event, and report this as a bug."
-    state.step, state.completion, state.lingering = None, None, None
+    state.step, state.completion, state.still_running_command = None, None, None
     state.working_time.stop()
     state.connections, state.subagents.questions, state.portals, state.queued = [], [], {}, set()
     state.files.saving, state.files.uploads, state.result = False, {}, None

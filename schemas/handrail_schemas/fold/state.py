@@ -104,7 +104,7 @@ class ConversationState:
     step: OpenStep | None = None
     completion: PendingFinalAnswer | None = None
     """The agent's latest answer, until its next reply."""
-    lingering: StillRunningCommand | None = None
+    still_running_command: StillRunningCommand | None = None
     connections: list[ToolCallState] = field(default_factory=list)
     """The connections that the running action has asked for."""
     portals: dict[str, ToolCallState] = field(default_factory=dict)
@@ -236,7 +236,7 @@ class ConversationState:
     @property
     def is_tied_to_host(self) -> bool:
         """Whether only one host has the running action, unsaved files or parent's workspace."""
-        return bool(self.claimed or self.lingering or self.files.saving or self.shares)
+        return bool(self.claimed or self.still_running_command or self.files.saving or self.shares)
 
     @property
     def delegating(self) -> bool:
@@ -297,7 +297,7 @@ class ConversationState:
 
     @property
     def must_stop_command(self) -> bool:
-        return self.lingering is not None and self.lingering.must_stop
+        return self.still_running_command is not None and self.still_running_command.must_stop
 
     @property
     def stalled(self) -> bool:

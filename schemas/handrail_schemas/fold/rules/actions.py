@@ -95,9 +95,9 @@ def _observe(state: ConversationState, action: ToolCallState, result: p.Observat
     if not state.suspended_model_step:
         state.subagents.questions = []
     if call.tool == "terminal":
-        _note_lingering_command(state, action.claim, result)
+        _note_still_running_command(state, action.claim, result)
         if action.interrupted:  # the interrupt came while this result was on its way
-            interruptions.stop_lingering_command(state)
+            interruptions.stop_still_running_command(state)
     if result.changed:
         state.files.record_change(call)
     planned = isinstance(call.arguments, dict) and call.arguments.get("task_list") is not None
@@ -105,22 +105,22 @@ def _observe(state: ConversationState, action: ToolCallState, result: p.Observat
         state.plan = call
 
 
-def _note_lingering_command(
+def _note_still_running_command(
     state: ConversationState, claim: ActionClaim, result: p.Observation
 ) -> None:
     if result.outcome == "running" and claim.sandbox_id:
-        state.lingering = StillRunningCommand(result.action_id, claim.sandbox_id)
+        state.still_running_command = StillRunningCommand(result.action_id, claim.sandbox_id)
     elif result.outcome not in ("failed", "cancelled"):
-        state.lingering = None
+        state.still_running_command = None
 
 
 def on_stopped(state: ConversationState, stopped: p.CommandStopped, _: Event) -> str | None:
-    command = state.lingering
+    command = state.still_running_command
     if state.claimed or not (command and command.must_stop):
         return "no command is to be stopped"
     if command.action_id != stopped.action_id:
         return "another command is to be stopped"
-    state.lingering = None
+    state.still_running_command = None
     state.files.saving |= stopped.changed
     return None
 

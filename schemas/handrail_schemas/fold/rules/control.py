@@ -36,7 +36,7 @@ def on_takeover(state: ConversationState, takeover: p.Takeover, _: Event) -> str
     # A system action is left to finish.
     cancel(state, state.suspended_actions if state.routine else state.actions, cause)
     if takeover.interrupt:
-        interruptions.stop_lingering_command(state)
+        interruptions.stop_still_running_command(state)
         if running := state.claimed:
             cancel_unstarted(state, cause)
             running.interrupted = True

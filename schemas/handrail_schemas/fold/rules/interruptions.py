@@ -23,11 +23,11 @@ def cancel_overtaken(state: ConversationState) -> None:
             return
 
 
-def stop_lingering_command(state: ConversationState) -> bool:
+def stop_still_running_command(state: ConversationState) -> bool:
     """Have the runtime end a command that is still running. Return False if there is none."""
-    if state.rules < 2 or state.lingering is None:
+    if state.rules < 2 or state.still_running_command is None:
         return False
-    state.lingering.must_stop = True
+    state.still_running_command.must_stop = True
     return True
 
 

@@ -99,7 +99,7 @@ def on_pause(state: ConversationState, _: p.Pause, __: Event) -> str | None:
 
 
 def on_interrupt(state: ConversationState, _: p.Interrupt, __: Event) -> str | None:
-    stops_a_command = interruptions.stop_lingering_command(state)
+    stops_a_command = interruptions.stop_still_running_command(state)
     # After the runtime has failed at a `delegate` call, its sub-agents wait to be resumed.
     has_children = state.rules >= 2 and state.phase == "error" and state.delegating
     if state.phase not in ("running", "paused") and not has_children:

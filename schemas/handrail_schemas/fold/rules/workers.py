@@ -52,7 +52,7 @@ def _give_up_runtime_work(state: ConversationState, work: Work, failure: p.Failu
     if isinstance(work, WriteUploadedFileWork):
         del state.files.uploads[work.upload_id]
     if isinstance(work, StopRunningCommandWork):
-        state.lingering = None
+        state.still_running_command = None
     action = state.claimed
     if action and state.delegating and state.rules >= 2 and not action.interrupted:
         # The outcome is not unknown, because the sub-agents have their own logs. They are paused.
