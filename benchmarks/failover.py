@@ -25,7 +25,7 @@ from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import Call, ScriptedModel, call
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.events.payloads import WORKERS, Created, UserMessage
+from handrail_schemas.events.payloads import WORKERS, ConversationCreatedPayload, UserMessagePayload
 from handrail_schemas.events.snapshots import NO_FILES
 
 TRIALS = 5
@@ -77,11 +77,11 @@ async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -
         with ScriptedModel([ECHO, step, step, "Done."]) as model:
             try:
                 upload = await bus.log.blobs.put(NO_FILES)
-                created = Created(
+                created = ConversationCreatedPayload(
                     workspace="/w", upload=upload, model=model.name, base_url=model.url
                 )
                 await conversations.post(
-                    await conversations.create(created), UserMessage(text="Go.")
+                    await conversations.create(created), UserMessagePayload(text="Go.")
                 )
                 await asyncio.to_thread(request_times.get, timeout=60)
                 replicas["standby"] = await start(service, work / "standby", work)

@@ -27,7 +27,7 @@ from benchmarks import ROOT
 from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.events.payloads import Created, UserMessage
+from handrail_schemas.events.payloads import ConversationCreatedPayload, UserMessagePayload
 
 SOCKETS, RATE, SECONDS, EVENT_CHARS = 1000, 20, 20, 1000
 LIMIT_SECONDS = 0.1
@@ -82,7 +82,10 @@ async def gateway(home: Path) -> AsyncIterator[str]:
 
 
 async def through_the_gateway(source: ConversationStore, url: str) -> tuple[float, float]:
-    recorder, id = LatencyRecorder(), await source.create(Created(workspace="/w"))
+    recorder, id = (
+        LatencyRecorder(),
+        await source.create(ConversationCreatedPayload(workspace="/w")),
+    )
 
     async def listen(socket: aiohttp.ClientWebSocketResponse) -> None:
         receive = recorder.receiver()
@@ -91,7 +94,7 @@ async def through_the_gateway(source: ConversationStore, url: str) -> tuple[floa
 
     # Fill the kernel's buffers, so that the gateway cannot write to the stalled socket.
     for _ in range(16):
-        after = await source.append(id, UserMessage(text="x" * 400_000))
+        after = await source.append(id, UserMessagePayload(text="x" * 400_000))
     auth = {"Authorization": "Bearer key"}
     async with aiohttp.ClientSession(headers=auth, connector=aiohttp.TCPConnector(limit=0)) as http:
         path = f"{url}/api/v1/conversations/{id}/stream"
@@ -100,7 +103,9 @@ async def through_the_gateway(source: ConversationStore, url: str) -> tuple[floa
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(listen(socket)) for socket in live]
             await asyncio.sleep(1)
-            figures = await recorder.run(lambda text: source.post(id, UserMessage(text=text)))
+            figures = await recorder.run(
+                lambda text: source.post(id, UserMessagePayload(text=text))
+            )
             for task in tasks:
                 task.cancel()
         del stalled

@@ -66,10 +66,10 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
                     "workspace": str(work / "files"),
                 }
                 id = await conversations.create(
-                    p.Created(**where, max_steps=10**6, context_window=16_000)
+                    p.ConversationCreatedPayload(**where, max_steps=10**6, context_window=16_000)
                 )
                 async with open_handle(conversations, ConversationState(id)) as handle:
-                    await handle.submit(p.UserMessage(text="Go."))
+                    await handle.submit(p.UserMessagePayload(text="Go."))
                     await handle.wait_until_idle()
             assert handle.state.status == "finished", handle.state.failure
             return handle.state
@@ -89,9 +89,9 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
             async with open_handle(
                 conversations, ConversationState(await conversations.fork(short.id, "step:10", {}))
             ) as handle:
-                await handle.submit(p.Takeover(by="me"))
+                await handle.submit(p.UserTakeoverPayload(by="me"))
                 look = {"tool": "terminal", "arguments": {"command": "tail -c 2 d0/f0.txt"}}
-                seen = await handle.act(p.UserAction(by="me", action_id="look", **look))
+                seen = await handle.act(p.UserToolCallPayload(by="me", action_id="look", **look))
                 assert seen
                 assert seen.output == "9\n"
 

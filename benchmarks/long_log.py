@@ -3,13 +3,13 @@
 from typing import Any
 
 from handrail_bus.log.event_log import EventLog
-from handrail_schemas.events.envelope import Body
+from handrail_schemas.events.envelope import PublishedEventBody
 from handrail_schemas.formats.json_values import new_id
 
 
 async def write_long_log(log: EventLog, id: str, events: int) -> None:
     async def add(name: str, **payload: Any) -> None:
-        body = Body(schema_version=1, idempotency_key=new_id(), payload=payload)
+        body = PublishedEventBody(schema_version=1, idempotency_key=new_id(), payload=payload)
         actor, kind = name.split(".")
         await log.append(id, actor, kind, body)
 

@@ -23,7 +23,7 @@ from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
 from handrail_runtime.worker.image_pull import ensure_image
 from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.policy_file import SecurityPolicy
 from tests.support import CACHE
@@ -36,7 +36,9 @@ COMMAND, OUTPUT = "echo ready", "ready\n"
 BARE = "docker run"
 
 
-async def _first_command(supervisor: SupervisorClient, settings: Created, data: Path) -> float:
+async def _first_command(
+    supervisor: SupervisorClient, settings: ConversationCreatedPayload, data: Path
+) -> float:
     async def on_progress(progress: str) -> None:
         raise AssertionError(f"The image should be there: {progress}")
 
@@ -85,7 +87,9 @@ async def _measure(engine: EngineWithImages, rounds: int) -> dict[str, list[floa
         async with SupervisorClient(data, SandboxLimits(keep=False)) as supervisor:
             for _ in range(rounds + 1):
                 for kind, named in (("bwrap", None), ("docker", image)):
-                    settings = Created(workspace=str(workspace), sandbox=kind, image=named)
+                    settings = ConversationCreatedPayload(
+                        workspace=str(workspace), sandbox=kind, image=named
+                    )
                     taken[kind].append(await _first_command(supervisor, settings, data))
                 taken[BARE].append(_bare(engine, image))
     return taken

@@ -11,10 +11,10 @@ import time
 from typing import NamedTuple
 
 from benchmarks import ROOT
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from handrail_security import decisions
 
-POLICY_CONTEXT = decisions.PolicyContext(Created(workspace="/work/project"))
+POLICY_CONTEXT = decisions.PolicyContext(ConversationCreatedPayload(workspace="/work/project"))
 ROUNDS = 5
 MEDIAN_MS = 1.0
 

@@ -793,47 +793,48 @@ export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
         /**
-         * Adaptation
-         * @description A model's limit, learned from a refused request. It applies until the settings name another
-         *     model.
+         * ActionStartedPayload
+         * @description The claim on an action. Only the first counts, and only its sandbox may run the action.
          */
-        Adaptation: {
-            /** Model */
-            model: string;
-            /** Reason */
-            reason: string;
+        ActionStartedPayload: {
+            /** Action Id */
+            action_id: string;
             /**
-             * Context Window
+             * Sandbox Id
+             * @description Null for a tool that needs no sandbox.
              * @default null
              */
-            context_window?: number | null;
+            sandbox_id?: string | null;
             /**
-             * No Tools
-             * @default false
+             * Host
+             * @description Identifies the runtime's disk. Later work returns to that host if it can.
+             * @default null
              */
-            no_tools?: boolean;
+            host?: string | null;
             /**
-             * No Images
-             * @default false
+             * Copy Id
+             * @description The copy of the workspace that the action runs on. Null for the folder itself.
+             * @default null
              */
-            no_images?: boolean;
+            copy_id?: string | null;
             /**
-             * No Reasoning Until
-             * @description The model's reasoning up to this step is no longer sent back to it.
-             * @default 0
+             * Sealing Key
+             * @description For a user's function, the key with which to encrypt the result: X25519, in base64.
+             * @default
              */
-            no_reasoning_until?: number;
+            sealing_key?: string;
+            /**
+             * Image
+             * @description The digest of the sandbox's image, or its id if it came from no registry.
+             * @default null
+             */
+            image?: string | null;
         };
         /**
-         * Admitted
-         * @description A replica has taken work that was queued.
+         * AgentMessagePayload
+         * @description A model reply without tool calls. It hands the turn to the user.
          */
-        Admitted: Record<string, never>;
-        /**
-         * AgentAction
-         * @description A model reply with all its tool calls, which run in order.
-         */
-        AgentAction: {
+        AgentMessagePayload: {
             /**
              * Turn
              * @description The turn that this reply answers. A reply to any turn but the open one is void.
@@ -854,7 +855,63 @@ export interface components {
              * @default
              */
             model?: string;
-            dialect?: components["schemas"]["Dialect"];
+            dialect?: components["schemas"]["ModelRequestFormatOptions"];
+            /**
+             * Condensations
+             * @description How many condensations there had been when the request was built.
+             * @default 0
+             */
+            condensations?: number;
+            /**
+             * Request Digest
+             * @default
+             */
+            request_digest?: string;
+            /**
+             * Request Bytes
+             * @default 0
+             */
+            request_bytes?: number;
+            /**
+             * Request Tokens
+             * @description The provider's token count. With `request_bytes`, it is used to estimate the next request.
+             * @default 0
+             */
+            request_tokens?: number;
+            /**
+             * Provider Fields
+             * @description Reasoning and signatures, to be sent back unchanged.
+             */
+            provider_fields?: {
+                [key: string]: unknown;
+            };
+        };
+        /**
+         * AgentToolCallsPayload
+         * @description A model reply with all its tool calls, which run in order.
+         */
+        AgentToolCallsPayload: {
+            /**
+             * Turn
+             * @description The turn that this reply answers. A reply to any turn but the open one is void.
+             */
+            turn: number;
+            /**
+             * Heard
+             * @description How many user messages and Handrail notices the request included.
+             */
+            heard: number;
+            /**
+             * Text
+             * @default
+             */
+            text?: string;
+            /**
+             * Model
+             * @default
+             */
+            model?: string;
+            dialect?: components["schemas"]["ModelRequestFormatOptions"];
             /**
              * Condensations
              * @description How many condensations there had been when the request was built.
@@ -888,107 +945,33 @@ export interface components {
             calls: components["schemas"]["Call"][];
         };
         /**
-         * AgentMessage
-         * @description A model reply without tool calls. It hands the turn to the user.
+         * AncestorWorkspaceLocation
+         * @description A folder that an ancestor works in.
          */
-        AgentMessage: {
+        AncestorWorkspaceLocation: {
+            /** Conversation */
+            conversation: string;
             /**
-             * Turn
-             * @description The turn that this reply answers. A reply to any turn but the open one is void.
-             */
-            turn: number;
-            /**
-             * Heard
-             * @description How many user messages and Handrail notices the request included.
-             */
-            heard: number;
-            /**
-             * Text
-             * @default
-             */
-            text?: string;
-            /**
-             * Model
-             * @default
-             */
-            model?: string;
-            dialect?: components["schemas"]["Dialect"];
-            /**
-             * Condensations
-             * @description How many condensations there had been when the request was built.
-             * @default 0
-             */
-            condensations?: number;
-            /**
-             * Request Digest
-             * @default
-             */
-            request_digest?: string;
-            /**
-             * Request Bytes
-             * @default 0
-             */
-            request_bytes?: number;
-            /**
-             * Request Tokens
-             * @description The provider's token count. With `request_bytes`, it is used to estimate the next request.
-             * @default 0
-             */
-            request_tokens?: number;
-            /**
-             * Provider Fields
-             * @description Reasoning and signatures, to be sent back unchanged.
-             */
-            provider_fields?: {
-                [key: string]: unknown;
-            };
-        };
-        /**
-         * AgentType
-         * @description A kind of sub-agent.
-         */
-        AgentType: {
-            /** Name */
-            name: string;
-            /**
-             * Description
-             * @default
-             */
-            description?: string;
-            /**
-             * Prompt
-             * @default
-             */
-            prompt?: string;
-            /**
-             * Source
-             * @description The file that defines the type. Empty for a built-in type.
-             * @default
-             */
-            source?: string;
-            /**
-             * Model
-             * @description A profile, or a model of the conversation's own provider. Any other value is ignored.
+             * Copy Id
              * @default null
              */
-            model?: string | null;
+            copy_id?: string | null;
             /**
-             * Tools
-             * @description The tools that the sub-agent may use. Null means all of its parent's tools.
+             * Folder Id
+             * @default
+             */
+            folder_id?: string;
+            /**
+             * Host
              * @default null
              */
-            tools?: string[] | null;
-            /**
-             * Read Only
-             * @default false
-             */
-            read_only?: boolean;
+            host?: string | null;
         };
         /**
-         * Approval
+         * ApprovalDecisionPayload
          * @description The answer to an `ask` verdict.
          */
-        Approval: {
+        ApprovalDecisionPayload: {
             /** Action Id */
             action_id: string;
             /** Approved */
@@ -1022,65 +1005,40 @@ export interface components {
             by?: string | null;
         };
         /**
-         * Body
-         * @description What a publisher sends. Conversation, actor and kind are in the subject.
+         * BenchmarkScorePayload
+         * @description How the agent did on one task of a benchmark. The model is never shown it.
          */
-        Body: {
-            /** Schema Version */
-            schema_version: number;
-            /** Idempotency Key */
-            idempotency_key: string;
-            /** Payload */
-            payload?: {
-                [key: string]: unknown;
-            };
+        BenchmarkScorePayload: {
+            /** Evaluation */
+            evaluation: string;
+            /** Task */
+            task: string;
             /**
-             * Event Id
-             * @default null
+             * Repeat
+             * @default 1
              */
-            event_id?: string | null;
+            repeat?: number;
             /**
-             * Parent Event Id
-             * @default null
+             * Passed
+             * @description Null if the grading is left to somebody else.
              */
-            parent_event_id?: string | null;
-            /** @default null */
-            cost?: components["schemas"]["Cost"] | null;
-            /** Artifact Refs */
-            artifact_refs?: string[];
-            /** Spilled */
-            spilled?: components["schemas"]["Spill"][];
-        };
-        /**
-         * Briefing
-         * @description The fixed start of every model request, recorded before the first one.
-         */
-        Briefing: {
-            /** System Prompt */
-            system_prompt: string;
-            /** Tools */
-            tools: {
-                [key: string]: unknown;
-            }[];
+            passed: boolean | null;
             /**
-             * Compact Prompt
-             * @description The system prompt for a model with a small context window, which also gets `compact_tools`.
+             * Detail
              * @default
              */
-            compact_prompt?: string;
-            /** Compact Tools */
-            compact_tools?: {
-                [key: string]: unknown;
-            }[];
+            detail?: string;
             /**
-             * Phrases
-             * @description The other texts that Handrail itself may send to the model.
+             * Prediction
+             * @description The submitted answer, such as a patch.
+             * @default null
              */
-            phrases?: {
-                [key: string]: string;
-            };
-            /** Version */
-            version: string;
+            prediction?: string | null;
+            /**
+             * Checks
+             * @description The conversations in whose sandboxes the task was scored.
+             */
+            checks?: string[];
         };
         /**
          * Call
@@ -1113,10 +1071,10 @@ export interface components {
             };
         };
         /**
-         * Checkpoint
+         * CheckpointPayload
          * @description The workspace as it was after an action, and before the next.
          */
-        Checkpoint: {
+        CheckpointPayload: {
             /**
              * Action Id
              * @description The last action that was started. Null before the first.
@@ -1182,59 +1140,33 @@ export interface components {
             };
         };
         /**
-         * Child
-         * @description A report on a sub-agent of the running `delegate` call. Totals include its own sub-agents.
+         * CombinedHookDecision
+         * @description The combined decision of the hooks of one moment.
          */
-        Child: {
-            /** Action Id */
-            action_id: string;
-            /** Conversation */
-            conversation: string;
-            /** Agent */
-            agent: string;
+        CombinedHookDecision: {
             /**
-             * Title
+             * Decision
+             * @default pass
+             * @enum {string}
+             */
+            decision?: "pass" | "ask" | "block" | "halt";
+            /**
+             * Reason
              * @default
              */
-            title?: string;
-            /** Status */
-            status: string;
+            reason?: string;
             /**
-             * Progress
-             * @description How many of the sub-agent's events had counted. A report without progress is void.
+             * Context
+             * @description Text for the model to read, whatever the decision.
+             * @default
              */
-            progress: number;
-            /**
-             * Steps
-             * @default 0
-             */
-            steps?: number;
-            cost?: components["schemas"]["Cost"];
-            /**
-             * Unpriced Tokens
-             * @default 0
-             */
-            unpriced_tokens?: number;
-            /** Questions */
-            questions?: components["schemas"]["Question"][];
-            /**
-             * Waits
-             * @description Whether the sub-agent has not ended, and continues only when a person resumes or releases it.
-             * @default false
-             */
-            waits?: boolean;
-            /**
-             * Resumes
-             * @description How often a person has resumed this sub-agent, or one below it, by its own id.
-             * @default 0
-             */
-            resumes?: number;
+            context?: string;
         };
         /**
-         * CommandStopped
+         * CommandStoppedPayload
          * @description After an interrupt, the command that had come back as still running has been ended.
          */
-        CommandStopped: {
+        CommandStoppedPayload: {
             /**
              * Action Id
              * @description The latest action whose result said that the command was running.
@@ -1248,103 +1180,10 @@ export interface components {
             changed?: boolean;
         };
         /**
-         * Condensation
-         * @description Shortens the history that the model sees from here on. The log keeps all of it.
-         */
-        Condensation: {
-            /**
-             * Number
-             * @description The first condensation has the number 1. Any number but the next one is void.
-             */
-            number: number;
-            /**
-             * Trimmed
-             * @description Up to this step, bulky results are left out.
-             */
-            trimmed: number;
-            /**
-             * Summarized
-             * @description Up to this step, `summary` stands for what happened.
-             * @default 0
-             */
-            summarized?: number;
-            /**
-             * Summary
-             * @default
-             */
-            summary?: string;
-            /**
-             * Kept
-             * @description The messages, notices and guides among those steps that stay word for word, by number.
-             */
-            kept?: number[];
-            clipping?: components["schemas"]["PromptTruncation"];
-            /**
-             * Strategy
-             * @default
-             */
-            strategy?: string;
-            /**
-             * Tokens Before
-             * @default 0
-             */
-            tokens_before?: number;
-            /**
-             * Tokens After
-             * @description `tokens_before` and `tokens_after` are estimates of the request's size.
-             * @default 0
-             */
-            tokens_after?: number;
-            /**
-             * Model
-             * @description The model that wrote the summary.
-             * @default
-             */
-            model?: string;
-        };
-        /**
-         * Connection
-         * @description The running action wants to reach a host. That is judged, and approved, like an action.
-         */
-        Connection: {
-            /**
-             * Action Id
-             * @description A new id, for the verdict and the approval to name.
-             */
-            action_id: string;
-            /** Host */
-            host: string;
-            /** Port */
-            port: number;
-        };
-        /**
-         * Cost
-         * @description The tokens and money that model calls used. `usd` is null when no price is known.
-         */
-        Cost: {
-            /**
-             * Input Tokens
-             * @default 0
-             */
-            input_tokens?: number;
-            /**
-             * Output Tokens
-             * @default 0
-             */
-            output_tokens?: number;
-            /**
-             * Cached Tokens
-             * @default 0
-             */
-            cached_tokens?: number;
-            /** Usd */
-            usd?: number | null;
-        };
-        /**
-         * Created
+         * ConversationCreatedPayload
          * @description Opens a conversation and freezes its settings.
          */
-        Created: {
+        ConversationCreatedPayload: {
             /**
              * Base Url
              * @description The model's endpoint, if it is not the provider's own.
@@ -1540,12 +1379,12 @@ export interface components {
              * @description Only a parent conversation may set this.
              * @default null
              */
-            lineage?: components["schemas"]["Lineage"] | null;
+            lineage?: components["schemas"]["SubagentAncestry"] | null;
             /**
              * @description The inherited history of a fork or an import.
              * @default null
              */
-            heritage?: components["schemas"]["Heritage"] | null;
+            heritage?: components["schemas"]["InheritedForkHistory"] | null;
             /**
              * Pool
              * @description The workers that serve this conversation.
@@ -1566,10 +1405,10 @@ export interface components {
             version?: string | null;
         };
         /**
-         * Delete
+         * ConversationDeletedPayload
          * @description Ends the conversation for good. Once the log is pruned, this is all that is left of it.
          */
-        Delete: {
+        ConversationDeletedPayload: {
             /** By */
             by: string;
             /**
@@ -1579,32 +1418,55 @@ export interface components {
             reason?: string;
         };
         /**
-         * Dialect
-         * @description How a request was formatted for its model.
+         * ConversationTitlePayload
+         * @description A title for the conversation, which replaces the start of its task.
          */
-        Dialect: {
+        ConversationTitlePayload: {
+            /** Text */
+            text: string;
             /**
-             * Text
-             * @description Whether tools and calls were written as text.
-             * @default false
+             * Model
+             * @default
              */
-            text?: boolean;
+            model?: string;
+        };
+        /**
+         * Cost
+         * @description The tokens and money that model calls used. `usd` is null when no price is known.
+         */
+        Cost: {
             /**
-             * Compact
-             * @default false
-             */
-            compact?: boolean;
-            /**
-             * Images
-             * @default true
-             */
-            images?: boolean;
-            /**
-             * Step Chars
-             * @description The limit on the characters shown of one step's results. 0 means no limit.
+             * Input Tokens
              * @default 0
              */
-            step_chars?: number;
+            input_tokens?: number;
+            /**
+             * Output Tokens
+             * @default 0
+             */
+            output_tokens?: number;
+            /**
+             * Cached Tokens
+             * @default 0
+             */
+            cached_tokens?: number;
+            /** Usd */
+            usd?: number | null;
+        };
+        /**
+         * EgressRequestPayload
+         * @description The running action wants to reach a host. That is judged, and approved, like an action.
+         */
+        EgressRequestPayload: {
+            /**
+             * Action Id
+             * @description A new id, for the verdict and the approval to name.
+             */
+            action_id: string;
+            /** Host */
+            host: string;
+            /** Port */
+            port: number;
         };
         /**
          * Event
@@ -1643,10 +1505,10 @@ export interface components {
             void?: string | null;
         };
         /**
-         * EventsLost
+         * EventLogDataLossPayload
          * @description The log has lost events. The conversation stops until a person accepts the loss.
          */
-        EventsLost: {
+        EventLogDataLossPayload: {
             /** First */
             first: number;
             /**
@@ -1675,194 +1537,106 @@ export interface components {
             sub_agent?: string | null;
         };
         /**
-         * Failure
-         * @description A service could not do its work. The conversation stops until it is resumed.
+         * ExternalAgentProgress
+         * @description An external agent's progress, as that agent itself reports it.
          */
-        Failure: {
+        ExternalAgentProgress: {
             /**
-             * Work
-             * @description The piece of work that failed. The event is void unless that is still due.
-             */
-            work: string;
-            /** Code */
-            code: string;
-            /** Message */
-            message: string;
-        };
-        /**
-         * Frame
-         * @description A progress message, which may be lost. The event that ends the work has the whole result.
-         */
-        Frame: {
-            /**
-             * Type
-             * @description `text` from the model, `output` from a command, `status` from a service, or `retry`,
-             *     after which the text starts again.
-             */
-            type: string;
-            /**
-             * Work
-             * @description `think:<turn>` or `execute:<action id>`, among others.
-             */
-            work: string;
-            /** Text */
-            text: string;
-        };
-        /**
-         * Guidance
-         * @description The project instructions and configuration, as they were before the first model request.
-         */
-        Guidance: {
-            /** Guides */
-            guides?: components["schemas"]["Guide"][];
-            /** Agents */
-            agents?: components["schemas"]["AgentType"][];
-            /** Servers */
-            servers?: components["schemas"]["Server"][];
-            /** Hooks */
-            hooks?: components["schemas"]["Hook"][];
-            /**
-             * Warnings
-             * @description Each warning names a file that was not fully loaded, with the line and the cause.
-             */
-            warnings?: string[];
-        };
-        /**
-         * Guide
-         * @description An instruction file or a skill. Its fields say when the model is shown it.
-         */
-        Guide: {
-            /** Name */
-            name: string;
-            /**
-             * Source
-             * @description The file: relative to the workspace, or absolute.
-             */
-            source: string;
-            /** Text */
-            text: string;
-            /**
-             * Description
+             * Text
+             * @description What the agent has said since the previous result.
              * @default
              */
-            description?: string;
+            text?: string;
             /**
-             * Always
-             * @description Whether the text is part of the system prompt.
-             * @default false
+             * @description What the agent asks permission to do, as a call to one of Handrail's tools.
+             * @default null
              */
-            always?: boolean;
+            wants?: components["schemas"]["Call"] | null;
             /**
-             * Listed
-             * @description Whether the model is told the guide's name and description, and can load it.
-             * @default false
+             * Ended
+             * @description The agent's reason for stopping, or `lost` if it no longer knows the conversation.
+             * @default
              */
-            listed?: boolean;
-            /**
-             * Triggers
-             * @description The guide is loaded when a message contains one of these words.
-             */
-            triggers?: string[];
-            /**
-             * Paths
-             * @description The guide is loaded when a call names a file that matches one of these patterns.
-             */
-            paths?: string[];
-            /**
-             * Command
-             * @description Whether a message that starts with /name invokes the guide, with the rest as arguments.
-             * @default false
-             */
-            command?: boolean;
+            ended?: string;
+            /** @default null */
+            cost?: components["schemas"]["Cost"] | null;
         };
         /**
-         * Handling
-         * @description A user's process takes the running call to a function, is still working on it, or has its
-         *     result.
-         *
-         *     Only the first holder counts, and only that holder may run the function. A runtime that has
-         *     waited long enough takes the call itself, so that nobody else can.
+         * FileUploadPayload
+         * @description A file for the workspace. The runtime puts it there as soon as no action is running.
          */
-        Handling: {
-            /** Action Id */
-            action_id: string;
-            /** Holder */
-            holder: string;
+        FileUploadPayload: {
+            /** Path */
+            path: string;
+            /** Blob */
+            blob: string;
             /**
              * Sealed
-             * @description A blob with the result. Only the runtimes can open it, as it has not been masked.
-             * @default null
-             */
-            sealed?: string | null;
-        };
-        /**
-         * Heritage
-         * @description The inherited history that a fork begins with. No work in it is ever due.
-         */
-        Heritage: {
-            /** @default null */
-            plan?: components["schemas"]["Call"] | null;
-            /**
-             * Resumable
-             * @description Whether the model had work to continue. Otherwise it waits for a message.
+             * @description The blob is sealed like a secret, because the file may hold a credential.
              * @default false
              */
-            resumable?: boolean;
+            sealed?: boolean;
+        };
+        /**
+         * HistoryCondensationPayload
+         * @description Shortens the history that the model sees from here on. The log keeps all of it.
+         */
+        HistoryCondensationPayload: {
             /**
-             * Has Task
-             * @description Whether at least one user message is visible to the model.
-             * @default true
+             * Number
+             * @description The first condensation has the number 1. Any number but the next one is void.
              */
-            has_task?: boolean;
+            number: number;
             /**
-             * Passed
-             * @description The numbers of the messages that still awaited hooks then, and that were let pass later.
+             * Trimmed
+             * @description Up to this step, bulky results are left out.
              */
-            passed?: number[];
-            /** Conversation */
-            conversation: string;
+            trimmed: number;
             /**
-             * Event Id
-             * @description The last event that the fork inherits from that conversation.
-             */
-            event_id: string;
-            /**
-             * History
-             * @description Blobs of gzipped JSON lines with the events that counted, the oldest ancestor's first.
-             */
-            history: string[];
-            /**
-             * Steps
+             * Summarized
+             * @description Up to this step, `summary` stands for what happened.
              * @default 0
              */
-            steps?: number;
+            summarized?: number;
             /**
-             * Title
+             * Summary
              * @default
              */
-            title?: string;
+            summary?: string;
             /**
-             * Had Sandbox
-             * @default false
+             * Kept
+             * @description The messages, notices and guides among those steps that stay word for word, by number.
              */
-            had_sandbox?: boolean;
+            kept?: number[];
+            clipping?: components["schemas"]["PromptTruncation"];
             /**
-             * Children
-             * @description For an import, its sub-agents, each of which became a conversation too.
+             * Strategy
+             * @default
              */
-            children?: components["schemas"]["Child"][];
+            strategy?: string;
             /**
-             * Parent
-             * @description For an imported sub-agent, the conversation that it was imported with.
-             * @default null
+             * Tokens Before
+             * @default 0
              */
-            parent?: string | null;
+            tokens_before?: number;
+            /**
+             * Tokens After
+             * @description `tokens_before` and `tokens_after` are estimates of the request's size.
+             * @default 0
+             */
+            tokens_after?: number;
+            /**
+             * Model
+             * @description The model that wrote the summary.
+             * @default
+             */
+            model?: string;
         };
         /**
-         * Hook
+         * HookCommandDefinition
          * @description A command that a repository or a plugin asks to have run at some moment.
          */
-        Hook: {
+        HookCommandDefinition: {
             /** Event */
             event: ("PreToolUse" | "PostToolUse" | "UserPromptSubmit" | "SessionStart" | "SessionEnd" | "Stop" | "SubagentStop") | ("setup" | "pre-commit");
             /**
@@ -1924,58 +1698,272 @@ export interface components {
             media_type: "image/png" | "image/jpeg" | "image/gif" | "image/webp";
         };
         /**
-         * Interrupt
-         * @description Ends a running action, cancels those not yet started, and waits for the user.
+         * InheritedForkHistory
+         * @description The inherited history that a fork begins with. No work in it is ever due.
          */
-        Interrupt: Record<string, never>;
-        /**
-         * Lineage
-         * @description Where a sub-agent's conversation comes from.
-         */
-        Lineage: {
+        InheritedForkHistory: {
+            /** @default null */
+            plan?: components["schemas"]["Call"] | null;
             /**
-             * Ancestors
-             * @description From the root down to the parent.
+             * Resumable
+             * @description Whether the model had work to continue. Otherwise it waits for a message.
+             * @default false
              */
-            ancestors: string[];
+            resumable?: boolean;
             /**
-             * Action Id
-             * @description The parent's `delegate` call.
+             * Has Task
+             * @description Whether at least one user message is visible to the model.
+             * @default true
              */
-            action_id: string;
-            agent: components["schemas"]["AgentType"];
+            has_task?: boolean;
             /**
-             * @description The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
-             *     sub-agent has a copy.
+             * Passed
+             * @description The numbers of the messages that still awaited hooks then, and that were let pass later.
+             */
+            passed?: number[];
+            /** Conversation */
+            conversation: string;
+            /**
+             * Event Id
+             * @description The last event that the fork inherits from that conversation.
+             */
+            event_id: string;
+            /**
+             * History
+             * @description Blobs of gzipped JSON lines with the events that counted, the oldest ancestor's first.
+             */
+            history: string[];
+            /**
+             * Steps
+             * @default 0
+             */
+            steps?: number;
+            /**
+             * Title
+             * @default
+             */
+            title?: string;
+            /**
+             * Had Sandbox
+             * @default false
+             */
+            had_sandbox?: boolean;
+            /**
+             * Children
+             * @description For an import, its sub-agents, each of which became a conversation too.
+             */
+            children?: components["schemas"]["SubagentProgressPayload"][];
+            /**
+             * Parent
+             * @description For an imported sub-agent, the conversation that it was imported with.
              * @default null
              */
-            shares?: components["schemas"]["Place"] | null;
+            parent?: string | null;
         };
         /**
-         * Nudge
-         * @description Handrail tells the model that it is making no progress. The text is not the user's.
+         * InstructionFileOrSkill
+         * @description An instruction file or a skill. Its fields say when the model is shown it.
          */
-        Nudge: {
-            /** Turn */
-            turn: number;
+        InstructionFileOrSkill: {
+            /** Name */
+            name: string;
             /**
-             * Pattern
-             * @description `repeat`, `alternation`, `errors`, `monologue`, `empty` or `cut`.
+             * Source
+             * @description The file: relative to the workspace, or absolute.
              */
-            pattern: string;
+            source: string;
             /** Text */
             text: string;
             /**
-             * Model
+             * Description
              * @default
              */
-            model?: string;
+            description?: string;
+            /**
+             * Always
+             * @description Whether the text is part of the system prompt.
+             * @default false
+             */
+            always?: boolean;
+            /**
+             * Listed
+             * @description Whether the model is told the guide's name and description, and can load it.
+             * @default false
+             */
+            listed?: boolean;
+            /**
+             * Triggers
+             * @description The guide is loaded when a message contains one of these words.
+             */
+            triggers?: string[];
+            /**
+             * Paths
+             * @description The guide is loaded when a call names a file that matches one of these patterns.
+             */
+            paths?: string[];
+            /**
+             * Command
+             * @description Whether a message that starts with /name invokes the guide, with the rest as arguments.
+             * @default false
+             */
+            command?: boolean;
         };
         /**
-         * Observation
+         * InterruptPayload
+         * @description Ends a running action, cancels those not yet started, and waits for the user.
+         */
+        InterruptPayload: Record<string, never>;
+        /**
+         * LearnedModelLimitsPayload
+         * @description A model's limit, learned from a refused request. It applies until the settings name another
+         *     model.
+         */
+        LearnedModelLimitsPayload: {
+            /** Model */
+            model: string;
+            /** Reason */
+            reason: string;
+            /**
+             * Context Window
+             * @default null
+             */
+            context_window?: number | null;
+            /**
+             * No Tools
+             * @default false
+             */
+            no_tools?: boolean;
+            /**
+             * No Images
+             * @default false
+             */
+            no_images?: boolean;
+            /**
+             * No Reasoning Until
+             * @description The model's reasoning up to this step is no longer sent back to it.
+             * @default 0
+             */
+            no_reasoning_until?: number;
+        };
+        /**
+         * LiveProgressFrame
+         * @description A progress message, which may be lost. The event that ends the work has the whole result.
+         */
+        LiveProgressFrame: {
+            /**
+             * Type
+             * @description `text` from the model, `output` from a command, `status` from a service, or `retry`,
+             *     after which the text starts again.
+             */
+            type: string;
+            /**
+             * Work
+             * @description `think:<turn>` or `execute:<action id>`, among others.
+             */
+            work: string;
+            /** Text */
+            text: string;
+        };
+        /**
+         * McpServerDefinition
+         * @description An MCP server, given as a command or a URL. `${NAME}` in its fields is stored unexpanded.
+         */
+        McpServerDefinition: {
+            /** Name */
+            name: string;
+            /**
+             * Source
+             * @description The file that defines the server.
+             */
+            source: string;
+            /**
+             * Own
+             * @description Whether that file is the user's own, and not a repository's.
+             * @default false
+             */
+            own?: boolean;
+            /**
+             * Command
+             * @default
+             */
+            command?: string;
+            /** Args */
+            args?: string[];
+            /** Env */
+            env?: {
+                [key: string]: string;
+            };
+            /**
+             * Cwd
+             * @default
+             */
+            cwd?: string;
+            /**
+             * Url
+             * @default
+             */
+            url?: string;
+            /** Headers */
+            headers?: {
+                [key: string]: string;
+            };
+            /**
+             * Timeout
+             * @description The time limit for one call, in seconds.
+             * @default 120
+             */
+            timeout?: number;
+            /**
+             * Startup Timeout
+             * @description If this is set, the server's start is awaited for this long even while the server is idle.
+             * @default null
+             */
+            startup_timeout?: number | null;
+            /**
+             * Include Tools
+             * @description Names or `*` patterns of the only tools to offer. Null for all.
+             * @default null
+             */
+            include_tools?: string[] | null;
+            /**
+             * Exclude Tools
+             * @description Names or patterns of tools that are not offered, even if they are included.
+             */
+            exclude_tools?: string[];
+        };
+        /**
+         * ModelRequestFormatOptions
+         * @description How a request was formatted for its model.
+         */
+        ModelRequestFormatOptions: {
+            /**
+             * Text
+             * @description Whether tools and calls were written as text.
+             * @default false
+             */
+            text?: boolean;
+            /**
+             * Compact
+             * @default false
+             */
+            compact?: boolean;
+            /**
+             * Images
+             * @default true
+             */
+            images?: boolean;
+            /**
+             * Step Chars
+             * @description The limit on the characters shown of one step's results. 0 means no limit.
+             * @default 0
+             */
+            step_chars?: number;
+        };
+        /**
+         * ObservationPayload
          * @description The result of an action.
          */
-        Observation: {
+        ObservationPayload: {
             /** Action Id */
             action_id: string;
             /**
@@ -2017,85 +2005,24 @@ export interface components {
              */
             changed?: boolean;
             /** @default null */
-            ruling?: components["schemas"]["Ruling"] | null;
+            ruling?: components["schemas"]["CombinedHookDecision"] | null;
             /** @default null */
-            turn?: components["schemas"]["Turn"] | null;
+            turn?: components["schemas"]["ExternalAgentProgress"] | null;
         };
         /**
-         * Opened
-         * @description The answer to a portal that was allowed. The portal lasts as long as the sandbox.
-         */
-        Opened: {
-            /** Portal Id */
-            portal_id: string;
-            /**
-             * Sandbox Id
-             * @default null
-             */
-            sandbox_id?: string | null;
-            /**
-             * Host
-             * @default null
-             */
-            host?: string | null;
-            /**
-             * Problem
-             * @description Why there is no sandbox or host.
-             * @default
-             */
-            problem?: string;
-        };
-        /**
-         * Pause
+         * PausePayload
          * @description Lets a running action end, and starts nothing more until `resume`.
          */
-        Pause: Record<string, never>;
+        PausePayload: Record<string, never>;
         /**
-         * Place
-         * @description A folder that an ancestor works in.
+         * PayloadStringBlobReference
+         * @description A string of the payload that was too long for the stream, and the blob that holds it.
          */
-        Place: {
-            /** Conversation */
-            conversation: string;
-            /**
-             * Copy Id
-             * @default null
-             */
-            copy_id?: string | null;
-            /**
-             * Folder Id
-             * @default
-             */
-            folder_id?: string;
-            /**
-             * Host
-             * @default null
-             */
-            host?: string | null;
-        };
-        /**
-         * Placed
-         * @description An upload is in the workspace, and in its latest checkpoint unless that must exclude it.
-         */
-        Placed: {
-            /**
-             * Upload Id
-             * @description The `event_id` of the upload.
-             */
-            upload_id: string;
+        PayloadStringBlobReference: {
             /** Path */
-            path: string;
-            /**
-             * Problem
-             * @description Why the upload could not be placed.
-             * @default
-             */
-            problem?: string;
-            /**
-             * Copy Id
-             * @default null
-             */
-            copy_id?: string | null;
+            path: (string | number)[];
+            /** Blob */
+            blob: string;
         };
         /**
          * Plugin
@@ -2111,23 +2038,23 @@ export interface components {
             archive: string;
         };
         /**
-         * Portal
-         * @description Asks for access to the sandbox. It is judged as an action whose id is this event's id.
+         * ProjectInstructionsPayload
+         * @description The project instructions and configuration, as they were before the first model request.
          */
-        Portal: {
+        ProjectInstructionsPayload: {
+            /** Guides */
+            guides?: components["schemas"]["InstructionFileOrSkill"][];
+            /** Agents */
+            agents?: components["schemas"]["SubagentDefinition"][];
+            /** Servers */
+            servers?: components["schemas"]["McpServerDefinition"][];
+            /** Hooks */
+            hooks?: components["schemas"]["HookCommandDefinition"][];
             /**
-             * To
-             * @enum {string}
+             * Warnings
+             * @description Each warning names a file that was not fully loaded, with the line and the cause.
              */
-            to: "editor" | "desktop" | "port";
-            /**
-             * Port
-             * @description If `to` is `port`, a port on the sandbox's loopback interface.
-             * @default null
-             */
-            port?: number | null;
-            /** By */
-            by: string;
+            warnings?: string[];
         };
         /**
          * PromptTruncation
@@ -2162,38 +2089,45 @@ export interface components {
             plan_chars?: number;
         };
         /**
-         * Question
-         * @description A sub-agent's action that waits for approval.
+         * PublishedEventBody
+         * @description What a publisher sends. Conversation, actor and kind are in the subject.
          */
-        Question: {
-            /** Conversation */
-            conversation: string;
-            call: components["schemas"]["Call"];
-            verdict: components["schemas"]["Verdict"];
-        };
-        /**
-         * Queued
-         * @description Work is due, and every replica of the service is full.
-         */
-        Queued: Record<string, never>;
-        /**
-         * Release
-         * @description Gives control back. The agent is shown what was done, and continues.
-         */
-        Release: {
-            /** By */
-            by: string;
+        PublishedEventBody: {
+            /** Schema Version */
+            schema_version: number;
+            /** Idempotency Key */
+            idempotency_key: string;
+            /** Payload */
+            payload?: {
+                [key: string]: unknown;
+            };
             /**
-             * Note
-             * @default
+             * Event Id
+             * @default null
              */
-            note?: string;
+            event_id?: string | null;
+            /**
+             * Parent Event Id
+             * @default null
+             */
+            parent_event_id?: string | null;
+            /** @default null */
+            cost?: components["schemas"]["Cost"] | null;
+            /** Artifact Refs */
+            artifact_refs?: string[];
+            /** Spilled */
+            spilled?: components["schemas"]["PayloadStringBlobReference"][];
         };
         /**
-         * RepositoryPolicy
+         * QueuedWorkStartedPayload
+         * @description A replica has taken work that was queued.
+         */
+        QueuedWorkStartedPayload: Record<string, never>;
+        /**
+         * RepositorySecurityPolicyPayload
          * @description The workspace's own policy file, as it was before the first action.
          */
-        RepositoryPolicy: {
+        RepositorySecurityPolicyPayload: {
             /**
              * Text
              * @default
@@ -2201,41 +2135,10 @@ export interface components {
             text?: string;
         };
         /**
-         * Restored
-         * @description The work continues in a new copy of the workspace, made from the latest snapshot.
-         */
-        Restored: {
-            /** Copy Id */
-            copy_id: string;
-            /** Snapshot */
-            snapshot: string;
-            /**
-             * Path
-             * @description Where the agent sees the copy. It is the conversation's `workspace` from here on.
-             */
-            path: string;
-            /**
-             * Lost
-             * @description The actions whose changes the snapshot lacks.
-             */
-            lost?: string[];
-            /**
-             * Note
-             * @description What the model is told.
-             * @default
-             */
-            note?: string;
-            /**
-             * Host
-             * @default null
-             */
-            host?: string | null;
-        };
-        /**
-         * Resume
+         * ResumePayload
          * @description Carries on after a pause, an interrupt or an error.
          */
-        Resume: {
+        ResumePayload: {
             /**
              * Pool
              * @description Hands the conversation to other workers.
@@ -2256,41 +2159,10 @@ export interface components {
             accept_loss?: boolean;
         };
         /**
-         * Rewind
-         * @description Asks for the conversation to be put back to just after one of its events.
-         */
-        Rewind: {
-            /** To */
-            to: string;
-            /**
-             * Files
-             * @description Also undo the conversation's changes to the workspace, which is recorded first.
-             * @default true
-             */
-            files?: boolean;
-            /**
-             * Unattributed
-             * @description What to do with changes whose author is unknown. If there are any, null fails the rewind.
-             * @default null
-             */
-            unattributed?: ("keep" | "revert") | null;
-            /**
-             * Keep
-             * @description Files and folders to leave as they are, from the top of the workspace.
-             */
-            keep?: string[];
-            /**
-             * Reviewed
-             * @description The `digest` of a preview. If given, `revert` holds only for the paths that it listed.
-             * @default
-             */
-            reviewed?: string;
-        };
-        /**
-         * Rewound
+         * RewindCompletedPayload
          * @description A rewind is done. The model no longer sees the events between its target and this event.
          */
-        Rewound: {
+        RewindCompletedPayload: {
             /** @default null */
             plan?: components["schemas"]["Call"] | null;
             /**
@@ -2355,6 +2227,37 @@ export interface components {
             changes?: string | null;
         };
         /**
+         * RewindRequestPayload
+         * @description Asks for the conversation to be put back to just after one of its events.
+         */
+        RewindRequestPayload: {
+            /** To */
+            to: string;
+            /**
+             * Files
+             * @description Also undo the conversation's changes to the workspace, which is recorded first.
+             * @default true
+             */
+            files?: boolean;
+            /**
+             * Unattributed
+             * @description What to do with changes whose author is unknown. If there are any, null fails the rewind.
+             * @default null
+             */
+            unattributed?: ("keep" | "revert") | null;
+            /**
+             * Keep
+             * @description Files and folders to leave as they are, from the top of the workspace.
+             */
+            keep?: string[];
+            /**
+             * Reviewed
+             * @description The `digest` of a preview. If given, `revert` holds only for the paths that it listed.
+             * @default
+             */
+            reviewed?: string;
+        };
+        /**
          * RiskWarning
          * @description One thing about an action that a person should know before approving it.
          */
@@ -2373,80 +2276,53 @@ export interface components {
             line?: number | null;
         };
         /**
-         * Routine
-         * @description A system action that is due at this moment, such as the user's check before finishing.
+         * SandboxPortalOpenedPayload
+         * @description The answer to a portal that was allowed. The portal lasts as long as the sandbox.
          */
-        Routine: {
-            /** Turn */
-            turn: number;
-            /** Moment */
-            moment: ("check" | "mcp_server" | "mcp_tools" | "clone" | "setup") | ("PreToolUse" | "PostToolUse" | "UserPromptSubmit" | "SessionStart" | "SessionEnd" | "Stop" | "SubagentStop");
-            call: components["schemas"]["Call"];
-        };
-        /**
-         * Ruling
-         * @description The combined decision of the hooks of one moment.
-         */
-        Ruling: {
+        SandboxPortalOpenedPayload: {
+            /** Portal Id */
+            portal_id: string;
             /**
-             * Decision
-             * @default pass
-             * @enum {string}
-             */
-            decision?: "pass" | "ask" | "block" | "halt";
-            /**
-             * Reason
-             * @default
-             */
-            reason?: string;
-            /**
-             * Context
-             * @description Text for the model to read, whatever the decision.
-             * @default
-             */
-            context?: string;
-        };
-        /**
-         * Score
-         * @description How the agent did on one task of a benchmark. The model is never shown it.
-         */
-        Score: {
-            /** Evaluation */
-            evaluation: string;
-            /** Task */
-            task: string;
-            /**
-             * Repeat
-             * @default 1
-             */
-            repeat?: number;
-            /**
-             * Passed
-             * @description Null if the grading is left to somebody else.
-             */
-            passed: boolean | null;
-            /**
-             * Detail
-             * @default
-             */
-            detail?: string;
-            /**
-             * Prediction
-             * @description The submitted answer, such as a patch.
+             * Sandbox Id
              * @default null
              */
-            prediction?: string | null;
+            sandbox_id?: string | null;
             /**
-             * Checks
-             * @description The conversations in whose sandboxes the task was scored.
+             * Host
+             * @default null
              */
-            checks?: string[];
+            host?: string | null;
+            /**
+             * Problem
+             * @description Why there is no sandbox or host.
+             * @default
+             */
+            problem?: string;
         };
         /**
-         * Secret
+         * SandboxPortalRequestPayload
+         * @description Asks for access to the sandbox. It is judged as an action whose id is this event's id.
+         */
+        SandboxPortalRequestPayload: {
+            /**
+             * To
+             * @enum {string}
+             */
+            to: "editor" | "desktop" | "port";
+            /**
+             * Port
+             * @description If `to` is `port`, a port on the sandbox's loopback interface.
+             * @default null
+             */
+            port?: number | null;
+            /** By */
+            by: string;
+        };
+        /**
+         * SecretUpdatePayload
          * @description Gives, rotates or withdraws a secret. From the runtime, it is what a lookup found.
          */
-        Secret: {
+        SecretUpdatePayload: {
             /** Name */
             name: string;
             /**
@@ -2464,71 +2340,69 @@ export interface components {
             lookup?: string | null;
         };
         /**
-         * Server
-         * @description An MCP server, given as a command or a URL. `${NAME}` in its fields is stored unexpanded.
+         * SecurityVerdictPayload
+         * @description The security service's decision on one action.
          */
-        Server: {
-            /** Name */
-            name: string;
+        SecurityVerdictPayload: {
+            /** Action Id */
+            action_id: string;
             /**
-             * Source
-             * @description The file that defines the server.
+             * Digest
+             * @description The digest of the tool's name and arguments.
              */
-            source: string;
+            digest: string;
             /**
-             * Own
-             * @description Whether that file is the user's own, and not a repository's.
-             * @default false
+             * Decision
+             * @enum {string}
              */
-            own?: boolean;
+            decision: "allow" | "ask" | "deny";
             /**
-             * Command
+             * Risk
+             * @enum {string}
+             */
+            risk: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
+            /** Rule */
+            rule: string;
+            /** Reason */
+            reason: string;
+            /**
+             * Policy
+             * @description The digest of the policy that the action was judged under.
              * @default
              */
-            command?: string;
-            /** Args */
-            args?: string[];
-            /** Env */
-            env?: {
-                [key: string]: string;
-            };
+            policy?: string;
             /**
-             * Cwd
-             * @default
+             * Signature
+             * @description Ed25519, in base64.
              */
-            cwd?: string;
+            signature: string;
+            /** Reads */
+            reads?: string[];
             /**
-             * Url
-             * @default
+             * Writes
+             * @description The paths that the call names, if a hook guards files.
              */
-            url?: string;
-            /** Headers */
-            headers?: {
-                [key: string]: string;
-            };
+            writes?: string[];
             /**
-             * Timeout
-             * @description The time limit for one call, in seconds.
-             * @default 120
+             * Risks
+             * @description Each HIGH or UNKNOWN finding, and each policy rule that objects. This field is not signed.
              */
-            timeout?: number;
+            risks?: components["schemas"]["RiskWarning"][];
+        };
+        /**
+         * ServiceFailurePayload
+         * @description A service could not do its work. The conversation stops until it is resumed.
+         */
+        ServiceFailurePayload: {
             /**
-             * Startup Timeout
-             * @description If this is set, the server's start is awaited for this long even while the server is idle.
-             * @default null
+             * Work
+             * @description The piece of work that failed. The event is void unless that is still due.
              */
-            startup_timeout?: number | null;
-            /**
-             * Include Tools
-             * @description Names or `*` patterns of the only tools to offer. Null for all.
-             * @default null
-             */
-            include_tools?: string[] | null;
-            /**
-             * Exclude Tools
-             * @description Names or patterns of tools that are not offered, even if they are included.
-             */
-            exclude_tools?: string[];
+            work: string;
+            /** Code */
+            code: string;
+            /** Message */
+            message: string;
         };
         /**
          * SettingsChange
@@ -2642,78 +2516,17 @@ export interface components {
             unattended?: boolean;
         };
         /**
-         * Spill
-         * @description A string of the payload that was too long for the stream, and the blob that holds it.
+         * StuckAgentReminderPayload
+         * @description Handrail tells the model that it is making no progress. The text is not the user's.
          */
-        Spill: {
-            /** Path */
-            path: (string | number)[];
-            /** Blob */
-            blob: string;
-        };
-        /**
-         * Started
-         * @description The claim on an action. Only the first counts, and only its sandbox may run the action.
-         */
-        Started: {
-            /** Action Id */
-            action_id: string;
+        StuckAgentReminderPayload: {
+            /** Turn */
+            turn: number;
             /**
-             * Sandbox Id
-             * @description Null for a tool that needs no sandbox.
-             * @default null
+             * Pattern
+             * @description `repeat`, `alternation`, `errors`, `monologue`, `empty` or `cut`.
              */
-            sandbox_id?: string | null;
-            /**
-             * Host
-             * @description Identifies the runtime's disk. Later work returns to that host if it can.
-             * @default null
-             */
-            host?: string | null;
-            /**
-             * Copy Id
-             * @description The copy of the workspace that the action runs on. Null for the folder itself.
-             * @default null
-             */
-            copy_id?: string | null;
-            /**
-             * Sealing Key
-             * @description For a user's function, the key with which to encrypt the result: X25519, in base64.
-             * @default
-             */
-            sealing_key?: string;
-            /**
-             * Image
-             * @description The digest of the sandbox's image, or its id if it came from no registry.
-             * @default null
-             */
-            image?: string | null;
-        };
-        /**
-         * Takeover
-         * @description Stops the agent. A reply in flight is void, and calls that have not started are cancelled.
-         */
-        Takeover: {
-            /** By */
-            by: string;
-            /**
-             * Interrupt
-             * @description Also end a running action. Otherwise it runs to its end.
-             * @default false
-             */
-            interrupt?: boolean;
-            /**
-             * Force
-             * @description Take over even if somebody else has control.
-             * @default false
-             */
-            force?: boolean;
-        };
-        /**
-         * Title
-         * @description A title for the conversation, which replaces the start of its task.
-         */
-        Title: {
+            pattern: string;
             /** Text */
             text: string;
             /**
@@ -2721,6 +2534,171 @@ export interface components {
              * @default
              */
             model?: string;
+        };
+        /**
+         * SubagentAncestry
+         * @description Where a sub-agent's conversation comes from.
+         */
+        SubagentAncestry: {
+            /**
+             * Ancestors
+             * @description From the root down to the parent.
+             */
+            ancestors: string[];
+            /**
+             * Action Id
+             * @description The parent's `delegate` call.
+             */
+            action_id: string;
+            agent: components["schemas"]["SubagentDefinition"];
+            /**
+             * @description The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
+             *     sub-agent has a copy.
+             * @default null
+             */
+            shares?: components["schemas"]["AncestorWorkspaceLocation"] | null;
+        };
+        /**
+         * SubagentApprovalRequest
+         * @description A sub-agent's action that waits for approval.
+         */
+        SubagentApprovalRequest: {
+            /** Conversation */
+            conversation: string;
+            call: components["schemas"]["Call"];
+            verdict: components["schemas"]["SecurityVerdictPayload"];
+        };
+        /**
+         * SubagentDefinition
+         * @description A kind of sub-agent.
+         */
+        SubagentDefinition: {
+            /** Name */
+            name: string;
+            /**
+             * Description
+             * @default
+             */
+            description?: string;
+            /**
+             * Prompt
+             * @default
+             */
+            prompt?: string;
+            /**
+             * Source
+             * @description The file that defines the type. Empty for a built-in type.
+             * @default
+             */
+            source?: string;
+            /**
+             * Model
+             * @description A profile, or a model of the conversation's own provider. Any other value is ignored.
+             * @default null
+             */
+            model?: string | null;
+            /**
+             * Tools
+             * @description The tools that the sub-agent may use. Null means all of its parent's tools.
+             * @default null
+             */
+            tools?: string[] | null;
+            /**
+             * Read Only
+             * @default false
+             */
+            read_only?: boolean;
+        };
+        /**
+         * SubagentProgressPayload
+         * @description A report on a sub-agent of the running `delegate` call. Totals include its own sub-agents.
+         */
+        SubagentProgressPayload: {
+            /** Action Id */
+            action_id: string;
+            /** Conversation */
+            conversation: string;
+            /** Agent */
+            agent: string;
+            /**
+             * Title
+             * @default
+             */
+            title?: string;
+            /** Status */
+            status: string;
+            /**
+             * Progress
+             * @description How many of the sub-agent's events had counted. A report without progress is void.
+             */
+            progress: number;
+            /**
+             * Steps
+             * @default 0
+             */
+            steps?: number;
+            cost?: components["schemas"]["Cost"];
+            /**
+             * Unpriced Tokens
+             * @default 0
+             */
+            unpriced_tokens?: number;
+            /** Questions */
+            questions?: components["schemas"]["SubagentApprovalRequest"][];
+            /**
+             * Waits
+             * @description Whether the sub-agent has not ended, and continues only when a person resumes or releases it.
+             * @default false
+             */
+            waits?: boolean;
+            /**
+             * Resumes
+             * @description How often a person has resumed this sub-agent, or one below it, by its own id.
+             * @default 0
+             */
+            resumes?: number;
+        };
+        /**
+         * SystemActionDuePayload
+         * @description A system action that is due at this moment, such as the user's check before finishing.
+         */
+        SystemActionDuePayload: {
+            /** Turn */
+            turn: number;
+            /** Moment */
+            moment: ("check" | "mcp_server" | "mcp_tools" | "clone" | "setup") | ("PreToolUse" | "PostToolUse" | "UserPromptSubmit" | "SessionStart" | "SessionEnd" | "Stop" | "SubagentStop");
+            call: components["schemas"]["Call"];
+        };
+        /**
+         * SystemPromptAndToolsPayload
+         * @description The fixed start of every model request, recorded before the first one.
+         */
+        SystemPromptAndToolsPayload: {
+            /** System Prompt */
+            system_prompt: string;
+            /** Tools */
+            tools: {
+                [key: string]: unknown;
+            }[];
+            /**
+             * Compact Prompt
+             * @description The system prompt for a model with a small context window, which also gets `compact_tools`.
+             * @default
+             */
+            compact_prompt?: string;
+            /** Compact Tools */
+            compact_tools?: {
+                [key: string]: unknown;
+            }[];
+            /**
+             * Phrases
+             * @description The other texts that Handrail itself may send to the model.
+             */
+            phrases?: {
+                [key: string]: string;
+            };
+            /** Version */
+            version: string;
         };
         /**
          * ToolSpec
@@ -2771,51 +2749,97 @@ export interface components {
             secrets?: string[];
         };
         /**
-         * Turn
-         * @description An external agent's progress, as that agent itself reports it.
+         * UploadWrittenToWorkspacePayload
+         * @description An upload is in the workspace, and in its latest checkpoint unless that must exclude it.
          */
-        Turn: {
+        UploadWrittenToWorkspacePayload: {
             /**
-             * Text
-             * @description What the agent has said since the previous result.
-             * @default
+             * Upload Id
+             * @description The `event_id` of the upload.
              */
-            text?: string;
-            /**
-             * @description What the agent asks permission to do, as a call to one of Handrail's tools.
-             * @default null
-             */
-            wants?: components["schemas"]["Call"] | null;
-            /**
-             * Ended
-             * @description The agent's reason for stopping, or `lost` if it no longer knows the conversation.
-             * @default
-             */
-            ended?: string;
-            /** @default null */
-            cost?: components["schemas"]["Cost"] | null;
-        };
-        /**
-         * Upload
-         * @description A file for the workspace. The runtime puts it there as soon as no action is running.
-         */
-        Upload: {
+            upload_id: string;
             /** Path */
             path: string;
-            /** Blob */
-            blob: string;
             /**
-             * Sealed
-             * @description The blob is sealed like a secret, because the file may hold a credential.
-             * @default false
+             * Problem
+             * @description Why the upload could not be placed.
+             * @default
              */
-            sealed?: boolean;
+            problem?: string;
+            /**
+             * Copy Id
+             * @default null
+             */
+            copy_id?: string | null;
         };
         /**
-         * UserAction
+         * UserControlReleasedPayload
+         * @description Gives control back. The agent is shown what was done, and continues.
+         */
+        UserControlReleasedPayload: {
+            /** By */
+            by: string;
+            /**
+             * Note
+             * @default
+             */
+            note?: string;
+        };
+        /**
+         * UserFunctionCallClaimPayload
+         * @description A user's process takes the running call to a function, is still working on it, or has its
+         *     result.
+         *
+         *     Only the first holder counts, and only that holder may run the function. A runtime that has
+         *     waited long enough takes the call itself, so that nobody else can.
+         */
+        UserFunctionCallClaimPayload: {
+            /** Action Id */
+            action_id: string;
+            /** Holder */
+            holder: string;
+            /**
+             * Sealed
+             * @description A blob with the result. Only the runtimes can open it, as it has not been masked.
+             * @default null
+             */
+            sealed?: string | null;
+        };
+        /**
+         * UserMessagePayload
+         * @description A message for the model. It starts an idle conversation, unless that is paused.
+         */
+        UserMessagePayload: {
+            /** Text */
+            text: string;
+            /** Images */
+            images?: components["schemas"]["Image"][];
+        };
+        /**
+         * UserTakeoverPayload
+         * @description Stops the agent. A reply in flight is void, and calls that have not started are cancelled.
+         */
+        UserTakeoverPayload: {
+            /** By */
+            by: string;
+            /**
+             * Interrupt
+             * @description Also end a running action. Otherwise it runs to its end.
+             * @default false
+             */
+            interrupt?: boolean;
+            /**
+             * Force
+             * @description Take over even if somebody else has control.
+             * @default false
+             */
+            force?: boolean;
+        };
+        /**
+         * UserToolCallPayload
          * @description A call by whoever has control. It is judged, claimed and recorded like the model's.
          */
-        UserAction: {
+        UserToolCallPayload: {
             /** By */
             by: string;
             /**
@@ -2837,138 +2861,114 @@ export interface components {
             as_agent?: boolean;
         };
         /**
-         * UserMessage
-         * @description A message for the model. It starts an idle conversation, unless that is paused.
+         * WorkQueuedPayload
+         * @description Work is due, and every replica of the service is full.
          */
-        UserMessage: {
-            /** Text */
-            text: string;
-            /** Images */
-            images?: components["schemas"]["Image"][];
-        };
+        WorkQueuedPayload: Record<string, never>;
         /**
-         * Verdict
-         * @description The security service's decision on one action.
-         */
-        Verdict: {
-            /** Action Id */
-            action_id: string;
-            /**
-             * Digest
-             * @description The digest of the tool's name and arguments.
-             */
-            digest: string;
-            /**
-             * Decision
-             * @enum {string}
-             */
-            decision: "allow" | "ask" | "deny";
-            /**
-             * Risk
-             * @enum {string}
-             */
-            risk: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
-            /** Rule */
-            rule: string;
-            /** Reason */
-            reason: string;
-            /**
-             * Policy
-             * @description The digest of the policy that the action was judged under.
-             * @default
-             */
-            policy?: string;
-            /**
-             * Signature
-             * @description Ed25519, in base64.
-             */
-            signature: string;
-            /** Reads */
-            reads?: string[];
-            /**
-             * Writes
-             * @description The paths that the call names, if a hook guards files.
-             */
-            writes?: string[];
-            /**
-             * Risks
-             * @description Each HIGH or UNKNOWN finding, and each policy rule that objects. This field is not signed.
-             */
-            risks?: components["schemas"]["RiskWarning"][];
-        };
-        /**
-         * WorkerDowntime
+         * WorkerDowntimePayload
          * @description The worker was frozen or not running for part of the time since the previous event.
          */
-        WorkerDowntime: {
+        WorkerDowntimePayload: {
             /**
              * Seconds
              * @description This much is not counted as working time.
              */
             seconds: number;
         };
+        /**
+         * WorkspaceRestoredPayload
+         * @description The work continues in a new copy of the workspace, made from the latest snapshot.
+         */
+        WorkspaceRestoredPayload: {
+            /** Copy Id */
+            copy_id: string;
+            /** Snapshot */
+            snapshot: string;
+            /**
+             * Path
+             * @description Where the agent sees the copy. It is the conversation's `workspace` from here on.
+             */
+            path: string;
+            /**
+             * Lost
+             * @description The actions whose changes the snapshot lacks.
+             */
+            lost?: string[];
+            /**
+             * Note
+             * @description What the model is told.
+             * @default
+             */
+            note?: string;
+            /**
+             * Host
+             * @default null
+             */
+            host?: string | null;
+        };
         Payloads: {
-            "agent.action": components["schemas"]["AgentAction"];
-            "agent.adaptation": components["schemas"]["Adaptation"];
-            "agent.admitted": components["schemas"]["Admitted"];
-            "agent.briefing": components["schemas"]["Briefing"];
-            "agent.condensation": components["schemas"]["Condensation"];
-            "agent.downtime": components["schemas"]["WorkerDowntime"];
-            "agent.error": components["schemas"]["Failure"];
-            "agent.message": components["schemas"]["AgentMessage"];
-            "agent.nudge": components["schemas"]["Nudge"];
-            "agent.queued": components["schemas"]["Queued"];
-            "agent.routine": components["schemas"]["Routine"];
-            "agent.title": components["schemas"]["Title"];
-            "evaluator.score": components["schemas"]["Score"];
-            "parent.approval": components["schemas"]["Approval"];
-            "parent.created": components["schemas"]["Created"];
-            "parent.interrupt": components["schemas"]["Interrupt"];
-            "parent.message": components["schemas"]["UserMessage"];
-            "parent.pause": components["schemas"]["Pause"];
-            "parent.resume": components["schemas"]["Resume"];
-            "parent.secret": components["schemas"]["Secret"];
+            "agent.action": components["schemas"]["AgentToolCallsPayload"];
+            "agent.adaptation": components["schemas"]["LearnedModelLimitsPayload"];
+            "agent.admitted": components["schemas"]["QueuedWorkStartedPayload"];
+            "agent.briefing": components["schemas"]["SystemPromptAndToolsPayload"];
+            "agent.condensation": components["schemas"]["HistoryCondensationPayload"];
+            "agent.downtime": components["schemas"]["WorkerDowntimePayload"];
+            "agent.error": components["schemas"]["ServiceFailurePayload"];
+            "agent.message": components["schemas"]["AgentMessagePayload"];
+            "agent.nudge": components["schemas"]["StuckAgentReminderPayload"];
+            "agent.queued": components["schemas"]["WorkQueuedPayload"];
+            "agent.routine": components["schemas"]["SystemActionDuePayload"];
+            "agent.title": components["schemas"]["ConversationTitlePayload"];
+            "evaluator.score": components["schemas"]["BenchmarkScorePayload"];
+            "parent.approval": components["schemas"]["ApprovalDecisionPayload"];
+            "parent.created": components["schemas"]["ConversationCreatedPayload"];
+            "parent.interrupt": components["schemas"]["InterruptPayload"];
+            "parent.message": components["schemas"]["UserMessagePayload"];
+            "parent.pause": components["schemas"]["PausePayload"];
+            "parent.resume": components["schemas"]["ResumePayload"];
+            "parent.secret": components["schemas"]["SecretUpdatePayload"];
             "parent.settings": components["schemas"]["SettingsChange"];
-            "persister.lost": components["schemas"]["EventsLost"];
-            "runtime.admitted": components["schemas"]["Admitted"];
-            "runtime.checkpoint": components["schemas"]["Checkpoint"];
-            "runtime.child": components["schemas"]["Child"];
-            "runtime.connection": components["schemas"]["Connection"];
-            "runtime.downtime": components["schemas"]["WorkerDowntime"];
-            "runtime.error": components["schemas"]["Failure"];
-            "runtime.guidance": components["schemas"]["Guidance"];
-            "runtime.handling": components["schemas"]["Handling"];
-            "runtime.observation": components["schemas"]["Observation"];
-            "runtime.opened": components["schemas"]["Opened"];
-            "runtime.placed": components["schemas"]["Placed"];
-            "runtime.policy": components["schemas"]["RepositoryPolicy"];
-            "runtime.queued": components["schemas"]["Queued"];
-            "runtime.restored": components["schemas"]["Restored"];
-            "runtime.rewound": components["schemas"]["Rewound"];
-            "runtime.secret": components["schemas"]["Secret"];
-            "runtime.started": components["schemas"]["Started"];
-            "runtime.stopped": components["schemas"]["CommandStopped"];
-            "security.admitted": components["schemas"]["Admitted"];
-            "security.downtime": components["schemas"]["WorkerDowntime"];
-            "security.error": components["schemas"]["Failure"];
-            "security.queued": components["schemas"]["Queued"];
-            "security.verdict": components["schemas"]["Verdict"];
-            "user.action": components["schemas"]["UserAction"];
-            "user.approval": components["schemas"]["Approval"];
-            "user.created": components["schemas"]["Created"];
-            "user.delete": components["schemas"]["Delete"];
-            "user.handling": components["schemas"]["Handling"];
-            "user.interrupt": components["schemas"]["Interrupt"];
-            "user.message": components["schemas"]["UserMessage"];
-            "user.pause": components["schemas"]["Pause"];
-            "user.portal": components["schemas"]["Portal"];
-            "user.release": components["schemas"]["Release"];
-            "user.resume": components["schemas"]["Resume"];
-            "user.rewind": components["schemas"]["Rewind"];
-            "user.secret": components["schemas"]["Secret"];
+            "persister.lost": components["schemas"]["EventLogDataLossPayload"];
+            "runtime.admitted": components["schemas"]["QueuedWorkStartedPayload"];
+            "runtime.checkpoint": components["schemas"]["CheckpointPayload"];
+            "runtime.child": components["schemas"]["SubagentProgressPayload"];
+            "runtime.connection": components["schemas"]["EgressRequestPayload"];
+            "runtime.downtime": components["schemas"]["WorkerDowntimePayload"];
+            "runtime.error": components["schemas"]["ServiceFailurePayload"];
+            "runtime.guidance": components["schemas"]["ProjectInstructionsPayload"];
+            "runtime.handling": components["schemas"]["UserFunctionCallClaimPayload"];
+            "runtime.observation": components["schemas"]["ObservationPayload"];
+            "runtime.opened": components["schemas"]["SandboxPortalOpenedPayload"];
+            "runtime.placed": components["schemas"]["UploadWrittenToWorkspacePayload"];
+            "runtime.policy": components["schemas"]["RepositorySecurityPolicyPayload"];
+            "runtime.queued": components["schemas"]["WorkQueuedPayload"];
+            "runtime.restored": components["schemas"]["WorkspaceRestoredPayload"];
+            "runtime.rewound": components["schemas"]["RewindCompletedPayload"];
+            "runtime.secret": components["schemas"]["SecretUpdatePayload"];
+            "runtime.started": components["schemas"]["ActionStartedPayload"];
+            "runtime.stopped": components["schemas"]["CommandStoppedPayload"];
+            "security.admitted": components["schemas"]["QueuedWorkStartedPayload"];
+            "security.downtime": components["schemas"]["WorkerDowntimePayload"];
+            "security.error": components["schemas"]["ServiceFailurePayload"];
+            "security.queued": components["schemas"]["WorkQueuedPayload"];
+            "security.verdict": components["schemas"]["SecurityVerdictPayload"];
+            "user.action": components["schemas"]["UserToolCallPayload"];
+            "user.approval": components["schemas"]["ApprovalDecisionPayload"];
+            "user.created": components["schemas"]["ConversationCreatedPayload"];
+            "user.delete": components["schemas"]["ConversationDeletedPayload"];
+            "user.handling": components["schemas"]["UserFunctionCallClaimPayload"];
+            "user.interrupt": components["schemas"]["InterruptPayload"];
+            "user.message": components["schemas"]["UserMessagePayload"];
+            "user.pause": components["schemas"]["PausePayload"];
+            "user.portal": components["schemas"]["SandboxPortalRequestPayload"];
+            "user.release": components["schemas"]["UserControlReleasedPayload"];
+            "user.resume": components["schemas"]["ResumePayload"];
+            "user.rewind": components["schemas"]["RewindRequestPayload"];
+            "user.secret": components["schemas"]["SecretUpdatePayload"];
             "user.settings": components["schemas"]["SettingsChange"];
-            "user.takeover": components["schemas"]["Takeover"];
-            "user.upload": components["schemas"]["Upload"];
+            "user.takeover": components["schemas"]["UserTakeoverPayload"];
+            "user.upload": components["schemas"]["FileUploadPayload"];
         };
         /**
          * Adjustable
@@ -3159,7 +3159,22 @@ export interface components {
                 [key: string]: string;
             };
             /** Withheld */
-            withheld?: components["schemas"]["WithheldChange"][];
+            withheld?: components["schemas"]["ChangedFileWithHiddenContent"][];
+        };
+        /**
+         * ChangedFileWithHiddenContent
+         * @description A file that has changed, and whose content cannot be shown.
+         */
+        ChangedFileWithHiddenContent: {
+            /** Path */
+            path: string;
+            /**
+             * Status
+             * @enum {string}
+             */
+            status: "added" | "modified" | "deleted";
+            /** Reason */
+            reason: string;
         };
         /**
          * Cluster
@@ -3907,22 +3922,6 @@ export interface components {
             keys?: string[];
         };
         /**
-         * PathList
-         * @description A sample of paths, with their total count.
-         */
-        PathList: {
-            /**
-             * Paths
-             * @description The first paths, in sorted order.
-             */
-            paths?: string[];
-            /**
-             * Count
-             * @default 0
-             */
-            count?: number;
-        };
-        /**
          * PendingAction
          * @description An action that waits for approval.
          */
@@ -4008,15 +4007,15 @@ export interface components {
          */
         RewindPreview: {
             /** @description These would be put back or removed. */
-            restored?: components["schemas"]["PathList"];
+            restored?: components["schemas"]["TruncatedPathList"];
             /** @description Somebody else changed these, or you chose to keep them. Those changes would stay. */
-            kept?: components["schemas"]["PathList"];
+            kept?: components["schemas"]["TruncatedPathList"];
             /** @description The conversation's changes to these cannot be undone without losing later ones. */
-            clashes?: components["schemas"]["PathList"];
+            clashes?: components["schemas"]["TruncatedPathList"];
             /** @description It is not known who changed these. */
-            unattributed?: components["schemas"]["PathList"];
+            unattributed?: components["schemas"]["TruncatedPathList"];
             /** @description Checkpoints leave these out, so changes to them cannot be undone. */
-            unprotected?: components["schemas"]["PathList"];
+            unprotected?: components["schemas"]["TruncatedPathList"];
             /**
              * Digest
              * @description Identifies the whole `unattributed` list. A rewind takes it as `reviewed`.
@@ -4467,6 +4466,22 @@ export interface components {
             };
         };
         /**
+         * TruncatedPathList
+         * @description A sample of paths, with their total count.
+         */
+        TruncatedPathList: {
+            /**
+             * Paths
+             * @description The first paths, in sorted order.
+             */
+            paths?: string[];
+            /**
+             * Count
+             * @default 0
+             */
+            count?: number;
+        };
+        /**
          * Verification
          * @description The result of checking a conversation's log against its signed heads.
          */
@@ -4516,21 +4531,6 @@ export interface components {
              * @description Replaces the source's default API URL, for example for GitHub Enterprise.
              */
             api_url?: string | null;
-        };
-        /**
-         * WithheldChange
-         * @description A file that has changed, and whose content cannot be shown.
-         */
-        WithheldChange: {
-            /** Path */
-            path: string;
-            /**
-             * Status
-             * @enum {string}
-             */
-            status: "added" | "modified" | "deleted";
-            /** Reason */
-            reason: string;
         };
     };
     responses: never;

@@ -2,7 +2,7 @@ import type { components } from "./schema";
 
 export type Schemas = components["schemas"];
 export type Summary = Schemas["Summary"];
-export type Frame = Schemas["Frame"];
+export type Frame = Schemas["LiveProgressFrame"];
 export type Payloads = Schemas["Payloads"];
 
 /** An event whose `name`, which is `actor.kind`, says what its payload is. */

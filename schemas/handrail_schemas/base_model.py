@@ -20,7 +20,7 @@ from pydantic_core import CoreSchema
 _CAN_BUILD_LATE = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)
 
 
-class LazyModel(BaseModel):
+class LazyPydanticModel(BaseModel):
     """A model in which the docstring below a field is that field's description in JSON schemas."""
 
     model_config = ConfigDict(defer_build=_CAN_BUILD_LATE)
@@ -41,7 +41,7 @@ def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
     """Return the docstring of each field that has one where the model or a base declares it."""
     docstrings: dict[str, str | None] = {}
     for cls in reversed(model.__mro__):
-        if issubclass(cls, LazyModel):
+        if issubclass(cls, LazyPydanticModel):
             docstrings |= _attributes_by_class(cls.__module__).get(cls.__qualname__, {})
     return {name: text for name in model.model_fields if (text := docstrings.get(name))}
 

@@ -17,13 +17,13 @@ class HandrailError(Exception):
         return without_logins(super().__str__())
 
 
-class NotFound(HandrailError):
+class ResourceNotFoundError(HandrailError):
     """The conversation, or another thing that was named, does not exist."""
 
     code = "not_found"
 
 
-class Forbidden(HandrailError):
+class ForbiddenError(HandrailError):
     """The thing that was asked for exists, but nobody may have it."""
 
     code = "forbidden"
@@ -39,13 +39,13 @@ class ActionStillOpenError(StateConflictError):
     """A person's call came while another was open. The same call may count later."""
 
 
-class Invalid(HandrailError):
+class InvalidInputError(HandrailError):
     """The input is malformed or past a limit."""
 
     code = "invalid"
 
 
-class Unavailable(HandrailError):
+class ServiceUnavailableError(HandrailError):
     """The bus or a service did not answer. The same request may work later."""
 
     code = "unavailable"
@@ -55,7 +55,13 @@ def of_code(
     code: str, message: str, default: type[HandrailError] = StateConflictError
 ) -> HandrailError:
     """Rebuild an error that crossed the bus. A code that only its service knows gives `default`."""
-    kinds = (Forbidden, Invalid, NotFound, StateConflictError, Unavailable)
+    kinds = (
+        ForbiddenError,
+        InvalidInputError,
+        ResourceNotFoundError,
+        StateConflictError,
+        ServiceUnavailableError,
+    )
     return {kind.code: kind for kind in kinds}.get(code, default)(message)
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 STREAM = "HANDRAIL"
 ALL_EVENTS = "handrail.*.*.*.*"
@@ -19,7 +19,9 @@ def is_name(text: str) -> bool:
 def _join(*names: str) -> str:
     for name in names:
         if not is_name(name):
-            raise Invalid(f"{name[:80]!r} is not a valid name: use 1 to 64 of A-Z a-z 0-9 _ -")
+            raise InvalidInputError(
+                f"{name[:80]!r} is not a valid name: use 1 to 64 of A-Z a-z 0-9 _ -"
+            )
     return ".".join(names)
 
 

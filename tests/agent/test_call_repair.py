@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from handrail_agent.models.drivers.interface import ModelReply, ToolCall
 from handrail_agent.parsing.replies import to_payload
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.tools import parse
 from handrail_schemas.tools.specs import specs
 
@@ -124,7 +124,7 @@ def test_argument_names_and_types_are_repaired_to_match_the_schema(name, written
     ],
 )
 def test_an_ambiguous_call_is_refused(name, text):
-    with pytest.raises(Invalid):
+    with pytest.raises(InvalidInputError):
         parse(repaired_call(name, text))
 
 

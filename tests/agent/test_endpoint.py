@@ -5,18 +5,26 @@ from dataclasses import replace
 
 import pytest
 
-from handrail_agent.models.endpoint import BadModelSettings, ModelConfig, resolve
+from handrail_agent.models.endpoint import (
+    AgentServiceModelSettings,
+    InvalidModelSettingsError,
+    resolve,
+)
 from handrail_agent.models.routing import own_model
 from handrail_schemas.config.profiles import ModelProfileConfig
-from handrail_schemas.events.payloads import AgentType, Created, Lineage
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    SubagentAncestry,
+    SubagentDefinition,
+)
 
 CONFIGURED_URL, OTHER_URL = "http://ours.test/v1", "http://theirs.test/v1"
-LOCAL = ModelConfig("openai/m", CONFIGURED_URL, "key")
-HOSTED = ModelConfig("anthropic/m", None, "key")
+LOCAL = AgentServiceModelSettings("openai/m", CONFIGURED_URL, "key")
+HOSTED = AgentServiceModelSettings("anthropic/m", None, "key")
 
 
 def endpoint(config, **settings):
-    return resolve(Created(workspace="/w", **settings), config)
+    return resolve(ConversationCreatedPayload(workspace="/w", **settings), config)
 
 
 @pytest.mark.parametrize(
@@ -34,8 +42,16 @@ def endpoint(config, **settings):
         (HOSTED, {}, (None, "key", "litellm")),
         (HOSTED, {"base_url": OTHER_URL}, (OTHER_URL, None, "litellm")),
         (HOSTED, {"model": "openai/m"}, (None, "from-environment", "litellm")),
-        (ModelConfig("openai/m", CONFIGURED_URL), {}, (CONFIGURED_URL, None, "direct")),
-        (ModelConfig(), {"model": "openai/m", "base_url": OTHER_URL}, (OTHER_URL, None, "direct")),
+        (
+            AgentServiceModelSettings("openai/m", CONFIGURED_URL),
+            {},
+            (CONFIGURED_URL, None, "direct"),
+        ),
+        (
+            AgentServiceModelSettings(),
+            {"model": "openai/m", "base_url": OTHER_URL},
+            (OTHER_URL, None, "direct"),
+        ),
     ],
 )
 def test_a_key_is_sent_only_to_its_configured_endpoint(config, settings, expected, monkeypatch):
@@ -48,14 +64,14 @@ def test_a_key_is_sent_only_to_its_configured_endpoint(config, settings, expecte
 @pytest.mark.parametrize(
     ("config", "settings", "cause"),
     [
-        (ModelConfig(), {}, "No model is configured"),
+        (AgentServiceModelSettings(), {}, "No model is configured"),
         (HOSTED, {"driver": "direct"}, "needs an endpoint"),
         (HOSTED, {"model": "vertex_ai/m", "base_url": OTHER_URL}, "cannot choose its own endpoint"),
-        (ModelConfig("openai/m", CONFIGURED_URL, "a\nb"), {}, "line break"),
+        (AgentServiceModelSettings("openai/m", CONFIGURED_URL, "a\nb"), {}, "line break"),
     ],
 )
 def test_unusable_model_settings_are_refused(config, settings, cause):
-    with pytest.raises(BadModelSettings, match=cause):
+    with pytest.raises(InvalidModelSettingsError, match=cause):
         endpoint(config, **settings)
 
 
@@ -74,23 +90,30 @@ def test_unusable_model_settings_are_refused(config, settings, cause):
         (LOCAL, ["anthropic"], {"model": "anthropic/m", "base_url": OTHER_URL}, False),
         (HOSTED, [], {"model": "anthropic/other"}, True),
         (HOSTED, [], {"model": "gpt-4o"}, False),
-        (ModelConfig(), [], {"model": "openai/m"}, False),
+        (AgentServiceModelSettings(), [], {"model": "openai/m"}, False),
     ],
 )
 def test_a_conversation_uses_only_allowed_endpoints(config, allowed, settings, usable):
-    with nullcontext() if usable else pytest.raises(BadModelSettings, match="MODEL_ENDPOINTS"):
+    with (
+        nullcontext()
+        if usable
+        else pytest.raises(InvalidModelSettingsError, match="MODEL_ENDPOINTS")
+    ):
         endpoint(replace(config, allowed=allowed), **settings)
 
 
 def test_a_model_name_that_contains_a_url_is_refused():
-    with pytest.raises(BadModelSettings, match="cannot hold a URL"):
+    with pytest.raises(InvalidModelSettingsError, match="cannot hold a URL"):
         endpoint(HOSTED, model=f"huggingface/{OTHER_URL}")
 
 
 @pytest.mark.parametrize("url", ["http://[bad/v1", "http://host:port/v1"])
 def test_a_malformed_base_url_is_reported(url):
-    with pytest.raises(BadModelSettings, match="base URL is malformed"):
-        resolve(Created(workspace="/", model="openai/x", base_url=url), ModelConfig())
+    with pytest.raises(InvalidModelSettingsError, match="base URL is malformed"):
+        resolve(
+            ConversationCreatedPayload(workspace="/", model="openai/x", base_url=url),
+            AgentServiceModelSettings(),
+        )
 
 
 @pytest.mark.parametrize(
@@ -103,8 +126,8 @@ def test_a_malformed_base_url_is_reported(url):
 )
 def test_an_agent_type_cannot_switch_a_conversation_to_a_new_provider(parents, requested, expected):
     profiles = {"anthropic": ModelProfileConfig(model="openai/private", base_url=OTHER_URL)}
-    agent = AgentType(name="a", description="", model=requested)
-    lineage = Lineage(ancestors=["root"], action_id="call", agent=agent)
-    settings = Created(workspace="/w", model=parents, lineage=lineage)
+    agent = SubagentDefinition(name="a", description="", model=requested)
+    lineage = SubagentAncestry(ancestors=["root"], action_id="call", agent=agent)
+    settings = ConversationCreatedPayload(workspace="/w", model=parents, lineage=lineage)
     _, found = own_model(settings, replace(LOCAL, profiles=profiles))
     assert (found.model, found.base_url) == expected

@@ -14,7 +14,7 @@ from handrail_agent.models import routing
 from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
 from handrail_agent.models.endpoint import resolve
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from tests.support.http import server
 from tests.support.log_builder import LogBuilder
 
@@ -154,7 +154,9 @@ def test_handrails_key_is_sent_only_to_the_endpoint_configured_with_it(
 
 def test_a_served_agent_without_a_model_gives_its_key_to_no_provider():
     config = model_config(load(model_api_key=KEY))
-    assert resolve(Created(workspace="/", model="groq/x"), config).api_key is None
+    assert (
+        resolve(ConversationCreatedPayload(workspace="/", model="groq/x"), config).api_key is None
+    )
 
 
 def test_fallbacks_profiles_and_the_summary_model_do_not_inherit_the_key(home, monkeypatch):

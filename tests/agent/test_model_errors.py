@@ -10,7 +10,7 @@ import pytest
 from handrail.testing import Call, Fault, Reply, call
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Image, UserMessage
+from handrail_schemas.events.payloads import Image, UserMessagePayload
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.images import PNG
 from tests.support.providers import FakeAnthropicMessages, FakeChatCompletions, FakeOpenAIResponses
@@ -251,7 +251,9 @@ async def test_images_reach_a_model_that_accepts_them_and_are_left_out_otherwise
         await run.start()
         await run.wait_until_idle()
         image = Image(blob=await run.log.blobs.put(PNG), media_type="image/png")
-        await ConversationStore(run.log).post(run.id, UserMessage(text="Here.", images=[image]))
+        await ConversationStore(run.log).post(
+            run.id, UserMessagePayload(text="Here.", images=[image])
+        )
         await run.finished()
     shown = [piece is None for piece in wire.pieces(wire.requests[-1])]
     assert (sum(shown), len(wire.refusals)) == ((2, 0) if accepts_images else (0, 1))

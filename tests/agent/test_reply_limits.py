@@ -14,7 +14,7 @@ from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
-from handrail_agent.models.drivers.reply_assembler import ReplyAssembler, ReplyTooLong
+from handrail_agent.models.drivers.reply_assembler import ModelReplyTooLongError, ReplyAssembler
 from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
@@ -161,7 +161,7 @@ def test_every_streamed_field_is_assembled_in_linear_time_and_limited_in_size(fi
     """If each piece copied the text so far, this test would copy 128 GiB and take minutes."""
     assembler, piece, began = ReplyAssembler(), chunk(FIELDS[field]("x" * 256)), time.process_time()
     assembler.add(chunk(call_piece(name="t", arguments='{"a": "')))
-    with pytest.raises(ReplyTooLong):
+    with pytest.raises(ModelReplyTooLongError):
         list(map(assembler.add, repeat(piece, 16_000_000 // 256)))
     assert assembler.size < limits.MODEL_REPLY_BYTES + 1000
     assert time.process_time() - began < 3

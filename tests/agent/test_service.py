@@ -12,7 +12,7 @@ from handrail import __version__
 from handrail.testing import Call, Fault, Reply
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 from tests.support.bus import append_event, read_events, wait_until_idle
@@ -131,7 +131,7 @@ async def test_a_retry_delay_is_shown_honoured_and_can_be_interrupted(log, works
             await anext(items)
             async with run_services(log):
                 frame = await anext(
-                    i async for i in items if isinstance(i, Frame) and i.type == "retry"
+                    i async for i in items if isinstance(i, LiveProgressFrame) and i.type == "retry"
                 )
                 assert "again in 100.0 s" in frame.text
                 assert thinking()

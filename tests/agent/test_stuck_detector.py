@@ -11,7 +11,7 @@ from tests.support.services import FINISH, run_services, scripted_conversation, 
 
 def action(command, output="", code=0, outcome="done", tool="terminal", **more):
     call = p.Call(action_id="a", tool=tool, arguments={"command": command} | more)
-    return call, p.Observation(action_id="a", outcome=outcome, output=output, exit_code=code)
+    return call, p.ObservationPayload(action_id="a", outcome=outcome, output=output, exit_code=code)
 
 
 def detect(acts):
@@ -19,7 +19,9 @@ def detect(acts):
     detector, reported = StuckDetector(), []
     for number, each in enumerate(acts, 1):
         detector.observe_step(
-            ModelHistoryStep(number, p.AgentMessage(turn=0, heard=0, text=f"Idea {number}"), [each])
+            ModelHistoryStep(
+                number, p.AgentMessagePayload(turn=0, heard=0, text=f"Idea {number}"), [each]
+            )
         )
         try:
             if pattern := detector.pattern_to_nudge():

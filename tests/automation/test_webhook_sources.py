@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 from handrail.testing import call
 from handrail_automation import signatures
 from handrail_automation.sources.github import GitHubSource
-from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.automations import IncomingWebhookRequest
 from handrail_schemas.api.webhook_signatures import is_genuine
 from tests.automation.fake_vendors import FakeGitHub, FakeLinear, FakeSlack, put_vendor_webhook
 from tests.support.bus import read_events
@@ -159,7 +159,7 @@ async def test_the_token_is_used_only_to_clone_from_the_configured_github_host(
 
 @pytest.mark.parametrize(("branch", "ours"), [("handrail/1", True), ("main", False)])
 def test_handrails_own_push_and_its_checks_trigger_nothing(branch, ours):
-    delivery = WebhookDelivery(
+    delivery = IncomingWebhookRequest(
         automation="a", address="a", at=datetime.now(UTC), body=b"", headers={}
     )
     for payload in (
@@ -174,7 +174,7 @@ def test_handrails_own_push_and_its_checks_trigger_nothing(branch, ours):
 def test_githubs_documented_example_signature_verifies():
     signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     given = {"automation": "a", "address": "a", "at": datetime.now(UTC), "body": b"Hello, World!"}
-    delivery = WebhookDelivery(**given, headers={"x-hub-signature-256": signature})
+    delivery = IncomingWebhookRequest(**given, headers={"x-hub-signature-256": signature})
     assert is_genuine("github", delivery, "It's a Secret to Everybody")
 
 

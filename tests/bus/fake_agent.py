@@ -3,7 +3,7 @@
 import asyncio
 
 from handrail_bus.worker.worker import Worker, WorkerConfig
-from handrail_schemas.events.payloads import AgentMessage
+from handrail_schemas.events.payloads import AgentMessagePayload
 from tests.support.bus import append_event
 
 
@@ -41,7 +41,7 @@ class _Handler:
             raise
         if fake_agent.error:
             raise fake_agent.error
-        reply = AgentMessage(turn=work.turn, heard=state.inbox.count, text=fake_agent.name)
+        reply = AgentMessagePayload(turn=work.turn, heard=state.inbox.count, text=fake_agent.name)
         await self.session.append(reply, work.id)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from handrail_bus.admin import backup_file
 from handrail_bus.admin.restore import check
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 HEADER = backup_file.BackupHeader(begun=datetime(2026, 1, 1, tzinfo=UTC), release="1")
 
@@ -36,7 +36,7 @@ def test_an_archive_round_trips():
 def test_truncation_or_a_flipped_bit_is_detected_anywhere():
     for at in range(len(ARCHIVE)):
         for damaged in (ARCHIVE[:at], ARCHIVE[:at] + bytes([ARCHIVE[at] ^ 1]) + ARCHIVE[at + 1 :]):
-            with pytest.raises(Invalid):
+            with pytest.raises(InvalidInputError):
                 check(BytesIO(damaged))
 
 
@@ -57,5 +57,5 @@ def test_truncation_or_a_flipped_bit_is_detected_anywhere():
     ids=range(10),
 )
 def test_an_invalid_archive_is_refused_with_the_reason(data, cause):
-    with pytest.raises(Invalid, match=cause):
+    with pytest.raises(InvalidInputError, match=cause):
         check(BytesIO(data))

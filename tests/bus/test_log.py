@@ -17,9 +17,14 @@ from handrail_bus.nats.stale_replicas import MOST_REFUSALS
 from handrail_bus.worker.leases import ConversationLease, Lease, WorkerHeartbeat
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid, NotFound, StateConflictError, Unavailable
+from handrail_schemas.errors import (
+    InvalidInputError,
+    ResourceNotFoundError,
+    ServiceUnavailableError,
+    StateConflictError,
+)
 from handrail_schemas.events.envelope import Event, decode
-from handrail_schemas.events.payloads import Pause
+from handrail_schemas.events.payloads import PausePayload
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 from tests.support.bus import append_event, append_raw, connected, read_events, through_proxy
@@ -104,7 +109,7 @@ async def test_a_killed_server_restarts_with_every_acknowledged_event(log, home)
 
 async def test_a_wrong_password_is_refused_without_being_shown(bus):
     url = bus.server.url().replace("handrail:", "handrail:wrong")
-    with pytest.raises(Unavailable, match=r"(?i)authorization") as error:
+    with pytest.raises(ServiceUnavailableError, match=r"(?i)authorization") as error:
         async with connected(url):
             pass
     assert "wrong" not in str(error.value)
@@ -137,7 +142,7 @@ async def test_a_large_event_goes_through_the_object_store(log):
     event = (await read_events(log, "c"))[-1]
     assert (event.void, event.payload["text"] == text) == (None, True)
     assert event.artifact_refs == [digest(text.encode())]
-    with pytest.raises(Invalid, match="16 MiB"):
+    with pytest.raises(InvalidInputError, match="16 MiB"):
         await append_event(log, "c", "user.message", text="x" * limits.EVENT_BYTES)
 
 
@@ -189,7 +194,11 @@ async def test_an_id_prefix_resolves_only_if_it_matches_one_conversation(log):
         await append_event(log, conversation, "user.created", workspace="/w")
     resolve = ConversationStore(log).resolve
     assert [await resolve("ABC"), await resolve("ab")] == ["abc1", "ab"]
-    for wrong, error in (("a", Invalid), ("z", NotFound), ("*", NotFound)):
+    for wrong, error in (
+        ("a", InvalidInputError),
+        ("z", ResourceNotFoundError),
+        ("*", ResourceNotFoundError),
+    ):
         with pytest.raises(error):
             await resolve(wrong)
 
@@ -299,12 +308,12 @@ async def test_a_post_reads_only_the_events_since_the_previous_post(log, monkeyp
     await append_event(log, "c", "user.created", workspace="/w")
     for n in range(20):
         await append_event(log, "c", "user.message", text=str(n))
-    await source.submit("c", Pause())
+    await source.submit("c", PausePayload())
     monkeypatch.setattr(
         "handrail_bus.log.event_log.decode", lambda *it: decoded.append(it) or decode(*it)
     )
     await append_event(log, "c", "user.resume")
     both = await asyncio.gather(
-        *(source.submit("c", Pause()) for _ in "12"), return_exceptions=True
+        *(source.submit("c", PausePayload()) for _ in "12"), return_exceptions=True
     )
     assert ([type(each) for each in both], len(decoded)) == ([Event, StateConflictError], 3)

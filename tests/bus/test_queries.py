@@ -9,12 +9,12 @@ from handrail_bus.nats.queries import answering, ask, with_errors_in_answer
 from handrail_core.history.model_requests import fetch_model_request
 from handrail_schemas import subjects
 from handrail_schemas.errors import (
-    Forbidden,
+    ForbiddenError,
     HandrailError,
-    Invalid,
-    NotFound,
+    InvalidInputError,
+    ResourceNotFoundError,
+    ServiceUnavailableError,
     StateConflictError,
-    Unavailable,
 )
 from handrail_schemas.rpc.queries import EventAcceptanceAnswer, EventAcceptanceQuery
 from tests.support.services import run_services
@@ -33,7 +33,16 @@ async def ask_test_service(log):
     return await ask(log.connection, "test", SUBJECT, None, EventAcceptanceAnswer, seconds=10)
 
 
-@pytest.mark.parametrize("kind", [Forbidden, Invalid, NotFound, StateConflictError, Unavailable])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ForbiddenError,
+        InvalidInputError,
+        ResourceNotFoundError,
+        StateConflictError,
+        ServiceUnavailableError,
+    ],
+)
 async def test_the_asker_raises_the_kind_of_error_that_the_handler_raised(log, kind):
     async with answering(log.connection, SUBJECT, raising(kind("The cause."))):
         with pytest.raises(kind, match=r"^The cause\.$"):
@@ -43,13 +52,15 @@ async def test_the_asker_raises_the_kind_of_error_that_the_handler_raised(log, k
 @pytest.mark.parametrize("error", [HandrailError("The cause."), KeyError("The cause.")])
 async def test_a_fault_of_the_service_is_worth_a_retry(log, error):
     async with answering(log.connection, SUBJECT, raising(error)):
-        with pytest.raises(Unavailable, match="The cause"):
+        with pytest.raises(ServiceUnavailableError, match="The cause"):
             await ask_test_service(log)
 
 
 async def test_an_error_that_names_an_undecodable_file_is_still_sent(log):
-    async with answering(log.connection, SUBJECT, raising(NotFound("No file \udcff."))):
-        with pytest.raises(NotFound, match="No file"):
+    async with answering(
+        log.connection, SUBJECT, raising(ResourceNotFoundError("No file \udcff."))
+    ):
+        with pytest.raises(ResourceNotFoundError, match="No file"):
             await ask_test_service(log)
 
 
@@ -58,16 +69,16 @@ async def test_an_error_from_the_first_release_has_no_code_and_is_worth_a_retry(
     async with log.connection.subscribe(SUBJECT, requests.put_nowait):
         asking = asyncio.create_task(ask_test_service(log))
         await log.connection.publish((await requests.get()).reply, b'{"error": "The cause."}')
-        with pytest.raises(Unavailable, match="The cause"):
+        with pytest.raises(ServiceUnavailableError, match="The cause"):
             await asking
 
 
 async def test_an_error_in_the_answer_has_the_form_of_the_first_release(log):
-    answer = with_errors_in_answer(raising(NotFound("The cause.")))
+    answer = with_errors_in_answer(raising(ResourceNotFoundError("The cause.")))
     async with answering(log.connection, SUBJECT, answer):
         reply = json.loads(await log.connection.request(SUBJECT, b"", 10))
         assert reply == {"answer": {"error": ["not_found", "The cause."]}}
-        with pytest.raises(NotFound, match="The cause"):
+        with pytest.raises(ResourceNotFoundError, match="The cause"):
             await ask_test_service(log)
 
 
@@ -77,11 +88,11 @@ async def test_a_missing_receipt_is_not_found_and_a_plain_client_still_gets_a_me
     async with run_services(log, "persister"):
         reply = await log.connection.request(subject, query.model_dump_json().encode(), 60)
         assert json.loads(reply) == {"error": "none has no event at 1.", "code": "not_found"}
-        with pytest.raises(NotFound):
+        with pytest.raises(ResourceNotFoundError):
             await ask(log.connection, "persister", subject, query, EventAcceptanceAnswer)
 
 
 async def test_a_model_request_of_a_missing_conversation_is_not_found(log):
     async with run_services(log, "agent"):
-        with pytest.raises(NotFound):
+        with pytest.raises(ResourceNotFoundError):
             await fetch_model_request(log, "none", 1)

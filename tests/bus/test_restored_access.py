@@ -16,7 +16,7 @@ from handrail_bus.admin import restore
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_bus.admin.backup import back_up
 from handrail_core.webhook_inbox import WebhookInbox
-from handrail_schemas.api.automations import AutomationDefinition, Webhook, WebhookDelivery
+from handrail_schemas.api.automations import AutomationDefinition, IncomingWebhookRequest, Webhook
 from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import HandrailError
 from tests.support.bus import append_event
@@ -81,7 +81,7 @@ async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
     await store.automations.swap("gone", hook, None)
     await store.subscriptions.swap("feed", None, feed)
     await store.runs.swap("r", None, run)
-    delivery = WebhookDelivery(automation="hook", address="a", headers={}, body="", at=NOON)
+    delivery = IncomingWebhookRequest(automation="hook", address="a", headers={}, body="", at=NOON)
     await WebhookInbox(log.connection).store_verified(delivery, "one")
     assert await store.inbox.refresh()
 

@@ -10,7 +10,7 @@ import pytest
 from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail_common import programs
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from tests.support import CACHE
 from tests.support.bus import append_event, connected, wait_until_idle
 from tests.support.processes import named, processes_under
@@ -34,7 +34,7 @@ async def test_the_server_listens_on_loopback_and_requires_a_private_credential(
     [server] = named(home, "nats-server")
     assert {link.laddr.ip for link in server.net_connections()} == {"127.0.0.1"}
     url = (home / "nats" / "url").read_text().strip()
-    with pytest.raises(Unavailable):
+    with pytest.raises(ServiceUnavailableError):
         async with connected("nats://" + url.partition("@")[2]):
             pass
     for path in (home, home / "nats/url", home / "nats/server.conf", home / "keys/nats"):

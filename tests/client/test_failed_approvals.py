@@ -12,13 +12,13 @@ from handrail._cli import interactive_session, keyboard
 from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._settings import load
 from handrail.testing import ScriptedModel
-from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.events.payloads import Approval, UserMessage
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
+from handrail_schemas.events.payloads import ApprovalDecisionPayload, UserMessagePayload
 from handrail_schemas.fold.state import ConversationState
 from tests.support.services import FINISH, sh
 from tests.support.waiting import WAIT_SECONDS
 
-TASK = UserMessage(text="task")
+TASK = UserMessagePayload(text="task")
 
 
 @pytest.fixture
@@ -30,10 +30,10 @@ async def lossy_backend(workspace, monkeypatch):
             id = await upload_and_create(
                 backend, prepare_conversation(settings, workspace, False, False), False, {}
             )
-            post, faults = backend.conversations.post, [Unavailable("The bus is away.")]
+            post, faults = backend.conversations.post, [ServiceUnavailableError("The bus is away.")]
 
             async def lossy(conversation, payload, key=None):
-                if isinstance(payload, Approval) and faults:
+                if isinstance(payload, ApprovalDecisionPayload) and faults:
                     raise faults.pop()
                 return await post(conversation, payload, key)
 
@@ -53,7 +53,7 @@ class Editor:
 async def test_an_acp_prompt_fails_and_the_next_one_succeeds(lossy_backend):
     session = AcpSession(*lossy_backend, Editor(), {})
     async with asyncio.timeout(WAIT_SECONDS):
-        with pytest.raises(Unavailable, match="away"):
+        with pytest.raises(ServiceUnavailableError, match="away"):
             await session.prompt(TASK)
         assert await session.prompt(TASK) == "end_turn"
 
@@ -62,7 +62,7 @@ async def test_a_foreground_run_reports_the_failure_and_asks_again_when_resumed(
     lossy_backend, monkeypatch
 ):
     async def yes(_, action):
-        return Approval(action_id=action.id, approved=True)
+        return ApprovalDecisionPayload(action_id=action.id, approved=True)
 
     monkeypatch.setattr(keyboard, "has_terminal", lambda: True)
     monkeypatch.setattr(interactive_session, "ask_about", yes)

@@ -3,7 +3,7 @@
 import pytest
 
 from handrail._cli.render.conversation_printer import ConversationPrinter
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from tests.support.log_builder import LogBuilder
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07[red]:smile:\r\x9b\u202e"
@@ -24,7 +24,7 @@ def act(builder, tool, **arguments):
 
 
 def test_untrusted_text_is_rendered_literally(builder, capsys):
-    builder.view.show(Frame(type="text", work="think:1", text=HOSTILE))
+    builder.view.show(LiveProgressFrame(type="text", work="think:1", text=HOSTILE))
     act(builder, "terminal", command=HOSTILE)
     builder.perform("a", output=HOSTILE, notes=[HOSTILE])
     builder.add("user.message", text=HOSTILE)
@@ -36,9 +36,9 @@ def test_untrusted_text_is_rendered_literally(builder, capsys):
 @pytest.mark.parametrize("frames", [[], ["Hello "], ["Hello ", "there."]])
 def test_streamed_text_is_shown_once_however_much_arrived_live(builder, capsys, frames):
     for text in frames:
-        builder.view.show(Frame(type="text", work="think:1", text=text))
+        builder.view.show(LiveProgressFrame(type="text", work="think:1", text=text))
     builder.reply(text="Hello there.")
-    builder.view.show(Frame(type="text", work="think:1", text="late"))
+    builder.view.show(LiveProgressFrame(type="text", work="think:1", text="late"))
     assert capsys.readouterr().out.split("task")[-1].strip() == "Hello there."
 
 

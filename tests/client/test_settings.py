@@ -4,7 +4,7 @@ import pytest
 
 from handrail._cli.commands import automations
 from handrail._settings import load
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 FILE = '# café\nmodel = "file/m"\nconfirm = "always"\nmax_steps = 7\n'
 
@@ -62,15 +62,15 @@ def test_a_config_file_is_read_in_any_common_encoding_or_style(config, saved):
 )
 def test_a_broken_file_names_the_cause(config, text, cause):
     config.write_text(text)
-    with pytest.raises(Invalid, match=cause):
+    with pytest.raises(InvalidInputError, match=cause):
         load()
 
 
 def test_an_error_names_where_the_value_came_from(monkeypatch):
     monkeypatch.setenv("HANDRAIL_BASE_URL", "localhost:8080")
-    with pytest.raises(Invalid, match=r"HANDRAIL_BASE_URL.*http://"):
+    with pytest.raises(InvalidInputError, match=r"HANDRAIL_BASE_URL.*http://"):
         load()
-    with pytest.raises(Invalid, match="--max-steps"):
+    with pytest.raises(InvalidInputError, match="--max-steps"):
         load(base_url="http://localhost:8080", max_steps=0)
 
 
@@ -121,11 +121,11 @@ def test_a_profile_is_read_in_its_common_spellings(config, saved):
 )
 def test_a_broken_profile_names_the_cause(config, text, cause):
     config.write_text(text)
-    with pytest.raises(Invalid, match=cause):
+    with pytest.raises(InvalidInputError, match=cause):
         load()
 
 
 def test_an_error_does_not_advise_moving_a_key_that_is_already_at_the_top_level(config):
     config.write_text('tsak = "Tidy up."')
-    with pytest.raises(Invalid, match=r"called 'tsak'\. Did you mean task"):
+    with pytest.raises(InvalidInputError, match=r"called 'tsak'\. Did you mean task"):
         automations.read(config)

@@ -7,7 +7,7 @@ import pytest
 from handrail._launch.service_context import ServiceContext
 from handrail._launch.tenants import service_instances
 from handrail._settings import load
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,5 @@ def test_a_runtime_does_not_start_on_folders_that_tenants_would_share(roots, cau
     contexts = [
         ServiceContext(None, s, roots=s.roots_for_serve()) for s in map(settings.for_tenant, "ab")
     ]
-    with pytest.raises(Invalid, match=cause):
+    with pytest.raises(InvalidInputError, match=cause):
         service_instances("runtime", contexts, settings)

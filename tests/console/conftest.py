@@ -13,7 +13,7 @@ from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.events.payloads import Interrupt
+from handrail_schemas.events.payloads import InterruptPayload
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.console.build_console import modules
@@ -274,5 +274,5 @@ async def shared(browser, _stack):
     conversations = ConversationStore(_stack.log)
     waiting = await conversations.list(ConversationListQuery(needs_approval=True, sub_agents=True))
     for each in waiting.conversations:
-        await conversations.post(each.id, Interrupt())
+        await conversations.post(each.id, InterruptPayload())
     assert console.complaints == []

@@ -7,7 +7,7 @@ from benchmarks.long_log import write_long_log
 from handrail.testing import Reply, call
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from tests.support.bus import append_event, wait_until_idle
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 
@@ -118,7 +118,7 @@ async def test_the_gateway_is_killed_in_mid_run_and_nothing_is_lost(console, log
     await expect(console.page.get_by_label("Message")).to_have_value("Half a thought")
     await expect(console.page.locator("main")).not_to_contain_text("out of reach")
 
-    await ConversationStore(log).delete(id, Delete(by="ann"))
+    await ConversationStore(log).delete(id, ConversationDeletedPayload(by="ann"))
     await console.shows("was deleted by ann")
 
 

@@ -1,4 +1,4 @@
-"""The contract of `ConversationApi`, which the NATS and HTTP implementations must both pass.
+"""The contract of `ConversationStoreProtocol`, which its NATS and HTTP forms must both pass.
 
 The tests share one bus, one gateway and one persister. No agent runs, so all events come from the
 tests.
@@ -12,18 +12,24 @@ import pytest_asyncio
 
 from handrail._backends.gateway_client import GatewayClient
 from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
-from handrail_schemas.errors import NotFound, StateConflictError
-from handrail_schemas.events.payloads import Approval, Created, Delete, Interrupt, UserMessage
+from handrail_schemas.errors import ResourceNotFoundError, StateConflictError
+from handrail_schemas.events.payloads import (
+    ApprovalDecisionPayload,
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+    InterruptPayload,
+    UserMessagePayload,
+)
 from handrail_schemas.events.snapshots import NO_FILES
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest, new_id
-from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
+from handrail_schemas.rpc.queries import ConversationListQuery, EventTextSearchQuery
 from tests.support.environment import isolate
 from tests.support.gateway import run_gateway
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-VOID_APPROVAL = Approval(action_id="nothing", approved=True)
+VOID_APPROVAL = ApprovalDecisionPayload(action_id="nothing", approved=True)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -43,7 +49,7 @@ def api(request, implementations):
 
 
 async def create(api, **settings):
-    return await api.create(Created(workspace="/work", **settings))
+    return await api.create(ConversationCreatedPayload(workspace="/work", **settings))
 
 
 async def events_of(api, id):
@@ -57,9 +63,9 @@ async def test_a_conversation_has_the_settings_that_it_was_created_with(api):
 
 
 async def test_an_unknown_conversation_is_not_found(api):
-    submit = partial(api.submit, payload=UserMessage(text="hello"))
+    submit = partial(api.submit, payload=UserMessagePayload(text="hello"))
     for call in (api.load, api.resolve, submit, partial(events_of, api)):
-        with pytest.raises(NotFound):
+        with pytest.raises(ResourceNotFoundError):
             await call(new_id())
 
 
@@ -78,25 +84,25 @@ async def test_a_void_event_is_refused_by_submit_but_not_by_post(api):
 
 async def test_a_repeated_idempotency_key_counts_once(api):
     id = await create(api)
-    await api.post(id, UserMessage(text="hello"), "once")
-    await api.submit(id, UserMessage(text="hello"), "once")
+    await api.post(id, UserMessagePayload(text="hello"), "once")
+    await api.submit(id, UserMessagePayload(text="hello"), "once")
     counted = [event.kind for event in await events_of(api, id) if not event.void]
     assert counted == ["created", "message"]
 
 
 async def test_reading_and_watching_continue_from_a_state(api):
     state = await api.load(await create(api))
-    first = await api.submit(state.id, UserMessage(text="one"))
+    first = await api.submit(state.id, UserMessagePayload(text="one"))
     assert [event.event_id async for event in api.read(state)] == [first.event_id]
     async with aclosing(api.watch(state)) as items:
-        second = await api.submit(state.id, UserMessage(text="two"))
+        second = await api.submit(state.id, UserMessagePayload(text="two"))
         assert (await anext(items)).event_id == second.event_id
     assert state.seq == second.seq
 
 
 async def test_an_observer_sees_only_the_kinds_that_it_names(api):
     after = await api.last_seq(await create(api))
-    message = await api.submit(await create(api), UserMessage(text="hello"))
+    message = await api.submit(await create(api), UserMessagePayload(text="hello"))
     async with aclosing(api.observe(after, ["user.message"])) as events:
         assert (await anext(events)).event_id == message.event_id
 
@@ -109,24 +115,24 @@ async def test_a_fork_takes_changed_settings(api):
 
 async def test_a_deleted_conversation_cannot_be_loaded(api):
     id = await create(api)
-    await api.submit(id, UserMessage(text="hello"))
-    await api.submit(id, Interrupt())
-    assert list(await api.delete(id, Delete(by="test"))) == [id]
-    with pytest.raises(NotFound, match="was deleted by test"):
+    await api.submit(id, UserMessagePayload(text="hello"))
+    await api.submit(id, InterruptPayload())
+    assert list(await api.delete(id, ConversationDeletedPayload(by="test"))) == [id]
+    with pytest.raises(ResourceNotFoundError, match="was deleted by test"):
         await api.load(id)
 
 
 async def test_reading_a_deleted_conversation_fails_and_gives_none_of_its_content(api):
     id = await create(api)
     earlier, kinds = await api.load(id), []
-    await api.delete(id, Delete(by="test"))
+    await api.delete(id, ConversationDeletedPayload(by="test"))
 
     async def read(state):
         async for event in api.read(state):
             kinds.append(event.kind)
 
     for state in (ConversationState(id), earlier):
-        with pytest.raises(NotFound, match="was deleted by test"):
+        with pytest.raises(ResourceNotFoundError, match="was deleted by test"):
             await read(state)
     assert set(kinds) <= {"delete"}
 
@@ -143,8 +149,8 @@ async def test_blobs_are_named_by_their_digest(api):
 
 async def test_the_persister_lists_finds_and_verifies_a_conversation(api):
     id, word = await create(api), new_id()
-    await api.submit(id, UserMessage(text=word))
+    await api.submit(id, UserMessagePayload(text=word))
     verification = await api.verify(id)
     assert (verification.events, verification.fault) == (2, None)
     assert id in [each.id for each in (await api.list(ConversationListQuery())).conversations]
-    assert id in (await api.search(SearchQuery(words=word))).model_dump_json()
+    assert id in (await api.search(EventTextSearchQuery(words=word))).model_dump_json()

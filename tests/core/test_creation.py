@@ -9,14 +9,14 @@ from handrail._settings import load
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_conversation
 from handrail_core.secrets.saved_secrets import SavedSecretStore
-from handrail_schemas.errors import Invalid, Unavailable
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.errors import InvalidInputError, ServiceUnavailableError
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.limits import SECRETS
 from tests.support.bus import read_events
 from tests.support.credentials import fake_secret
 
 VALUE = fake_secret("value")
-SETTINGS = Created(workspace="/work")
+SETTINGS = ConversationCreatedPayload(workspace="/work")
 
 
 @pytest.fixture
@@ -51,12 +51,14 @@ async def test_a_conversation_gets_only_the_saved_secrets_that_it_names(conversa
 async def test_a_refused_secret_leaves_no_conversation(
     conversations, log, check, own, saved, error
 ):
-    with pytest.raises(Invalid, match=error):
-        await create_conversation(conversations, Created(workspace="/w", check=check), own, saved)
+    with pytest.raises(InvalidInputError, match=error):
+        await create_conversation(
+            conversations, ConversationCreatedPayload(workspace="/w", check=check), own, saved
+        )
     assert not await log.conversations()
 
 
 async def test_a_secret_that_cannot_be_sealed_leaves_no_conversation(log):
-    with pytest.raises(Unavailable):
+    with pytest.raises(ServiceUnavailableError):
         await create_conversation(ConversationStore(log), SETTINGS, {"OWN": VALUE})
     assert not await log.conversations()

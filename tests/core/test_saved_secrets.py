@@ -14,7 +14,7 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.secrets import saved_secrets
 from handrail_core.secrets.saved_secrets import SavedSecretStore, SavedSecretValues
 from handrail_runtime.worker import mask_queries
-from handrail_schemas.errors import Forbidden, Invalid
+from handrail_schemas.errors import ForbiddenError, InvalidInputError
 from handrail_workspace.masking.fingerprints import FingerprintMasker, fingerprints_of
 from tests.deploy.nats_servers import AUTHORIZATION, NatsServers
 from tests.support.bus import read_events, wait_until_idle
@@ -108,7 +108,7 @@ async def test_a_runtime_that_may_not_read_saved_secrets_says_so(tmp_path):
     earlier = AUTHORIZATION.read_text().replace(denied, denied + denied.replace("INFO", "MSG.GET"))
     async with NatsServers(tmp_path / "bus", authorization=earlier) as servers:
         await servers.prepare("default")
-        with pytest.raises(Forbidden, match=r"authorization\.conf"):
+        with pytest.raises(ForbiddenError, match=r"authorization\.conf"):
             await SavedSecretValues(await servers.log("runtime"), key).refresh()
 
 
@@ -119,7 +119,7 @@ async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(wo
             await conversation.send_message(f"Use postgres:{VALUE} with postgres")
             await conversation.run()
             await conversation.take_over()
-            with pytest.raises(Invalid, match="holds the value of a secret") as refusal:
+            with pytest.raises(InvalidInputError, match="holds the value of a secret") as refusal:
                 await conversation.act("terminal", command=f"echo postgres:{VALUE}")
             await conversation.act("terminal", command="echo $TOKEN >used postgres")
             events = await conversation.events()
@@ -144,7 +144,7 @@ async def test_a_secret_that_is_given_late_is_masked_in_the_next_message(workspa
 async def test_a_check_that_holds_a_secret_is_refused(log, workspace, secret_store, value):
     await secret_store.save("SAVED", OTHER_VALUE, "admin")
     secrets, check = {"TOKEN": VALUE}, f"test -n {value}"
-    with pytest.raises(Invalid, match="The check holds the value of a secret"):
+    with pytest.raises(InvalidInputError, match="The check holds the value of a secret"):
         async with AsyncConversation(Agent("openai/x", check=check), workspace, secrets=secrets):
             pass
     async with run_gateway("runtime") as gateway:

@@ -11,7 +11,7 @@ from handrail_common.logger import logger
 from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.errors import Unavailable, one_line
+from handrail_schemas.errors import ServiceUnavailableError, one_line
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.url_credentials import without_logins
@@ -36,7 +36,7 @@ leaks_in = SecretScanner({"password": PASSWORD})
 )
 def test_url_credentials_are_removed_from_an_error(text):
     assert leaks_in(text)
-    assert not leaks_in(Unavailable(text))
+    assert not leaks_in(ServiceUnavailableError(text))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import nats
 from handrail._launch.bus_setup import prepare_bus
 from handrail._settings import load
 from handrail_bus.nats.users import LIMITED, OPERATOR
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from tests.support import ROOT
 from tests.support.bus import connected
 from tests.support.cluster import ClusterProcess, wait_until_formed
@@ -57,7 +57,7 @@ class NatsServers:
         """Prepare the bus for the tenants, as the operator does."""
 
         async def prepared():
-            with suppress(Unavailable):  # a cluster has no leader at first
+            with suppress(ServiceUnavailableError):  # a cluster has no leader at first
                 await prepare_bus(load(tenants=list(tenants), **self.flags(OPERATOR)))
                 return True
 

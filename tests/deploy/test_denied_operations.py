@@ -4,7 +4,7 @@ import pytest
 
 from handrail_bus.admin import stream_snapshots
 from handrail_bus.nats import management
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events.payloads import KINDS, WORKERS
 from tests.deploy.nats_servers import PASSWORDS
 from tests.support.bus import append_event, read_events
@@ -114,7 +114,7 @@ async def test_only_the_runtime_may_publish_parent_events(servers):
 
 async def test_a_permission_error_names_its_subject_and_is_not_a_timeout(servers, caplog):
     log, subject = await servers.log("agent"), "handrail.default.Mine.user.approval"
-    with pytest.raises(Unavailable, match=f"may not publish to {subject}"):
+    with pytest.raises(ServiceUnavailableError, match=f"may not publish to {subject}"):
         await log.connection.request(subject, b"{}", timeout=3600)
     async with log.connection.subscribe("handrail_query.default.key", print):
         await eventually(lambda: "may not subscribe to handrail_query.default.key" in caplog.text)

@@ -29,7 +29,7 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.retention.pruner import prune
 from handrail_schemas import subjects
 from handrail_schemas.api.keys import NewKey
-from handrail_schemas.events.payloads import WORKERS, Approval
+from handrail_schemas.events.payloads import WORKERS, ApprovalDecisionPayload
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
 from tests.bus.fake_agent import FakeAgent, create_with_task
@@ -79,7 +79,9 @@ async def test_a_conversation_its_backup_and_its_restore_cause_no_permission_vio
         while (state := await wait_until_ended_or_asking(operator, remote.id)).status != "finished":
             assert state.status == "waiting_for_confirmation"
             asked = payloads(await read_events(operator, remote.id), "verdict")[-1]["action_id"]
-            await conversations.submit(remote.id, Approval(action_id=asked, approved=True))
+            await conversations.submit(
+                remote.id, ApprovalDecisionPayload(action_id=asked, approved=True)
+            )
 
         assert tool_results(model)[0].split()[:2] == ["uploaded", "13"]
         assert "+new" in await remote.diff()

@@ -15,7 +15,7 @@ from handrail_bus.nats.connection import BusStorageFullError
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention import pruner
 from handrail_schemas.errors import StateConflictError
-from handrail_schemas.events.payloads import Delete, UserMessage
+from handrail_schemas.events.payloads import ConversationDeletedPayload, UserMessagePayload
 from tests.bus.fake_agent import FakeAgent, create_with_task
 from tests.support.bus import append_event
 from tests.support.services import FINISH, sh
@@ -47,7 +47,7 @@ def test_on_a_full_disk_a_conversation_can_be_found_deleted_and_pruned(cli, work
 
 async def test_a_run_whose_workers_have_stopped_can_be_deleted(log):
     await create_with_task(log)
-    assert await ConversationStore(log).delete("c", Delete(by="ann")) == ["c"]
+    assert await ConversationStore(log).delete("c", ConversationDeletedPayload(by="ann")) == ["c"]
 
 
 async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
@@ -55,12 +55,14 @@ async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
     async with open_bus(load()) as bus, FakeAgent(held=True).serve(log := bus.log):
         await create_with_task(log)
         with pytest.raises(StateConflictError, match="Interrupt it first"):
-            await ConversationStore(log).delete("c", Delete(by="ann"))
+            await ConversationStore(log).delete("c", ConversationDeletedPayload(by="ann"))
         for size in (50_000, 1000):
             with suppress(BusStorageFullError):
                 while True:
                     await append_event(log, "c", "user.x", text="x" * size)
-        assert await ConversationStore(log).delete("c", Delete(by="ann")) == ["c"]
+        assert await ConversationStore(log).delete("c", ConversationDeletedPayload(by="ann")) == [
+            "c"
+        ]
 
 
 @pytest.mark.parametrize("filled_with", ["blobs", "events"])
@@ -88,7 +90,9 @@ async def test_deleting_and_pruning_work_on_a_bus_at_its_storage_limit(monkeypat
                 await append_events(size)
 
         assert (await pruner.prune(log)).conversations == []
-        await source.delete("large", Delete(by="ann", reason="It is too large. " * 20))
+        await source.delete(
+            "large", ConversationDeletedPayload(by="ann", reason="It is too large. " * 20)
+        )
         await pruner.prune(log)
-        await source.submit("small", UserMessage(text="x" * 100_000))
+        await source.submit("small", UserMessagePayload(text="x" * 100_000))
         assert await log.conversations() == ["small"]

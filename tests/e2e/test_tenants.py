@@ -11,7 +11,7 @@ from handrail_bus.admin import stream_snapshots
 from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
 from handrail_bus.nats import management
 from handrail_schemas.api.keys import NewKey
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from tests.support.nats_cluster import NatsCluster
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import eventually, wait_until
@@ -128,7 +128,7 @@ async def test_keys_are_backed_up_and_survive_the_loss_of_a_node(cli, log, tmp_p
         await next(node for node in nodes.nodes if node.name == info["cluster"]["leader"]).end()
 
         async def accepted():
-            with suppress(Unavailable):
+            with suppress(ServiceUnavailableError):
                 return await ApiKeyStore(nodes.log.connection).identify(made.key)
 
         await eventually(accepted)

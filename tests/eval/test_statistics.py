@@ -8,7 +8,7 @@ from handrail._cli.render import evaluation_reports
 from handrail._eval import statistics
 from handrail._eval.evaluation_store import EvaluationPlan, EvaluationTrial
 from handrail._eval.report import compare, report
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 
 def bounds(estimate):
@@ -86,9 +86,9 @@ def test_a_comparison_pairs_tasks_and_names_what_it_leaves_out():
     assert "Not counted: 1 error in run, 1 unfinished. As failures they would make it 33.3%." in (
         evaluation_reports.summary(old)
     )
-    with pytest.raises(Invalid, match="not the same benchmark"):
+    with pytest.raises(InvalidInputError, match="not the same benchmark"):
         compare(old, make_report("other", {"a": "passed"}, "gaia"))
-    with pytest.raises(Invalid, match="No task has a grade in both"):
+    with pytest.raises(InvalidInputError, match="No task has a grade in both"):
         compare(old, make_report("other", {"z": "passed"}))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from handrail._eval import benchmarks
 from handrail._eval.benchmarks.swe_bench import without_test_hooks
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from tests.support.packages import cached
 from tests.support.services import FINISH, in_sequence, sh
 
@@ -62,7 +62,7 @@ def test_a_task_has_its_instances_image_and_statement_but_no_hints_or_solution(t
     ]
     assert "add subtracts." in tasks[0].prompt
     assert "SECRET" not in tasks[0].prompt
-    with pytest.raises(Invalid, match=r"Task 1 in .* has no image.*swe-bench-ungraded"):
+    with pytest.raises(InvalidInputError, match=r"Task 1 in .* has no image.*swe-bench-ungraded"):
         benchmarks.tasks_of(benchmarks.load("SWE-bench", path, tmp_path)[1], (), None)
 
 

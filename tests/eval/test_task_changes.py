@@ -12,7 +12,7 @@ from handrail._eval.evaluation_runner import EvaluationBudget, EvaluationRunner
 from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore
 from handrail._eval.report import compare, report
 from handrail._eval.versions import BenchmarkTaskFingerprinter
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from tests.support.services import FINISH, sh
 
 PARTS = {"files/a": "1", "setup.sh": "true", "tests/test": "1", "task.toml": "seconds = 5"}
@@ -54,7 +54,9 @@ def record_trial(home, name, source, outcome="passed", evaluation="name", **fiel
 
 
 def refused_as_changed(what):
-    return pytest.raises(Invalid, match=f"The task a has changed since it was run: its {what}")
+    return pytest.raises(
+        InvalidInputError, match=f"The task a has changed since it was run: its {what}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_change_to_a_shell_task_is_noticed(tasks, home, change, changed_part):
     subprocess.run(change, shell=True, cwd=folder / "a", check=True)
     with refused_as_changed(changed_part):
         open_evaluation(home, "shell", folder)
-    with pytest.raises(Invalid, match="is the same in both"):
+    with pytest.raises(InvalidInputError, match="is the same in both"):
         compare(before, record_trial(home, "shell", folder, evaluation="other"))
 
 

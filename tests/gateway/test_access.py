@@ -14,7 +14,7 @@ from handrail_common.tasks import background
 from handrail_gateway import app as service, console_routes
 from handrail_gateway.auth import roles
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.envelope import Body
+from handrail_schemas.events.envelope import PublishedEventBody
 from tests.support.bus import append_event, wait_until_idle
 from tests.support.gateway import request_api, run_gateway, unserved_app
 
@@ -142,7 +142,9 @@ async def our_resources(two_tenant_gateway):
         ("user", "message", {"text": MARKER}, None),
         ("agent", "message", {"turn": 1, "heard": 1, "model": MARKER}, Cost(input_tokens=7)),
     ]:
-        body = Body(schema_version=1, idempotency_key=kind, payload=payload, cost=cost)
+        body = PublishedEventBody(
+            schema_version=1, idempotency_key=kind, payload=payload, cost=cost
+        )
         await log.append(id, actor, kind, body)
     await request_api(http, "PUT", f"conversations/{id}/file?path={MARKER}", data=MARKER)
     await request_api(http, "PUT", f"secrets/{MARKER}", json={"value": "made-up-value"})
@@ -245,7 +247,9 @@ async def test_live_frames_stay_with_their_tenant_even_under_the_same_id(
     two_tenant_gateway, our_resources
 ):
     id, log = our_resources["id"], two_tenant_gateway.logs["theirs"]
-    body = Body(schema_version=1, idempotency_key="created", payload={"workspace": "/w"})
+    body = PublishedEventBody(
+        schema_version=1, idempotency_key="created", payload={"workspace": "/w"}
+    )
     after = await log.append(id, "user", "created", body)
     http = two_tenant_gateway.client((await two_tenant_gateway.key("theirs")).key)
     async with http.ws_connect(f"conversations/{id}/stream") as socket:

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from handrail._settings import load
 from handrail_gateway.auth.origin_check import SAFE_HEADERS, OriginCheckMiddleware
 from handrail_gateway.config import GatewayConfig
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from tests.support.gateway import request_api, run_gateway
 
 APP = "https://app.test"
@@ -88,5 +88,5 @@ async def test_responses_and_errors_have_security_headers():
 )
 def test_a_setting_that_would_never_match_is_refused(name, value, monkeypatch):
     monkeypatch.setenv(f"HANDRAIL_{name}", value)
-    with pytest.raises(Invalid, match=f"HANDRAIL_{name} is not valid"):
+    with pytest.raises(InvalidInputError, match=f"HANDRAIL_{name} is not valid"):
         load()

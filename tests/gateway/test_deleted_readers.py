@@ -9,7 +9,7 @@ import pytest
 from handrail import AsyncArchive, Observer
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention import pruner
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.events.snapshots import SnapshotManifest
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.gateway import request_api
@@ -17,7 +17,7 @@ from tests.support.processes import running
 from tests.support.services import FINISH, delegate, run_services, scripted_conversation, sh
 from tests.support.waiting import eventually
 
-DELETION = Delete(by="ann")
+DELETION = ConversationDeletedPayload(by="ann")
 
 
 async def create_conversation(log, id, text="Private.", **settings):

@@ -15,12 +15,12 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.files import file_upload, runtime_queries
 from handrail_runtime.worker.files import answers, download_buffer, query_server
 from handrail_runtime.worker.files.views import LiveFolderView
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_schemas.api.keys import NewKey
-from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.errors import ServiceUnavailableError
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.limits import MIB, PAGE_SIZE
-from handrail_schemas.rpc.files import FilesQuery
+from handrail_schemas.rpc.files import WorkspaceFilesQuery
 from tests.support.bus import read_events, wait_until_idle
 from tests.support.folders import contents, git, repository, write
 from tests.support.gateway import bearer, request_api
@@ -78,7 +78,10 @@ async def files(log, http, workspace):
     """The file routes of a conversation that has no task yet."""
     async with run_services(log, "runtime"):
         yield FilesClient(
-            http, await ConversationStore(log).create(Created(workspace=str(workspace)))
+            http,
+            await ConversationStore(log).create(
+                ConversationCreatedPayload(workspace=str(workspace))
+            ),
         )
 
 
@@ -334,7 +337,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
     def written():
         return list(tmp_path.glob("a/runtime/copies/*/files/second"))
 
-    large, save = os.urandom(2 * MIB), WorkspaceSync.save
+    large, save = os.urandom(2 * MIB), WorkspaceCheckpointSynchronizer.save
     files = FilesClient(http, (await request_api(http, "POST", "conversations", json={}))[1]["id"])
     assert (await files.get("files"))[0] == (await files.put("a", b""))[0] == 503
     async with host("a"):
@@ -344,13 +347,15 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
                 assert await files.changes() == {"in/large": "added"}
                 assert files.headers["Handrail-Source"] == "live"
         monkeypatch.setattr(
-            WorkspaceSync, "save", lambda *a: asyncio.Future() if written() else save(*a)
+            WorkspaceCheckpointSynchronizer,
+            "save",
+            lambda *a: asyncio.Future() if written() else save(*a),
         )
         monkeypatch.setattr(file_upload, "UPLOAD_SECONDS", 0)
         assert (await files.put("second", b"2"))[0] == 202
         await eventually(written)
     monkeypatch.setattr(
-        WorkspaceSync, "save", save
+        WorkspaceCheckpointSynchronizer, "save", save
     )  # The host is lost between the write and the checkpoint.
     shutil.rmtree(tmp_path / "a")
     async with host("b"):
@@ -373,12 +378,12 @@ async def test_requests_over_a_limit_are_refused(log, files, workspace, monkeypa
 
     monkeypatch.setattr(query_server, "DOWNLOADS", 1)
     monkeypatch.setattr(query_server, "ABANDONED_SECONDS", 3600)
-    query = FilesQuery(conversation=files.id, wants="file", path="a", live=True)
+    query = WorkspaceFilesQuery(conversation=files.id, wants="file", path="a", live=True)
     left = await runtime_queries.query_files(log, None, query)
     assert (await files.get("file", "b"))[0] == 503
     monkeypatch.setattr(query_server, "ABANDONED_SECONDS", 0)
     assert await files.get("file", "b") == (200, bytes(MIB))
-    with pytest.raises(Unavailable, match="Ask again"):
+    with pytest.raises(ServiceUnavailableError, match="Ask again"):
         [piece async for piece in runtime_queries.stream_answer(log, left)]
 
 

@@ -9,8 +9,8 @@ import pytest
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_core.conversations import ConversationStore
 from handrail_gateway.middleware import idempotency_records
-from handrail_gateway.middleware.idempotency_records import RECORD_KIND, IdempotencyRecord
-from handrail_schemas.errors import Unavailable
+from handrail_gateway.middleware.idempotency_records import RECORD_KIND, IdempotencyRecordClient
+from handrail_schemas.errors import ServiceUnavailableError
 from tests.support.gateway import request_api, run_gateway
 
 TASK = {"task": "Tidy up."}
@@ -125,7 +125,7 @@ async def test_a_new_api_key_is_not_stored_in_the_clear(gateways, log):
 
 async def test_a_retry_completes_a_request_that_failed_halfway(gateways, log, monkeypatch):
     async def fail(*_):
-        raise Unavailable("The bus did not answer.")
+        raise ServiceUnavailableError("The bus did not answer.")
 
     one, other, _ = gateways
     with monkeypatch.context() as patch:
@@ -144,7 +144,7 @@ async def test_a_retry_completes_a_request_that_failed_halfway(gateways, log, mo
 async def test_a_retry_creates_no_duplicate_if_the_gateway_died_before_storing_the_response(
     gateways, log, monkeypatch
 ):
-    write, lost = IdempotencyRecord.write, asyncio.Queue()
+    write, lost = IdempotencyRecordClient.write, asyncio.Queue()
 
     async def lose_the_last_write(self, attempt):
         if attempt.state == "running":
@@ -155,7 +155,7 @@ async def test_a_retry_creates_no_duplicate_if_the_gateway_died_before_storing_t
     new_key = {"json": {"name": "wall", "role": "observe"}, "headers": key_header("key")}
     monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 0.2)
     with monkeypatch.context() as patch:
-        patch.setattr(IdempotencyRecord, "write", lose_the_last_write)
+        patch.setattr(IdempotencyRecordClient, "write", lose_the_last_write)
         _, made = await request_api(one, "POST", "conversations", json=TASK, headers=key_header())
         await request_api(one, "POST", "keys", **new_key)
         await lost.get(), await lost.get()

@@ -13,7 +13,7 @@ from handrail_bus.admin import api_keys
 from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
 from handrail_bus.nats import connection
 from handrail_schemas.api.keys import NewKey
-from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.errors import HandrailError, InvalidInputError, ServiceUnavailableError
 from handrail_schemas.fold.state import ConversationState
 from tests.support.bus import through_proxy
 from tests.support.gateway import bearer, request_api, run_gateway
@@ -125,7 +125,7 @@ async def test_no_key_is_accepted_while_the_bucket_cannot_be_read(bus, monkeypat
         async def refused():
             return not await key_store.identify(issued.key)
 
-        with pytest.raises(Unavailable):
+        with pytest.raises(ServiceUnavailableError):
             await eventually(refused)
         proxy.refusing = False
         await eventually(lambda: log.connection.connected)
@@ -148,7 +148,7 @@ async def test_the_number_of_keys_per_tenant_is_limited(log, monkeypatch):
     key_store = ApiKeyStore(log.connection)
     first = await key_store.create("a", NEW_KEY)
     await key_store.create("b", NEW_KEY)
-    with pytest.raises(Invalid, match="Revoke some"):
+    with pytest.raises(InvalidInputError, match="Revoke some"):
         await key_store.create("a", NEW_KEY)
     await key_store.revoke("a", first.id)
     await key_store.create("a", NEW_KEY)

@@ -11,7 +11,7 @@ from handrail._settings import load
 from handrail_core.changes import diffs
 from handrail_core.conversations import ConversationStore
 from handrail_runtime.worker.storage import background_checkpointer, host_storage
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from tests.gateway.test_portals import PortalClient
 from tests.support.bus import append_event, wait_for_state, wait_until_idle
 from tests.support.folders import write
@@ -122,7 +122,7 @@ async def test_a_saved_file_survives_cleanup_even_if_it_is_not_stored_on_the_bus
 
         await wait_until_idle(log, id)
         assert list(home.glob("runtime/local-copies/*"))
-        await ConversationStore(log).delete(id, Delete(by="me"))
+        await ConversationStore(log).delete(id, ConversationDeletedPayload(by="me"))
         await eventually(lambda: not list(home.glob("runtime/local-copies/*")))
 
 

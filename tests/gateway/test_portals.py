@@ -15,8 +15,8 @@ from handrail_core.conversations import ConversationStore
 from handrail_gateway.portals import tokens
 from handrail_schemas import subjects
 from handrail_schemas.api.keys import NewKey
-from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.payloads import PortalDestination
+from handrail_schemas.errors import ServiceUnavailableError
+from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.tunnels import TunnelOpenReply, TunnelOpenRequest
 from tests.support.bus import append_event, read_events, wait_until_idle
@@ -226,18 +226,18 @@ async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visi
         state = await ConversationStore(log).load(id)
 
         async def dial(conversation):
-            where = PortalDestination(to="port", port=8000)
+            where = SandboxPortalDestination(to="port", port=8000)
             asked = TunnelOpenRequest(
                 conversation=conversation, sandbox_id=state.sandbox.id, destination=where
             )
             subject = subjects.portal(log.tenant, state.sandbox.host)
             return await ask_bus(log.connection, "runtime", subject, asked, TunnelOpenReply)
 
-        with pytest.raises(Unavailable, match="Open this again"):
+        with pytest.raises(ServiceUnavailableError, match="Open this again"):
             await dial(id)
         await visit(id)
         assert await dial(id)
-        with pytest.raises(Unavailable, match="Open this again"):
+        with pytest.raises(ServiceUnavailableError, match="Open this again"):
             await dial(id[:-1])
 
 

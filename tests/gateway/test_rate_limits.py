@@ -11,8 +11,8 @@ from handrail._backends.gateway_client import GatewayClient
 from handrail_gateway.auth.rate_limiter import RateLimiter
 from handrail_gateway.http_errors import HttpRejection
 from handrail_schemas import limits
-from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.errors import ServiceUnavailableError
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.events.snapshots import PIECE_BYTES
 from handrail_schemas.fold.state import ConversationState
 from tests.support.gateway import request_api, run_gateway
@@ -81,7 +81,7 @@ async def test_a_key_over_its_rate_waits_and_the_others_do_not():
 async def test_the_number_of_sockets_per_key_is_limited(monkeypatch):
     async with run_gateway(sockets_per_key=1) as served:
         http, client = served.client("key"), sdk_client(served)
-        id = await client.create(Created(workspace="/work"))
+        id = await client.create(ConversationCreatedPayload(workspace="/work"))
         path = f"conversations/{id}/stream"
         async with http.ws_connect(path):
             with pytest.raises(aiohttp.WSServerHandshakeError, match="429"):
@@ -89,7 +89,7 @@ async def test_the_number_of_sockets_per_key_is_limited(monkeypatch):
             await (await served.client((await served.key()).key).ws_connect(path)).close()
             with monkeypatch.context() as patch:
                 patch.setattr(client_module, "MAX_RETRY_SECONDS", 1)
-                with pytest.raises(Unavailable, match="too many WebSockets"):
+                with pytest.raises(ServiceUnavailableError, match="too many WebSockets"):
                     await anext(client.watch(ConversationState(id)))
         async with aclosing(client.watch(ConversationState(id))) as items:
             assert (await anext(items)).kind == "created"

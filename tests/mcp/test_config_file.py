@@ -7,7 +7,7 @@ import pytest
 from handrail_runtime.project_config import InstructionFileReader, load_project_config
 from handrail_runtime.project_config.mcp_servers import read_servers
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.docs import examples
@@ -53,7 +53,10 @@ def read(workspace, home, user_config_home):
 @pytest.mark.parametrize("variant", FILE_VARIANTS)
 def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, variant):
     (workspace / ".mcp.json").write_bytes(FILE_VARIANTS[variant])
-    servers = [Server(name=n, source=".mcp.json", **e) for n, e in (("git", GIT), ("web", WEB))]
+    servers = [
+        McpServerDefinition(name=n, source=".mcp.json", **e)
+        for n, e in (("git", GIT), ("web", WEB))
+    ]
     assert (found := read()).servers == servers
     assert ["not valid" in each for each in found.warnings] == (
         [True] if variant == "windows-1252" else []

@@ -13,7 +13,7 @@ import pytest
 
 from handrail import Agent, AsyncConversation, Conversation, risk
 from handrail._backends.tools.function_runner import host_functions
-from handrail._backends.tools.functions import UserFunction
+from handrail._backends.tools.functions import UserFunctionToolAdapter
 from handrail._settings import load as settings
 from handrail.testing import ScriptedModel, call
 from handrail_core.conversations import ConversationStore
@@ -174,7 +174,9 @@ async def test_another_runtime_takes_over_waiting_for_a_running_function(log, wo
     script = [call("user__wait"), FINISH]
     async with (
         run_services(log, "agent", "security"),
-        scripted_conversation(log, workspace, script, registered=[UserFunction(wait).spec]) as (
+        scripted_conversation(
+            log, workspace, script, registered=[UserFunctionToolAdapter(wait).spec]
+        ) as (
             id,
             model,
         ),

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from handrail import Agent, Conversation, HandrailError
-from handrail._backends.tools.functions import UserFunction, load
+from handrail._backends.tools.functions import UserFunctionToolAdapter, load
 
 
 def add(a: int, b: int = 1) -> int:
@@ -35,7 +35,7 @@ async def book(
 
 
 def test_a_spec_comes_from_the_signature():
-    assert UserFunction(add).spec.model_dump(exclude_defaults=True) == {
+    assert UserFunctionToolAdapter(add).spec.model_dump(exclude_defaults=True) == {
         "name": "user__add",
         "description": "Add two numbers.",
         "risk": "MEDIUM",
@@ -48,14 +48,14 @@ def test_a_spec_comes_from_the_signature():
             "required": ["a"],
         },
     }
-    fields = UserFunction(book).spec.parameters["properties"]
+    fields = UserFunctionToolAdapter(book).spec.parameters["properties"]
     assert fields["guests"]["items"]["required"] == ["name"]
     assert fields["_room"]["enum"] == ["small", "large"]
     assert fields["_room"]["description"].startswith("Its size.")
 
 
 async def test_arguments_are_checked_and_converted():
-    booked = await UserFunction(book)(
+    booked = await UserFunctionToolAdapter(book)(
         {"day": "2027-01-04", "guests": [{"name": "Ada"}], "_room": None}
     )
     assert json.loads(booked.output) == {
@@ -63,14 +63,14 @@ async def test_arguments_are_checked_and_converted():
         "first": {"name": "Ada", "age": None},
         "room": "small",
     }
-    assert (await UserFunction(add)({"a": 1, "security_risk": "LOW"})).output == "2"
+    assert (await UserFunctionToolAdapter(add)({"a": 1, "security_risk": "LOW"})).output == "2"
     for bad, why in [({}, "a: Field required"), ({"a": "x"}, "integer"), ({"a": 1, "c": 2}, "c: ")]:
-        assert why in (returned := await UserFunction(add)(bad)).output
+        assert why in (returned := await UserFunctionToolAdapter(add)(bad)).output
         assert returned.failed
 
 
 async def test_arguments_bound_by_a_partial_are_hidden_from_the_model_and_fixed():
-    bound = UserFunction(partial(add, b=40))
+    bound = UserFunctionToolAdapter(partial(add, b=40))
     assert list(bound.spec.parameters["properties"]) == ["a"]
     assert (await bound({"a": 2})).output == "42"
     assert (await bound({"a": 2, "b": 0})).failed
@@ -80,7 +80,7 @@ async def test_a_function_that_exits_fails_the_call_without_ending_the_program()
     async def leave():
         sys.exit(2)
 
-    returned = await UserFunction(leave)({})
+    returned = await UserFunctionToolAdapter(leave)({})
     assert (returned.failed, returned.output) == (True, "SystemExit: 2")
 
 

@@ -13,10 +13,15 @@ from handrail_agent.prompt import text_tools
 from handrail_agent.prompt.briefing import build_briefing
 from handrail_runtime.supervisor.mcp.tool_catalog import McpToolCatalog
 from handrail_schemas import limits, tools
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events import spill
-from handrail_schemas.events.envelope import Body
-from handrail_schemas.events.payloads import Call, Created, Guidance, Server
+from handrail_schemas.events.envelope import PublishedEventBody
+from handrail_schemas.events.payloads import (
+    Call,
+    ConversationCreatedPayload,
+    McpServerDefinition,
+    ProjectInstructionsPayload,
+)
 from handrail_schemas.tools import portable_schema, tool_names
 from handrail_schemas.tools.specs import registered_specs
 from handrail_workspace.masking.masker import SecretMasker
@@ -83,7 +88,12 @@ SCHEMAS = [*(schema for schema, _ in FLATTENED), ODD_KEYS, None, {}, TEXT, "obje
 
 def build_catalog(listed, server="My server.v2", only=None):
     catalog = McpToolCatalog(SecretMasker(), only, limits.REGISTERED_TOOLS)
-    catalog.add(tools.UseMcpServerTool(server=Server(name=server, source=""), secrets=[]), listed)
+    catalog.add(
+        tools.AuthorizeMcpServerSystemAction(
+            server=McpServerDefinition(name=server, source=""), secrets=[]
+        ),
+        listed,
+    )
     return catalog
 
 
@@ -159,7 +169,9 @@ async def test_each_wire_format_accepts_the_specs(route):
     listed = [{"name": name} for name in NAMES]
     listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
     specs = build_catalog(listed).specs
-    offered = build_briefing(Created(workspace="/w"), Guidance(), specs).tools
+    offered = build_briefing(
+        ConversationCreatedPayload(workspace="/w"), ProjectInstructionsPayload(), specs
+    ).tools
     scripted_run, calls = (
         DriverSession(*ROUTES[route]),
         [call(spec.name) for spec in specs[: len(NAMES)]],
@@ -184,9 +196,13 @@ def test_tools_over_the_limit_are_reported_and_the_rest_fit_in_an_event(size):
     ]
     catalog = build_catalog(listed, "s")
     assert f"no room for {300 - len(catalog.specs)} of" in catalog.notes[0]
-    briefing = build_briefing(Created(workspace="/w"), Guidance(), catalog.specs)
+    briefing = build_briefing(
+        ConversationCreatedPayload(workspace="/w"), ProjectInstructionsPayload(), catalog.specs
+    )
     assert len(briefing.tools) <= 128
-    assert spill.encode(Body(schema_version=1, idempotency_key="k", payload=briefing.model_dump()))
+    assert spill.encode(
+        PublishedEventBody(schema_version=1, idempotency_key="k", payload=briefing.model_dump())
+    )
     chosen = build_catalog(listed, "s", only=["mcp__s__t299"])
     assert ([spec.name for spec in chosen.specs], chosen.notes) == (["mcp__s__t299"], [])
 
@@ -194,7 +210,11 @@ def test_tools_over_the_limit_are_reported_and_the_rest_fit_in_an_event(size):
 def test_a_small_model_gets_only_individually_named_tools():
     specs = build_catalog([{"name": "a"}, {"name": "b"}], "s").specs
     for listed, few in [(None, []), (["mcp__s"], []), (["mcp__s", "mcp__s__b"], ["mcp__s__b"])]:
-        briefing = build_briefing(Created(workspace="/w", tools=listed), Guidance(), specs)
+        briefing = build_briefing(
+            ConversationCreatedPayload(workspace="/w", tools=listed),
+            ProjectInstructionsPayload(),
+            specs,
+        )
         assert list(filter(tool_names.is_prefixed, schemas(briefing.compact_tools))) == few
 
 
@@ -212,10 +232,12 @@ def test_a_small_model_gets_only_individually_named_tools():
 def test_a_name_is_repaired_only_if_it_is_unambiguous(written, expected):
     specs = build_catalog([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
     specs += build_catalog([{"name": "search"}], "b").specs
-    offered = build_briefing(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
+    offered = build_briefing(
+        ConversationCreatedPayload(workspace="/w"), ProjectInstructionsPayload()
+    ).tools + registered_specs(specs)
     assert repair(written, "{}", schemas(offered))[0] == expected
 
 
 def test_a_number_where_an_object_belongs_is_an_invalid_call():
-    with pytest.raises(Invalid, match="servers"):
+    with pytest.raises(InvalidInputError, match="servers"):
         tools.parse(Call(action_id="a", tool="mcp_tools", arguments={"servers": [1], "room": 1}))

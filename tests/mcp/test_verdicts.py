@@ -7,7 +7,7 @@ import pytest
 
 from handrail_runtime.project_config.agent_types import agent_type
 from handrail_runtime.project_config.syntax.front_matter import read_page
-from handrail_schemas.events.payloads import Call, Created, ToolSpec
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload, ToolSpec
 from handrail_schemas.fold import system_actions
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
@@ -26,7 +26,7 @@ def spec(name, risk="UNKNOWN"):
 
 
 def policy_context(policy="", registered=(), routine=None, **settings):
-    created = Created(workspace="/project", **settings)
+    created = ConversationCreatedPayload(workspace="/project", **settings)
     return PolicyContext(
         created, parse(policy, "policy.toml"), routine=routine, registered=registered
     )

@@ -16,21 +16,21 @@ from handrail_persister.service import rebuild
 from handrail_schemas.events import payloads
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.fold import reducer
-from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
+from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, EventTextSearchQuery
 from tests.support.bus import append_event, append_raw
 from tests.support.gateway import request_api, run_gateway
 from tests.support.services import run_services
 
 
 def break_a_rule(monkeypatch):
-    rule = reducer._RULES[payloads.UserMessage]
+    rule = reducer._RULES[payloads.UserMessagePayload]
 
     def broken(state, message, event):
         if state.id == "bad":
             raise KeyError("planted")
         return rule(state, message, event)
 
-    monkeypatch.setitem(reducer._RULES, payloads.UserMessage, broken)
+    monkeypatch.setitem(reducer._RULES, payloads.UserMessagePayload, broken)
 
 
 def break_for_one(monkeypatch, name, is_bad):
@@ -115,4 +115,4 @@ async def test_a_value_that_the_database_refuses_affects_only_its_conversation(l
         assert found["good"] is None
         assert (await source.cost(CostQuery())).total.input_tokens == 5
         assert (await source.verify("bad")).fault is None
-        assert (await source.search(SearchQuery(words="good"))).hits
+        assert (await source.search(EventTextSearchQuery(words="good"))).hits

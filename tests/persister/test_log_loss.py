@@ -16,7 +16,11 @@ from handrail_bus.nats import management
 from handrail_core.conversations import ConversationStore
 from handrail_persister.service import rebuild
 from handrail_schemas.errors import StateConflictError
-from handrail_schemas.events.payloads import Delete, Resume, UserMessage
+from handrail_schemas.events.payloads import (
+    ConversationDeletedPayload,
+    ResumePayload,
+    UserMessagePayload,
+)
 from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.corruption import signed_heads, sql, truncate_live_log, truncate_log
@@ -77,7 +81,7 @@ async def test_lost_events_are_reported_and_no_head_is_discarded(home, database,
         assert [each["payload"]["text"][0] for each in copies] == ["2", "3", "4"]
         await rebuild_database(log)
         await assert_loss_is_reported(log, heads)
-        await ConversationStore(log).delete("c", Delete(by="ann"))
+        await ConversationStore(log).delete("c", ConversationDeletedPayload(by="ann"))
         assert list(await list_statuses(log)) == ["whole"]
         assert sql("SELECT * FROM lost_events") == []
 
@@ -174,16 +178,16 @@ async def test_after_a_loss_workers_wait_for_the_persister_and_repeat_no_action(
             asked = len(model.requests)
             # Skip past the wake-ups that the server believes it has already sent.
             for _ in range(len(events)):
-                await source.post(id, Resume())
+                await source.post(id, ResumePayload())
             await eventually(lambda: "waits until a persister has checked" in caplog.text)
 
             async with run_services(log, "persister"):
                 assert (await wait_until_idle(log, id)).failure.code == "events_lost"
-                for payload in (Resume(), UserMessage(text="Go on.")):
+                for payload in (ResumePayload(), UserMessagePayload(text="Go on.")):
                     with pytest.raises(StateConflictError, match="--accept-loss"):
                         await source.submit(id, payload)
                 assert len(model.requests) == asked
-                await source.submit(id, Resume(accept_loss=True))
+                await source.submit(id, ResumePayload(accept_loss=True))
                 await wait_for_state(log, id, lambda state: state.status == "finished")
     assert (workspace / "count").read_text() == "ran\nran\n"
     told = json.dumps(model.requests[asked]["messages"])

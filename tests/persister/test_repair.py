@@ -13,8 +13,8 @@ from handrail._settings import load
 from handrail_bus.nats import management
 from handrail_core.conversations import ConversationStore
 from handrail_persister.service import rebuild
-from handrail_schemas.errors import Unavailable
-from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
+from handrail_schemas.errors import ServiceUnavailableError
+from handrail_schemas.rpc.queries import ConversationListQuery, EventTextSearchQuery
 from tests.support.bus import append_event
 from tests.support.corruption import signed_heads, sql
 from tests.support.services import run_services
@@ -33,7 +33,7 @@ async def assert_database_is_complete(log):
     assert [each.id for each in (await source.list(ConversationListQuery())).conversations] == IDS[
         ::-1
     ]
-    assert len((await source.search(SearchQuery(words="giraffe"))).hits) == len(IDS)
+    assert len((await source.search(EventTextSearchQuery(words="giraffe"))).hits) == len(IDS)
     assert [(await source.verify(id)).fault for id in (IDS[0], IDS[-1])] == [None, None]
 
 
@@ -135,7 +135,7 @@ async def test_a_dropped_postgresql_database_is_reported_and_then_refilled(
         await assert_database_is_complete(log)
         with psycopg.connect(url.replace(name, "postgres"), autocommit=True) as server:
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
-            with pytest.raises(Unavailable, match="does not exist"):
+            with pytest.raises(ServiceUnavailableError, match="does not exist"):
                 await ConversationStore(log).list(ConversationListQuery())
             server.execute(f"CREATE DATABASE {name}")
         await assert_database_is_complete(log)
@@ -153,7 +153,7 @@ async def test_a_full_database_is_reported_at_once_and_later_catches_up(log):
         try:
             await create_conversations(log)
             began = time.monotonic()
-            with pytest.raises(Unavailable, match="The database's disk is full"):
+            with pytest.raises(ServiceUnavailableError, match="The database's disk is full"):
                 await ConversationStore(log).list(ConversationListQuery())
             assert time.monotonic() - began < 15
             limit = 10**9

@@ -13,8 +13,8 @@ from handrail_core.attestation import HashChainSigner
 from handrail_core.conversations import ConversationStore
 from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
-from handrail_persister.store import SqlEventStore
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_persister.store import SqlEventWriter
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
 from tests.support.bus import append_event, append_raw
 from tests.support.services import run_services
@@ -89,7 +89,7 @@ async def test_an_invalid_database_file_is_moved_aside_and_rebuilt(log, home):
 
 
 async def test_a_query_without_a_persister_gives_a_clear_error(log):
-    with pytest.raises(Unavailable, match="No persister"):
+    with pytest.raises(ServiceUnavailableError, match="No persister"):
         await ConversationStore(log).list(ConversationListQuery())
 
 
@@ -124,7 +124,7 @@ async def test_a_database_emptied_while_running_is_refilled_before_queries_are_a
     async with run_services(log, "persister"):
         await create_conversation(log, "c", "task")
         before = await ConversationStore(log).list(ConversationListQuery())
-        SqlEventStore(engine := open_database(database), "default", SIGNER).clear()
+        SqlEventWriter(engine := open_database(database), "default", SIGNER).clear()
         engine.dispose()
         assert await ConversationStore(log).list(ConversationListQuery()) == before
 

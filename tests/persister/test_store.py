@@ -11,9 +11,9 @@ from handrail_core.attestation import HashChainSigner
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database
 from handrail_persister.search import search
-from handrail_persister.store import SqlEventStore
-from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
+from handrail_persister.store import SqlEventWriter
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
+from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, EventTextSearchQuery
 from tests.support.log_builder import LogBuilder
 
 SIGNER = HashChainSigner(bytes(32))
@@ -66,10 +66,10 @@ def test_a_database_from_a_newer_release_is_refused(engine, database):
 
 
 def test_conversations_can_be_listed_searched_and_paged(engine):
-    SqlEventStore(engine, "t", SIGNER).add(
+    SqlEventWriter(engine, "t", SIGNER).add(
         finished_conversations("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --")
     )
-    SqlEventStore(engine, "other", SIGNER).add(finished_conversations("café"))
+    SqlEventWriter(engine, "other", SIGNER).add(finished_conversations("café"))
     assert listed_ids(engine) == ["c2", "c1", "c0"]
     assert listed_ids(engine, limit=2) == ["c2", "c1", "more"]
     assert listed_ids(engine, before="c1") == ["c0"]
@@ -84,12 +84,12 @@ def test_a_conversation_is_found_by_the_words_of_its_title(engine):
     builder = LogBuilder("c")
     builder.add("user.created", workspace="/w"), builder.add("user.message", text="Go.")
     builder.add("agent.title", text="Mend the parser")
-    SqlEventStore(engine, "t", SIGNER).add(builder.events)
+    SqlEventWriter(engine, "t", SIGNER).add(builder.events)
     assert listed_ids(engine, search="parser") == ["c"]
 
 
 def test_cost_counts_each_reply_once(engine):
-    SqlEventStore(engine, "t", SIGNER).add(finished_conversations("a", "b", "c"))
+    SqlEventWriter(engine, "t", SIGNER).add(finished_conversations("a", "b", "c"))
     report = reports.report_cost(engine, "t", CostQuery())
     assert (report.total.input_tokens, report.total.usd) == (30, 0.5)
     assert {model: cost.usd for model, cost in report.by_model.items()} == {"m0": None, "m1": 0.5}
@@ -99,7 +99,7 @@ def test_cost_counts_each_reply_once(engine):
 def test_concurrent_writers_store_each_event_once(engine):
     events, writers = (
         finished_conversations("a", "b"),
-        [SqlEventStore(engine, "t", SIGNER), SqlEventStore(engine, "t", SIGNER)],
+        [SqlEventWriter(engine, "t", SIGNER), SqlEventWriter(engine, "t", SIGNER)],
     )
     for n in range(len(events)):
         writers[n % 2].add(events[max(0, n - 2) : n + 1])
@@ -114,7 +114,7 @@ def test_the_position_is_saved_atomically_with_the_rows(engine):
         if statement.startswith("INSERT INTO positions"):
             raise OSError("the disk is full")
 
-    events, store = finished_conversations("a"), SqlEventStore(engine, "t", SIGNER)
+    events, store = finished_conversations("a"), SqlEventWriter(engine, "t", SIGNER)
     store.add(events[:2])
     hooks.listen(engine, "before_cursor_execute", crash)
     with pytest.raises(OSError, match="full"):
@@ -130,10 +130,10 @@ def test_the_position_is_saved_atomically_with_the_rows(engine):
 
 
 def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
-    events, store = finished_conversations("a"), SqlEventStore(engine, "t", SIGNER)
+    events, store = finished_conversations("a"), SqlEventWriter(engine, "t", SIGNER)
     store.add(events[:3])
-    SqlEventStore(engine, "t", SIGNER).clear()
-    with pytest.raises(Unavailable):
+    SqlEventWriter(engine, "t", SIGNER).clear()
+    with pytest.raises(ServiceUnavailableError):
         store.add(events[3:], after=3)
     store.add(events)
     assert (count_events(engine), listed_ids(engine, status="finished")) == (len(events), ["c0"])
@@ -148,7 +148,7 @@ def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
         builder.add("parent.message", text="part")
         builder.reply(envelope={"cost": {"input_tokens": 100}})
         events += builder.events
-    SqlEventStore(engine, "t", SIGNER).add(
+    SqlEventWriter(engine, "t", SIGNER).add(
         [e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)]
     )
     assert [listed_ids(engine, parent=each) for each in (None, "c0", "child")] == [
@@ -162,13 +162,13 @@ def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
 
 def test_full_text_search(engine):
     def found(words, **more):
-        hits = search(engine, "t", SearchQuery(words=words, **more))
+        hits = search(engine, "t", EventTextSearchQuery(words=words, **more))
         return [hit.conversation for hit in hits.hits] + ["more"] * hits.more
 
-    SqlEventStore(engine, "t", SIGNER).add(
+    SqlEventWriter(engine, "t", SIGNER).add(
         finished_conversations("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0")
     )
-    SqlEventStore(engine, "other", SIGNER).add(finished_conversations("café"))
+    SqlEventWriter(engine, "other", SIGNER).add(finished_conversations("café"))
     assert [found(words) for words in ("café", "MENU src", "afé", "result1")] == [
         ["c0"],
         ["c0"],
@@ -182,14 +182,14 @@ def test_full_text_search(engine):
         [],
         ["c2"],
     ]
-    SqlEventStore(engine, "t", SIGNER).clear()
+    SqlEventWriter(engine, "t", SIGNER).clear()
     assert found("fix") == []
 
 
 def test_cost_by_day(engine):
     events = finished_conversations("a", "b", "c")
     later = {"timestamp": events[0].timestamp + timedelta(days=1)}
-    SqlEventStore(engine, "t", SIGNER).add(
+    SqlEventWriter(engine, "t", SIGNER).add(
         [e.model_copy(update=later) if e.conversation_id > "c0" else e for e in events]
     )
     by_day = reports.report_cost(engine, "t", CostQuery()).by_day

@@ -10,7 +10,7 @@ from handrail_runtime.project_config.hooks.discovery import InvalidHooksError, f
 from handrail_runtime.project_config.hooks.parser import read_hooks
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.fold.hooks import READS, WRITES, matches
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from tests.support.folders import write
@@ -41,7 +41,7 @@ def read(workspace, home):
     def read(text, name=HOOKS, denied=()):
         write(workspace, {name: text} if text else {})
         reader = InstructionFileReader(workspace, home, CheckpointFilter(denied, str(workspace)))
-        return find_hooks(reader, [], Created(workspace=str(workspace)))
+        return find_hooks(reader, [], ConversationCreatedPayload(workspace=str(workspace)))
 
     return read
 

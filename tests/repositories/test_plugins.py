@@ -13,7 +13,7 @@ from handrail_runtime.project_config import plugin_archives
 from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from tests.support.bus import append_event, wait_until_idle
 from tests.support.folders import git, repository, write
 from tests.support.gateway import request_api, run_gateway
@@ -102,7 +102,7 @@ async def test_a_plugin_from_a_git_server_is_identical_to_one_from_a_folder(log,
             ("#:..", "not within"),
             ("s", "found"),
         ]:
-            with pytest.raises(Invalid, match=cause):
+            with pytest.raises(InvalidInputError, match=cause):
                 await fetched(url + fragment)
 
 
@@ -161,7 +161,7 @@ def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, encoding, manif
 )
 async def test_a_plugin_that_cannot_be_loaded_is_refused_with_the_cause(tmp_path, files, cause):
     write(tmp_path / "plugin", files)
-    with pytest.raises(Invalid, match=cause):
+    with pytest.raises(InvalidInputError, match=cause):
         await store_plugins(load(plugins=[tmp_path / "plugin"]), None)
 
 

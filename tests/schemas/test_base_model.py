@@ -6,10 +6,10 @@ import sys
 import pytest
 from pydantic import Field, create_model
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 
 
-class Parent(LazyModel):
+class Parent(LazyPydanticModel):
     inherited: int
     """From the parent."""
     redeclared: int

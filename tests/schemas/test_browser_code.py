@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 
 from handrail_runtime.in_sandbox.browser.actions import BrowserActions
 from handrail_schemas import limits, tools
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.tools.browser_code import ACTIONS
 from tests.support import ROOT
@@ -60,7 +60,7 @@ def test_equivalent_browser_code_parses_the_same(code):
     ],
 )
 def test_unsupported_code_is_refused_with_the_reason(code, cause):
-    with pytest.raises(Invalid, match=cause if "|" in cause else re.escape(cause)):
+    with pytest.raises(InvalidInputError, match=cause if "|" in cause else re.escape(cause)):
         read(code)
 
 
@@ -79,7 +79,7 @@ def test_a_url_is_normalised(given, url):
 
 @given(st.sampled_from(list(ACTIONS)), st.lists(st.text() | st.floats() | st.lists(st.text())))
 def test_no_arguments_break_the_parser(action, arguments):
-    with suppress(Invalid):
+    with suppress(InvalidInputError):
         assert read(f"{action}({repr(arguments)[1:-1]})")[0][0] == action
 
 

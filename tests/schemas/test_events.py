@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from handrail_schemas import limits, subjects, tools
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.json_schema import event_schema
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.tools import specs
@@ -69,7 +69,7 @@ def test_the_schema_accepts_real_events_and_refuses_wrong_ones():
 
 @pytest.mark.parametrize("name", ["", "a.b", "*", ">", "a b", "a\n", "é", "x" * 65])
 def test_an_invalid_name_cannot_become_part_of_a_subject(name):
-    with pytest.raises(Invalid):
+    with pytest.raises(InvalidInputError):
         subjects.events("default", name)
 
 

@@ -4,7 +4,7 @@ import random
 from fnmatch import fnmatchcase
 
 from handrail_agent.history.history import ModelHistoryBuilder
-from handrail_schemas.events.payloads import UserMessage
+from handrail_schemas.events.payloads import UserMessagePayload
 from handrail_schemas.fold.due_work import (
     WAKE_UP_EVENTS,
     EvaluateActionRiskWork,
@@ -49,7 +49,7 @@ class HookSimulator:
             case RequestModelReplyWork():
                 assert self.cloned
                 said = [note.source for note in self.history.unsent_notes]
-                assert {it.text for it in said if isinstance(it, UserMessage)} <= self.passed
+                assert {it.text for it in said if isinstance(it, UserMessagePayload)} <= self.passed
                 event = builder.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
             case EvaluateActionRiskWork(action=action):
                 event = builder.verdict(action.id, self.pick(luck, "allow", "ask", "deny"))

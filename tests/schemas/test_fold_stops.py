@@ -89,7 +89,7 @@ def test_a_rule_that_raises_leaves_a_conversation_that_can_be_listed_and_deleted
     builder.reply("a")
     builder.verdict("a")
     builder.start("a")
-    monkeypatch.setitem(_RULES, p.Pause, lambda *_: 1 / 0)
+    monkeypatch.setitem(_RULES, p.PausePayload, lambda *_: 1 / 0)
     assert "ZeroDivisionError" in builder.add("user.pause").void
     summary = summarize(builder.state)
     assert (summary.status, "ZeroDivisionError" in summary.error) == ("error", True)

@@ -67,7 +67,7 @@ def test_every_field_that_references_a_blob_is_listed():
         name
         for kind, schema in event_schema()["$defs"].items()
         for name, field in schema.get("properties", {}).items()
-        if "^sha256:" in str(field) and kind != "Body"
+        if "^sha256:" in str(field) and kind != "PublishedEventBody"
     }
     assert named == artifacts.FIELDS.keys()
 

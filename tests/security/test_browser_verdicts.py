@@ -3,7 +3,7 @@
 import pytest
 
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from handrail_schemas.policy.policy_file import PolicyRule, SecurityPolicy
 from handrail_security.analyzer import analyze
 from handrail_security.decisions import PolicyContext, decide
@@ -36,12 +36,17 @@ def test_browser_calls_get_their_expected_risk(risk, code):
 @pytest.mark.parametrize("code", ["goto('file:///w/a%2Epem')", "upload_file('1', 'keys/a.pem')"])
 def test_a_path_rule_applies_to_the_browser(code):
     policy = SecurityPolicy(rules=[PolicyRule(decision="deny", path=["*.pem"], where="test")])
-    assert decide(call(code), PolicyContext(Created(workspace="/w"), policy))[0] == "deny"
+    assert (
+        decide(call(code), PolicyContext(ConversationCreatedPayload(workspace="/w"), policy))[0]
+        == "deny"
+    )
 
 
 def test_a_standing_approval_of_one_call_allows_no_other():
     allowed = call("on_site('example.com'); click('2')")
-    context = PolicyContext(Created(workspace="/w"), standing_approvals=[allowed])
+    context = PolicyContext(
+        ConversationCreatedPayload(workspace="/w"), standing_approvals=[allowed]
+    )
     assert decide(allowed, context)[0] == "allow"
     assert decide(call("on_site('example.com'); click('3')"), context)[0] == "ask"
 
@@ -49,4 +54,6 @@ def test_a_standing_approval_of_one_call_allows_no_other():
 def test_an_allowed_path_does_not_allow_a_click():
     policy = SecurityPolicy(rules=[PolicyRule(decision="allow", path=["docs"], where="test")])
     both = call("goto('file:///w/docs/a.html'); on_site('example.com'); click('2')")
-    assert decide(both, PolicyContext(Created(workspace="/w"), policy))[0] == "ask"
+    assert (
+        decide(both, PolicyContext(ConversationCreatedPayload(workspace="/w"), policy))[0] == "ask"
+    )

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Verdict
+from handrail_schemas.events.payloads import SecurityVerdictPayload
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.formats.json_values import canonical
@@ -126,7 +126,7 @@ def test_a_verdict_without_a_list_of_risks_still_verifies_and_is_explained():
     fields = {"action_id": "a", "digest": call_digest(given), "decision": "ask", "risk": "HIGH"}
     fields |= {"rule": "publishes", "reason": REASONS[0]}
     signature = key.sign(canonical(["handrail-verdict-1", "t", "c", *fields.values()]))
-    verdict = Verdict(**fields, signature=b64encode(signature).decode())
+    verdict = SecurityVerdictPayload(**fields, signature=b64encode(signature).decode())
     action = ToolCallState(given, "r", verdict, approved=True)
     assert verify_verdict(action, "t", "c", key.public_key().public_bytes_raw()) is None
     assert explanation(verdict, given) == [f"HIGH: {REASONS[0]}"]

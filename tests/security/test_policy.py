@@ -2,13 +2,15 @@
 
 import pytest
 
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from handrail_security import decisions as policy
 
 
 def decide(command, tool="terminal", **settings):
     call = Call(action_id="a", tool=tool, arguments={"command": command, "message": ""})
-    return policy.decide(call, policy.PolicyContext(Created(workspace="/project", **settings)))[0]
+    return policy.decide(
+        call, policy.PolicyContext(ConversationCreatedPayload(workspace="/project", **settings))
+    )[0]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
 from handrail_security.decisions import PolicyContext, decide, decide_connection
 from handrail_security.risk import RiskFinding
@@ -20,7 +20,9 @@ def call(given, tool="terminal"):
 
 def policy_context(text="", repository=None, standing_approvals=(), **settings):
     policy = parse(text, "policy.toml").tightened_by(repository)
-    return PolicyContext(Created(workspace="/project", **settings), policy, standing_approvals)
+    return PolicyContext(
+        ConversationCreatedPayload(workspace="/project", **settings), policy, standing_approvals
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import NatsConnection
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention.deletions import read_visible
-from handrail_schemas.events.envelope import Body
+from handrail_schemas.events.envelope import PublishedEventBody
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
 from tests.support.proxy import TcpProxy
@@ -17,7 +17,7 @@ from tests.support.waiting import WAIT_SECONDS
 
 async def append_event(log, conversation, name, /, key=None, **payload):
     """Append an event to a conversation. `name` is "actor.kind"."""
-    body = Body(schema_version=1, idempotency_key=key or new_id(), payload=payload)
+    body = PublishedEventBody(schema_version=1, idempotency_key=key or new_id(), payload=payload)
     return await log.append(conversation, *name.split("."), body)
 
 

@@ -4,7 +4,7 @@ from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.prompt.briefing import build_briefing
 from handrail_agent.prompt.builder import PromptBuilder
 from handrail_agent.prompt.renderer import PromptTargetModel
-from handrail_schemas.events.payloads import Dialect, Guidance
+from handrail_schemas.events.payloads import ModelRequestFormatOptions, ProjectInstructionsPayload
 
 
 class LiveHistory(ModelHistoryBuilder):
@@ -17,8 +17,12 @@ class LiveHistory(ModelHistoryBuilder):
     def draft(self, model="", **dialect):
         """Return the draft of the next request to `model`."""
         state = self._state
-        briefing = state.briefing or build_briefing(state.settings, state.guidance or Guidance())
-        return PromptBuilder(self, briefing, PromptTargetModel(model, Dialect(**dialect))).draft()
+        briefing = state.briefing or build_briefing(
+            state.settings, state.guidance or ProjectInstructionsPayload()
+        )
+        return PromptBuilder(
+            self, briefing, PromptTargetModel(model, ModelRequestFormatOptions(**dialect))
+        ).draft()
 
     def messages(self, model="", **dialect):
         """Return the messages of the next request, without the system prompt."""

@@ -7,7 +7,7 @@ from handrail._launch.services import SERVICES
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.events.payloads import Created, UserMessage
+from handrail_schemas.events.payloads import ConversationCreatedPayload, UserMessagePayload
 
 WORKERS = ("security", "runtime", "agent")
 STEP_SERVICES = ("agent", "security", "runtime", "persister", "gateway")
@@ -50,9 +50,9 @@ async def start_conversation(log, workspace, task="task", **settings):
     """Create a conversation, post its task, and return its id."""
     conversations = ConversationStore(log)
     conversation = await conversations.create(
-        Created(**{"workspace": str(workspace)} | SANDBOX_SETTINGS | settings)
+        ConversationCreatedPayload(**{"workspace": str(workspace)} | SANDBOX_SETTINGS | settings)
     )
-    await conversations.post(conversation, UserMessage(text=task))
+    await conversations.post(conversation, UserMessagePayload(text=task))
     return conversation
 
 

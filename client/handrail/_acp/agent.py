@@ -14,7 +14,7 @@ from handrail._backends.new_conversations import prepare_conversation, upload_an
 from handrail._settings import Settings
 from handrail_core import attachments
 from handrail_schemas import __version__
-from handrail_schemas.errors import HandrailError, Invalid, NotFound
+from handrail_schemas.errors import HandrailError, InvalidInputError, ResourceNotFoundError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed
@@ -30,11 +30,11 @@ async def _as_request_errors() -> AsyncIterator[None]:
     try:
         yield
     except HandrailError as error:
-        codes = {NotFound.code: -32002, Invalid.code: -32602}
+        codes = {ResourceNotFoundError.code: -32002, InvalidInputError.code: -32602}
         raise RequestError(codes.get(error.code, -32603), str(error)) from None
 
 
-class AcpAgent:
+class AcpEditorRequestHandler:
     """Handles an editor's ACP requests. The protocol library calls these methods by name."""
 
     def __init__(self, settings: Settings, backend: ClientBackend, flags: dict[str, Any]) -> None:
@@ -74,7 +74,7 @@ class AcpAgent:
     @_as_request_errors()
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
         if mode_id not in get_args(p.Mode):
-            raise Invalid("The modes are build and plan.")
+            raise InvalidInputError("The modes are build and plan.")
         change = p.SettingsChange.model_validate({"mode": mode_id})
         await self._backend.conversations.submit(self._session(session_id).state.id, change)
 
@@ -84,12 +84,12 @@ class AcpAgent:
         try:
             pictures = [b64decode(block.data) for block in prompt if block.type == "image"]
         except binascii.Error:
-            raise Invalid("An image is not in base64.") from None
+            raise InvalidInputError("An image is not in base64.") from None
         images = await attachments.store(blobs, attachments.read(pictures))
         text = well_formed("\n".join(_text_of(block) for block in prompt)).strip()
         if not (text or images):
-            raise Invalid("The prompt is empty.")
-        message = p.UserMessage(text=text or "See the images.", images=images)
+            raise InvalidInputError("The prompt is empty.")
+        message = p.UserMessagePayload(text=text or "See the images.", images=images)
         return acp.PromptResponse(stop_reason=await session.prompt(message))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -109,7 +109,7 @@ class AcpAgent:
 
     def _session(self, id: str) -> AcpSession:
         if id not in self._sessions:
-            raise NotFound(f"There is no session {id[:64]}. Load it first.")
+            raise ResourceNotFoundError(f"There is no session {id[:64]}. Load it first.")
         return self._sessions[id]
 
 
@@ -130,4 +130,4 @@ def _text_of(block: Any) -> str:
             return f"[See {file.uri}]"
         case acp.ImageContentBlock():
             return ""
-    raise Invalid("A prompt can hold text, images and files, but not audio.")
+    raise InvalidInputError("A prompt can hold text, images and files, but not audio.")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from acp import Client, RequestError
 from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
-from handrail._acp.updates import Json, SessionUpdateBuilder, chunk
+from handrail._acp.updates import AcpSessionUpdateBuilder, Json, chunk
 from handrail._backends.backend import ClientBackend
 from handrail._backends.identity import whoami
 from handrail_common.tasks import first_completed
@@ -34,7 +34,11 @@ class AcpSession:
         self, backend: ClientBackend, id: str, editor: Client, flags: dict[str, Any]
     ) -> None:
         self.backend, self.state = backend, ConversationState(id)
-        self._editor, self._flags, self._updates = editor, flags, SessionUpdateBuilder(self.state)
+        self._editor, self._flags, self._updates = (
+            editor,
+            flags,
+            AcpSessionUpdateBuilder(self.state),
+        )
         self._busy = self._cancelled = False
         self.notice = ""
         """A notice for the next prompt. An editor may drop updates until the session is open."""
@@ -44,7 +48,7 @@ class AcpSession:
         async for event in self.backend.conversations.read(self.state):
             await self._show(*self._updates.of_event(event, include_user_messages=True))
 
-    async def prompt(self, message: p.UserMessage) -> StopReason:
+    async def prompt(self, message: p.UserMessagePayload) -> StopReason:
         if self._busy:
             raise RequestError.invalid_request({"details": "A prompt is still being answered."})
         self._busy, self._cancelled, prompts = True, False, ApprovalPromptManager(self._ask)
@@ -76,7 +80,7 @@ class AcpSession:
     async def cancel(self) -> None:
         if self._busy:
             self._cancelled = True
-            await self.backend.conversations.post(self.state.id, p.Interrupt())
+            await self.backend.conversations.post(self.state.id, p.InterruptPayload())
 
     async def _follow(self, seq: int, prompts: ApprovalPromptManager) -> None:
         state = self.state
@@ -107,7 +111,7 @@ class AcpSession:
         if choice is None:
             await self.cancel()
             return
-        approval = p.Approval(
+        approval = p.ApprovalDecisionPayload(
             action_id=action.id,
             approved=choice in ("once", "conversation"),
             scope="conversation" if choice == "conversation" else "once",

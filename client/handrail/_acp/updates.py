@@ -6,18 +6,18 @@ from typing import Any
 from handrail_schemas import tools
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import render
 
 Json = dict[str, Any]
 
-_HIDDEN_TOOLS = ("finish", "task_tracker", tools.ExternalAgentTurn.name)
+_HIDDEN_TOOLS = ("finish", "task_tracker", tools.AdvanceExternalAgentAction.name)
 _STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed"}
 
 
-class SessionUpdateBuilder:
+class AcpSessionUpdateBuilder:
     """Builds session updates, and remembers which text and tool calls the editor has seen."""
 
     def __init__(self, state: ConversationState) -> None:
@@ -27,7 +27,7 @@ class SessionUpdateBuilder:
         self._plan: p.Call | None = None
         self._last_text = ""
 
-    def of_frame(self, frame: Frame) -> Iterator[Json]:
+    def of_frame(self, frame: LiveProgressFrame) -> Iterator[Json]:
         if frame.work != f"think:{self._state.turn}":
             return
         self._turn_to(self._state.turn)
@@ -40,16 +40,16 @@ class SessionUpdateBuilder:
 
     def of_event(self, event: Event, include_user_messages: bool) -> Iterator[Json]:
         state, payload = self._state, None if event.void else content(event)
-        if isinstance(payload, p.UserMessage) and include_user_messages:
+        if isinstance(payload, p.UserMessagePayload) and include_user_messages:
             yield chunk(payload.text, "user_message")
-        elif isinstance(payload, p.AgentMessage):
+        elif isinstance(payload, p.AgentMessagePayload):
             self._turn_to(payload.turn)
             # Streamed text cannot be taken back, so after a lost frame the whole text is resent.
             intact = payload.text.startswith(self._streamed)
             if rest := payload.text[len(self._streamed) :] if intact else f"\n\n{payload.text}":
                 yield chunk(rest)
             self._streamed, self._last_text = "", payload.text
-        elif isinstance(payload, p.Started) and payload.action_id in self._open:
+        elif isinstance(payload, p.ActionStartedPayload) and payload.action_id in self._open:
             yield _progress(payload.action_id, "in_progress")
         for action in (*state.actions, *state.connections, *state.subagents.questions):
             if not (action.id in self._open or action.result or action.call.tool in _HIDDEN_TOOLS):

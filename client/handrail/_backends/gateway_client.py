@@ -12,31 +12,36 @@ import aiohttp
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
 from handrail_schemas.errors import (
     HandrailError,
-    Invalid,
-    NotFound,
+    InvalidInputError,
+    ResourceNotFoundError,
+    ServiceUnavailableError,
     StateConflictError,
-    Unavailable,
     one_line,
 )
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.hash_chain import Head, Verification
-from handrail_schemas.events.payloads import KIND_OF, Created, Delete, Payload
+from handrail_schemas.events.payloads import (
+    KIND_OF,
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+    EventPayload,
+)
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.limits import EVENT_BYTES, MIB
 from handrail_schemas.policy.secrets import checked_value
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderQuery,
     ConversationListQuery,
     CostQuery,
     CostReport,
     Deleted,
-    FolderAccessQuery,
+    EventTextSearchQuery,
     FolderAnswer,
     Hits,
     Listing,
-    SearchQuery,
 )
 from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 from handrail_schemas.subjects import is_name
@@ -44,17 +49,17 @@ from handrail_schemas.subjects import is_name
 MAX_RETRY_SECONDS = 60
 
 _ERRORS: dict[int, type[HandrailError]] = {
-    404: NotFound,
+    404: ResourceNotFoundError,
     409: StateConflictError,
-    413: Invalid,
-    422: Invalid,
+    413: InvalidInputError,
+    422: InvalidInputError,
 }
 _TRANSFER_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=3600)
 _NO_SOCKET = "The key has too many WebSockets or requests at the gateway. Close some, and retry."
 
 
 class GatewayClient:
-    """Implements `ConversationApi` and `ExportApi` by calling a gateway."""
+    """Implements `ConversationStoreProtocol` and `ExportImportProtocol` by calling a gateway."""
 
     def __init__(self, url: str, api_key: str) -> None:
         self.blobs = _GatewayBlobClient(self)
@@ -68,7 +73,7 @@ class GatewayClient:
 
     async def create(
         self,
-        settings: Created,
+        settings: ConversationCreatedPayload,
         only: set[str] | None = None,
         secrets: Mapping[str, str] | None = None,
     ) -> str:
@@ -82,7 +87,9 @@ class GatewayClient:
         body = {"at": at, "settings": changes}
         return str((await self.call("POST", _path(conversation, "forks"), 0, json=body))["id"])
 
-    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+    async def delete(
+        self, conversation: str, deletion: ConversationDeletedPayload
+    ) -> Sequence[str]:
         answer = await self.call("DELETE", _path(conversation), 0, params=deletion.model_dump())
         return Deleted.model_validate(answer).conversations
 
@@ -104,11 +111,13 @@ class GatewayClient:
             (await self.call("POST", "/imports", 0, data=body, timeout=_TRANSFER_TIMEOUT))["id"]
         )
 
-    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
+    async def post(self, conversation: str, payload: EventPayload, key: str | None = None) -> None:
         with suppress(StateConflictError):
             await self.submit(conversation, payload, key)
 
-    async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
+    async def submit(
+        self, conversation: str, payload: EventPayload, key: str | None = None
+    ) -> Event:
         body = {
             "kind": KIND_OF[type(payload)],
             "payload": payload.model_dump(exclude_unset=True),
@@ -149,7 +158,7 @@ class GatewayClient:
         params = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
         return Listing.model_validate(await self.call("GET", "/conversations", params=params))
 
-    async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: CanWorkInFolderQuery) -> FolderAnswer:
         answer = await self.call("GET", "/folder", retry_seconds=0, params=query.model_dump())
         return FolderAnswer.model_validate(answer)
 
@@ -160,13 +169,13 @@ class GatewayClient:
         params = query.model_dump(mode="json", exclude_none=True)
         return CostReport.model_validate(await self.call("GET", "/cost", params=params))
 
-    async def search(self, query: SearchQuery) -> Hits:
+    async def search(self, query: EventTextSearchQuery) -> Hits:
         return Hits.model_validate(await self.call("GET", "/search", params=query.model_dump()))
 
-    async def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:
+    async def watch(self, state: ConversationState) -> AsyncGenerator[Event | LiveProgressFrame]:
         async with aclosing(self._frames(_path(state.id), state.seq, _path(state.id))) as items:
             async for item in items:
-                yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
+                yield fold(state, Event(**item)) if "seq" in item else LiveProgressFrame(**item)
 
     async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
         async with aclosing(self._frames("", after, "/cost", kinds=",".join(kinds))) as items:
@@ -246,7 +255,7 @@ class GatewayClient:
             except (aiohttp.ClientError, OSError) as error:
                 problem = one_line(str(error))
             if time.monotonic() >= deadline or not self._reached:
-                raise Unavailable(f"Cannot use the gateway at {self._url}: {problem}")
+                raise ServiceUnavailableError(f"Cannot use the gateway at {self._url}: {problem}")
             await asyncio.sleep(0.2)
 
 
@@ -263,7 +272,7 @@ class _RateLimitWaiter:
             seconds = 1
         self._waited += seconds
         if self._waited > MAX_RETRY_SECONDS:
-            raise Unavailable(problem)
+            raise ServiceUnavailableError(problem)
         await asyncio.sleep(seconds)
 
 
@@ -300,7 +309,7 @@ class _GatewayApiKeyClient:
 
     def _path(self, id: str) -> str:
         if not is_name(id):
-            raise NotFound("That is not a key's id. See `handrail keys list`.")
+            raise ResourceNotFoundError("That is not a key's id. See `handrail keys list`.")
         return f"/keys/{id}"
 
 
@@ -315,13 +324,13 @@ class _GatewayBlobClient:
         return digest(data)
 
     async def protect(self, name: str) -> bool:
-        with suppress(NotFound, Invalid):
+        with suppress(ResourceNotFoundError, InvalidInputError):
             await self._gateway.call("PUT", f"/blobs/{quote(name, safe=':')}")
             return True
         return False
 
     async def get(self, name: str) -> bytes | None:
-        with suppress(NotFound):
+        with suppress(ResourceNotFoundError):
             data: bytes = await self._gateway.call("GET", f"/blobs/{name}")
             return data if digest(data) == name else None
         return None
@@ -329,5 +338,5 @@ class _GatewayBlobClient:
 
 def _path(conversation: str, *rest: str) -> str:
     if not is_name(conversation):
-        raise NotFound(f"{conversation[:80]!r} is not a conversation id.")
+        raise ResourceNotFoundError(f"{conversation[:80]!r} is not a conversation id.")
     return "/".join(["/conversations", conversation, *rest])

@@ -7,10 +7,14 @@ from typing import TypeVar
 from handrail._backends.gateway_client import GatewayClient
 from handrail._launch.storage import keys
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import Created, Delete, Rewind
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+    RewindRequestPayload,
+)
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.rewinds import RewindPreview
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
 T = TypeVar("T")
 
@@ -36,10 +40,12 @@ class HttpBackend:
     async def with_watchdog(self, work: Awaitable[T]) -> T:
         return await work
 
-    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
-        return KnownSecrets(given, (await self.conversations.saved_fingerprints()).fingerprints)
+    async def known_secrets(self, given: Mapping[str, str]) -> SecretsToExcludeFromUpload:
+        return SecretsToExcludeFromUpload(
+            given, (await self.conversations.saved_fingerprints()).fingerprints
+        )
 
-    async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
+    async def create(self, created: ConversationCreatedPayload, secrets: Mapping[str, str]) -> str:
         """Create a conversation. The gateway's settings decide whatever the user has not set."""
         chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
         chosen |= {"workspace", "upload", "repo", "branch", "unattended"}
@@ -64,7 +70,9 @@ class HttpBackend:
     async def interrupt_orphan(self, state: ConversationState) -> None:
         pass
 
-    async def preview_rewind(self, state: ConversationState, rewind: Rewind) -> RewindPreview:
+    async def preview_rewind(
+        self, state: ConversationState, rewind: RewindRequestPayload
+    ) -> RewindPreview:
         body = {"at": rewind.to} | rewind.model_dump(exclude={"to"})
         path = f"/conversations/{state.id}/rewind-previews"
         answer = await self.conversations.call("POST", path, retry_seconds=0, json=body)
@@ -73,7 +81,9 @@ class HttpBackend:
     async def start_persister(self) -> None:
         pass
 
-    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+    async def delete(
+        self, conversation: str, deletion: ConversationDeletedPayload
+    ) -> Sequence[str]:
         return await self.conversations.delete(conversation, deletion)
 
     async def prune(self) -> None:

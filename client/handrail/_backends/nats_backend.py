@@ -26,22 +26,25 @@ from handrail_core.api import PruneResult
 from handrail_core.control.wind_down import wind_down
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_conversation
-from handrail_core.exports.exporter import ConversationExporter
+from handrail_core.exports.exporter import ConversationExporterImporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
-from handrail_core.secrets.secret_guard import LocalSecretAccess, SecretMaskingConversationStore
+from handrail_core.secrets.secret_guard import (
+    LocalSecretKeyAndMasker,
+    SecretMaskingConversationStore,
+)
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import (
     WORKERS,
-    Created,
-    Delete,
-    Resume,
-    Rewind,
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+    ResumePayload,
+    RewindRequestPayload,
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
@@ -86,28 +89,30 @@ class NatsBackend:
         exits: AsyncExitStack,
     ) -> None:
         self.settings = settings
-        local = LocalSecretAccess(
+        local = LocalSecretKeyAndMasker(
             partial(keys.secrets_key, settings), partial(local_calls.mask_text, settings, bus.log)
         )
         self.conversations: ConversationStore = SecretMaskingConversationStore(
             bus.log, local if bus.server else None
         )
-        self.exporter = ConversationExporter(self.conversations, settings.home, self._for_an_import)
+        self.exporter = ConversationExporterImporter(
+            self.conversations, settings.home, self._for_an_import
+        )
         self.runs_workers = False
         self._persisting = False
         self._bus = bus
         self._watchdog = watchdog
         self._exits = exits
 
-    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
+    async def known_secrets(self, given: Mapping[str, str]) -> SecretsToExcludeFromUpload:
         """Add the saved secrets: their values on the embedded bus, or else their fingerprints."""
         if not self._bus.server:
             known = await SecretFingerprintCache(self._bus.log).current()
-            return KnownSecrets(given, known.fingerprints)
+            return SecretsToExcludeFromUpload(given, known.fingerprints)
         saved = SavedSecretValues(self._bus.log, partial(keys.secrets_key, self.settings))
         await saved.refresh()
         opened = {f"{name}_{n}": value for n, (name, value) in enumerate(saved.values, 1)}
-        return KnownSecrets({**given, **opened})
+        return SecretsToExcludeFromUpload({**given, **opened})
 
     async def with_watchdog(self, work: Awaitable[T]) -> T:
         """Await `work`, but raise if the embedded server fails first."""
@@ -120,7 +125,7 @@ class NatsBackend:
         finally:
             await stop(task)
 
-    async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
+    async def create(self, created: ConversationCreatedPayload, secrets: Mapping[str, str]) -> str:
         if self._bus.server:
             created = created.model_copy(update={"pool": await self.new_pool()})
         conversation = await create_conversation(self.conversations, created, secrets)
@@ -148,7 +153,7 @@ class NatsBackend:
     async def ensure_workers(self, conversation: str) -> None:
         """Make sure that a conversation has workers, without resuming it."""
         if pool := await self.adopt(await self.conversations.load(conversation)):
-            await self.conversations.post(conversation, Resume(pool=pool, hold=True))
+            await self.conversations.post(conversation, ResumePayload(pool=pool, hold=True))
 
     async def adopt(self, state: ConversationState) -> str | None:
         if self._bus.server and not await self.is_served(state):
@@ -164,7 +169,9 @@ class NatsBackend:
         lease_seconds = self._bus.log.connection.lease_seconds
         await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * lease_seconds)
 
-    async def preview_rewind(self, state: ConversationState, rewind: Rewind) -> "RewindPreview":
+    async def preview_rewind(
+        self, state: ConversationState, rewind: RewindRequestPayload
+    ) -> "RewindPreview":
         from handrail_core.history.rewinds import preview
 
         log = self._bus.log
@@ -183,7 +190,9 @@ class NatsBackend:
             context = ServiceContext(self._bus.log, self.settings)
             await self._exits.enter_async_context(services.persister(context))
 
-    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+    async def delete(
+        self, conversation: str, deletion: ConversationDeletedPayload
+    ) -> Sequence[str]:
         deleted = await self.conversations.delete(conversation, deletion)
         if not self.settings.nats_url:  # A runtime that is a separate service cleans up by itself.
             await local_calls.remove_files(self.settings, deleted)
@@ -200,7 +209,7 @@ class NatsBackend:
         await local_calls.remove_files(settings, pruned.conversations)
         return pruned
 
-    async def _for_an_import(self, given: dict[str, Any]) -> Created:
+    async def _for_an_import(self, given: dict[str, Any]) -> ConversationCreatedPayload:
         return self.settings.for_conversation(**given)
 
     async def _start_workers(self, settings: Settings, roots: Sequence[Path] | None) -> str:

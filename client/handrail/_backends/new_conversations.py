@@ -9,8 +9,8 @@ from handrail._launch import plugin_sources, security_config
 from handrail._launch.in_process import local_calls
 from handrail._settings import Settings
 from handrail_core import creation
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.events.snapshots import NO_FILES, describe
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.tools import is_among
@@ -23,29 +23,33 @@ def prepare_conversation(
     upload: bool | None,
     repo: str | None = None,
     branch: str | None = None,
-) -> Created:
+) -> ConversationCreatedPayload:
     """Build a new conversation's settings. Evident mistakes are refused before it is created."""
     path = os.path.abspath(os.path.expanduser(workspace))
     if well_formed(path) != path:
-        raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
+        raise InvalidInputError("The workspace's path is not valid UTF-8. Rename the folder.")
     created = settings.for_conversation(workspace=path, unattended=unattended)
     if user_functions := functions.load(settings.functions):
         if excluded := [name for name in user_functions if not is_among(name, created.tools)]:
-            raise Invalid(
+            raise InvalidInputError(
                 f"The list of tools leaves out the function {excluded[0]}. Add that name."
             )
         created = created.model_copy(
             update={"registered": [each.spec for each in user_functions.values()]}
         )
     if created.mode == "plan" and created.sandbox == "local":
-        raise Invalid("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
+        raise InvalidInputError("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
     if repo is not None or branch is not None:
         created = creation.with_repository(created, repo, branch)
         if os.fspath(workspace) != "." or upload is not None:
-            raise Invalid("A repository is cloned into a new folder. Leave out the workspace.")
+            raise InvalidInputError(
+                "A repository is cloned into a new folder. Leave out the workspace."
+            )
     if settings.nats_url or settings.url:
         if upload is None and not os.path.exists(path) and not os.path.isabs(workspace):
-            raise Invalid(f"The workspace {path} does not exist. Create it, or choose another.")
+            raise InvalidInputError(
+                f"The workspace {path} does not exist. Create it, or choose another."
+            )
         return created
     from handrail_workspace.host_checks import check_folder, check_workspace, read_policy
 
@@ -59,7 +63,7 @@ def prepare_conversation(
     if not created.agent:
         local_calls.check_model(settings, created)
     elif created.agent not in settings.agents:
-        raise Invalid(
+        raise InvalidInputError(
             f"There is no agent {created.agent}. Add [agents.{created.agent}] to config.toml."
         )
     return created
@@ -67,7 +71,7 @@ def prepare_conversation(
 
 async def upload_and_create(
     backend: ClientBackend,
-    created: Created,
+    created: ConversationCreatedPayload,
     upload: bool | None,
     secrets: Mapping[str, str],
     notify: Callable[[str], None] = lambda _: None,

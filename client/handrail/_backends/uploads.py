@@ -7,7 +7,7 @@ from handrail._launch import security_config
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_core.files.folder_upload import upload_folder
-from handrail_schemas.rpc.secret_masks import KnownSecrets, SecretFingerprint
+from handrail_schemas.rpc.secret_masks import SecretFingerprint, SecretsToExcludeFromUpload
 from handrail_workspace.checkpoints.tracker import StoredSnapshot
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
 
@@ -21,5 +21,5 @@ async def upload(
 ) -> StoredSnapshot:
     load_policy = partial(security_config.load_policy, settings)
     secrets_key = partial(keys.secrets_key, settings)
-    known = KnownSecrets(secrets, fingerprints)
+    known = SecretsToExcludeFromUpload(secrets, fingerprints)
     return await upload_folder(settings, blobs, path, known, load_policy, secrets_key)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import Created, provider_of
+from handrail_schemas.events.payloads import ConversationCreatedPayload, provider_of
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.subjects import SHARED_POOL
@@ -31,7 +31,9 @@ def worker_settings(
     return settings.model_copy(update=chosen), None
 
 
-def _key_is_for(frozen: Created, created: Created, settings: Settings) -> bool:
+def _key_is_for(
+    frozen: ConversationCreatedPayload, created: ConversationCreatedPayload, settings: Settings
+) -> bool:
     """Whether a key that was given without a base URL may go to the conversation's endpoint."""
     if settings.model:
         return not frozen.base_url

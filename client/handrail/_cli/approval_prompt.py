@@ -5,13 +5,15 @@ import re
 from handrail._backends.identity import whoami
 from handrail._cli import keyboard
 from handrail._cli.render.conversation_printer import ConversationPrinter
-from handrail_schemas.events.payloads import Approval
+from handrail_schemas.events.payloads import ApprovalDecisionPayload
 from handrail_schemas.fold.state import ToolCallState
 
 ONCE, ALWAYS = ("y", "yes"), ("a", "always")
 
 
-async def ask_about(view: ConversationPrinter, action: ToolCallState) -> Approval | None:
+async def ask_about(
+    view: ConversationPrinter, action: ToolCallState
+) -> ApprovalDecisionPayload | None:
     """Ask until the answer is clear. Returns None if the user presses Ctrl-D."""
     view.question(action)
     while True:
@@ -28,7 +30,7 @@ async def ask_about(view: ConversationPrinter, action: ToolCallState) -> Approva
         if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
             break
     approved = word in (*ONCE, *ALWAYS)
-    return Approval(
+    return ApprovalDecisionPayload(
         action_id=action.id,
         approved=approved,
         reason="" if approved or word in ("n", "no") else answer,

@@ -12,7 +12,7 @@ from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail_common.tasks import background, first_completed
 from handrail_core.approval_prompts import ApprovalPromptManager
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import Interrupt, Pause
+from handrail_schemas.events.payloads import InterruptPayload, PausePayload
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 
 SILENCE_SECONDS = 3
@@ -84,9 +84,9 @@ class InteractiveCliSession:
             and self._state.phase == "running"
         ):
             # An interrupt would end all the sub-agents, and their work could not be resumed.
-            await self._conversations.post(self._state.id, Pause())
+            await self._conversations.post(self._state.id, PausePayload())
             return
-        await self._conversations.post(self._state.id, Interrupt())
+        await self._conversations.post(self._state.id, InterruptPayload())
         await asyncio.sleep(WIND_DOWN_SECONDS)  # `_follow` has this long to see the action end.
 
     async def _follow(self, prompts: ApprovalPromptManager) -> None:

@@ -10,7 +10,7 @@ import tty
 from contextlib import suppress
 
 from handrail_common.tasks import wait_until_readable
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import EVENT_BYTES, MIB
 
@@ -27,7 +27,7 @@ async def message_from(argument: str) -> str:
     """The text of a command's argument, or of stdin if that is `-`."""
     words = await _from_stdin(whole=True) if argument == "-" else decode(os.fsencode(argument))
     if not words.strip():
-        raise Invalid("The message is empty. Say what the agent should do.")
+        raise InvalidInputError("The message is empty. Say what the agent should do.")
     return words
 
 
@@ -136,7 +136,7 @@ async def _from_stdin(whole: bool) -> str:
 
     threading.Thread(target=read, daemon=True).start()  # a pool's thread would hold up the exit
     if len(data := await result.get()) > EVENT_BYTES:
-        raise Invalid(
+        raise InvalidInputError(
             f"The message is over {EVENT_BYTES // MIB} MiB. Put it in a file in the workspace."
         )
     return decode(data)

@@ -4,8 +4,8 @@ import os
 
 from pydantic import ValidationError
 
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Secret
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import SecretUpdatePayload
 from handrail_schemas.policy.secrets import check_name, checked_value
 
 
@@ -13,24 +13,26 @@ def from_environment(names: list[str] | None) -> dict[str, str]:
     for name in names or ():
         check_name(name)
         if not os.environ.get(name):
-            raise Invalid(f"--secret {name} takes its value from the environment, which has none.")
+            raise InvalidInputError(
+                f"--secret {name} takes its value from the environment, which has none."
+            )
     return {name: checked_value(name, os.environ[name]) for name in names or ()}
 
 
-def lookups(given: list[str] | None) -> list[Secret]:
+def lookups(given: list[str] | None) -> list[SecretUpdatePayload]:
     found = []
     for name, _, key in (each.partition("=") for each in given or ()):
         check_name(name)
         try:
-            found.append(Secret(name=name, lookup=key or name))
+            found.append(SecretUpdatePayload(name=name, lookup=key or name))
         except ValidationError:
-            raise Invalid(
+            raise InvalidInputError(
                 f"--lookup {name}= takes a plain key, such as team/deploy-token."
             ) from None
     return found
 
 
-def withdrawals(names: list[str] | None) -> list[Secret]:
+def withdrawals(names: list[str] | None) -> list[SecretUpdatePayload]:
     for name in names or ():
         check_name(name)
-    return [Secret(name=name) for name in names or ()]
+    return [SecretUpdatePayload(name=name) for name in names or ()]

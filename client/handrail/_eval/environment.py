@@ -23,7 +23,7 @@ from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_conversation
-from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.errors import HandrailError, InvalidInputError, one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.snapshots import describe
 from handrail_schemas.fold.state import ConversationState
@@ -49,12 +49,12 @@ SCRIPT_SETTINGS: dict[str, Any] = {
 }
 
 
-class PolicyTamperedError(HandrailError):
+class AgentChangedPolicyFileError(HandrailError):
     """The agent changed the policy file, which would affect how the script is run."""
 
 
 @dataclass(frozen=True)
-class EvalEnvironment:
+class EvaluationSandboxManager:
     """Uploads a task's files, runs scripts on them, and releases sandboxes afterwards."""
 
     backend: NatsBackend
@@ -88,7 +88,11 @@ class EvalEnvironment:
         return taken.digest
 
     async def run(
-        self, like: p.Created, title: str, script: Script, policy: str | None = None
+        self,
+        like: p.ConversationCreatedPayload,
+        title: str,
+        script: Script,
+        policy: str | None = None,
     ) -> tuple[Ran, ConversationState]:
         """Run a script on the files of `like.upload`. Their policy must be `policy`, if given."""
         archive = await self.source.blobs.put(await run_in_thread(_packed, script.files))
@@ -107,7 +111,7 @@ class EvalEnvironment:
             if policy is not None and (
                 has_invalid_policy or state.repository_policy not in (None, policy)
             ):
-                raise PolicyTamperedError(
+                raise AgentChangedPolicyFileError(
                     f"The agent changed {REPOSITORY_FILE}, whose rules would apply to the check."
                 )
 
@@ -120,9 +124,9 @@ class EvalEnvironment:
 async def _run_script(handle: ConversationHandle, title: str, script: Script, archive: str) -> Ran:
     state, name = handle.state, f"hidden-{new_id()}.tar.gz"
     for payload in (
-        p.Takeover(by=BY),
-        p.UserMessage(text=title),
-        p.Upload(path=name, blob=archive),
+        p.UserTakeoverPayload(by=BY),
+        p.UserMessagePayload(text=title),
+        p.FileUploadPayload(path=name, blob=archive),
     ):
         await handle.submit(payload)
     await handle.wait_until_idle()
@@ -136,7 +140,7 @@ async def _run_script(handle: ConversationHandle, title: str, script: Script, ar
 
 async def _shell(handle: ConversationHandle, command: str, seconds: float) -> Ran:
     arguments = {"command": command, "timeout": seconds}
-    action = p.UserAction(by=BY, action_id=new_id(), tool="terminal", arguments=arguments)
+    action = p.UserToolCallPayload(by=BY, action_id=new_id(), tool="terminal", arguments=arguments)
     if (result := await handle.act(action)) is None:
         raise HandrailError("The script waits for approval. Let the policy allow it.")
     output = "\n".join(filter(None, [result.output, *result.notes]))
@@ -151,12 +155,14 @@ def _packed(hidden: Mapping[str, bytes | Path]) -> bytes:
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, source in sorted(_each_file(hidden).items()):
             if name.is_absolute() or ".." in name.parts:
-                raise Invalid(f"A script's file must have a relative path, not {name}.")
+                raise InvalidInputError(f"A script's file must have a relative path, not {name}.")
             entry = tarfile.TarInfo(str(name))
             entry.size = source.stat().st_size if isinstance(source, Path) else len(source)
             entry.mode = 0o755
             if (room := room - entry.size) < 0:
-                raise Invalid(f"A script's files are over {EVAL_HIDDEN_BYTES // MIB} MiB.")
+                raise InvalidInputError(
+                    f"A script's files are over {EVAL_HIDDEN_BYTES // MIB} MiB."
+                )
             archive.addfile(
                 entry, io.BytesIO(source.read_bytes() if isinstance(source, Path) else source)
             )
@@ -169,7 +175,9 @@ def _each_file(hidden: Mapping[str, bytes | Path]) -> dict[PurePosixPath, bytes 
         if isinstance(source, Path) and source.is_dir():
             every = list(source.rglob("*"))
             if links := [each for each in every if each.is_symlink() and not each.is_file()]:
-                raise Invalid(f"The link {links[0]} leads to no file. Put a copy in its place.")
+                raise InvalidInputError(
+                    f"The link {links[0]} leads to no file. Put a copy in its place."
+                )
             inside = filter(Path.is_file, every)
             found |= {PurePosixPath(name, each.relative_to(source)): each for each in inside}
         else:

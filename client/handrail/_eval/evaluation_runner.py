@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Benchmark, Task
-from handrail._eval.environment import EvalEnvironment
+from handrail._eval.environment import EvaluationSandboxManager
 from handrail._eval.evaluation_store import (
     BenchmarkTaskFingerprint,
     EvaluationPlan,
@@ -27,9 +27,9 @@ from handrail._launch.in_process.sandboxes import open_host_sandboxes
 from handrail_bus.nats import queries
 from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
-from handrail_schemas.errors import HandrailError, NotFound, explain, one_line
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError, explain, one_line
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import WORKERS, Created, Pause
+from handrail_schemas.events.payloads import WORKERS, ConversationCreatedPayload, PausePayload
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import EVAL_ERRORS_IN_A_ROW
 
@@ -105,7 +105,7 @@ class EvaluationRunner:
     async def run(
         self,
         backend: NatsBackend,
-        common: Created,
+        common: ConversationCreatedPayload,
         parallel: int,
         on_progress: Callable[[EvaluationTrial], None],
     ) -> None:
@@ -117,7 +117,7 @@ class EvaluationRunner:
             background(self._pause_when_stopped(environment)),
         ):
             for _, trial in self._pending:  # A run that was killed did not record its spending.
-                with suppress(NotFound):
+                with suppress(ResourceNotFoundError):
                     if trial.stage != "set-up":
                         record_usage(trial, await environment.source.load(trial.conversation))
                         self._store.record(trial)
@@ -137,8 +137,8 @@ class EvaluationRunner:
 
     async def _work(
         self,
-        environment: EvalEnvironment,
-        common: Created,
+        environment: EvaluationSandboxManager,
+        common: ConversationCreatedPayload,
         on_progress: Callable[[EvaluationTrial], None],
     ) -> None:
         while self._pending and not self.stopped:
@@ -146,8 +146,8 @@ class EvaluationRunner:
 
     async def _run_trial(
         self,
-        environment: EvalEnvironment,
-        common: Created,
+        environment: EvaluationSandboxManager,
+        common: ConversationCreatedPayload,
         task: Task,
         trial: EvaluationTrial,
         on_progress: Callable[[EvaluationTrial], None],
@@ -189,17 +189,19 @@ class EvaluationRunner:
         self.spent += now.growth_since(before)
         self.stopped = self.stopped or self._budget.stop_reason(self.spent, self.unpriced_tokens)
 
-    async def _pause_when_stopped(self, environment: EvalEnvironment) -> None:
+    async def _pause_when_stopped(self, environment: EvaluationSandboxManager) -> None:
         while await self._halt.wait():
             self._halt.clear()
             await _pause(environment, list(self.active_states.values()))
 
 
-async def _pause(environment: EvalEnvironment, states: Sequence[ConversationState]) -> None:
+async def _pause(
+    environment: EvaluationSandboxManager, states: Sequence[ConversationState]
+) -> None:
     """Pause running trials. Unlike an interrupt, a pause costs the agent nothing on resuming."""
     for state in states:
         if state.phase == "running":
-            await environment.source.post(state.id, Pause(), f"halt:{state.turn}")
+            await environment.source.post(state.id, PausePayload(), f"halt:{state.turn}")
 
 
 def describe(error: Exception) -> str:
@@ -226,7 +228,9 @@ def _statement(task: Task) -> str:
 
 
 @asynccontextmanager
-async def _open_environment(backend: NatsBackend, staging: Path) -> AsyncIterator[EvalEnvironment]:
+async def _open_environment(
+    backend: NatsBackend, staging: Path
+) -> AsyncIterator[EvaluationSandboxManager]:
     shutil.rmtree(staging, ignore_errors=True)  # what a run that was killed has left
     staging.mkdir(exist_ok=True)
     pool = await backend.new_pool()
@@ -237,4 +241,6 @@ async def _open_environment(backend: NatsBackend, staging: Path) -> AsyncIterato
             f"No {absent[0]} service is on the bus. Start one with `handrail serve`."
         )
     async with open_host_sandboxes(backend.settings, backend.conversations) as sandboxes:
-        yield EvalEnvironment(backend, pool, staging, sandboxes if backend.runs_workers else None)
+        yield EvaluationSandboxManager(
+            backend, pool, staging, sandboxes if backend.runs_workers else None
+        )

@@ -12,7 +12,7 @@ from handrail._eval.benchmarks import USERS_MODULE
 from handrail._eval.evaluation_store import fingerprint
 from handrail._launch.in_process.sandboxes import exposing_folder
 from handrail._settings import Settings
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.tools import TOOLS, FinishTool
 
 AGENT_SETTINGS = {"condenser", "router", "summary_model", "functions"}
@@ -25,16 +25,18 @@ def for_evaluation(
 ) -> Settings:
     """Return the settings to run with. Refuses any that would let the agent read the answers."""
     if settings.url:
-        raise Invalid("An evaluation needs the bus, not a gateway. Unset HANDRAIL_URL.")
+        raise InvalidInputError("An evaluation needs the bus, not a gateway. Unset HANDRAIL_URL.")
     if settings.sandbox == "local":
-        raise Invalid("Without a sandbox the agent could read the answers. Use bwrap or docker.")
+        raise InvalidInputError(
+            "Without a sandbox the agent could read the answers. Use bwrap or docker."
+        )
     on_this_host = settings.sandbox == "bwrap" and not all(task.image for task in tasks)
     kind = type(benchmark)
     own_file = Path(inspect.getfile(kind)) if kind.__module__ == USERS_MODULE else None
     must_hide = [benchmark.source, own_file] if on_this_host else []
     for secret in filter(None, must_hide):
         if shown := exposing_folder(secret, settings.home):
-            raise Invalid(f"The agent can read all of {shown}. Move {secret} away.")
+            raise InvalidInputError(f"The agent can read all of {shown}. Move {secret} away.")
     images = [*settings.allow_images, *{task.image: 0 for task in tasks if task.image}]
     return settings.model_copy(update={"allow_images": images, "tools": _tools(settings, without)})
 
@@ -49,7 +51,7 @@ def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
         every = [*TOOLS, *functions.load(settings.functions)]
     every = [name for name in every if name != FinishTool.name]
     if unknown := removed - {name.lower() for name in every}:
-        raise Invalid(
+        raise InvalidInputError(
             f"There is no tool {min(unknown)} to take away. There are {', '.join(every)}."
         )
     return [name for name in every if name.lower() not in removed]

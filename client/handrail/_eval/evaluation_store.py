@@ -16,7 +16,12 @@ from pydantic import BaseModel, ValidationError
 from handrail._launch.storage.small_files import read_whole
 from handrail_common.files import replace_file
 from handrail_common.locks import open_lock, try_lock
-from handrail_schemas.errors import HandrailError, Invalid, NotFound, one_line
+from handrail_schemas.errors import (
+    HandrailError,
+    InvalidInputError,
+    ResourceNotFoundError,
+    one_line,
+)
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.formats.json_values import canonical
 from handrail_schemas.limits import EVAL_FILE_BYTES
@@ -84,7 +89,9 @@ class EvaluationStore:
 
     def __init__(self, home: Path, name: str) -> None:
         if not is_name(name):
-            raise Invalid(f"{name[:80]!r} is no evaluation's name: use 1 to 64 of A-Z a-z 0-9 _ -")
+            raise InvalidInputError(
+                f"{name[:80]!r} is no evaluation's name: use 1 to 64 of A-Z a-z 0-9 _ -"
+            )
         self.name, self.folder = name.lower(), home / "evaluations" / name.lower()
 
     @contextmanager
@@ -103,7 +110,7 @@ class EvaluationStore:
         except FileNotFoundError:
             names = sorted(each.parent.name for each in self.folder.parent.glob("*/plan.json"))
             others = f"There are {one_line(', '.join(names))}." if names else "None has been run."
-            raise NotFound(f"There is no evaluation {self.name}. {others}") from None
+            raise ResourceNotFoundError(f"There is no evaluation {self.name}. {others}") from None
 
     def begin(self, plan: EvaluationPlan) -> EvaluationPlan:
         """Save and return the plan. It keeps the id of an earlier plan for the same measurement."""
@@ -112,7 +119,7 @@ class EvaluationStore:
             then, now = ({"benchmark": p.benchmark} | p.configuration for p in (old, plan))
             for key in sorted(then.keys() | now.keys()):
                 if then.get(key) != now.get(key):
-                    raise Invalid(
+                    raise InvalidInputError(
                         f"{self.name} began with {key} = {then.get(key)}, not {now.get(key)}. "
                         "Use the same value, or give another --name."
                     )

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from handrail._eval import statistics
 from handrail._eval.evaluation_store import EvaluationPlan, EvaluationTrial, Outcome
 from handrail._eval.statistics import IntervalEstimate
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.costs import Cost
 
 
@@ -34,7 +34,7 @@ class EvaluationReport(BaseModel):
     """The trials that have begun."""
 
 
-class ComparedEvaluationResults(BaseModel):
+class EvaluationComparisonSide(BaseModel):
     """One evaluation's results on the tasks that both evaluations have graded.
 
     Cost, tokens, steps and seconds are means per trial.
@@ -51,8 +51,8 @@ class ComparedEvaluationResults(BaseModel):
 class EvaluationComparison(BaseModel):
     """Two evaluations of one benchmark, compared task by task."""
 
-    first: ComparedEvaluationResults
-    second: ComparedEvaluationResults
+    first: EvaluationComparisonSide
+    second: EvaluationComparisonSide
     differences: dict[str, tuple[Any, Any]]
     """The settings in which the two configurations differ."""
     tasks: int
@@ -91,7 +91,9 @@ def report(
 
 def compare(first: EvaluationReport, second: EvaluationReport) -> EvaluationComparison:
     if first.benchmark != second.benchmark:
-        raise Invalid(f"{first.benchmark} and {second.benchmark} are not the same benchmark.")
+        raise InvalidInputError(
+            f"{first.benchmark} and {second.benchmark} are not the same benchmark."
+        )
     ours, theirs = _grades(first.trials), _grades(second.trials)
     others = {each.task: each for each in _graded(second.trials)}
     alike = {
@@ -101,7 +103,7 @@ def compare(first: EvaluationReport, second: EvaluationReport) -> EvaluationComp
     }
     gains = {t: fmean(theirs[t]) - fmean(ours[t]) for t in ours if t in theirs and t in alike}
     if not gains:
-        raise Invalid(
+        raise InvalidInputError(
             f"No task has a grade in both {first.name} and {second.name}, and is the same in both."
         )
     better, worse = [t for t in gains if gains[t] > 0], [t for t in gains if gains[t] < 0]
@@ -126,10 +128,10 @@ def _of_the_same_task(one: EvaluationTrial, other: EvaluationTrial) -> bool:
     return one.statement == other.statement
 
 
-def _side(report: EvaluationReport, tasks: Collection[str]) -> ComparedEvaluationResults:
+def _side(report: EvaluationReport, tasks: Collection[str]) -> EvaluationComparisonSide:
     trials = [each for each in _graded(report.trials) if each.task in tasks]
     unpriced = any(each.unpriced_tokens for each in trials)
-    return ComparedEvaluationResults(
+    return EvaluationComparisonSide(
         name=report.name,
         pass_rate=statistics.pass_rate(list(_grades(trials).values())),
         usd=None if unpriced else fmean(each.cost.usd or 0 for each in trials),

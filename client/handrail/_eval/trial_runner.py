@@ -12,16 +12,16 @@ from pathlib import Path
 
 from handrail._backends.tools.function_runner import host_functions
 from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
-from handrail._eval.environment import EvalEnvironment, PolicyTamperedError
+from handrail._eval.environment import AgentChangedPolicyFileError, EvaluationSandboxManager
 from handrail._eval.evaluation_store import BenchmarkTaskFingerprint, EvaluationTrial
 from handrail._eval.patches import patch_as_text
 from handrail_common.tasks import call_plugin
 from handrail_core.changes import diffs
 from handrail_core.creation import create_conversation
 from handrail_core.history import inherited_history
-from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.errors import HandrailError, InvalidInputError, one_line
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, PublishedEventBody
 from handrail_schemas.fold.state import RESUMABLE, ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed
@@ -36,10 +36,10 @@ UNVERSIONED_SCORE = "score"
 
 
 @dataclass
-class TrialAttempt:
+class AgentWorkToScore:
     """The harness's implementation of `Attempt`, which a benchmark is given to score."""
 
-    environment: EvalEnvironment
+    environment: EvaluationSandboxManager
     state: ConversationState
     title: str
     checks: list[str] = field(default_factory=list)
@@ -75,23 +75,23 @@ def _latest_snapshot(state: ConversationState) -> str:
     return state.files.snapshot
 
 
-def created_for(task: Task, common: p.Created) -> p.Created:
+def created_for(task: Task, common: p.ConversationCreatedPayload) -> p.ConversationCreatedPayload:
     changes: dict[str, object] = {"workspace": task.workspace}
     if task.image:
         changes |= {"sandbox": "docker", "image": task.image}
     if task.tools is not None:
         changes["tools"] = [name for name in task.tools if is_among(name, common.tools)]
-    return p.Created.model_validate(dict(common) | changes)
+    return p.ConversationCreatedPayload.model_validate(dict(common) | changes)
 
 
 @dataclass
 class TrialRunner:
     """Sets up one trial, runs its conversation, and scores the result."""
 
-    environment: EvalEnvironment
+    environment: EvaluationSandboxManager
     evaluation: str
     benchmark: Benchmark
-    common: p.Created
+    common: p.ConversationCreatedPayload
     task: Task
     version: BenchmarkTaskFingerprint
     trial: EvaluationTrial
@@ -161,9 +161,9 @@ class TrialRunner:
             left = max(1, self.common.max_steps - self.trial.steps)
             await source.post(state.id, p.SettingsChange(max_steps=left))
         if settings.pool != self.environment.pool or state.status in RESUMABLE:
-            await source.post(state.id, p.Resume(pool=self.environment.pool))
+            await source.post(state.id, p.ResumePayload(pool=self.environment.pool))
         if state.phase == "idle":
-            await source.post(state.id, p.UserMessage(text=self.task.prompt), "task")
+            await source.post(state.id, p.UserMessagePayload(text=self.task.prompt), "task")
         await self._catch_up()
         async with (
             host_functions(self.environment.backend, state.id),
@@ -181,20 +181,20 @@ class TrialRunner:
         return state.is_over and (code in AGENT_FAILURE_CODES or state.phase == "finished")
 
     async def _score(self) -> None:
-        attempt = TrialAttempt(self.environment, self.state, self._title("Check"))
+        attempt = AgentWorkToScore(self.environment, self.state, self._title("Check"))
         try:
             score = await call_plugin(self.benchmark.score, self.task, attempt)
-        except PolicyTamperedError as how:
+        except AgentChangedPolicyFileError as how:
             score = Score(False, str(how))
         if not isinstance(score, Score):
-            raise Invalid(f"`score` must give a Score, not {type(score).__name__}.")
+            raise InvalidInputError(f"`score` must give a Score, not {type(score).__name__}.")
         prediction = score.prediction
         if prediction and well_formed(prediction) != prediction:
-            raise Invalid(
+            raise InvalidInputError(
                 "The prediction is not valid Unicode, so it cannot be submitted unchanged."
             )
         detail = "\n".join([score.detail, *attempt.caveats])
-        payload = p.Score(
+        payload = p.BenchmarkScorePayload(
             evaluation=self.evaluation,
             task=self.task.id,
             repeat=self.task.repeat,
@@ -204,7 +204,9 @@ class TrialRunner:
             checks=attempt.checks,
         )
         fields = payload.model_dump()
-        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=self._score_key, payload=fields)
+        body = PublishedEventBody(
+            schema_version=SCHEMA_VERSION, idempotency_key=self._score_key, payload=fields
+        )
         await self.environment.source.log.append(self.state.id, "evaluator", "score", body)
         await self._catch_up()
         if not self.state.score:
@@ -224,8 +226,8 @@ class TrialRunner:
         return f"{what} of {self.task.id}, for the evaluation {self.evaluation}"
 
 
-def task_changed(task: str, what: str) -> Invalid:
-    return Invalid(
+def task_changed(task: str, what: str) -> InvalidInputError:
+    return InvalidInputError(
         f"The task {task} has changed since it was run: {what}. "
         "Give another --name, or leave the task out with --task."
     )

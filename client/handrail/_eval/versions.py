@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from handrail._eval.adapter import Benchmark, Task
 from handrail._eval.evaluation_store import BenchmarkTaskFingerprint, fingerprint
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 _CACHES = ("__pycache__", ".pytest_cache")
 
@@ -38,9 +38,9 @@ class BenchmarkTaskFingerprinter:
             )
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}"
-            raise Invalid(f"Cannot read the task {task.id}. {cause}.") from None
+            raise InvalidInputError(f"Cannot read the task {task.id}. {cause}.") from None
         except RecursionError:
-            raise Invalid(
+            raise InvalidInputError(
                 f"The data of the task {task.id} refers to itself, or is nested too deeply. "
                 "Give the benchmark a `depends_on`."
             ) from None

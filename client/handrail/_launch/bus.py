@@ -13,7 +13,7 @@ from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import NatsConnection
 from handrail_common.disk_space import check_space, data_folder, keep_reserve
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 
 CHECK_SECONDS = 0.5
 OUTAGE_SECONDS = 20
@@ -37,7 +37,7 @@ class OpenBusConnection:
                 try:
                     await self.log.last_seq("health")
                     healthy_at = time.monotonic()
-                except Unavailable:
+                except ServiceUnavailableError:
                     if time.monotonic() - healthy_at > OUTAGE_SECONDS:
                         raise HandrailError(
                             f"nats-server is failing: {self.server.last_error()}"

@@ -9,7 +9,7 @@ from handrail._settings import Settings, load
 from handrail_bus.admin import api_keys, audit
 from handrail_bus.log import positions
 from handrail_bus.nats import records
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 
 SETUP_SECONDS = 120  # A new cluster must first find its nodes and elect a leader.
 
@@ -35,7 +35,7 @@ async def _main() -> None:
         try:
             await prepare_bus(settings)
             break
-        except Unavailable as error:
+        except ServiceUnavailableError as error:
             if time.monotonic() > deadline:
                 raise
             print(f"{error} Trying again.", file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Any
 from handrail._launch import plugin_sources
 from handrail._launch.service_context import ServiceContext
 from handrail_core.creation import MakeSettings
-from handrail_schemas.events.payloads import Created, Plugin
+from handrail_schemas.events.payloads import ConversationCreatedPayload, Plugin
 
 
 async def settings_maker(context: ServiceContext) -> MakeSettings:
@@ -19,7 +19,7 @@ async def settings_maker(context: ServiceContext) -> MakeSettings:
 
 async def _new_settings(
     context: ServiceContext, operator_plugins: list[Plugin], given: dict[str, Any]
-) -> Created:
+) -> ConversationCreatedPayload:
     from handrail_workspace.host_checks import check_image, check_sandbox, check_workspace
 
     still_stored = [await context.log.blobs.protect(each.archive) for each in operator_plugins]

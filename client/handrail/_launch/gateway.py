@@ -12,7 +12,7 @@ from handrail._launch.storage import keys
 from handrail_bus.worker import load_reports
 from handrail_common.disk_space import data_folder
 from handrail_common.tasks import background
-from handrail_core.exports.exporter import ConversationExporter
+from handrail_core.exports.exporter import ConversationExporterImporter
 from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
 from handrail_gateway.app import serve
 from handrail_gateway.bodies import InstallationDefaults, ModelProfile
@@ -49,7 +49,7 @@ async def serve_gateway(context: ServiceContext) -> AsyncIterator[None]:
 async def _tenant_context(context: ServiceContext, exits: AsyncExitStack) -> TenantContext:
     conversations = SecretMaskingConversationStore(context.log)
     make_settings = await settings_maker(context)
-    exporter = ConversationExporter(conversations, context.settings.home, make_settings)
+    exporter = ConversationExporterImporter(conversations, context.settings.home, make_settings)
     replicas = await exits.enter_async_context(load_reports.watch_replicas(context.log.connection))
     unnamed_endpoint = partial(model_endpoints.unnamed_endpoint, context.settings)
     fingerprints = conversations.saved_fingerprints

@@ -14,7 +14,7 @@ from handrail_schemas.errors import HandrailError
 
 
 @dataclass
-class HealthStatus:
+class ProcessReadinessState:
     """The state of a process, from which its readiness probe is answered."""
 
     connection: NatsConnection | None = None
@@ -32,8 +32,8 @@ class HealthStatus:
 
 
 @asynccontextmanager
-async def serve_health(host: str, port: int | None) -> AsyncIterator[HealthStatus]:
-    health = HealthStatus()
+async def serve_health(host: str, port: int | None) -> AsyncIterator[ProcessReadinessState]:
+    health = ProcessReadinessState()
     if port is None:
         yield health
         return

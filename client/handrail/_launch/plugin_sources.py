@@ -11,12 +11,12 @@ from pathlib import Path
 from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.logger import logger
-from handrail_core.api import WritableBlobs
+from handrail_core.api import BlobWriterProtocol
 from handrail_core.creation import URL_WITH_LOGIN
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import InvalidInputError, one_line
 from handrail_schemas.events.payloads import Plugin
 from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a git hook
@@ -24,12 +24,12 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in 
 
 async def store_plugins(
     settings: Settings,
-    blobs: WritableBlobs,
+    blobs: BlobWriterProtocol,
     warn: Callable[[str], None] = logger.warning,
-    secrets: KnownSecrets | None = None,
+    secrets: SecretsToExcludeFromUpload | None = None,
 ) -> list[Plugin]:
     if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
-        raise Invalid(f"There are over {PLUGINS} plugins. Leave some out.")
+        raise InvalidInputError(f"There are over {PLUGINS} plugins. Leave some out.")
     found: dict[str, Plugin] = {}
     for source in sources:
         left_out: list[str] = []
@@ -41,19 +41,24 @@ async def store_plugins(
             warn(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
         plugin = Plugin(name=name, archive=await blobs.put(archive))
         if found.setdefault(name, plugin) != plugin:
-            raise Invalid(f"Two plugins have the name {name}. Leave one out.")
+            raise InvalidInputError(f"Two plugins have the name {name}. Leave one out.")
     return list(found.values())
 
 
 def _pack(
-    source: str, home: Path, on_left_out: Callable[[str], None], secrets: KnownSecrets | None
+    source: str,
+    home: Path,
+    on_left_out: Callable[[str], None],
+    secrets: SecretsToExcludeFromUpload | None,
 ) -> tuple[str, bytes]:
     from handrail_runtime.project_config.plugin_archives import pack
     from handrail_runtime.project_config.plugins import UnpackedPlugin, tidy_name
     from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 
     if URL_WITH_LOGIN.match(source):
-        raise Invalid("A plugin's URL holds a login. Leave that to git's credential helper.")
+        raise InvalidInputError(
+            "A plugin's URL holds a login. Leave that to git's credential helper."
+        )
     with tempfile.TemporaryDirectory(prefix="handrail-plugin-") as temporary:
         try:
             if _REMOTE.match(source):
@@ -66,7 +71,9 @@ def _pack(
             return name, pack(folder, on_left_out, secrets)
         except (ConfigFileError, OSError) as error:
             reason = getattr(error, "strerror", error)
-            raise Invalid(f"Cannot load the plugin {one_line(source)}: {reason}.") from None
+            raise InvalidInputError(
+                f"Cannot load the plugin {one_line(source)}: {reason}."
+            ) from None
 
 
 def _fetch(source: str, temporary: Path, home: Path) -> Path:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from handrail._launch import user_code
 from handrail._settings import Settings
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import POLICY_BYTES
 from handrail_schemas.policy.policy_file import InvalidPolicyError, SecurityPolicy, parse
@@ -58,13 +58,16 @@ async def advisers(settings: Settings) -> AsyncIterator[dict[str, "Adviser"]]:
 async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
     from handrail_agent.models.drivers import make_drivers
     from handrail_agent.models.drivers.interface import CompletionRequest, discard_text
-    from handrail_agent.models.endpoint import ModelConfig, resolve
+    from handrail_agent.models.endpoint import AgentServiceModelSettings, resolve
 
     key = settings.reviewer_api_key.get_secret_value() if settings.reviewer_api_key else None
-    config = ModelConfig(
+    config = AgentServiceModelSettings(
         settings.reviewer_model, settings.reviewer_base_url, key, profiles=settings.profiles
     )
-    endpoint = replace(resolve(Created(workspace="/"), config), key_settings=_REVIEWER_KEY_SETTINGS)
+    endpoint = replace(
+        resolve(ConversationCreatedPayload(workspace="/"), config),
+        key_settings=_REVIEWER_KEY_SETTINGS,
+    )
     driver = make_drivers()[endpoint.driver]
 
     async def complete(system: str, prompt: str) -> tuple[str, Cost]:

@@ -18,21 +18,21 @@ from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
 from handrail_common.tasks import background
-from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.errors import HandrailError, InvalidInputError
 from handrail_schemas.limits import MIB
 
 if TYPE_CHECKING:
-    from handrail_agent.models.endpoint import ModelConfig
+    from handrail_agent.models.endpoint import AgentServiceModelSettings
 
 RunningService = AbstractAsyncContextManager[None]
 
 
-def model_config(settings: Settings) -> "ModelConfig":
-    from handrail_agent.models.endpoint import ModelConfig
+def model_config(settings: Settings) -> "AgentServiceModelSettings":
+    from handrail_agent.models.endpoint import AgentServiceModelSettings
     from handrail_schemas.config.profiles import ModelTraits
 
     key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
-    return ModelConfig(
+    return AgentServiceModelSettings(
         settings.model,
         settings.base_url,
         key,
@@ -47,12 +47,12 @@ def model_config(settings: Settings) -> "ModelConfig":
 
 def agent(context: ServiceContext) -> RunningService:
     from handrail_agent.condenser.strategies import STRATEGIES
-    from handrail_agent.config import AgentConfig
+    from handrail_agent.config import AgentServiceConfig
     from handrail_agent.handler import serve
 
     settings, condenser = context.settings, context.settings.condenser
     built_in = isinstance(condenser, str) and condenser.lower() in STRATEGIES
-    config = AgentConfig(
+    config = AgentServiceConfig(
         model_config(settings),
         router=user_code.load("router", settings.router) if settings.router else None,
         condenser=STRATEGIES[str(condenser).lower()]
@@ -83,14 +83,16 @@ async def security(context: ServiceContext) -> AsyncIterator[None]:
 def runtime(context: ServiceContext) -> RunningService:
     from handrail_runtime.protocol import SandboxLimits
     from handrail_runtime.worker.config import RuntimeConfig
+    from handrail_runtime.worker.secret_resolver import SecretResolverConfig
     from handrail_runtime.worker.service import serve
-    from handrail_runtime.worker.vault import VaultConfig
 
     settings = context.settings
     try:
         command = shlex.split(settings.secret_command or "")
     except ValueError as error:
-        raise Invalid(f"HANDRAIL_SECRET_COMMAND is not a command line: {error}.") from None
+        raise InvalidInputError(
+            f"HANDRAIL_SECRET_COMMAND is not a command line: {error}."
+        ) from None
     config = RuntimeConfig(
         data=settings.home,
         verdict_key=cache(partial(keys.verdict_public_key, settings)),
@@ -108,7 +110,7 @@ def runtime(context: ServiceContext) -> RunningService:
         ),
         policy=security_config.load_policy(settings),
         policy_file=settings.policy,
-        vault=VaultConfig(cache(partial(keys.secrets_key, settings)), command),
+        vault=SecretResolverConfig(cache(partial(keys.secrets_key, settings)), command),
         guidance_home=settings.guidance_home or (Path.home() if context.together else None),
         images=settings.allowed_images(),
         agents=settings.agents,
@@ -142,14 +144,16 @@ def gateway(context: ServiceContext) -> RunningService:
 @asynccontextmanager
 async def automation(context: ServiceContext) -> AsyncIterator[None]:
     from handrail._launch.conversation_defaults import settings_maker
-    from handrail_automation.config import AutomationConfig
+    from handrail_automation.config import AutomationServiceConfig
     from handrail_automation.service import serve
     from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
 
     settings = context.settings
     with data_folder(settings.home):
         key = keys.automation_key(settings)
-    config = AutomationConfig(key, await settings_maker(context), settings, settings.webhook_hosts)
+    config = AutomationServiceConfig(
+        key, await settings_maker(context), settings, settings.webhook_hosts
+    )
     conversations = SecretMaskingConversationStore(context.log)
     async with (
         background(conversations.saved_fingerprints.keep_current()),

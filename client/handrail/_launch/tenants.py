@@ -10,7 +10,7 @@ from handrail._launch.bus import OpenBusConnection, open_bus
 from handrail._launch.service_context import ServiceContext
 from handrail._launch.services import SERVICES, RunningService
 from handrail._settings import Settings
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 
 @asynccontextmanager
@@ -38,13 +38,13 @@ def _check_separate(folders: Sequence[Path]) -> None:
 
     for folder in folders:
         if any(folder.resolve().is_relative_to(Path(each).resolve()) for each in SYSTEM):
-            raise Invalid(
+            raise InvalidInputError(
                 f"Every sandbox can read {folder}, so it cannot be one tenant's. "
                 "Set HANDRAIL_WORKSPACE_ROOT to a folder outside the system's."
             )
     for inner, outer in permutations(folders, 2):
         if inner.name != outer.name and inner.resolve().is_relative_to(outer.resolve()):
-            raise Invalid(
+            raise InvalidInputError(
                 f"{inner} lies in {outer}, which is another tenant's. "
                 "Keep the folders of HANDRAIL_WORKSPACE_ROOT apart."
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from handrail._launch import fast_exit
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import InvalidInputError, one_line
 
 
 def load(what: str, name: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -15,7 +15,7 @@ def load(what: str, name: str | Callable[..., Any]) -> Callable[..., Any]:
         if not callable(function):
             raise TypeError("it is not a function")
     except Exception as error:
-        raise Invalid(
+        raise InvalidInputError(
             f"Cannot load the {what} {name}: {one_line(str(error))}. "
             "Name it like package.module:function."
         ) from None

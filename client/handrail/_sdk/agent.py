@@ -9,7 +9,7 @@ from handrail._settings import load
 from handrail_core.control import settings_changes
 from handrail_schemas.config.condenser import Strategy
 from handrail_schemas.config.router import Router
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import DriverName
 from handrail_schemas.fold.state import ConversationState
 
@@ -27,7 +27,9 @@ class Agent(AgentSettings):
 
     def __post_init__(self) -> None:
         if any(map(callable, self.tools or ())):
-            raise Invalid("`tools` takes the names of tools. Give your functions as `functions`.")
+            raise InvalidInputError(
+                "`tools` takes the names of tools. Give your functions as `functions`."
+            )
 
 
 def as_flags(agent: Agent) -> dict[str, Any]:

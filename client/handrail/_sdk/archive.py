@@ -16,11 +16,11 @@ from handrail._settings import load
 from handrail_common.disk_space import using_reserve
 from handrail_core import verification
 from handrail_core.verification import File
-from handrail_schemas.errors import HandrailError, Invalid, explain
+from handrail_schemas.errors import HandrailError, InvalidInputError, explain
 from handrail_schemas.events.hash_chain import Head, Verification
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.formats.json_values import well_formed
-from handrail_schemas.rpc.queries import CostQuery, CostReport, Hits, SearchQuery
+from handrail_schemas.rpc.queries import CostQuery, CostReport, EventTextSearchQuery, Hits
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -49,7 +49,7 @@ class AsyncArchive:
         await self._exits.aclose()
 
     async def search(self, words: str, limit: int = 20) -> Hits:
-        query = _validated(SearchQuery, words=well_formed(words), limit=limit)
+        query = _validated(EventTextSearchQuery, words=well_formed(words), limit=limit)
         return await self._open().conversations.search(query)
 
     async def cost(self, id: str | None = None, since: date | None = None) -> CostReport:
@@ -87,7 +87,7 @@ class AsyncArchive:
     async def delete(self, id: str, reason: str = "") -> list[str]:
         """Delete a conversation permanently. Returns its id and the ids of its sub-agents."""
         backend = self._open()
-        deletion = _validated(Delete, by=whoami(), reason=well_formed(reason))
+        deletion = _validated(ConversationDeletedPayload, by=whoami(), reason=well_formed(reason))
         deleted = await backend.delete(await backend.conversations.resolve(id), deletion)
         await backend.prune()
         return list(deleted)
@@ -132,4 +132,4 @@ def _validated(kind: type[Model], **fields: Any) -> Model:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        raise Invalid(explain(error)) from None
+        raise InvalidInputError(explain(error)) from None

@@ -26,10 +26,10 @@ from handrail_core.conversation_handle import open_handle
 from handrail_core.history import inherited_history, rewinds
 from handrail_core.history.forks import fork_with_changes
 from handrail_core.history.rerun import rerun
-from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
+from handrail_schemas.errors import HandrailError, InvalidInputError, ResourceNotFoundError, explain
 from handrail_schemas.events import payloads
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Confirm, Mode, Network, Payload, SandboxName
+from handrail_schemas.events.payloads import Confirm, EventPayload, Mode, Network, SandboxName
 from handrail_schemas.events.payloads.control import Unattributed
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, settings_of, summarize
@@ -118,7 +118,7 @@ class AsyncConversation:
         fields: dict[str, Any] = {"text": well_formed(text)} | (
             {"images": stored} if stored else {}
         )
-        return await self._submit(payloads.UserMessage, idempotency_key, **fields)
+        return await self._submit(payloads.UserMessagePayload, idempotency_key, **fields)
 
     async def approve(
         self, action_id: str, *, always: bool = False, arguments: dict[str, Any] | None = None
@@ -133,12 +133,20 @@ class AsyncConversation:
             "arguments": arguments,
         }
         return await self._submit(
-            payloads.Approval, action_id=action_id, approved=True, by=self._by, **options
+            payloads.ApprovalDecisionPayload,
+            action_id=action_id,
+            approved=True,
+            by=self._by,
+            **options,
         )
 
     async def reject(self, action_id: str, reason: str = "") -> Event:
         return await self._submit(
-            payloads.Approval, action_id=action_id, approved=False, reason=reason, by=self._by
+            payloads.ApprovalDecisionPayload,
+            action_id=action_id,
+            approved=False,
+            reason=reason,
+            by=self._by,
         )
 
     async def configure(self, **changes: Unpack[AgentSettingChanges]) -> Event:
@@ -155,16 +163,16 @@ class AsyncConversation:
         """Give or rotate a secret, or have it looked up at each use. With neither, withdraw it."""
         if value is None:
             check_name(name)
-            return await self._submit(payloads.Secret, name=name, lookup=lookup)
+            return await self._submit(payloads.SecretUpdatePayload, name=name, lookup=lookup)
         return await self._open().conversations.set_secret(self.id, name, value)
 
     async def pause(self) -> Event:
         """Let a running action end, and start nothing more until `run`."""
-        return await self._submit(payloads.Pause)
+        return await self._submit(payloads.PausePayload)
 
     async def interrupt(self) -> Event:
         """Stop a running action now."""
-        return await self._submit(payloads.Interrupt)
+        return await self._submit(payloads.InterruptPayload)
 
     async def run(self) -> Summary:
         """Go on until the agent finishes, is paused or needs an approval. Resumes if need be.
@@ -205,7 +213,7 @@ class AsyncConversation:
         try:
             async for event in self._open().conversations.read(state):
                 events.append(event)
-        except NotFound:
+        except ResourceNotFoundError:
             if not state.deleted:  # Otherwise the log is the record of the deletion.
                 raise
         return events
@@ -215,15 +223,17 @@ class AsyncConversation:
     ) -> Summary:
         """Stop the agent, and wait for its running action to end, or with `interrupt` end it."""
         self._by = by or self._by
-        await self._submit(payloads.Takeover, by=self._by, interrupt=interrupt, force=force)
+        await self._submit(
+            payloads.UserTakeoverPayload, by=self._by, interrupt=interrupt, force=force
+        )
         await self._open().ensure_workers(self.id)
         async with open_handle(self._open().conversations, await self._load()) as handle:
             await self._open().with_watchdog(handle.wait_until_idle())
         return summarize(handle.state)
 
-    async def act(self, tool: str, /, **arguments: Any) -> payloads.Observation | None:
+    async def act(self, tool: str, /, **arguments: Any) -> payloads.ObservationPayload | None:
         """Call a tool in the agent's place. Returns None if the call waits for approval."""
-        action = payloads.UserAction(
+        action = payloads.UserToolCallPayload(
             by=self._by, action_id=new_id(), tool=tool, arguments=arguments
         )
         async with open_handle(self._open().conversations, await self._load()) as handle:
@@ -232,7 +242,9 @@ class AsyncConversation:
 
     async def release(self, note: str = "") -> Event:
         """Give control back. The agent sees what was done, and goes on."""
-        return await self._submit(payloads.Release, by=self._by, note=well_formed(note))
+        return await self._submit(
+            payloads.UserControlReleasedPayload, by=self._by, note=well_formed(note)
+        )
 
     async def fork(self, at: str | None = None, **changes: Unpack[AgentSettingChanges]) -> str:
         """Make a conversation with the history and files of a point, and return its id."""
@@ -325,14 +337,18 @@ class AsyncConversation:
 
     def _settings(self) -> Settings:
         if self._url and not self._url.startswith(("http://", "https://")):
-            raise Invalid("The gateway's URL must start with http:// or https://.")
+            raise InvalidInputError("The gateway's URL must start with http:// or https://.")
         settings = load(**self._flags, url=self._url, api_key=self._api_key)
         if settings.url and self._flags["model_api_key"]:
-            raise Invalid("A model key is never sent to a gateway. Set it on the agent service.")
+            raise InvalidInputError(
+                "A model key is never sent to a gateway. Set it on the agent service."
+            )
         if (settings.url or settings.nats_url) and (
             self._flags["router"] or self._flags["condenser"]
         ):
-            raise Invalid("A router or condenser runs in the agent service. Set it there.")
+            raise InvalidInputError(
+                "A router or condenser runs in the agent service. Set it there."
+            )
         return settings
 
     def _open(self) -> ClientBackend:
@@ -343,13 +359,15 @@ class AsyncConversation:
     async def _load(self) -> ConversationState:
         return await self._open().conversations.load(self.id)
 
-    async def _submit(self, kind: type[Payload], key: str | None = None, **fields: Any) -> Event:
+    async def _submit(
+        self, kind: type[EventPayload], key: str | None = None, **fields: Any
+    ) -> Event:
         try:
             event = await self._open().conversations.submit(self.id, kind(**fields), key)
         except ValidationError as error:
-            raise Invalid(explain(error)) from None
-        if kind not in (payloads.SettingsChange, payloads.Secret):
-            self._prompted = kind not in (payloads.Pause, payloads.Interrupt)
+            raise InvalidInputError(explain(error)) from None
+        if kind not in (payloads.SettingsChange, payloads.SecretUpdatePayload):
+            self._prompted = kind not in (payloads.PausePayload, payloads.InterruptPayload)
         return event
 
 

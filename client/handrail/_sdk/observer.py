@@ -15,7 +15,7 @@ from handrail_common.disk_space import data_folder
 from handrail_common.files import replace_file
 from handrail_common.locks import try_lock
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, NotFound, StateConflictError
+from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import KINDS
 from handrail_schemas.fold.state import ConversationState
@@ -42,11 +42,13 @@ class Observer:
     ) -> None:
         """`kinds` are like `security.verdict` or `user.*`. With `void`, void events come too."""
         if not subjects.is_name(name):
-            raise Invalid("An observer's name is 1 to 64 of A-Z a-z 0-9 _ -")
+            raise InvalidInputError("An observer's name is 1 to 64 of A-Z a-z 0-9 _ -")
         self._kinds = [kinds] if isinstance(kinds, str) else list(kinds)
         for pattern in self._kinds:
             if not any(fnmatchcase(f"{actor}.{kind}", pattern) for actor, kind in KINDS):
-                raise Invalid(f"No kind of event matches {pattern!r}. Write it like user.message.")
+                raise InvalidInputError(
+                    f"No kind of event matches {pattern!r}. Write it like user.message."
+                )
         self._name, self._conversation, self._void = name, conversation, void
         self._settings = load(url=url, api_key=api_key)
 
@@ -115,7 +117,7 @@ class Observer:
 
 
 async def _is_on_the_log(backend: ClientBackend, position: LogPosition) -> bool:
-    with suppress(NotFound):
+    with suppress(ResourceNotFoundError):
         async with aclosing(
             backend.conversations.read(ConversationState(position.conversation))
         ) as events:

@@ -10,7 +10,7 @@ from handrail._sdk.conversation import AsyncConversation
 from handrail._sdk.generated_settings import AgentSettingChanges
 from handrail_core.attachments import Picture
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Confirm, Mode, Network, Observation, SandboxName
+from handrail_schemas.events.payloads import Confirm, Mode, Network, ObservationPayload, SandboxName
 from handrail_schemas.events.payloads.control import Unattributed
 from handrail_schemas.fold.summary import Summary
 from handrail_schemas.rpc.replay import ModelRequest, Rerun
@@ -115,7 +115,7 @@ class Conversation(BlockingWrapper[AsyncConversation]):
     ) -> Summary:
         return self._wait(lambda: self._inner.take_over(by, interrupt=interrupt, force=force))
 
-    def act(self, tool: str, /, **arguments: Any) -> Observation | None:
+    def act(self, tool: str, /, **arguments: Any) -> ObservationPayload | None:
         return self._wait(lambda: self._inner.act(tool, **arguments))
 
     def release(self, note: str = "") -> Event:

@@ -9,7 +9,7 @@ from typing import Any
 from handrail_schemas import limits
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.config.profiles import ModelProfileConfig
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import InvalidInputError, one_line
 from handrail_schemas.formats.text import decode
 
 FILE_NAME = "config.toml"
@@ -34,7 +34,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError) as error:
         pasted = isinstance(error, tomllib.TOMLDecodeError) and _PASTED & set(decode(data))
         advice = "Retype its curly quotes and no-break spaces." if pasted else "Mend or remove it."
-        raise Invalid(f"Cannot read {path}: {one_line(str(error))}. {advice}") from None
+        raise InvalidInputError(f"Cannot read {path}: {one_line(str(error))}. {advice}") from None
     return normalize_keys(table, known, str(path), top=True)
 
 
@@ -42,11 +42,13 @@ def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]
     """Normalize a table of tables, such as the profiles, and key it by names in lower case."""
     one = setting.removesuffix("s")
     if not isinstance(table, dict) or not all(isinstance(each, dict) for each in table.values()):
-        raise Invalid(f"{where} must give each {one} as a table, such as [{setting}.local].")
+        raise InvalidInputError(
+            f"{where} must give each {one} as a table, such as [{setting}.local]."
+        )
     found: dict[str, dict[str, Any]] = {}
     for name, fields in table.items():
         if (key := name.strip().casefold()) in found:
-            raise Invalid(f"{where} has the {one} {name[:60]} twice. Remove one.")
+            raise InvalidInputError(f"{where} has the {one} {name[:60]} twice. Remove one.")
         found[key] = normalize_keys(fields, TABLES[setting], f"The {one} {name[:60]} in {where}")
         for field, value in found[key].items():
             if isinstance(value, str):
@@ -70,8 +72,8 @@ def normalize_keys(
             )
             if not top:
                 advice = f"Any other setting goes above the first [table]. {advice}"
-            raise Invalid(f"{where} has no setting called {key[:60]!r}. {advice}")
+            raise InvalidInputError(f"{where} has no setting called {key[:60]!r}. {advice}")
         if name in values:
-            raise Invalid(f"{where} sets {name} twice. Remove one.")
+            raise InvalidInputError(f"{where} sets {name} twice. Remove one.")
         values[name] = value
     return values

@@ -10,7 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.fields import FieldInfo
 
 from handrail_schemas.events.payloads import BaseUrl, Host, ToolNames
-from handrail_schemas.events.payloads.setting_markers import SettingTrait, value_type
+from handrail_schemas.events.payloads.setting_markers import (
+    SettingSpecialHandlingMarker,
+    value_type,
+)
 from handrail_schemas.tools import TOOL_NAMES, TOOLS, tool_names
 
 
@@ -21,7 +24,7 @@ def normalize(value: Any, field: FieldInfo) -> object:
         return _lower_case(value)
     if origin is list:
         return _split_list(value)
-    if SettingTrait.BUDGET in field.metadata:
+    if SettingSpecialHandlingMarker.BUDGET in field.metadata:
         with suppress(TypeError, ValueError, OverflowError):
             if float(value) == 0:
                 return None

@@ -13,7 +13,7 @@ from handrail._settings import config_file
 from handrail._settings.error_messages import describe_problem
 from handrail._settings.model import Settings, default_home
 from handrail_common import programs
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import provider_of
 
 _ENDPOINT_OF_KEY = {
@@ -42,7 +42,7 @@ def load(**flags: Any) -> Settings:
     try:
         return Settings(**merged)
     except ValidationError as error:
-        raise Invalid(describe_problem(error, layers, path)) from None
+        raise InvalidInputError(describe_problem(error, layers, path)) from None
 
 
 def _settle_sandbox(layers: dict[str, dict[str, Any]], merged: dict[str, Any], home: Path) -> None:
@@ -55,7 +55,7 @@ def _settle_sandbox(layers: dict[str, dict[str, Any]], merged: dict[str, Any], h
     elif sandbox == "docker":
         merged["sandbox"] = sandbox
     elif "image" in layer and sandbox in ("bwrap", "local"):
-        raise Invalid(f"An image needs the docker sandbox, not {sandbox}.")
+        raise InvalidInputError(f"An image needs the docker sandbox, not {sandbox}.")
     else:
         merged.pop("image", None)
 
@@ -66,7 +66,7 @@ def _tables(name: str, layers: dict[str, dict[str, Any]], path: Path) -> dict[st
     try:
         return config_file.tables(name, json.loads(given), f"HANDRAIL_{name.upper()}")
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"HANDRAIL_{name.upper()} is not JSON: {error}.") from None
+        raise InvalidInputError(f"HANDRAIL_{name.upper()} is not JSON: {error}.") from None
 
 
 def _was_given_for_endpoint(

@@ -26,12 +26,18 @@ from handrail._settings.field_types import (
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.config.profiles import ModelProfileConfig
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.payloads import BaseUrl, Created, DriverName, Name, SandboxName
+from handrail_schemas.events.payloads import (
+    BaseUrl,
+    ConversationCreatedPayload,
+    DriverName,
+    Name,
+    SandboxName,
+)
 from handrail_schemas.events.payloads.settings import PER_MODEL_SETTINGS
 
-FROZEN = set(Created.model_fields) - {
+FROZEN = set(ConversationCreatedPayload.model_fields) - {
     "workspace",
     "upload",
     "repo",
@@ -307,7 +313,7 @@ class Settings(BaseSettings, p.ConversationSettings):
         """Return the settings that a conversation copies, by the names that it has for them."""
         return self.model_dump(include=FROZEN) | {"driver": self.model_driver}
 
-    def for_conversation(self, **given: Any) -> Created:
+    def for_conversation(self, **given: Any) -> ConversationCreatedPayload:
         """Build a new conversation's settings from the given fields, and these for the rest."""
         other_model = given.get("model", self.model) != self.model
         ours = {
@@ -318,6 +324,6 @@ class Settings(BaseSettings, p.ConversationSettings):
         sandbox = given.get("sandbox", "docker" if given.get("image") else self.sandbox)
         image = (self.image or p.DEFAULT_IMAGE) if sandbox == "docker" else None
         if given.get("image") and not image:
-            raise Invalid(f"An image needs the docker sandbox, not {sandbox}.")
+            raise InvalidInputError(f"An image needs the docker sandbox, not {sandbox}.")
         ours |= {"sandbox": sandbox, "image": image}
-        return Created(**(ours | given))
+        return ConversationCreatedPayload(**(ours | given))

@@ -115,7 +115,11 @@ export function RewindDialog({ id, step, onDone, onClose }: Props) {
   );
 }
 
-function PathSection(props: { title: string; list?: Schemas["PathList"]; children: ReactNode }) {
+function PathSection(props: {
+  title: string;
+  list?: Schemas["TruncatedPathList"];
+  children: ReactNode;
+}) {
   const { paths = [], count: total = 0 } = props.list ?? {};
   if (!total) return null;
   return (

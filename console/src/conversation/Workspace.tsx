@@ -51,7 +51,7 @@ export function Changes({ id, version, step }: Props & { step: number | null }) 
   );
 }
 
-function WithheldNotice({ change }: { change: Schemas["WithheldChange"] }) {
+function WithheldNotice({ change }: { change: Schemas["ChangedFileWithHiddenContent"] }) {
   return (
     <div className="deed withheld">
       <p className="why">

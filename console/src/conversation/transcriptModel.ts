@@ -18,13 +18,13 @@ export interface ToolCallItem {
   /** The sequence number of the event that made the call. */
   seq: number;
   by?: string;
-  verdict?: Schemas["Verdict"];
-  approval?: Schemas["Approval"];
+  verdict?: Schemas["SecurityVerdictPayload"];
+  approval?: Schemas["ApprovalDecisionPayload"];
   started?: boolean;
-  result?: Schemas["Observation"];
+  result?: Schemas["ObservationPayload"];
   /** A later model reply, an interrupt or a takeover came before the call started. */
   skipped?: boolean;
-  children?: Record<string, Schemas["Child"]>;
+  children?: Record<string, Schemas["SubagentProgressPayload"]>;
 }
 
 export type TranscriptItem =

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, TypeVarTuple
 
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 
 RETRY_SECONDS = 0.2
 
@@ -25,7 +25,7 @@ async def retry_while_unavailable(
     while True:
         try:
             return await ask(*arguments)
-        except Unavailable:
+        except ServiceUnavailableError:
             if time.monotonic() > deadline:
                 raise
         await asyncio.sleep(RETRY_SECONDS)

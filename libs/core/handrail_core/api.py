@@ -9,21 +9,26 @@ from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
 
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.hash_chain import Head, Verification
-from handrail_schemas.events.payloads import Created, Delete, Payload, Rewind
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+    EventPayload,
+    RewindRequestPayload,
+)
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderQuery,
     ConversationListQuery,
     CostQuery,
     CostReport,
-    FolderAccessQuery,
+    EventTextSearchQuery,
     FolderAnswer,
     Hits,
     Listing,
-    SearchQuery,
 )
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
 if TYPE_CHECKING:
     from handrail_schemas.rpc.rewinds import RewindPreview
@@ -41,64 +46,69 @@ class PruneResult:
     """How many of those conversations' blobs were wanted recently. A later run removes them."""
 
 
-class ReadableBlobs(Protocol):
+class BlobReaderProtocol(Protocol):
     """A store from which blobs can be read."""
 
     async def get(self, name: str) -> bytes | None: ...
 
 
-class WritableBlobs(Protocol):
+class BlobWriterProtocol(Protocol):
     """A store to which blobs can be written."""
 
     async def put(self, data: bytes) -> str: ...
 
 
-class ReadWriteBlobs(ReadableBlobs, WritableBlobs, Protocol):
+class BlobReaderWriterProtocol(BlobReaderProtocol, BlobWriterProtocol, Protocol):
     """A store in which blobs can be read and written."""
 
 
-class BlobApi(ReadWriteBlobs, Protocol):
+class BlobStoreProtocol(BlobReaderWriterProtocol, Protocol):
     """A tenant's blobs, each named by its digest."""
 
     async def protect(self, name: str) -> bool:
         """Protect a blob from pruning for a while. Return whether it exists."""
 
 
-class ConversationApi(Protocol):
+class ConversationStoreProtocol(Protocol):
     """The operations on one tenant's conversations."""
 
     @property
-    def blobs(self) -> BlobApi: ...
+    def blobs(self) -> BlobStoreProtocol: ...
 
-    async def create(self, settings: Created) -> str:
+    async def create(self, settings: ConversationCreatedPayload) -> str:
         """Create a conversation and return its id. A gateway supplies its own defaults."""
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         """Create an idle conversation with the history and files of the point `at`."""
 
-    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+    async def delete(
+        self, conversation: str, deletion: ConversationDeletedPayload
+    ) -> Sequence[str]:
         """Delete a conversation and its sub-agents, and return their ids."""
 
-    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
+    async def post(self, conversation: str, payload: EventPayload, key: str | None = None) -> None:
         """Append a user's event, whether or not it counts. A repeated `key` counts only once."""
 
-    async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
+    async def submit(
+        self, conversation: str, payload: EventPayload, key: str | None = None
+    ) -> Event:
         """Post an event and read it back. Raise StateConflictError if void and not a duplicate."""
 
     async def set_secret(self, conversation: str, name: str, value: str) -> Event:
         """Give a conversation a secret, whose value never reaches the log."""
 
     async def load(self, conversation: str) -> ConversationState:
-        """Fold the whole log. Raise NotFound if there is no such conversation."""
+        """Fold the whole log. Raise ResourceNotFoundError if there is no such conversation."""
 
     def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
-        Raise NotFound if the conversation does not exist or is deleted. A reader that starts after
-        a deletion gets none of the events before it, though NATS yields the deletion's own record.
+        Raise ResourceNotFoundError if the conversation does not exist or is deleted. A reader that
+        starts after a deletion gets none of the events before it, though NATS yields the deletion's
+        own record.
         """
 
-    def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:
+    def watch(self, state: ConversationState) -> AsyncGenerator[Event | LiveProgressFrame]:
         """Like `read`, but endless and with live frames."""
 
     def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
@@ -122,13 +132,13 @@ class ConversationApi(Protocol):
 
     async def cost(self, query: CostQuery) -> CostReport: ...
 
-    async def search(self, query: SearchQuery) -> Hits: ...
+    async def search(self, query: EventTextSearchQuery) -> Hits: ...
 
-    async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: CanWorkInFolderQuery) -> FolderAnswer:
         """Ask the runtimes whether they can work in a folder in place."""
 
 
-class ExportApi(Protocol):
+class ExportImportProtocol(Protocol):
     """Writes a conversation to one file, and creates a conversation from such a file."""
 
     async def export(self, conversation: str, file: IO[bytes]) -> None: ...
@@ -136,7 +146,7 @@ class ExportApi(Protocol):
     async def import_(self, file: IO[bytes]) -> str: ...
 
 
-class UserSettings(Protocol):
+class ConversationSettingsProvider(Protocol):
     """The settings of the user for whom a backend works."""
 
     def conversation_settings(self) -> dict[str, Any]:
@@ -147,13 +157,13 @@ class ConversationBackend(Protocol):
     """Conversations, together with the operations that depend on where their workers run."""
 
     @property
-    def settings(self) -> UserSettings: ...
+    def settings(self) -> ConversationSettingsProvider: ...
 
     @property
-    def conversations(self) -> ConversationApi: ...
+    def conversations(self) -> ConversationStoreProtocol: ...
 
     @property
-    def exporter(self) -> ExportApi: ...
+    def exporter(self) -> ExportImportProtocol: ...
 
     @property
     def runs_workers(self) -> bool:
@@ -162,10 +172,10 @@ class ConversationBackend(Protocol):
     async def with_watchdog(self, work: Awaitable[T]) -> T:
         """Await `work`, but raise if an embedded server fails first."""
 
-    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
+    async def known_secrets(self, given: Mapping[str, str]) -> SecretsToExcludeFromUpload:
         """Return the given secrets, and the values or the fingerprints of the saved ones."""
 
-    async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
+    async def create(self, created: ConversationCreatedPayload, secrets: Mapping[str, str]) -> str:
         """Create a conversation that has workers and the given secrets, and return its id."""
 
     async def adopt(self, state: ConversationState) -> str | None:
@@ -186,14 +196,18 @@ class ConversationBackend(Protocol):
     async def interrupt_orphan(self, state: ConversationState) -> None:
         """Stand in for a run that was killed, for as long as it takes to stop its command."""
 
-    async def preview_rewind(self, state: ConversationState, rewind: Rewind) -> "RewindPreview":
+    async def preview_rewind(
+        self, state: ConversationState, rewind: RewindRequestPayload
+    ) -> "RewindPreview":
         """Ask a runtime what a rewind would do to the files."""
 
     async def start_persister(self) -> None:
         """Make sure that a persister answers queries."""
 
-    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
-        """Like `ConversationApi.delete`, but also remove the files that no service would."""
+    async def delete(
+        self, conversation: str, deletion: ConversationDeletedPayload
+    ) -> Sequence[str]:
+        """Like `conversations.delete`, but also remove the files that no service would."""
 
     async def prune(self) -> PruneResult | None:
         """Prune the bus and this machine's copies. Return None if only the operator may do so."""

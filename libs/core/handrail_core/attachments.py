@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from handrail_core.api import WritableBlobs
-from handrail_schemas.errors import Invalid
+from handrail_core.api import BlobWriterProtocol
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import Image
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import digest
@@ -17,11 +17,11 @@ def read(pictures: Sequence[Picture]) -> list[tuple[Image, bytes]]:
     if isinstance(pictures, str | bytes | os.PathLike):
         return [_read(pictures)]
     if len(pictures) > IMAGES:
-        raise Invalid(f"A message can have at most {IMAGES} images.")
+        raise InvalidInputError(f"A message can have at most {IMAGES} images.")
     return [_read(picture) for picture in pictures]
 
 
-async def store(blobs: WritableBlobs, pictures: Sequence[tuple[Image, bytes]]) -> list[Image]:
+async def store(blobs: BlobWriterProtocol, pictures: Sequence[tuple[Image, bytes]]) -> list[Image]:
     for _, data in pictures:
         await blobs.put(data)
     return [image for image, _ in pictures]
@@ -35,9 +35,9 @@ def _read(picture: Picture) -> tuple[Image, bytes]:
             with open(os.path.expanduser(name), "rb") as file:
                 data = file.read(IMAGE_BYTES + 1)
         except OSError as error:
-            raise Invalid(f"Cannot read {name}: {error.strerror}.") from None
+            raise InvalidInputError(f"Cannot read {name}: {error.strerror}.") from None
     if not (kind := media_type(data)):
-        raise Invalid(f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it.")
+        raise InvalidInputError(f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it.")
     if len(data) > IMAGE_BYTES:
-        raise Invalid(f"{name} is over {IMAGE_BYTES // KIB:,} KiB. Scale it down.")
+        raise InvalidInputError(f"{name} is over {IMAGE_BYTES // KIB:,} KiB. Scale it down.")
     return Image(blob=digest(data), media_type=kind), data

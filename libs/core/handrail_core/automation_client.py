@@ -8,7 +8,7 @@ from handrail_schemas import subjects
 from handrail_schemas.api.automations import (
     AutomationReply,
     AutomationRequest,
-    WebhookDelivery,
+    IncomingWebhookRequest,
     WebhookReply,
 )
 
@@ -22,6 +22,6 @@ async def send_request(bus: NatsConnection, request: AutomationRequest) -> Any:
     return outcome.value
 
 
-async def deliver(bus: NatsConnection, delivery: WebhookDelivery) -> WebhookReply:
+async def deliver(bus: NatsConnection, delivery: IncomingWebhookRequest) -> WebhookReply:
     subject = subjects.query(bus.tenant, "webhook")
     return await ask(bus, "automation", subject, delivery, WebhookReply, RECEIPT_SECONDS)

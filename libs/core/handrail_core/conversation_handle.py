@@ -3,22 +3,22 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 
-from handrail_core.api import ConversationApi
+from handrail_core.api import ConversationStoreProtocol
 from handrail_schemas.errors import HandrailError, StateConflictError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.formats.json_values import new_id
 
-EventOrFrame = Event | Frame
-ApprovalCallback = Callable[[ToolCallState], Awaitable[p.Approval | None]]
+EventOrFrame = Event | LiveProgressFrame
+ApprovalCallback = Callable[[ToolCallState], Awaitable[p.ApprovalDecisionPayload | None]]
 """Decides on an action that waits for approval. Returning None leaves the action waiting."""
 
 
 @asynccontextmanager
 async def open_handle(
-    source: ConversationApi,
+    source: ConversationStoreProtocol,
     state: ConversationState,
     on_item: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> AsyncIterator["ConversationHandle"]:
@@ -31,14 +31,14 @@ class ConversationHandle:
 
     def __init__(
         self,
-        source: ConversationApi,
+        source: ConversationStoreProtocol,
         state: ConversationState,
         items: AsyncIterator[EventOrFrame],
         on_item: Callable[[EventOrFrame], None],
     ) -> None:
         self.state, self._source, self._items, self._on_item = state, source, items, on_item
 
-    async def submit(self, payload: p.Payload) -> Event:
+    async def submit(self, payload: p.EventPayload) -> Event:
         """Post an event and read it back. Raise StateConflictError if it is void."""
         await self._source.post(self.state.id, payload, key := new_id())
         while not (isinstance(item := await self._next(), Event) and item.idempotency_key == key):
@@ -59,8 +59,8 @@ class ConversationHandle:
             await self._next()
 
     async def act(
-        self, action: p.UserAction, answer: ApprovalCallback | None = None
-    ) -> p.Observation | None:
+        self, action: p.UserToolCallPayload, answer: ApprovalCallback | None = None
+    ) -> p.ObservationPayload | None:
         """Run an action during a takeover. Return its result, or None if it waits for approval."""
         await self.submit(action)
         [mine] = self.state.actions
@@ -70,7 +70,9 @@ class ConversationHandle:
         return mine.result
 
     async def rewind(
-        self, rewind: p.Rewind, ensure_runtime: Callable[[], Awaitable[None]] | None = None
+        self,
+        rewind: p.RewindRequestPayload,
+        ensure_runtime: Callable[[], Awaitable[None]] | None = None,
     ) -> Event:
         """Rewind, and return the `rewound` event. `ensure_runtime` starts a runtime if needed.
 
@@ -89,7 +91,7 @@ class ConversationHandle:
         while self.state.rewinding:
             item = await self._next()
         assert isinstance(item, Event)
-        if isinstance(failure := content(item), p.Failure):
+        if isinstance(failure := content(item), p.ServiceFailurePayload):
             raise HandrailError(failure.message)
         return item
 
@@ -98,7 +100,7 @@ class ConversationHandle:
         return item
 
 
-def _repeats(rewind: p.Rewind, pending: p.Rewind) -> bool:
+def _repeats(rewind: p.RewindRequestPayload, pending: p.RewindRequestPayload) -> bool:
     """Whether two requests match. The repeat may omit a choice that first came from a prompt."""
     return (
         (rewind.to, rewind.files) == (pending.to, pending.files)

@@ -19,20 +19,31 @@ from handrail_core import user_events
 from handrail_core.history import inherited_history
 from handrail_core.history.checkpoint_requests import save_late_changes
 from handrail_core.retention import deletions
-from handrail_core.retention.deleted_blobs import DeletedBlobIndex
+from handrail_core.retention.deleted_blobs import DeletedConversationBlobIndex
 from handrail_core.state_cache import ConversationStateCache
 from handrail_schemas import __version__, subjects
-from handrail_schemas.errors import ActionStillOpenError, Invalid, NotFound, StateConflictError
+from handrail_schemas.errors import (
+    ActionStillOpenError,
+    InvalidInputError,
+    ResourceNotFoundError,
+    StateConflictError,
+)
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.hash_chain import (
     HashChainHeadsPage,
     HashChainHeadsQuery,
     Head,
     Verification,
 )
-from handrail_schemas.events.payloads import RULES, Created, Delete, Payload, Secret
+from handrail_schemas.events.payloads import (
+    RULES,
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+    EventPayload,
+    SecretUpdatePayload,
+)
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.rules.control import ACTION_STILL_OPEN
 from handrail_schemas.fold.state import ConversationState
@@ -40,14 +51,14 @@ from handrail_schemas.fold.summary import parent_of, settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.secrets import checked_value
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderQuery,
     ConversationListQuery,
     CostQuery,
     CostReport,
-    FolderAccessQuery,
+    EventTextSearchQuery,
     FolderAnswer,
     Hits,
     Listing,
-    SearchQuery,
     SecretEncryptionPublicKey,
 )
 
@@ -64,10 +75,10 @@ class ConversationStore:
         self._secrets_key = secrets_key
         self.log = log
         self.blobs = log.blobs
-        self.deleted_blobs = DeletedBlobIndex(log)
+        self.deleted_blobs = DeletedConversationBlobIndex(log)
         self._recent = ConversationStateCache()
 
-    async def create(self, settings: Created, id: str | None = None) -> str:
+    async def create(self, settings: ConversationCreatedPayload, id: str | None = None) -> str:
         conversation = id or new_id()
         pinned = settings.model_copy(update={"rules": RULES, "version": __version__})
         await user_events.append(self.log, conversation, "created", pinned.model_dump(), "created")
@@ -82,12 +93,17 @@ class ConversationStore:
         # Pruning spares the blobs of a fork that reached the log before the deletion did.
         try:
             await self.refuse_deleted(conversation)
-        except NotFound:
-            await self.post(fork, Delete(by="fork", reason="its parent was deleted meanwhile"))
+        except ResourceNotFoundError:
+            await self.post(
+                fork,
+                ConversationDeletedPayload(by="fork", reason="its parent was deleted meanwhile"),
+            )
             raise
         return fork
 
-    async def delete(self, conversation: str, deletion: Delete) -> Sequence[str]:
+    async def delete(
+        self, conversation: str, deletion: ConversationDeletedPayload
+    ) -> Sequence[str]:
         """Delete a conversation and its sub-agents, and return their ids.
 
         Their events and blobs stay on the bus until they are pruned.
@@ -111,20 +127,22 @@ class ConversationStore:
         """Return the ids of the conversation and of all its sub-agents, parents first."""
         found = [state.id]
         for child in state.children:
-            with suppress(NotFound):
+            with suppress(ResourceNotFoundError):
                 below = await self.load(child)
                 if parent_of(settings_of(below)) == state.id and child not in (*above, state.id):
                     found += await self.with_descendants(below, (*above, state.id))
         return found
 
-    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
+    async def post(self, conversation: str, payload: EventPayload, key: str | None = None) -> None:
         await self.append(conversation, payload, key)
 
-    async def append(self, conversation: str, payload: Payload, key: str | None = None) -> int:
+    async def append(self, conversation: str, payload: EventPayload, key: str | None = None) -> int:
         """Like `post`, but return the event's sequence. Only the fold can say if it counted."""
         return await user_events.post(self.log, conversation, payload, key)
 
-    async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
+    async def submit(
+        self, conversation: str, payload: EventPayload, key: str | None = None
+    ) -> Event:
         """Post an event and read it back. Raise StateConflictError if void and not a duplicate."""
         async with self._recent.borrow(conversation) as state:
             async for _ in deletions.read_visible(self.log, state):
@@ -159,13 +177,13 @@ class ConversationStore:
 
         value, where = checked_value(name, value), (self.log.tenant, conversation, name)
         blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))
-        return await self.submit(conversation, Secret(name=name, sealed=blob))
+        return await self.submit(conversation, SecretUpdatePayload(name=name, sealed=blob))
 
     async def read(self, state: ConversationState) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
-        Raise NotFound at the end if the conversation does not exist or is deleted. A reader for
-        which that is no error uses `deletions.read_visible`.
+        Raise ResourceNotFoundError at the end if the conversation does not exist or is deleted. A
+        reader for which that is no error uses `deletions.read_visible`.
         """
         async with aclosing(deletions.read_visible(self.log, state)) as events:
             async for event in events:
@@ -174,7 +192,7 @@ class ConversationStore:
             settings_of(state)
 
     async def refuse_deleted(self, conversation: str) -> None:
-        """Raise NotFound for a deleted conversation, without reading the log of most others."""
+        """Refuse a deleted conversation, without reading the log of most others."""
         if await self.log.last_seq(conversation, deletions.KIND):
             await self.load(conversation)  # Only the fold can say whether the deletion counted.
 
@@ -185,13 +203,13 @@ class ConversationStore:
         settings_of(state)
         return state
 
-    async def watch(self, state: ConversationState) -> AsyncGenerator[Event | Frame]:
+    async def watch(self, state: ConversationState) -> AsyncGenerator[Event | LiveProgressFrame]:
         """Like `read`, but endless and with live frames. A slow reader misses only frames."""
-        queue: asyncio.Queue[Event | Frame | Exception] = asyncio.Queue(BUFFERED)
+        queue: asyncio.Queue[Event | LiveProgressFrame | Exception] = asyncio.Queue(BUFFERED)
 
         def on_frame(message: Message) -> None:
             with suppress(ValidationError, asyncio.QueueFull):
-                queue.put_nowait(Frame.model_validate_json(message.data))
+                queue.put_nowait(LiveProgressFrame.model_validate_json(message.data))
 
         async def pump() -> None:
             try:
@@ -252,15 +270,19 @@ class ConversationStore:
     async def resolve(self, prefix: str) -> str:
         """Return the id of the only conversation whose id is `prefix` or starts with it."""
         if not subjects.is_name(prefix):
-            raise NotFound(f"{prefix[:80]!r} is not a conversation id. See `handrail list`.")
+            raise ResourceNotFoundError(
+                f"{prefix[:80]!r} is not a conversation id. See `handrail list`."
+            )
         if await self.log.last_seq(prefix):
             return prefix
         ids = await self.log.conversations()
         matches = sorted(each for each in ids if each.lower().startswith(prefix.lower()))
         if not matches:
-            raise NotFound(f"There is no conversation {prefix}. See `handrail list`.")
+            raise ResourceNotFoundError(f"There is no conversation {prefix}. See `handrail list`.")
         if len(matches) > 1:
-            raise Invalid(f"{prefix} could be {' or '.join(matches[:3])}. Type more of the id.")
+            raise InvalidInputError(
+                f"{prefix} could be {' or '.join(matches[:3])}. Type more of the id."
+            )
         return matches[0]
 
     async def heads(self) -> AsyncGenerator[Head]:
@@ -324,10 +346,10 @@ class ConversationStore:
         subject = subjects.query(self.log.tenant, "cost")
         return await ask(self.log.connection, "persister", subject, query, CostReport)
 
-    async def search(self, query: SearchQuery) -> Hits:
+    async def search(self, query: EventTextSearchQuery) -> Hits:
         subject = subjects.query(self.log.tenant, "search")
         return await ask(self.log.connection, "persister", subject, query, Hits)
 
-    async def check_folder_access(self, query: FolderAccessQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: CanWorkInFolderQuery) -> FolderAnswer:
         subject = subjects.query(self.log.tenant, "folder")
         return await ask(self.log.connection, "runtime", subject, query, FolderAnswer, seconds=5)

@@ -8,8 +8,8 @@ from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
-from handrail_core.api import ConversationApi
-from handrail_schemas.errors import Invalid, NotFound, explain
+from handrail_core.api import ConversationStoreProtocol
+from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, explain
 from handrail_schemas.events.hash_chain import Head, PublicKey, Verification
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import HISTORY_BYTES, MIB
@@ -28,7 +28,7 @@ def open_file(file: File) -> IO[bytes]:
     try:
         return open(os.path.expanduser(file), "rb")
     except OSError as error:
-        raise Invalid(f"Cannot read {os.fspath(file)}: {error.strerror}.") from None
+        raise InvalidInputError(f"Cannot read {os.fspath(file)}: {error.strerror}.") from None
 
 
 async def verify_file(home: Path, file: File, kept: KeptHeads, keys: Sequence[str]) -> Verification:
@@ -39,9 +39,9 @@ async def verify_file(home: Path, file: File, kept: KeptHeads, keys: Sequence[st
 
 
 async def verify_conversation(
-    conversations: ConversationApi, id: str, kept: KeptHeads, keys: Sequence[str]
+    conversations: ConversationStoreProtocol, id: str, kept: KeptHeads, keys: Sequence[str]
 ) -> Verification:
-    with suppress(NotFound):  # the stream may have lost all of it
+    with suppress(ResourceNotFoundError):  # the stream may have lost all of it
         id = await conversations.resolve(id)
     return await conversations.verify(id, _heads(kept), _keys(keys))
 
@@ -52,7 +52,9 @@ def _keys(keys: Sequence[str]) -> list[str]:
             [key.strip() for key in ([keys] if isinstance(keys, str) else keys)]
         )
     except ValidationError:
-        raise Invalid("A key is 44 characters of base64, as `handrail verify` prints it.") from None
+        raise InvalidInputError(
+            "A key is 44 characters of base64, as `handrail verify` prints it."
+        ) from None
 
 
 def _heads(kept: KeptHeads) -> list[Head]:
@@ -60,12 +62,16 @@ def _heads(kept: KeptHeads) -> list[Head]:
         return list(kept)
     with open_file(kept) as file:
         if len(data := file.read(HISTORY_BYTES + 1)) > HISTORY_BYTES:
-            raise Invalid(f"{kept} is over {HISTORY_BYTES // MIB} MiB. Pick the lines with grep.")
+            raise InvalidInputError(
+                f"{kept} is over {HISTORY_BYTES // MIB} MiB. Pick the lines with grep."
+            )
     heads = []
     for number, line in enumerate(decode(data).split("\n"), 1):
         try:
             if line.strip():
                 heads.append(Head.model_validate_json(line))
         except ValidationError as error:
-            raise Invalid(f"Line {number} of {kept} is not a head: {explain(error)}.") from None
+            raise InvalidInputError(
+                f"Line {number} of {kept} is not a head: {explain(error)}."
+            ) from None
     return heads

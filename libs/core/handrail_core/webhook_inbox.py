@@ -9,8 +9,8 @@ import asyncio
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
-from handrail_schemas.api.automations import WebhookDelivery
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.api.automations import IncomingWebhookRequest
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import KEPT_WEBHOOKS
 
@@ -25,7 +25,7 @@ class WebhookInbox:
         self._records = KeyValueRecordStore(bus, EXPIRING_BUCKET, "inbox")
         self._keeping = asyncio.Lock()
 
-    async def store_verified(self, delivery: WebhookDelivery, identity: str) -> None:
+    async def store_verified(self, delivery: IncomingWebhookRequest, identity: str) -> None:
         """Store a checked delivery. Anybody can replay one, so equal identities share a slot."""
         pointer = "place-of-" + digest(identity.encode())[-32:]
         async with self._keeping:
@@ -35,10 +35,10 @@ class WebhookInbox:
             slot, revision = await self._keep(delivery, ring="")
             await self._records.put(pointer, f"{slot} {revision}".encode())
 
-    async def store_unverified(self, delivery: WebhookDelivery) -> None:
+    async def store_unverified(self, delivery: IncomingWebhookRequest) -> None:
         await self._keep(delivery, ring="unchecked-")
 
-    async def _keep(self, delivery: WebhookDelivery, ring: str) -> tuple[str, int]:
+    async def _keep(self, delivery: IncomingWebhookRequest, ring: str) -> tuple[str, int]:
         """Store a delivery. Return its slot, and the slot's revision while the delivery waits."""
         data = delivery.model_dump_json().encode()
         for _ in range(SLOTS_TRIED):
@@ -47,7 +47,9 @@ class WebhookInbox:
                 continue
             if revision := await self._records.put(slot.name, data, slot.revision):
                 return slot.name, revision
-        raise Unavailable("Too many webhooks wait for the automation service. Send it again later.")
+        raise ServiceUnavailableError(
+            "Too many webhooks wait for the automation service. Send it again later."
+        )
 
     async def _next_place(self, ring: str) -> str:
         while True:

@@ -6,15 +6,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from handrail_schemas.errors import Invalid, one_line
-from handrail_schemas.events.payloads import DEFAULT_IMAGE, Created
+from handrail_schemas.errors import InvalidInputError, one_line
+from handrail_schemas.events.payloads import DEFAULT_IMAGE, ConversationCreatedPayload
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import POLICY_BYTES
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, InvalidPolicyError, parse
 from handrail_workspace.safe_open import open_file
 
 
-class InvalidWorkspaceError(Invalid):
+class InvalidWorkspaceError(InvalidInputError):
     """The folder cannot be used as a workspace."""
 
     code = "workspace"
@@ -22,26 +22,26 @@ class InvalidWorkspaceError(Invalid):
 
 def check_sandbox(sandbox: str, allow_local: bool) -> None:
     if sandbox == "local" and not allow_local:
-        raise Invalid(
+        raise InvalidInputError(
             "This runtime does not run commands without a sandbox. "
             "Use bwrap, or start the runtime with HANDRAIL_SANDBOX=local."
         )
 
 
-def check_image(settings: Created, allowed: Sequence[str]) -> str:
+def check_image(settings: ConversationCreatedPayload, allowed: Sequence[str]) -> str:
     """Checks and returns the image of a conversation's sandbox, or "" if it is not Docker."""
     if settings.sandbox != "docker":
         if settings.image:
-            raise Invalid(f"An image needs the docker sandbox, not {settings.sandbox}.")
+            raise InvalidInputError(f"An image needs the docker sandbox, not {settings.sandbox}.")
         return ""
     image = settings.image or DEFAULT_IMAGE
     if not allowed:
-        raise Invalid(
+        raise InvalidInputError(
             "This runtime does not use Docker. Use bwrap, or name the images that it may run in "
             "HANDRAIL_ALLOW_IMAGES there."
         )
     if not any(_names_image(pattern, image) for pattern in allowed):
-        raise Invalid(
+        raise InvalidInputError(
             f"This runtime does not run {image}. Choose from {one_line(', '.join(allowed))}, or "
             "add it to HANDRAIL_ALLOW_IMAGES there."
         )

@@ -112,7 +112,7 @@ class Trigger(_AutomationApiModel, extra="forbid"):
     """The values for the task's template."""
 
 
-class AutomationDeletion(_AutomationApiModel, extra="forbid"):
+class AutomationDeleteOptions(_AutomationApiModel, extra="forbid"):
     """The options for deleting an automation."""
 
     active_runs: ActiveRuns | None = None
@@ -127,7 +127,7 @@ class SealedSigningSecret(_AutomationApiModel):
     sealed: str
 
 
-class GatewayAutomationRecord(_AutomationApiModel):
+class AutomationWebhookVerificationInfo(_AutomationApiModel):
     """The part of an automation's record that a gateway reads."""
 
     name: str
@@ -143,7 +143,7 @@ class GatewayAutomationRecord(_AutomationApiModel):
         return bool(self.definition.webhook) and not (copy and copy.key == gateway_key)
 
 
-class WebhookDelivery(_AutomationApiModel):
+class IncomingWebhookRequest(_AutomationApiModel):
     """An incoming webhook as it was received, before any verification."""
 
     automation: Name

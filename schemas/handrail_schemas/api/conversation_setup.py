@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import ConfigDict, Field, create_model
 
-from handrail_schemas.base_model import LazyModel, field_docstrings
+from handrail_schemas.base_model import LazyPydanticModel, field_docstrings
 from handrail_schemas.events.payloads import (
     Branch,
     ConversationSettings,
@@ -24,12 +24,12 @@ from handrail_schemas.limits import SECRETS
 # A request's conversation settings all default to None, which stands for the installation's value.
 # A type checker cannot follow a class that is built at run time, and no code reads them by name.
 if TYPE_CHECKING:
-    _OptionalSettings = LazyModel
+    _OptionalSettings = LazyPydanticModel
 else:
     _docstrings = field_docstrings(ConversationSettings)
     _OptionalSettings = create_model(
         "_OptionalSettings",
-        __base__=LazyModel,
+        __base__=LazyPydanticModel,
         **{
             name: (field.rebuild_annotation() | None, Field(None, description=_docstrings[name]))
             for name, field in ConversationSettings.model_fields.items()

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Name
 
 Role = Literal["observe", "operate", "admin"]
@@ -17,7 +17,7 @@ def covers(held: Role, needed: Role) -> bool:
     return roles.index(held) >= roles.index(needed)
 
 
-class NewKey(LazyModel):
+class NewKey(LazyPydanticModel):
     """A request to create an API key."""
 
     # FastAPI warns about a request body whose validator is built late.
@@ -29,7 +29,7 @@ class NewKey(LazyModel):
     expires_at: AwareDatetime | None = None
 
 
-class KeyInfo(LazyModel):
+class KeyInfo(LazyPydanticModel):
     """An API key's metadata, without the key itself."""
 
     model_config = ConfigDict(frozen=True)
@@ -58,13 +58,13 @@ class IssuedKey(KeyInfo):
     """The key is shown only this once. Only its digest is stored."""
 
 
-class KeyList(LazyModel):
+class KeyList(LazyPydanticModel):
     """A list of API keys."""
 
     keys: list[KeyInfo]
 
 
-class SavedSecret(LazyModel):
+class SavedSecret(LazyPydanticModel):
     """A saved secret's metadata, without its value."""
 
     name: str

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from handrail_schemas.events.payloads import Condensation
+from handrail_schemas.events.payloads import HistoryCondensationPayload
 from handrail_schemas.fold.state import ConversationState
 
 Write = Callable[[str, Callable[[int], str]], Awaitable[str]]
@@ -24,11 +24,11 @@ class Cut:
 
 
 class _CondensableHistory(Protocol):
-    condensation: Condensation
+    condensation: HistoryCondensationPayload
     """The latest condensation."""
 
 
-class _ModelWithTokenLimit(Protocol):
+class _TokenLimitProtocol(Protocol):
     @property
     def limit(self) -> int: ...
 
@@ -50,7 +50,7 @@ class Condensing:
         self,
         state: ConversationState,
         history: _CondensableHistory,
-        model: _ModelWithTokenLimit,
+        model: _TokenLimitProtocol,
         write: Write,
     ) -> None:
         self._number = state.condensations + 1

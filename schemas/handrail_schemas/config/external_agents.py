@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import BaseUrl
 
 
-class ExternalAgentConfig(LazyModel):
+class ExternalAgentConfig(LazyPydanticModel):
     """How to start an external agent and reach its model, from `[agents.NAME]` in config.toml."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import (
     BaseUrl,
     DriverName,
@@ -19,7 +19,7 @@ from handrail_schemas.events.payloads import (
 Price = Annotated[float, Field(ge=0, le=10**6)]
 
 
-class ModelTraits(LazyModel):
+class ModelTraits(LazyPydanticModel):
     """A model's limits, abilities, options and prices. None means unknown or not set."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")

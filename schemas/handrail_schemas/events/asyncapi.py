@@ -20,12 +20,19 @@ def document() -> dict[str, Any]:
         f"{actor}_{kind}": _channel(
             f"handrail.{{tenant}}.{{conversation}}.{actor}.{kind}",
             cleandoc(model.__doc__ or ""),
-            {"allOf": [_schema("Body"), {"properties": {"payload": _schema(model.__name__)}}]},
+            {
+                "allOf": [
+                    _schema("PublishedEventBody"),
+                    {"properties": {"payload": _schema(model.__name__)}},
+                ]
+            },
         )
         for (actor, kind), model in KINDS.items()
     }
     live = "handrail_live.{tenant}.{conversation}"
-    channels["live"] = _channel(live, "Progress, which is not stored.", _schema("Frame"))
+    channels["live"] = _channel(
+        live, "Progress, which is not stored.", _schema("LiveProgressFrame")
+    )
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "Handrail's log", "version": __version__},

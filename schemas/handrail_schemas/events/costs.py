@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 
 MAX_TOTAL = 10**15
 """Totals are capped at this value, so that they fit every reader's number type."""
@@ -12,7 +12,7 @@ MAX_TOTAL = 10**15
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOTAL)]
 
 
-class Cost(LazyModel):
+class Cost(LazyPydanticModel):
     """The tokens and money that model calls used. `usd` is null when no price is known."""
 
     model_config = ConfigDict(frozen=True)

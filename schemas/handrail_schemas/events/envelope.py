@@ -10,10 +10,10 @@ from typing import Annotated, Any, Self
 from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
 from handrail_schemas import subjects
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import explain, one_line
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import KINDS, Digest, Name, Payload
+from handrail_schemas.events.payloads import KINDS, Digest, EventPayload, Name
 from handrail_schemas.formats.json_values import digest, read_object
 
 SCHEMA_VERSION = 1
@@ -22,14 +22,14 @@ SCHEMA_VERSION = 1
 Key = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class Spill(LazyModel):
+class PayloadStringBlobReference(LazyPydanticModel):
     """A string of the payload that was too long for the stream, and the blob that holds it."""
 
     path: list[str | int]
     blob: Digest
 
 
-class Body(LazyModel):
+class PublishedEventBody(LazyPydanticModel):
     """What a publisher sends. Conversation, actor and kind are in the subject."""
 
     model_config = ConfigDict(frozen=True, strict=True)
@@ -41,10 +41,12 @@ class Body(LazyModel):
     parent_event_id: Name | None = None
     cost: Cost | None = None
     artifact_refs: list[Digest] = Field(default_factory=list)
-    spilled: Annotated[list[Spill], Field(max_length=256)] = Field(default_factory=list)
+    spilled: Annotated[list[PayloadStringBlobReference], Field(max_length=256)] = Field(
+        default_factory=list
+    )
 
 
-class Event(LazyModel):
+class Event(LazyPydanticModel):
     """One entry of a conversation's log. `void` is null, or says why the entry did not count."""
 
     model_config = ConfigDict(frozen=True)
@@ -64,7 +66,7 @@ class Event(LazyModel):
     void: str | None = None
 
     @cached_property
-    def _content(self) -> Payload | str:
+    def _content(self) -> EventPayload | str:
         model = KINDS.get((self.actor, self.kind))
         if model is None:
             return "unknown kind"
@@ -81,7 +83,7 @@ class Event(LazyModel):
         return type(self)(**{name: getattr(self, name) for name in Event.model_fields} | fields)
 
 
-def content(event: Event) -> Payload | str:
+def content(event: Event) -> EventPayload | str:
     """Return the event's typed payload, or a string that says why the payload is unreadable."""
     return event._content
 
@@ -94,16 +96,18 @@ def with_payload(event: Event, payload: dict[str, Any]) -> Event:
     return event._with(payload=payload)
 
 
-def decode(subject: str, data: bytes, seq: int, timestamp: datetime) -> tuple[Event, list[Spill]]:
+def decode(
+    subject: str, data: bytes, seq: int, timestamp: datetime
+) -> tuple[Event, list[PayloadStringBlobReference]]:
     """Decode one stream message. Also return the spilled strings that are still to be fetched."""
     conversation, actor, kind = subjects.parse(subject)
     void = None
     try:
-        body = Body.model_validate(read_object(data))
+        body = PublishedEventBody.model_validate(read_object(data))
     except ValueError as error:
         cause = explain(error) if isinstance(error, ValidationError) else one_line(str(error))
         void = f"unreadable: {cause}"
-        body = Body(
+        body = PublishedEventBody(
             schema_version=SCHEMA_VERSION,
             idempotency_key=digest(data),
             payload={"raw": data[:1000].decode(errors="replace")},

@@ -2,10 +2,10 @@
 
 from pydantic import ConfigDict
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 
 
-class Frame(LazyModel):
+class LiveProgressFrame(LazyPydanticModel):
     """A progress message, which may be lost. The event that ends the work has the whole result."""
 
     model_config = ConfigDict(frozen=True)

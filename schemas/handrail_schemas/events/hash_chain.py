@@ -15,9 +15,9 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Digest, EventsLost, Name
+from handrail_schemas.events.payloads import Digest, EventLogDataLossPayload, Name
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import PAGE_SIZE
 
@@ -27,7 +27,7 @@ Where = Literal["stream", "database", "export"]
 PublicKey = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{43}=$")]
 
 
-class _HashChainModel(LazyModel):
+class _HashChainModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
 
@@ -179,7 +179,7 @@ def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
         (event.conversation_id, lost)
         for event in events
         if event.void != "duplicate"
-        and isinstance(lost := content(event), EventsLost)
+        and isinstance(lost := content(event), EventLogDataLossPayload)
         and not lost.sub_agent
     ]
     if not records:

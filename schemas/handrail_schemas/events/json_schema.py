@@ -6,14 +6,22 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from handrail_schemas.events.envelope import Body, Event
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.envelope import Event, PublishedEventBody
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.payloads import KINDS
 
 
 def event_schema() -> dict[str, Any]:
-    """Build the schema of a stored event. `$defs` also has `Body`, for publishers, and `Frame`."""
-    models: list[type[BaseModel]] = [Event, Body, Frame, *dict.fromkeys(KINDS.values())]
+    """Build the schema of a stored event.
+
+    `$defs` also has `PublishedEventBody`, for publishers, and `LiveProgressFrame`.
+    """
+    models: list[type[BaseModel]] = [
+        Event,
+        PublishedEventBody,
+        LiveProgressFrame,
+        *dict.fromkeys(KINDS.values()),
+    ]
     _, schema = models_json_schema([(model, "validation") for model in models])
     payloads = [
         {

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Digest
 from handrail_schemas.limits import CHECKPOINT_BYTES, MIB
 
@@ -13,7 +13,7 @@ PIECE_BYTES = 4 * MIB
 MOST_PIECES = 2 * CHECKPOINT_BYTES // PIECE_BYTES
 
 
-class SnapshotManifest(LazyModel):
+class SnapshotManifest(LazyPydanticModel):
     """A git tree, and the chunks of a pack with the objects that the parent snapshot lacks."""
 
     format: Literal[1] = 1

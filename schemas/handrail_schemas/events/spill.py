@@ -11,8 +11,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.envelope import Body, Event, Spill, content, with_payload
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.envelope import (
+    Event,
+    PayloadStringBlobReference,
+    PublishedEventBody,
+    content,
+    with_payload,
+)
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import EVENT_BYTES, INLINE_BYTES, MIB
 
@@ -21,19 +27,21 @@ PREVIEW_CHARS = 1000
 Path = tuple[str | int, ...]
 
 
-def encode(body: Body) -> tuple[bytes, list[bytes]]:
+def encode(body: PublishedEventBody) -> tuple[bytes, list[bytes]]:
     """Return the message to publish, and the blobs to store first."""
     data = body.model_dump_json(exclude_defaults=True).encode()
     if len(data) <= INLINE_BYTES:
         return data, []
     if len(data) > EVENT_BYTES:
-        raise Invalid(f"The event is over the limit of {EVENT_BYTES // MIB} MiB. Use a file.")
+        raise InvalidInputError(
+            f"The event is over the limit of {EVENT_BYTES // MIB} MiB. Use a file."
+        )
     payload, size = deepcopy(body.payload), len(data)
     spills, blobs = [], []
     for path, text in sorted(_long_strings(payload), key=lambda found: -len(found[1]))[:256]:
         _put(payload, path, text[:PREVIEW_CHARS])
         blobs.append(text.encode())
-        spills.append(Spill(path=list(path), blob=digest(blobs[-1])))
+        spills.append(PayloadStringBlobReference(path=list(path), blob=digest(blobs[-1])))
         size -= len(to_json(text[PREVIEW_CHARS:]))
         if size <= INLINE_BYTES // 2:
             break
@@ -41,7 +49,7 @@ def encode(body: Body) -> tuple[bytes, list[bytes]]:
     slim = body.model_copy(update={"payload": payload, "spilled": spills, "artifact_refs": refs})
     data = slim.model_dump_json(exclude_defaults=True).encode()
     if len(data) > INLINE_BYTES:
-        raise Invalid("The event has too many parts to be stored. Send it as several.")
+        raise InvalidInputError("The event has too many parts to be stored. Send it as several.")
     return data, blobs
 
 

@@ -8,13 +8,13 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 
-class BudgetExceeded(HandrailError):
+class BudgetExceededError(HandrailError):
     """The next model request would exceed one of the conversation's budgets."""
 
     code = "budget"
 
 
-class StepLimitReached(BudgetExceeded):
+class StepLimitReachedError(BudgetExceededError):
     """The agent has used all its steps."""
 
     code = "step_limit"
@@ -47,14 +47,14 @@ def remaining(state: ConversationState, now: datetime) -> RemainingBudget:
 def check(
     state: ConversationState, now: datetime, model: str, tokens: int, usd: float | None
 ) -> None:
-    """Raise `BudgetExceeded` unless a request of this size and price fits every budget."""
+    """Raise `BudgetExceededError` unless a request of this size and price fits every budget."""
     limit, rest = settings_of(state), remaining(state, now)
 
-    def over(what: str, flag: str) -> BudgetExceeded:
-        return BudgetExceeded(f"The budget of {what}. Resume with a higher --max-{flag}.")
+    def over(what: str, flag: str) -> BudgetExceededError:
+        return BudgetExceededError(f"The budget of {what}. Resume with a higher --max-{flag}.")
 
     if rest.steps <= 0:
-        raise StepLimitReached(
+        raise StepLimitReachedError(
             f"The agent reached its step limit, {limit.max_steps}, without finishing. "
             "Resume to allow as many again, or raise --max-steps."
         )
@@ -64,7 +64,7 @@ def check(
         needs = f"{max(0, rest.tokens):,} left, and the next request takes about {tokens:,}"
         raise over(f"{limit.max_tokens:,} tokens has {needs}", "tokens")
     if rest.usd is not None and usd is None:
-        raise BudgetExceeded(
+        raise BudgetExceededError(
             f"{model} is unpriced, so a budget in dollars cannot hold it. Give its prices in a "
             "profile, or resume with --max-cost 0 and a budget of --max-tokens."
         )

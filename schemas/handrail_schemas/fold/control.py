@@ -8,19 +8,19 @@ either changes, and `rules/transitions.py` is the only code that applies them.
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from handrail_schemas.events.payloads import Rewind
+from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.fold.steps import PendingFinalAnswer
 
 Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck", "error"]
 
 
 @dataclass(frozen=True, slots=True)
-class AgentInControl:
+class AgentControlsConversation:
     """The agent is in control."""
 
 
 @dataclass(slots=True)
-class UserInControl:
+class UserControlsConversation:
     """A person has taken over. `found` and `result` record the conversation as they found it."""
 
     by: str
@@ -34,7 +34,7 @@ class RewindInProgress:
     """The runtime is carrying out a rewind."""
 
     event_id: str
-    rewind: Rewind
+    rewind: RewindRequestPayload
     earlier_tasks: int = 0
     """How many user messages were visible to the model when the rewind was requested."""
     withdrawn: PendingFinalAnswer | None = None
@@ -43,12 +43,12 @@ class RewindInProgress:
     """The phase before the rewind was asked for."""
 
 
-Controller = AgentInControl | UserInControl | RewindInProgress
+Controller = AgentControlsConversation | UserControlsConversation | RewindInProgress
 
 HANDOVERS: dict[type[Controller], tuple[type[Controller], ...]] = {
-    AgentInControl: (UserInControl, RewindInProgress),
-    UserInControl: (AgentInControl,),
-    RewindInProgress: (AgentInControl,),
+    AgentControlsConversation: (UserControlsConversation, RewindInProgress),
+    UserControlsConversation: (AgentControlsConversation,),
+    RewindInProgress: (AgentControlsConversation,),
 }
 """The controllers that each one can hand over to. A takeover and a rewind never follow each other
 directly.

@@ -125,7 +125,7 @@ class ApplyRewindWork(_DueWorkBase):
 
 
 @dataclass(frozen=True, slots=True)
-class OpenPortalWork(_DueWorkBase):
+class OpenSandboxPortalWork(_DueWorkBase):
     """Open an allowed portal. While an action is running, this is done alongside the action."""
 
     span_name: ClassVar[str] = "openportal"
@@ -144,7 +144,7 @@ Work = (
     | SaveCheckpointWork
     | WriteUploadedFileWork
     | ApplyRewindWork
-    | OpenPortalWork
+    | OpenSandboxPortalWork
 )
 
 
@@ -199,7 +199,7 @@ def due(state: ConversationState, actor: str) -> Work | None:
             upload_id = next(iter(state.files.uploads))
             return WriteUploadedFileWork(f"place:{upload_id}", upload_id)
         case "runtime" if (portal := state.next_portal) and not state.claimed:
-            return OpenPortalWork(f"open:{portal.id}", portal)
+            return OpenSandboxPortalWork(f"open:{portal.id}", portal)
         case "runtime" if action and (action.claim or (running and action.allowed)):
             return ExecuteActionWork(f"execute:{action.id}", action)
         case "runtime" if state.cloning:

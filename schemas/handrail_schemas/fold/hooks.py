@@ -11,7 +11,12 @@ from functools import lru_cache
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from handrail_schemas.events.payloads import Call, Hook, Observation, Ruling
+from handrail_schemas.events.payloads import (
+    Call,
+    CombinedHookDecision,
+    HookCommandDefinition,
+    ObservationPayload,
+)
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
@@ -24,7 +29,7 @@ READS, WRITES = "*reads", "*writes"
 class HookInvocation:
     """One run of one hook."""
 
-    hook: Hook
+    hook: HookCommandDefinition
     name: str = ""
     """The hook's name for the tool, or for the way in which the session started."""
     path: str = ""
@@ -32,11 +37,11 @@ class HookInvocation:
     writes: bool = False
 
 
-def hooks_of(state: ConversationState, event: str) -> list[Hook]:
+def hooks_of(state: ConversationState, event: str) -> list[HookCommandDefinition]:
     return [hook for hook in state.guidance.hooks if hook.event == event] if state.guidance else []
 
 
-def is_guard(hook: Hook) -> bool:
+def is_guard(hook: HookCommandDefinition) -> bool:
     return hook.event in GUARDING and not hook.advisory
 
 
@@ -56,7 +61,7 @@ def invocations(
     return [HookInvocation(hook) for hook in hooks]
 
 
-def secrets_of(state: ConversationState, hook: Hook) -> list[str]:
+def secrets_of(state: ConversationState, hook: HookCommandDefinition) -> list[str]:
     words = set(re.findall(r"\w+", hook.command)) - {REPO_TOKEN}
     return sorted(words & state.secrets.by_name.keys())
 
@@ -67,13 +72,13 @@ def kind_of(call: Call) -> str:
     return f"{call.tool}.{given.get('command')}" if call.tool == "file_editor" else call.tool
 
 
-def ruling_of(moment: str, result: Observation) -> Ruling:
+def ruling_of(moment: str, result: ObservationPayload) -> CombinedHookDecision:
     """Return the hooks' decision. Hooks that did not run to completion count as blocking."""
     if result.outcome == "done" and result.ruling:
         return result.ruling
     what = "set-up script" if moment == "setup" else f"{moment} hooks"
     why = " ".join([result.output, *result.notes]).strip() or f"The outcome is {result.outcome}."
-    return Ruling(decision="block", reason=f"No answer came from the {what}. {why}")
+    return CombinedHookDecision(decision="block", reason=f"No answer came from the {what}. {why}")
 
 
 @lru_cache(maxsize=1024)
@@ -90,7 +95,7 @@ def matches(pattern: str, name: str) -> bool:
     return engine is not None and engine.isinstance_python(name)
 
 
-def _for_action(hook: Hook, action: ToolCallState) -> Iterator[HookInvocation]:
+def _for_action(hook: HookCommandDefinition, action: ToolCallState) -> Iterator[HookInvocation]:
     call, verdict = action.call, action.verdict
     name = hook.names.get(kind_of(call))
     if name is None and call.tool != "finish" and matches(hook.matcher, call.tool):

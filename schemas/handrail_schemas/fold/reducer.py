@@ -42,7 +42,7 @@ from typing import Any
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content, voided
-from handrail_schemas.fold.control import AgentInControl
+from handrail_schemas.fold.control import AgentControlsConversation
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.fold.rules import (
     actions,
@@ -60,50 +60,50 @@ from handrail_schemas.fold.rules.completion import close_finished_steps
 from handrail_schemas.fold.rules.transitions import hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
-_RULES: dict[type[p.Payload], Callable[[ConversationState, Any, Event], str | None]] = {
-    p.Created: user.on_created,
+_RULES: dict[type[p.EventPayload], Callable[[ConversationState, Any, Event], str | None]] = {
+    p.ConversationCreatedPayload: user.on_created,
     p.SettingsChange: user.on_settings,
-    p.Secret: user.on_secret,
-    p.UserMessage: user.on_message,
-    p.Pause: user.on_pause,
-    p.Interrupt: user.on_interrupt,
-    p.Resume: user.on_resume,
-    p.Takeover: control.on_takeover,
-    p.UserAction: control.on_action,
-    p.Release: control.on_release,
-    p.Rewind: control.on_rewind,
-    p.Rewound: control.on_rewound,
-    p.Delete: control.on_delete,
-    p.Briefing: agent.on_briefing,
-    p.AgentMessage: agent.on_reply,
-    p.AgentAction: agent.on_reply,
-    p.Nudge: agent.on_nudge,
-    p.Condensation: agent.on_condensation,
-    p.Adaptation: agent.on_adaptation,
-    p.Routine: agent.on_routine,
-    p.Title: agent.on_title,
-    p.Verdict: actions.on_progress,
-    p.Approval: actions.on_progress,
-    p.Started: actions.on_progress,
-    p.Observation: actions.on_progress,
-    p.CommandStopped: actions.on_stopped,
-    p.Connection: actions.on_connection,
-    p.Child: actions.on_child,
-    p.Handling: registered_tools.on_handling,
-    p.RepositoryPolicy: workspace.on_policy,
-    p.Guidance: workspace.on_guidance,
-    p.Checkpoint: workspace.on_checkpoint,
-    p.Restored: workspace.on_restored,
-    p.Upload: workspace.on_upload,
-    p.Placed: workspace.on_placed,
-    p.Portal: portals.on_portal,
-    p.Opened: portals.on_opened,
-    p.Queued: workers.on_queued,
-    p.Admitted: workers.on_admitted,
-    p.WorkerDowntime: workers.on_downtime,
-    p.Failure: workers.on_failure,
-    p.Score: scores.on_score,
-    p.EventsLost: losses.on_lost,
+    p.SecretUpdatePayload: user.on_secret,
+    p.UserMessagePayload: user.on_message,
+    p.PausePayload: user.on_pause,
+    p.InterruptPayload: user.on_interrupt,
+    p.ResumePayload: user.on_resume,
+    p.UserTakeoverPayload: control.on_takeover,
+    p.UserToolCallPayload: control.on_action,
+    p.UserControlReleasedPayload: control.on_release,
+    p.RewindRequestPayload: control.on_rewind,
+    p.RewindCompletedPayload: control.on_rewound,
+    p.ConversationDeletedPayload: control.on_delete,
+    p.SystemPromptAndToolsPayload: agent.on_briefing,
+    p.AgentMessagePayload: agent.on_reply,
+    p.AgentToolCallsPayload: agent.on_reply,
+    p.StuckAgentReminderPayload: agent.on_nudge,
+    p.HistoryCondensationPayload: agent.on_condensation,
+    p.LearnedModelLimitsPayload: agent.on_adaptation,
+    p.SystemActionDuePayload: agent.on_routine,
+    p.ConversationTitlePayload: agent.on_title,
+    p.SecurityVerdictPayload: actions.on_progress,
+    p.ApprovalDecisionPayload: actions.on_progress,
+    p.ActionStartedPayload: actions.on_progress,
+    p.ObservationPayload: actions.on_progress,
+    p.CommandStoppedPayload: actions.on_stopped,
+    p.EgressRequestPayload: actions.on_connection,
+    p.SubagentProgressPayload: actions.on_child,
+    p.UserFunctionCallClaimPayload: registered_tools.on_handling,
+    p.RepositorySecurityPolicyPayload: workspace.on_policy,
+    p.ProjectInstructionsPayload: workspace.on_guidance,
+    p.CheckpointPayload: workspace.on_checkpoint,
+    p.WorkspaceRestoredPayload: workspace.on_restored,
+    p.FileUploadPayload: workspace.on_upload,
+    p.UploadWrittenToWorkspacePayload: workspace.on_placed,
+    p.SandboxPortalRequestPayload: portals.on_portal,
+    p.SandboxPortalOpenedPayload: portals.on_opened,
+    p.WorkQueuedPayload: workers.on_queued,
+    p.QueuedWorkStartedPayload: workers.on_admitted,
+    p.WorkerDowntimePayload: workers.on_downtime,
+    p.ServiceFailurePayload: workers.on_failure,
+    p.BenchmarkScorePayload: scores.on_score,
+    p.EventLogDataLossPayload: losses.on_lost,
 }
 
 
@@ -160,9 +160,13 @@ def _mark_broken(state: ConversationState, event: Event, error: Exception) -> No
     state.working_time.stop()
     state.connections, state.subagents.questions, state.portals, state.queued = [], [], {}, set()
     state.files.saving, state.files.uploads, state.result = False, {}, None
-    if not isinstance(state.controller, AgentInControl):
-        hand_over(state, AgentInControl())
-    stop(state, "fail", p.Failure(work="fold", code="broken", message=f"{state.broken}. {advice}"))
+    if not isinstance(state.controller, AgentControlsConversation):
+        hand_over(state, AgentControlsConversation())
+    stop(
+        state,
+        "fail",
+        p.ServiceFailurePayload(work="fold", code="broken", message=f"{state.broken}. {advice}"),
+    )
 
 
 def _opens_under_newer_rules(event: Event) -> bool:
@@ -179,11 +183,13 @@ def _apply(state: ConversationState, event: Event) -> str | None:
         return payload
     if state.deleted:
         return "the conversation was deleted"
-    if state.broken and not isinstance(payload, p.Delete):
+    if state.broken and not isinstance(payload, p.ConversationDeletedPayload):
         return state.broken
     if losses.blocks(state, payload):
         return state.loss
-    if state.settings is None and not isinstance(payload, p.Created | p.Delete):
+    if state.settings is None and not isinstance(
+        payload, p.ConversationCreatedPayload | p.ConversationDeletedPayload
+    ):
         return "the conversation was not created yet"
     if event.actor == "parent" and state.settings and not state.settings.lineage:
         return "the conversation has no parent"

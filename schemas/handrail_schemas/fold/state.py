@@ -6,23 +6,23 @@ from typing import Literal
 
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import (
-    Briefing,
+    AncestorWorkspaceLocation,
+    BenchmarkScorePayload,
     Call,
-    Child,
-    Created,
-    Delete,
-    Failure,
-    Guidance,
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
     Moment,
-    Place,
-    Score,
+    ProjectInstructionsPayload,
+    ServiceFailurePayload,
+    SubagentProgressPayload,
+    SystemPromptAndToolsPayload,
 )
 from handrail_schemas.fold.control import (
-    AgentInControl,
+    AgentControlsConversation,
     Controller,
     Phase,
     RewindInProgress as RewindInProgress,
-    UserInControl,
+    UserControlsConversation,
 )
 from handrail_schemas.fold.parts.inbox import UserMessageInbox
 from handrail_schemas.fold.parts.sandbox import SandboxState
@@ -31,7 +31,7 @@ from handrail_schemas.fold.parts.seen_ids import SeenIds
 from handrail_schemas.fold.parts.step_counters import StepCounters
 from handrail_schemas.fold.parts.subagents import SubagentsState
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
-from handrail_schemas.fold.parts.tools import RegisteredTools
+from handrail_schemas.fold.parts.tools import UserFunctionAndMcpToolsState
 from handrail_schemas.fold.parts.working_time import WorkingTimeStopwatch
 from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
@@ -76,7 +76,7 @@ class ConversationState:
     # The reasons why further events do not count.
     too_new: bool = False
     """Whether the conversation was created under rules that this release does not have."""
-    deleted: tuple[Delete, datetime] | None = None
+    deleted: tuple[ConversationDeletedPayload, datetime] | None = None
     """The deletion and its time. If this is set, the rest is as if nothing had been created."""
     broken: str = ""
     """Why a rule raised, if one did. From then on only a deletion counts."""
@@ -84,23 +84,23 @@ class ConversationState:
     """Which events the log has lost, until a person accepts that. Meanwhile nothing is due."""
 
     # What the conversation was given to work with.
-    settings: Created | None = None
-    created: Created | None = None
+    settings: ConversationCreatedPayload | None = None
+    created: ConversationCreatedPayload | None = None
     """The settings that the conversation was created with."""
     created_at: datetime | None = None
-    briefing: Briefing | None = None
+    briefing: SystemPromptAndToolsPayload | None = None
     repository_policy: str | None = None
     """The text of the repository's policy. None until the runtime has read it."""
-    guidance: Guidance | None = None
+    guidance: ProjectInstructionsPayload | None = None
     """The project instructions and configuration. None until the runtime has read them."""
-    tools: RegisteredTools = field(default_factory=RegisteredTools)
+    tools: UserFunctionAndMcpToolsState = field(default_factory=UserFunctionAndMcpToolsState)
     secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
     standing_approvals: list[Call] = field(default_factory=list)
     """The calls that the user has approved for the whole conversation."""
 
     # Who has control, and what is under way.
     phase: Phase = "idle"
-    controller: Controller = field(default_factory=AgentInControl)
+    controller: Controller = field(default_factory=AgentControlsConversation)
     step: OpenStep | None = None
     completion: PendingFinalAnswer | None = None
     """The agent's latest answer, until its next reply."""
@@ -141,8 +141,8 @@ class ConversationState:
     titled: bool = False
     """Whether the title is final. Until then it is the start of the first message."""
     result: str | None = None
-    failure: Failure | None = None
-    score: Score | None = None
+    failure: ServiceFailurePayload | None = None
+    score: BenchmarkScorePayload | None = None
     """The latest score."""
 
     @property
@@ -151,8 +151,8 @@ class ConversationState:
         return self.created.rules if self.created else 1
 
     @property
-    def holder(self) -> UserInControl | None:
-        return self.controller if isinstance(self.controller, UserInControl) else None
+    def holder(self) -> UserControlsConversation | None:
+        return self.controller if isinstance(self.controller, UserControlsConversation) else None
 
     def is_controlled_by(self, person: str) -> bool:
         """Whether this person has taken the conversation over, and still has control."""
@@ -228,7 +228,7 @@ class ConversationState:
         return next((each for each in self.portals.values() if each.allowed), None)
 
     @property
-    def shares(self) -> Place | None:
+    def shares(self) -> AncestorWorkspaceLocation | None:
         """The ancestor's folder that a sub-agent works in, unless it has moved to a copy."""
         lineage = self.settings and self.settings.lineage
         return lineage.shares if lineage and not self.files.copy_id else None
@@ -310,7 +310,7 @@ class ConversationState:
         return list(self.subagents.reports)
 
     @property
-    def current_children(self) -> list[Child]:
+    def current_children(self) -> list[SubagentProgressPayload]:
         """The latest reports on the sub-agents of the running `delegate` call."""
         action = self.claimed
         return self.subagents.started_by(action.id) if action else []
@@ -329,7 +329,7 @@ class ConversationState:
         return not any(child.status in at_work for child in children)
 
     @property
-    def awaited_children(self) -> list[Child]:
+    def awaited_children(self) -> list[SubagentProgressPayload]:
         """The sub-agents that a person has stopped, if nothing else is left to wait for."""
         if not (self.subagents.reports and self.children_are_stopped):
             return []

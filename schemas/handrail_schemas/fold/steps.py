@@ -11,7 +11,14 @@ When a step has all its results, the step that it suspended is the open one agai
 
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import Approval, Call, Handling, Moment, Observation, Verdict
+from handrail_schemas.events.payloads import (
+    ApprovalDecisionPayload,
+    Call,
+    Moment,
+    ObservationPayload,
+    SecurityVerdictPayload,
+    UserFunctionCallClaimPayload,
+)
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
 
 
@@ -35,21 +42,21 @@ class ToolCallState:
 
     call: Call
     reply_id: str
-    verdict: Verdict | None = None
+    verdict: SecurityVerdictPayload | None = None
     approved: bool = False
     claim: ActionClaim | None = None
     interrupted: bool = False
-    result: Observation | None = None
+    result: ObservationPayload | None = None
     cause: ActionEndReason | None = None
     """Why the fold ended the action, if `result` did not come from the runtime."""
     subagent_id: str | None = None
     """The sub-agent that owns the action, if this conversation is only asked to approve it."""
-    answer: Approval | None = None
-    handling: Handling | None = None
+    answer: ApprovalDecisionPayload | None = None
+    handling: UserFunctionCallClaimPayload | None = None
     """For a call to a user's function, the latest report from the process that holds the call."""
     pending_hook: Moment | None = None
     """The moment whose hooks have yet to check the action."""
-    signed: Verdict | None = None
+    signed: SecurityVerdictPayload | None = None
     """The original signed verdict, if a hook has since changed the decision to `ask`."""
     hook_notes: list[str] = field(default_factory=list)
     """The notes that hooks gave before the action ran."""

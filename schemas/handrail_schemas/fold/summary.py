@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import Created, RiskWarning
+from handrail_schemas.events.payloads import ConversationCreatedPayload, RiskWarning
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.tools import PlanItem, plan_in
 
 
-class PendingAction(LazyModel):
+class PendingAction(LazyPydanticModel):
     """An action that waits for approval."""
 
     model_config = ConfigDict(frozen=True)
@@ -29,7 +29,7 @@ class PendingAction(LazyModel):
     """Each risk of the action, with its line."""
 
 
-class SubAgent(LazyModel):
+class SubAgent(LazyPydanticModel):
     """The latest report on one sub-agent."""
 
     model_config = ConfigDict(frozen=True)
@@ -42,7 +42,7 @@ class SubAgent(LazyModel):
     cost: Cost
 
 
-class Summary(LazyModel):
+class Summary(LazyPydanticModel):
     """Where a conversation stands after the event `seq`."""
 
     model_config = ConfigDict(frozen=True)
@@ -82,22 +82,22 @@ class Summary(LazyModel):
     updated_at: datetime
 
 
-def settings_of(state: ConversationState) -> Created:
+def settings_of(state: ConversationState) -> ConversationCreatedPayload:
     """Return the conversation's settings, or raise an error that says why it has none."""
     if state.too_new:
         raise HandrailError(f"Conversation {state.id} needs a newer release. Upgrade Handrail.")
     if state.deleted:
         record, when = state.deleted
         why = f" ({record.reason})" if record.reason else ""
-        raise NotFound(
+        raise ResourceNotFoundError(
             f"Conversation {state.id} was deleted by {record.by} at {when:%Y-%m-%d %H:%M %Z}{why}."
         )
     if state.settings is None:
-        raise NotFound(f"There is no conversation {state.id}. See `handrail list`.")
+        raise ResourceNotFoundError(f"There is no conversation {state.id}. See `handrail list`.")
     return state.settings
 
 
-def parent_of(settings: Created) -> str | None:
+def parent_of(settings: ConversationCreatedPayload) -> str | None:
     """The conversation that a sub-agent belongs to, whether it was started or imported."""
     if settings.lineage:
         return settings.lineage.ancestors[-1]

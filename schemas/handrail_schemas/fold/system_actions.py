@@ -8,7 +8,7 @@ import shlex
 from urllib.parse import urlsplit
 
 from handrail_schemas import limits, tools
-from handrail_schemas.events.payloads import Call, Created, Moment
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload, Moment
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -38,7 +38,9 @@ def call_for(moment: Moment, state: ConversationState, action_id: str) -> Call:
             return Call(action_id=action_id, tool="mcp_tools", arguments=asked)
         case "clone":
             clone = {"url": settings.repo, "branch": settings.branch}
-            return Call(action_id=action_id, tool=tools.CloneRepositoryTool.name, arguments=clone)
+            return Call(
+                action_id=action_id, tool=tools.CloneRepositorySystemAction.name, arguments=clone
+            )
         case _:
             due = [
                 each.hook for each in hooks.invocations(state, moment, state.action_awaiting_hooks)
@@ -49,7 +51,7 @@ def call_for(moment: Moment, state: ConversationState, action_id: str) -> Call:
                 "secrets": sorted({name for hook in due for name in hooks.secrets_of(state, hook)}),
                 "own": all(hook.plugin_root for hook in due),
             }
-            return Call(action_id=action_id, tool=tools.RunHooksTool.name, arguments=run)
+            return Call(action_id=action_id, tool=tools.RunHooksSystemAction.name, arguments=run)
 
 
 def moment_of(call: Call, state: ConversationState) -> Moment | None:
@@ -58,7 +60,7 @@ def moment_of(call: Call, state: ConversationState) -> Moment | None:
     return moment if moment and call == call_for(moment, state, call.action_id) else None
 
 
-def effective_settings(state: ConversationState) -> Created:
+def effective_settings(state: ConversationState) -> ConversationCreatedPayload:
     """Return the settings for the next action.
 
     A clone may reach its host and write files, even if the agent may not.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.fold.reducer import fold
@@ -26,7 +26,7 @@ class ConversationStateAtEvent:
     events: Generation
     """The events up to and including that one."""
     state: ConversationState
-    checkpoint: p.Checkpoint | None
+    checkpoint: p.CheckpointPayload | None
     """The checkpoint of the files at that point. It may have reached the log a little later."""
     fork_state: ConversationState | None = None
     """The initial state of the conversation that has inherited this point."""
@@ -46,7 +46,10 @@ class ConversationStateAtEvent:
 
     @property
     def snapshot(self) -> str:
-        """The snapshot of the files. Raises `Invalid` unless the files are known exactly."""
+        """The snapshot of the files.
+
+        Raises `InvalidInputError` unless the files are known exactly.
+        """
         files, checkpoint = self.state.files, self.checkpoint
         if checkpoint and checkpoint.snapshot:
             return checkpoint.snapshot
@@ -54,7 +57,9 @@ class ConversationStateAtEvent:
             return files.snapshot
         why = checkpoint.problem if checkpoint else files.problem
         detail = f" ({why})" if why else ""
-        raise Invalid(f"The files at that point have no checkpoint{detail}. Choose another.")
+        raise InvalidInputError(
+            f"The files at that point have no checkpoint{detail}. Choose another."
+        )
 
     @property
     def resumable(self) -> bool:
@@ -92,7 +97,7 @@ def find_point(events: Generation, at: str | None) -> ConversationStateAtEvent:
     behind = files.saving or not (files.snapshot or files.problem or state.sandbox.id)
     later = (content(event) for event in events[end:] if behind and event.kind in _OF_THE_FILES)
     checkpoint = next(later, None)
-    if not isinstance(checkpoint, p.Checkpoint):
+    if not isinstance(checkpoint, p.CheckpointPayload):
         checkpoint = None if behind or files.unsaved or files.problem else files.checkpoint
     return ConversationStateAtEvent(
         events[:end], state, checkpoint, passed=_passed_later(state, events)
@@ -128,9 +133,11 @@ def _index(events: Generation, at: str) -> int:
     if step := re.fullmatch(r"step[:\s]*(\d{1,9})", at, re.IGNORECASE | re.ASCII):
         ends = step_ends(events)
         if int(step[1]) < min(ends):
-            raise Invalid(f"Step {step[1]} is in the inherited history. Fork there instead.")
+            raise InvalidInputError(
+                f"Step {step[1]} is in the inherited history. Fork there instead."
+            )
         if int(step[1]) not in ends:
-            raise Invalid(f"There is no step {step[1]}. The steps are 0 to {max(ends)}.")
+            raise InvalidInputError(f"There is no step {step[1]}. The steps are 0 to {max(ends)}.")
         return ends[int(step[1])]
     for name in ("event_id", "seq"):
         for index, event in enumerate(events):
@@ -138,7 +145,7 @@ def _index(events: Generation, at: str) -> int:
                 return index
     matches = [n for n, event in enumerate(events) if len(at) > 3 and event.event_id.startswith(at)]
     if len(matches) != 1:
-        raise Invalid(
+        raise InvalidInputError(
             f"{at[:64]!r} names no one event that counted here. Give its id or seq, or step:N."
         )
     return matches[0]
@@ -190,11 +197,15 @@ def passed_at_breaks(generations: Sequence[Generation]) -> Iterator[Sequence[int
             created = content(events[0])
             yield (
                 created.heritage.passed
-                if isinstance(created, p.Created) and created.heritage
+                if isinstance(created, p.ConversationCreatedPayload) and created.heritage
                 else ()
             )
         rewinds = (content(event) for event in events if event.kind == "rewound")
-        passed = {each.rewind: each.passed for each in rewinds if isinstance(each, p.Rewound)}
+        passed = {
+            each.rewind: each.passed
+            for each in rewinds
+            if isinstance(each, p.RewindCompletedPayload)
+        }
         for index, (before, seen) in enumerate(pairwise(_visibility(events)), 1):
             if seen and not before:  # the first event after a hidden stretch is its rewind
                 yield passed.get(events[index].event_id, ())
@@ -207,8 +218,8 @@ def _visibility(events: Generation) -> list[bool]:
     while at >= 0:
         seen[at], event, at = True, events[at], at - 1
         match content(event) if event.kind in ("rewind", "rewound") else None:
-            case p.Rewound(rewind=asked):
+            case p.RewindCompletedPayload(rewind=asked):
                 done.add(asked)
-            case p.Rewind(to=target) if event.event_id in done:
+            case p.RewindRequestPayload(to=target) if event.event_id in done:
                 at = min(at, positions.get(target, at))
     return seen

@@ -20,26 +20,34 @@ from pydantic import (
 )
 
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import InvalidInputError, one_line
 from handrail_schemas.events.payloads import (
     HOST_ADVICE,
     PORTAL,
     Confirm,
-    Created,
+    ConversationCreatedPayload,
     Decision,
     Host,
     Network,
 )
 from handrail_schemas.formats.json_values import canonical, digest
-from handrail_schemas.tools import TOOL_NAMES, TOOLS, ExternalAgentToolUse, FileTool, tool_names
+from handrail_schemas.tools import (
+    TOOL_NAMES,
+    TOOLS,
+    ExternalAgentUnmappedToolCall,
+    FileTool,
+    tool_names,
+)
 
 REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
 
 _WITH_COMMANDS = {name for name, tool in TOOLS.items() if tool.has_commands}
 _ON_PATHS = {name for name, tool in TOOLS.items() if issubclass(tool, FileTool)}
-_WITH_PATHS = {name for name, tool in TOOLS.items() if tool.has_paths} | {ExternalAgentToolUse.name}
+_WITH_PATHS = {name for name, tool in TOOLS.items() if tool.has_paths} | {
+    ExternalAgentUnmappedToolCall.name
+}
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Text = Annotated[
@@ -50,13 +58,13 @@ _Text = Annotated[
 ]
 
 
-class InvalidPolicyError(Invalid):
+class InvalidPolicyError(InvalidInputError):
     """A policy file is malformed or too large."""
 
     code = "policy"
 
 
-class PolicyRule(LazyModel):
+class PolicyRule(LazyPydanticModel):
     """A rule matches a call if all its fields do. A field matches if any of its values does."""
 
     model_config = ConfigDict(frozen=True)
@@ -79,7 +87,13 @@ class PolicyRule(LazyModel):
         if self.access and not self.path:
             raise ValueError("`access` needs a `path`")
         for name in self.tool:
-            known = (*TOOLS, PORTAL, ExternalAgentToolUse.name, tool_names.MCP, tool_names.USER)
+            known = (
+                *TOOLS,
+                PORTAL,
+                ExternalAgentUnmappedToolCall.name,
+                tool_names.MCP,
+                tool_names.USER,
+            )
             if not (tool_names.is_prefixed(name) or any(fnmatchcase(tool, name) for tool in known)):
                 raise ValueError(f"there is no tool {name!r}. The tools are {TOOL_NAMES}")
         for command in self.command:
@@ -116,7 +130,7 @@ class SecurityPolicy:
             self.warnings + repository_warnings(repository),
         )
 
-    def restrict(self, settings: Created) -> Created:
+    def restrict(self, settings: ConversationCreatedPayload) -> ConversationCreatedPayload:
         """Return a conversation's settings, restricted to what this policy permits."""
         if (self.confirm, self.network) == ("never", "on"):
             return settings

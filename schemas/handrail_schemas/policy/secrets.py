@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import SECRET_NAME_PATTERN
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import KIB, SECRET_BYTES, SHORTEST_SECRET
@@ -24,9 +24,11 @@ _OF_THE_SHELL = re.compile(r"PATH|HOME|IFS|ENV|PS\d|O?L?D?PWD|E?UID|PPID|SHELL.*
 
 def check_name(name: str) -> None:
     if not re.fullmatch(SECRET_NAME_PATTERN, name):  # not echoed: it may be a misplaced value
-        raise Invalid("A secret's name is that of a variable, such as API_TOKEN, with no value.")
+        raise InvalidInputError(
+            "A secret's name is that of a variable, such as API_TOKEN, with no value."
+        )
     if _OF_THE_SHELL.fullmatch(name):
-        raise Invalid(f"The shell needs {name} for itself. Give the secret another name.")
+        raise InvalidInputError(f"The shell needs {name} for itself. Give the secret another name.")
 
 
 def significant_characters(value: str) -> str:
@@ -39,11 +41,11 @@ def checked_value(name: str, value: str) -> str:
     check_name(name)
     value = value if "\n" in value.rstrip("\r\n") else value.rstrip("\r\n")
     if "\0" in value or well_formed(value) != value:
-        raise Invalid(f"The secret {name} is not text. Give it in base64.")
+        raise InvalidInputError(f"The secret {name} is not text. Give it in base64.")
     if len(value.encode()) > SECRET_BYTES:
-        raise Invalid(f"The secret {name} is over {SECRET_BYTES // KIB} KiB.")
+        raise InvalidInputError(f"The secret {name} is over {SECRET_BYTES // KIB} KiB.")
     if len(significant_characters(value)) < SHORTEST_SECRET:
-        raise Invalid(
+        raise InvalidInputError(
             f"The secret {name} is too short to mask: under {SHORTEST_SECRET} characters."
         )
     return value
@@ -55,4 +57,4 @@ def refuse_values_in_check(check: str | None, values: Iterable[str]) -> None:
     A shell expands `--check "... $TOKEN"` before Handrail sees it.
     """
     if check and any(value in check for value in values):
-        raise Invalid(f"The check {HOLDS_A_VALUE}")
+        raise InvalidInputError(f"The check {HOLDS_A_VALUE}")

@@ -1,7 +1,7 @@
 """Builds the bytes of a verdict that are signed, and the explanation that a person reads."""
 
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import Call, Verdict
+from handrail_schemas.events.payloads import Call, SecurityVerdictPayload
 from handrail_schemas.formats.json_values import canonical
 
 HOST_NOT_ALLOWED = "it is not an allowed host."
@@ -12,13 +12,13 @@ No other field of a stored verdict tells this denial from one that an allowed ho
 _QUOTED_CHARS = 120
 
 
-def signed_bytes(tenant: str, conversation: str, verdict: Verdict) -> bytes:
+def signed_bytes(tenant: str, conversation: str, verdict: SecurityVerdictPayload) -> bytes:
     """Binds a decision to one action of one conversation, so that it is useless anywhere else."""
     where = ["handrail-verdict-1", tenant, conversation, verdict.action_id, verdict.digest]
     return canonical([*where, verdict.decision, verdict.risk, verdict.rule, verdict.reason])
 
 
-def explanation(verdict: Verdict, call: Call) -> list[str]:
+def explanation(verdict: SecurityVerdictPayload, call: Call) -> list[str]:
     """Lines that say why an action needs approval, and name each of its risks."""
     source = _source_lines(call)
     lines = []

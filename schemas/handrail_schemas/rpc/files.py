@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Name, WorkspacePath
 
 Since = Literal["start", "HEAD"]
@@ -12,11 +12,11 @@ Source = Literal["live", "checkpoint"]
 FileKind = Literal["file", "folder", "link", "other"]
 
 
-class _FileQueryModel(LazyModel):
+class _FileQueryModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class FilesQuery(_FileQueryModel):
+class WorkspaceFilesQuery(_FileQueryModel):
     """A query about the files of a conversation's workspace."""
 
     conversation: Name
@@ -34,20 +34,20 @@ class FilesQuery(_FileQueryModel):
     """Whether the caller may see the folder itself, and not only its checkpoints."""
 
 
-class FileChunkQuery(_FileQueryModel):
+class WorkspaceFilesAnswerChunkQuery(_FileQueryModel):
     """Asks for the chunk of a long answer that begins at `offset`."""
 
     ticket: Name
     offset: Annotated[int, Field(ge=0)]
 
 
-class FileChunk(_FileQueryModel):
+class WorkspaceFilesAnswerChunk(_FileQueryModel):
     """One chunk of an answer's bytes."""
 
     data: bytes = Field(default=b"", repr=False)
 
 
-class FilesAnswer(FileChunk):
+class WorkspaceFilesAnswerFirstChunk(WorkspaceFilesAnswerChunk):
     """The first chunk of an answer, and where to ask for the rest."""
 
     size: int = 0
@@ -88,7 +88,7 @@ class Change(_FileQueryModel):
     deletions: int | None
 
 
-class WithheldChange(_FileQueryModel):
+class ChangedFileWithHiddenContent(_FileQueryModel):
     """A file that has changed, and whose content cannot be shown."""
 
     path: str
@@ -103,7 +103,7 @@ class ChangeList(_FileQueryModel):
     more: bool
     left_out: dict[str, str]
     """Some of the paths that could not be compared, each with the reason."""
-    withheld: list[WithheldChange] = Field(default_factory=list)
+    withheld: list[ChangedFileWithHiddenContent] = Field(default_factory=list)
 
 
 class FileToCommit(_FileQueryModel):

@@ -2,11 +2,11 @@
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.events.payloads import Handling
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.events.payloads import UserFunctionCallClaimPayload
 
 
-class UserFunctionResult(LazyModel):
+class UserFunctionResult(LazyPydanticModel):
     """What a user's function returned."""
 
     model_config = ConfigDict(frozen=True)
@@ -17,6 +17,6 @@ class UserFunctionResult(LazyModel):
     """The images, in base64."""
 
 
-def encryption_label(conversation: str, handling: Handling) -> tuple[str, ...]:
+def encryption_label(conversation: str, handling: UserFunctionCallClaimPayload) -> tuple[str, ...]:
     """Return the label that is needed to decrypt the result. A secret's has one part fewer."""
     return "result", conversation, handling.action_id, handling.holder

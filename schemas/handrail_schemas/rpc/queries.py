@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.fold.state import Status
@@ -13,7 +13,7 @@ from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import PAGE_SIZE
 
 
-class _QueryModel(LazyModel):
+class _QueryModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
 
@@ -55,7 +55,7 @@ class Listing(_QueryModel):
     more: bool
 
 
-class FolderAccessQuery(_UrlQueryModel):
+class CanWorkInFolderQuery(_UrlQueryModel):
     """Asks whether the runtimes can work directly in a client's folder."""
 
     path: Annotated[str, Field(max_length=4096)]
@@ -92,7 +92,7 @@ class CostReport(_QueryModel):
     by_day: dict[str, Cost] = Field(default_factory=dict)
 
 
-class SearchQuery(_UrlQueryModel):
+class EventTextSearchQuery(_UrlQueryModel):
     """Asks for the events that contain some words."""
 
     words: Annotated[str, Field(max_length=1000)] = Field(

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Call, Name
 
 
-class Difference(LazyModel):
+class Difference(LazyPydanticModel):
     """A call whose result in a rerun differs from the recorded one."""
 
     step: int
@@ -17,7 +17,7 @@ class Difference(LazyModel):
     now: str
 
 
-class Rerun(LazyModel):
+class Rerun(LazyPydanticModel):
     """The result of running a conversation's actions again."""
 
     conversation: str
@@ -29,7 +29,7 @@ class Rerun(LazyModel):
     """The first difference. Nothing was run after it."""
 
 
-class ModelRequest(LazyModel):
+class ModelRequest(LazyPydanticModel):
     """What a model was asked at one step, in the Chat Completions format. Images are blobs."""
 
     step: int
@@ -44,7 +44,7 @@ class ModelRequest(LazyModel):
 PIECE_CHARS = 150_000  # this many fit in one bus message, however they are escaped
 
 
-class ModelRequestQuery(LazyModel):
+class ModelRequestQuery(LazyPydanticModel):
     """Asks the agent service for the JSON of a `ModelRequest`."""
 
     conversation: Name
@@ -52,7 +52,7 @@ class ModelRequestQuery(LazyModel):
     offset: Annotated[int, Field(ge=0)] = 0
 
 
-class ModelRequestChunk(LazyModel):
+class ModelRequestChunk(LazyPydanticModel):
     """One chunk of a `ModelRequest`'s JSON."""
 
     text: str

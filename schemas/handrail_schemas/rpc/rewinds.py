@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import ConfigDict, Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import Name, Rewind
+from handrail_schemas.events.payloads import Name, RewindRequestPayload
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import PREVIEW_PATHS
 
@@ -15,11 +15,11 @@ PATHS_IN_A_SENTENCE = 8
 PATH_CHARS = 300
 
 
-class _RewindQueryModel(LazyModel):
+class _RewindQueryModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
 
-class PathList(_RewindQueryModel):
+class TruncatedPathList(_RewindQueryModel):
     """A sample of paths, with their total count."""
 
     paths: list[str] = Field(default_factory=list)
@@ -38,20 +38,20 @@ class PathList(_RewindQueryModel):
 class RewindPreview(_RewindQueryModel):
     """What a rewind would do to the files as they are now."""
 
-    restored: PathList = Field(default_factory=PathList)
+    restored: TruncatedPathList = Field(default_factory=TruncatedPathList)
     """These would be put back or removed."""
-    kept: PathList = Field(default_factory=PathList)
+    kept: TruncatedPathList = Field(default_factory=TruncatedPathList)
     """Somebody else changed these, or you chose to keep them. Those changes would stay."""
-    clashes: PathList = Field(default_factory=PathList)
+    clashes: TruncatedPathList = Field(default_factory=TruncatedPathList)
     """The conversation's changes to these cannot be undone without losing later ones."""
-    unattributed: PathList = Field(default_factory=PathList)
+    unattributed: TruncatedPathList = Field(default_factory=TruncatedPathList)
     """It is not known who changed these."""
-    unprotected: PathList = Field(default_factory=PathList)
+    unprotected: TruncatedPathList = Field(default_factory=TruncatedPathList)
     """Checkpoints leave these out, so changes to them cannot be undone."""
     digest: str = ""
     """Identifies the whole `unattributed` list. A rewind takes it as `reviewed`."""
 
-    def refusal(self, rewind: Rewind) -> str | None:
+    def refusal(self, rewind: RewindRequestPayload) -> str | None:
         """Return why the rewind cannot go ahead, or None if it can."""
         if self.clashes.count:
             return (
@@ -81,7 +81,7 @@ class RewindPreviewQuery(_RewindQueryModel):
     """Asks a runtime what a rewind would do to the files."""
 
     conversation: Name
-    rewind: Rewind
+    rewind: RewindRequestPayload
 
 
 class RewindPreviewAnswer(_RewindQueryModel):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads.base import Name
 
 TEXT_CHARS = 100_000
@@ -13,20 +13,20 @@ TEXT_CHARS = 100_000
 PAGE_FINGERPRINTS = 2000
 
 
-class MaskSecretsQuery(LazyModel):
+class MaskSecretsQuery(LazyPydanticModel):
     """Asks a runtime to mask a conversation's secrets in a text."""
 
     conversation: Name
     text: str = Field(repr=False)
 
 
-class MaskSecretsAnswer(LazyModel):
+class MaskSecretsAnswer(LazyPydanticModel):
     """The text with its secrets masked."""
 
     text: str
 
 
-class SecretFingerprint(LazyModel):
+class SecretFingerprint(LazyPydanticModel):
     """Enough to recognise one form of a secret's value, without white space and backslashes."""
 
     name: str
@@ -37,13 +37,13 @@ class SecretFingerprint(LazyModel):
     digest: str
 
 
-class SecretFingerprintList(LazyModel):
+class SecretFingerprintList(LazyPydanticModel):
     """A list of secrets' fingerprints."""
 
     fingerprints: list[SecretFingerprint] = Field(default_factory=list)
 
 
-class SecretFingerprintQuery(LazyModel):
+class SecretFingerprintQuery(LazyPydanticModel):
     """Asks for the saved secrets' fingerprints, starting at `offset`."""
 
     offset: int = Field(ge=0)
@@ -55,7 +55,7 @@ class SecretFingerprintPage(SecretFingerprintList):
     more: bool
 
 
-class KnownSecrets(NamedTuple):
+class SecretsToExcludeFromUpload(NamedTuple):
     """What a client must keep out of the files that it sends."""
 
     values: Mapping[str, str]

@@ -6,15 +6,15 @@ one, so no data piles up in between.
 
 from pydantic import ConfigDict
 
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.events.payloads import Name, PortalDestination
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.events.payloads import Name, SandboxPortalDestination
 from handrail_schemas.limits import KIB
 
 PIECE_BYTES = 256 * KIB
 POLL_SECONDS = 10
 
 
-class _TunnelMessageModel(LazyModel):
+class _TunnelMessageModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -23,7 +23,7 @@ class TunnelOpenRequest(_TunnelMessageModel):
 
     conversation: Name
     sandbox_id: Name
-    destination: PortalDestination
+    destination: SandboxPortalDestination
 
 
 class TunnelOpenReply(_TunnelMessageModel):

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid, explain
-from handrail_schemas.events.payloads import Call, Created, ToolSpec
+from handrail_schemas.errors import InvalidInputError, explain
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload, ToolSpec
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import (
@@ -24,8 +24,8 @@ from handrail_schemas.tools.delegation import (
     SubagentTask as SubagentTask,
 )
 from handrail_schemas.tools.external_agent import (
-    ExternalAgentToolUse as ExternalAgentToolUse,
-    ExternalAgentTurn as ExternalAgentTurn,
+    AdvanceExternalAgentAction as AdvanceExternalAgentAction,
+    ExternalAgentUnmappedToolCall as ExternalAgentUnmappedToolCall,
     is_external_agent_call as is_external_agent_call,
 )
 from handrail_schemas.tools.files import (
@@ -45,16 +45,16 @@ from handrail_schemas.tools.log_tools import (
 )
 from handrail_schemas.tools.python import PythonTool as PythonTool
 from handrail_schemas.tools.registered import (
-    ListMcpToolsTool as ListMcpToolsTool,
+    AuthorizeMcpServerSystemAction as AuthorizeMcpServerSystemAction,
+    ListMcpToolsSystemAction as ListMcpToolsSystemAction,
     McpTool as McpTool,
-    RegisteredTool as RegisteredTool,
-    UseMcpServerTool as UseMcpServerTool,
+    UserFunctionOrMcpTool as UserFunctionOrMcpTool,
     UserFunctionTool as UserFunctionTool,
     starts_repository_server as starts_repository_server,
 )
 from handrail_schemas.tools.system_actions import (
-    CloneRepositoryTool as CloneRepositoryTool,
-    RunHooksTool as RunHooksTool,
+    CloneRepositorySystemAction as CloneRepositorySystemAction,
+    RunHooksSystemAction as RunHooksSystemAction,
 )
 
 TOOLS: dict[str, type[Tool]] = {tool.name: tool for _, tool in sorted(BUILT_IN_BY_POSITION.items())}
@@ -70,7 +70,7 @@ REMARKS = ("security_risk", "summary", "description")
 """Arguments that some models add by habit. They change nothing of what a call does."""
 
 
-def permitted(settings: Created) -> list[str]:
+def permitted(settings: ConversationCreatedPayload) -> list[str]:
     """The tools that a conversation may use."""
     names = [n for n in TOOLS if settings.tools is None or n in (*settings.tools, FinishTool.name)]
     depth = len(settings.lineage.ancestors) if settings.lineage else 0
@@ -91,7 +91,7 @@ def display_of(name: str) -> ToolCallDisplay:
     return TOOLS.get(name, Tool).display
 
 
-def offered(settings: Created, registered: Sequence[ToolSpec]) -> list[ToolSpec]:
+def offered(settings: ConversationCreatedPayload, registered: Sequence[ToolSpec]) -> list[ToolSpec]:
     """Those that it may use of the tools that are not built in."""
     return [spec for spec in registered if is_among(spec.name, settings.tools)]
 
@@ -101,7 +101,7 @@ def is_among(tool: str, listed: Sequence[str] | None) -> bool:
 
 
 def plan_in(call: Call | None) -> list[PlanItem]:
-    with suppress(Invalid):
+    with suppress(InvalidInputError):
         if call and isinstance(tool := parse(call), TaskTrackerTool):
             return tool.task_list or []
     return []
@@ -112,29 +112,29 @@ def parse(call: Call, registered: Sequence[ToolSpec] = ()) -> Tool:
     spec = next((each for each in registered if each.name == call.tool), None)
     if not (kind := _kind_of(call, spec)):
         known = ", ".join([*TOOLS, *(each.name for each in registered)])
-        raise Invalid(f"there is no tool {call.tool[:64]!r}. The tools are {known}.")
+        raise InvalidInputError(f"there is no tool {call.tool[:64]!r}. The tools are {known}.")
     if isinstance(call.arguments, str):
-        raise Invalid(f"the arguments of {call.tool} must be one complete JSON object.")
+        raise InvalidInputError(f"the arguments of {call.tool} must be one complete JSON object.")
     try:
         fields = {"spec": spec, "given": call.arguments} if spec else call.arguments
         return kind.model_validate(fields)
     except ValidationError as error:
-        raise Invalid(f"bad arguments for {call.tool}: {explain(error)}.") from None
+        raise InvalidInputError(f"bad arguments for {call.tool}: {explain(error)}.") from None
 
 
 def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
     if spec:
         return McpTool if tool_names.server_of(spec.name) else UserFunctionTool
     if call.tool and call.tool == tool_names.server_of(call.tool):
-        return UseMcpServerTool
+        return AuthorizeMcpServerSystemAction
     unoffered = (
         tool
         for tool in (
-            ListMcpToolsTool,
-            CloneRepositoryTool,
-            RunHooksTool,
-            ExternalAgentTurn,
-            ExternalAgentToolUse,
+            ListMcpToolsSystemAction,
+            CloneRepositorySystemAction,
+            RunHooksSystemAction,
+            AdvanceExternalAgentAction,
+            ExternalAgentUnmappedToolCall,
         )
         if tool.name == call.tool
     )

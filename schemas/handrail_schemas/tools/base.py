@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Risk
 
 
@@ -50,7 +50,7 @@ class ToolCallDisplay(NamedTuple):
 Synonyms = Mapping[str, tuple[str, ...]]
 
 
-class Tool(LazyModel):
+class Tool(LazyPydanticModel):
     """The arguments of one call. A subclass declares a tool."""
 
     model_config = ConfigDict(frozen=True)

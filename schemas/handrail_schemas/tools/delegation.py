@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
 
-class SubagentTask(LazyModel):
+class SubagentTask(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
     task: Annotated[str, Field(min_length=1)]

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
 from handrail_schemas.tools.base import Tool, Word
 
 
-class ExternalAgentTurn(Tool):
+class AdvanceExternalAgentAction(Tool):
     """Let it go on until it asks for something, or ends its turn."""
 
     name = "handrail.guest"
@@ -19,7 +19,7 @@ class ExternalAgentTurn(Tool):
     """What it last asked for."""
 
 
-class ExternalAgentToolUse(Tool):
+class ExternalAgentUnmappedToolCall(Tool):
     """A request of its own that is none of our tools."""
 
     name = "guest"
@@ -31,6 +31,8 @@ class ExternalAgentToolUse(Tool):
     input: str = ""
 
 
-def is_external_agent_call(call: Call, settings: Created) -> bool:
+def is_external_agent_call(call: Call, settings: ConversationCreatedPayload) -> bool:
     """Then the agent carries it out itself, once it is allowed. Only a reply gives a `call_id`."""
-    return bool(settings.agent) and (call.tool == ExternalAgentTurn.name or bool(call.call_id))
+    return bool(settings.agent) and (
+        call.tool == AdvanceExternalAgentAction.name or bool(call.call_id)
+    )

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
 _RUNS_NOTHING = FixedToolRisk("LOW", "inward", "it runs nothing")
@@ -26,7 +26,7 @@ class ThinkTool(Tool):
     thought: str
 
 
-class PlanItem(LazyModel):
+class PlanItem(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
     title: Annotated[str, Field(min_length=1, max_length=500)]

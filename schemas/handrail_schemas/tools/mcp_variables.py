@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Collection, Mapping
 
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 
 OF_THE_WORKSPACE = ("PWD", "workspaceFolder", "CLAUDE_PROJECT_DIR")
 OF_THE_SANDBOX = ("HOME", "PATH")
@@ -16,13 +16,15 @@ OF_THE_SANDBOX = ("HOME", "PATH")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
 
 
-def named_in(server: Server) -> set[str]:
+def named_in(server: McpServerDefinition) -> set[str]:
     texts = [server.command, *server.args, *server.env.values(), server.cwd]
     texts += [server.url, *server.headers.values()]
     return {found[1] for text in texts for found in _VARIABLE.finditer(text)}
 
 
-def with_variables_filled(server: Server, values: Mapping[str, str]) -> Server:
+def with_variables_filled(
+    server: McpServerDefinition, values: Mapping[str, str]
+) -> McpServerDefinition:
     """Expand every variable. Raises KeyError for one with neither a value nor a default."""
 
     def fill(text: str) -> str:
@@ -43,7 +45,7 @@ def _value(found: re.Match[str], values: Mapping[str, str]) -> str:
     return values[found[1]] if found[1] in values or found[2] is None else found[2]
 
 
-def command_line(server: Server, secrets: Collection[str], workspace: str) -> str:
+def command_line(server: McpServerDefinition, secrets: Collection[str], workspace: str) -> str:
     """Return the shell command equivalent to starting the server, so that it can be judged."""
     values = dict.fromkeys(OF_THE_WORKSPACE, workspace)
 

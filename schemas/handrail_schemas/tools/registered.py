@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from handrail_schemas.events.payloads import Server, ToolSpec
+from handrail_schemas.events.payloads import McpServerDefinition, ToolSpec
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import Tool
 
 
-class RegisteredTool(Tool):
+class UserFunctionOrMcpTool(Tool):
     """Only the tool itself can say whether the arguments will do."""
 
     spec: ToolSpec
@@ -28,13 +28,13 @@ class RegisteredTool(Tool):
         }
 
 
-class UserFunctionTool(RegisteredTool):
+class UserFunctionTool(UserFunctionOrMcpTool):
     """It runs in the user's process."""
 
     sandboxed = False
 
 
-class McpTool(RegisteredTool):
+class McpTool(UserFunctionOrMcpTool):
     """A tool of an MCP server."""
 
     @property
@@ -42,12 +42,12 @@ class McpTool(RegisteredTool):
         return set(self.spec.secrets)
 
 
-class UseMcpServerTool(Tool):
+class AuthorizeMcpServerSystemAction(Tool):
     """Whether a server may be started or reached, with those secrets. Its verdict is its point."""
 
     sandboxed = False
 
-    server: Server
+    server: McpServerDefinition
     secrets: list[str]
 
     @property
@@ -55,12 +55,12 @@ class UseMcpServerTool(Tool):
         return tool_names.of_server(self.server.name)
 
 
-class ListMcpToolsTool(Tool):
+class ListMcpToolsSystemAction(Tool):
     """Ask the servers that were allowed for their tools, all at once."""
 
     name = "mcp_tools"
 
-    servers: list[UseMcpServerTool]
+    servers: list[AuthorizeMcpServerSystemAction]
     only: list[str] | None = None
     """The conversation's list of tools."""
     room: int
@@ -71,4 +71,8 @@ class ListMcpToolsTool(Tool):
 
 
 def starts_repository_server(tool: Tool) -> bool:
-    return isinstance(tool, UseMcpServerTool) and bool(tool.server.command) and not tool.server.own
+    return (
+        isinstance(tool, AuthorizeMcpServerSystemAction)
+        and bool(tool.server.command)
+        and not tool.server.own
+    )

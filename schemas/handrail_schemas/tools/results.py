@@ -1,9 +1,9 @@
 """Renders an action's result as the text that a model reads."""
 
-from handrail_schemas.events.payloads import Observation
+from handrail_schemas.events.payloads import ObservationPayload
 
 
-def render(result: Observation) -> str:
+def render(result: ObservationPayload) -> str:
     notes = list(result.notes)
     if result.outcome == "done" and result.exit_code is not None:
         notes.append(f"exit code {result.exit_code}")

@@ -4,14 +4,14 @@ from handrail_schemas.events.payloads import Branch, Moment, RepoUrl
 from handrail_schemas.tools.base import Tool
 
 
-class CloneRepositoryTool(Tool):
+class CloneRepositorySystemAction(Tool):
     name = "handrail.clone"
 
     url: RepoUrl
     branch: Branch | None = None
 
 
-class RunHooksTool(Tool):
+class RunHooksSystemAction(Tool):
     name = "handrail.hooks"
 
     event: Moment

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from handrail_agent.condenser.strategies import STRATEGIES
-from handrail_agent.models.endpoint import ModelConfig
+from handrail_agent.models.endpoint import AgentServiceModelSettings
 from handrail_schemas.config.condenser import Strategy
 from handrail_schemas.config.router import Router
 
 
 @dataclass(frozen=True)
-class AgentConfig:
+class AgentServiceConfig:
     """The operator's choice of models, router and condenser."""
 
-    models: ModelConfig
+    models: AgentServiceModelSettings
     router: Router | None = None
     condenser: Strategy | None = STRATEGIES["summarize"]
     summary_model: str | None = None

@@ -18,7 +18,7 @@ from handrail_schemas.fold.due_work import RequestModelReplyWork
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import CHECK_ATTEMPTS, TASK_CHARS
-from handrail_schemas.tools import ExternalAgentTurn
+from handrail_schemas.tools import AdvanceExternalAgentAction
 from handrail_schemas.tools.results import render, shorten
 
 GO_ON = "Go on."
@@ -29,7 +29,7 @@ RECAP = (
 )
 
 
-class ExternalAgentFailed(HandrailError):
+class ExternalAgentFailedError(HandrailError):
     """The external agent stopped or did not answer, or its work failed the check too often."""
 
     code = "guest"
@@ -55,9 +55,9 @@ class ExternalAgentRelay:
     def on_event(self, event: Event) -> None:
         state, name = self._state, f"{event.actor}.{event.kind}"
         match content(event):
-            case p.UserMessage(text=text):
+            case p.UserMessagePayload(text=text):
                 self._unsent.append((state.inbox.count, text))
-            case p.AgentMessage() as reply:
+            case p.AgentMessagePayload() as reply:
                 self._unsent = [each for each in self._unsent if each[0] > reply.heard]
                 unrun = self._last and not self._last.claim and self._last.result
                 self._refusal = render(unrun) if unrun else ""
@@ -65,7 +65,9 @@ class ExternalAgentRelay:
                 self._cut_off = bool(before and before.outcome == "unknown")
                 self._last = state.actions[0] if state.actions else None
                 self._has_context = True
-            case p.Observation() as failed if state.system_actions.failed_checks > self._failures:
+            case p.ObservationPayload() as failed if (
+                state.system_actions.failed_checks > self._failures
+            ):
                 self._unsent.append((0, f"The check failed:\n{render(failed)}"))
         self._failures = state.system_actions.failed_checks
         if name in ("user.resume", "user.release"):
@@ -76,11 +78,11 @@ class ExternalAgentRelay:
         state, name = self._state, str(self._session.settings.agent)
         budgets.check(state, self._session.now, name, 1, None)
         if state.system_actions.failed_checks >= CHECK_ATTEMPTS:
-            raise ExternalAgentFailed(
+            raise ExternalAgentFailedError(
                 f"The check has failed {CHECK_ATTEMPTS} times. Resume to go on."
             )
         heard, result = state.inbox.count, self._last.result if self._last else None
-        turn = (result and result.turn) or p.Turn()
+        turn = (result and result.turn) or p.ExternalAgentProgress()
         call = await self._next(result, turn)
         fields: dict[str, Any] = {
             "turn": work.turn,
@@ -88,10 +90,16 @@ class ExternalAgentRelay:
             "text": turn.text,
             "model": name,
         }
-        reply = p.AgentAction(calls=[call], **fields) if call else p.AgentMessage(**fields)
+        reply = (
+            p.AgentToolCallsPayload(calls=[call], **fields)
+            if call
+            else p.AgentMessagePayload(**fields)
+        )
         await self._session.append(reply, work.id, cost=turn.cost)
 
-    async def _next(self, result: p.Observation | None, turn: p.Turn) -> p.Call | None:
+    async def _next(
+        self, result: p.ObservationPayload | None, turn: p.ExternalAgentProgress
+    ) -> p.Call | None:
         unsent_text = "\n\n".join(t for n, t in self._unsent if n not in self._state.inbox.withheld)
         gone = bool(result and result.outcome == "unknown")
         # An unknown outcome restarts the agent only once in a row: it may be killing its sandbox.
@@ -100,10 +108,10 @@ class ExternalAgentRelay:
         if self._last and result and result.outcome == "cancelled":
             unsent = (
                 tools.parse(self._last.call)
-                if self._last.call.tool == ExternalAgentTurn.name
+                if self._last.call.tool == AdvanceExternalAgentAction.name
                 else None
             )
-            if isinstance(unsent, ExternalAgentTurn) and unsent.prompt:
+            if isinstance(unsent, AdvanceExternalAgentAction) and unsent.prompt:
                 return _external_agent_call(
                     prompt=f"{unsent.prompt}\n\n{unsent_text}".strip(), fresh=unsent.fresh
                 )
@@ -117,10 +125,12 @@ class ExternalAgentRelay:
         if turn.ended == "end_turn":
             return None
         if turn.ended:
-            raise ExternalAgentFailed(f"The outside agent stopped: {turn.ended}. Resume to go on.")
+            raise ExternalAgentFailedError(
+                f"The outside agent stopped: {turn.ended}. Resume to go on."
+            )
         assert self._last
-        if self._last.call.tool == ExternalAgentTurn.name and not result.turn:
-            raise ExternalAgentFailed(f"The outside agent did not answer. {render(result)}")
+        if self._last.call.tool == AdvanceExternalAgentAction.name and not result.turn:
+            raise ExternalAgentFailedError(f"The outside agent did not answer. {render(result)}")
         return _external_agent_call(refuse=not self._last.claim)
 
     async def _recap(self) -> str:
@@ -130,11 +140,11 @@ class ExternalAgentRelay:
             await inherited_history.inherited_and_own_logs(source, self._state.id)
         ):
             match event and content(event):
-                case p.UserMessage(text=text) if (
+                case p.UserMessagePayload(text=text) if (
                     state.id != self._state.id or state.inbox.count <= heard
                 ):
                     lines.append((state, state.inbox.count, text))
-                case p.AgentMessage(text=text) if text.strip():
+                case p.AgentMessagePayload(text=text) if text.strip():
                     lines.append((state, 0, text))
         # Each log numbers its own messages, and only its end says which the hooks let pass.
         messages = [
@@ -151,4 +161,4 @@ class ExternalAgentRelay:
 
 def _external_agent_call(**arguments: object) -> p.Call:
     given = {name: value for name, value in arguments.items() if value}
-    return p.Call(action_id=new_id(), tool=ExternalAgentTurn.name, arguments=given)
+    return p.Call(action_id=new_id(), tool=AdvanceExternalAgentAction.name, arguments=given)

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from handrail_agent.condenser.condensation import HistoryCondenser
-from handrail_agent.config import AgentConfig
+from handrail_agent.config import AgentServiceConfig
 from handrail_agent.external_agent import ExternalAgentRelay
 from handrail_agent.history.history import ModelHistoryBuilder, requires_rebuild
 from handrail_agent.history.stuck_detector import STUCK_PATTERNS, StuckDetector
@@ -31,7 +31,7 @@ from handrail_agent.models.time_budget import within_time_budget
 from handrail_agent.parsing.replies import to_payload
 from handrail_agent.parsing.text_calls import read_calls
 from handrail_agent.prompt.briefing import PromptTemplates, build_briefing
-from handrail_agent.prompt.builder import ModelRequestDraft
+from handrail_agent.prompt.builder import ModelRequestWithImageRefs
 from handrail_agent.replay import request_at
 from handrail_agent.titles import generate_title, wants_title
 from handrail_bus.log.event_log import EventLog
@@ -45,7 +45,7 @@ from handrail_core.history import inherited_history
 from handrail_core.retention.deletions import read_visible
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.condenser import Cut
-from handrail_schemas.errors import HandrailError, Invalid, NotFound
+from handrail_schemas.errors import HandrailError, InvalidInputError, ResourceNotFoundError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
@@ -71,7 +71,7 @@ class CompletionCheckFailedError(HandrailError):
 
 @asynccontextmanager
 async def serve(
-    log: EventLog, worker_config: WorkerConfig, config: AgentConfig
+    log: EventLog, worker_config: WorkerConfig, config: AgentServiceConfig
 ) -> AsyncIterator[None]:
     async def request(data: bytes) -> ModelRequestChunk:
         query = ModelRequestQuery.model_validate_json(data)
@@ -80,7 +80,9 @@ async def serve(
         )
         try:
             found = await asyncio.to_thread(request_at, generations, query.step)
-        except NotFound:  # A gateway of release 0.1.0 would report the error as an outage.
+        except (
+            ResourceNotFoundError
+        ):  # A gateway of release 0.1.0 would report the error as an outage.
             return ModelRequestChunk(text="", more=False)
         text, end = found.model_dump_json(), query.offset + PIECE_CHARS
         return ModelRequestChunk(text=text[query.offset : end], more=len(text) > end)
@@ -107,7 +109,7 @@ class AgentHandler:
     def __init__(
         self,
         session: WorkerConversationSession,
-        config: AgentConfig,
+        config: AgentServiceConfig,
         drivers: Mapping[p.DriverName, ModelDriver],
         background_tasks: BackgroundTasks,
     ) -> None:
@@ -140,13 +142,17 @@ class AgentHandler:
     async def handle(self, work: Work) -> None:
         if isinstance(work, RequestSystemActionWork):
             call = system_actions.call_for(work.moment, self._state, new_id())
-            await self._record(p.Routine(turn=work.turn, moment=work.moment, call=call), work.id)
+            await self._record(
+                p.SystemActionDuePayload(turn=work.turn, moment=work.moment, call=call), work.id
+            )
             return
         assert isinstance(work, RequestModelReplyWork)
         try:
             await (self._relay.step if self._session.settings.agent else self._think)(work)
         except HandrailError as error:
-            failure = p.Failure(work=work.id, code=error.code, message=well_formed(str(error)))
+            failure = p.ServiceFailurePayload(
+                work=work.id, code=error.code, message=well_formed(str(error))
+            )
             await self._record(failure, work.id)
 
     async def _think(self, work: RequestModelReplyWork) -> None:
@@ -155,7 +161,7 @@ class AgentHandler:
             await self._rebuild_history()
         if state.briefing is None:
             briefing = build_briefing(
-                settings, state.guidance or p.Guidance(), state.tools.registered
+                settings, state.guidance or p.ProjectInstructionsPayload(), state.tools.registered
             )
             await self._record(briefing, "briefing")
         if state.system_actions.failed_checks >= limits.CHECK_ATTEMPTS:
@@ -217,7 +223,7 @@ class AgentHandler:
         self._must_rebuild = False
 
     async def _step(
-        self, work: RequestModelReplyWork, model: ResolvedModel, draft: ModelRequestDraft
+        self, work: RequestModelReplyWork, model: ResolvedModel, draft: ModelRequestWithImageRefs
     ) -> None:
         state, dialect = self._state, draft.target.dialect
         built = {"heard": state.inbox.count, "condensations": state.condensations}
@@ -270,12 +276,12 @@ class AgentHandler:
     async def _nudge(self, work: RequestModelReplyWork, pattern: str, model: str = "") -> None:
         assert self._state.briefing
         text = PromptTemplates(self._state.briefing.phrases)(pattern)
-        nudge = p.Nudge(turn=work.turn, pattern=pattern, text=text, model=model)
+        nudge = p.StuckAgentReminderPayload(turn=work.turn, pattern=pattern, text=text, model=model)
         await self._record(nudge, f"nudge:{work.turn}:{self._state.progress.nudges}")
 
     def _adaptation_for(
         self, error: ModelError, model: ResolvedModel, tokens: int
-    ) -> p.Adaptation | None:
+    ) -> p.LearnedModelLimitsPayload | None:
         assert isinstance(error, UnsupportedRequestError)
         if error.what == "window" and not self._config.condenser:
             return None
@@ -298,13 +304,13 @@ class AgentHandler:
         name = getattr(strategy, "__name__", "custom")
         cut = await call_named_plugin(f"The condenser {name}", strategy, condenser)
         if not isinstance(cut, Cut):
-            raise Invalid(f"The condenser {name} must give a handrail.Cut.")
+            raise InvalidInputError(f"The condenser {name} must give a handrail.Cut.")
         event = condenser.event(cut, tokens, name).model_copy(update={"model": writer})
         if event.clipping != self._history.condensation.clipping and event.clipping.limit:
             await self._show(work, "status", CLIPPED)
         await self._record(event, f"condensation:{event.number}")
 
-    async def _record(self, payload: p.Payload, key: str, parent: str | None = None) -> bool:
+    async def _record(self, payload: p.EventPayload, key: str, parent: str | None = None) -> bool:
         cost, self._unbilled = self._unbilled, None
         return await self._session.append(payload, key, parent, cost)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 
-from handrail_agent.config import AgentConfig
+from handrail_agent.config import AgentServiceConfig
 from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.models import routing
 from handrail_agent.models.drivers.interface import (
@@ -16,11 +16,11 @@ from handrail_agent.models.drivers.interface import (
     Purpose,
     discard_text,
 )
-from handrail_agent.models.endpoint import BadModelSettings, ModelEndpoint
+from handrail_agent.models.endpoint import InvalidModelSettingsError, ModelEndpoint
 from handrail_agent.models.metrics import record_call
 from handrail_agent.models.model import LearnedLimitsByModel, ResolvedModel
 from handrail_agent.models.time_budget import within_time_budget
-from handrail_agent.prompt.builder import ModelRequestDraft, PromptBuilder
+from handrail_agent.prompt.builder import ModelRequestWithImageRefs, PromptBuilder
 from handrail_agent.prompt.images import ImageInliner
 from handrail_agent.prompt.renderer import PromptTargetModel
 from handrail_bus.worker.session import WorkerConversationSession
@@ -41,7 +41,7 @@ class ModelClient:
         self,
         session: WorkerConversationSession,
         history: ModelHistoryBuilder,
-        config: AgentConfig,
+        config: AgentServiceConfig,
         drivers: Mapping[DriverName, ModelDriver],
     ) -> None:
         self._session, self._state, self._history = session, session.state, history
@@ -64,7 +64,7 @@ class ModelClient:
 
     def draft(
         self, model: ResolvedModel, target: PromptTargetModel | None = None
-    ) -> ModelRequestDraft:
+    ) -> ModelRequestWithImageRefs:
         assert self._state.briefing
         if (target := target or model.target) not in self._prompts:
             if len(self._prompts) == KEPT_PROMPTS:
@@ -81,7 +81,7 @@ class ModelClient:
         return [endpoint, *routing.fallbacks(picked, settings, models)]
 
     async def ask(
-        self, model: ResolvedModel, draft: ModelRequestDraft, on_text: OnText
+        self, model: ResolvedModel, draft: ModelRequestWithImageRefs, on_text: OnText
     ) -> ModelReply:
         messages = (
             await self._image_inliner.inline(draft.messages) if draft.images else draft.messages
@@ -138,7 +138,9 @@ class ModelClient:
             "The router", router, replace(request, model=name)
         )
         if not isinstance(picked, str | None):
-            raise BadModelSettings("The router must give a model's or profile's name, or None.")
+            raise InvalidModelSettingsError(
+                "The router must give a model's or profile's name, or None."
+            )
         return picked or name
 
     async def _send(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from handrail_agent.history.history import ModelHistoryBuilder, requires_rebuild
 from handrail_agent.models.model import LearnedLimitsByModel, LearnedModelLimits
-from handrail_agent.prompt.builder import ModelRequestDraft, PromptBuilder
+from handrail_agent.prompt.builder import ModelRequestWithImageRefs, PromptBuilder
 from handrail_agent.prompt.renderer import PromptTargetModel
-from handrail_schemas.errors import NotFound
+from handrail_schemas.errors import ResourceNotFoundError
 from handrail_schemas.events.envelope import content
-from handrail_schemas.events.payloads import AgentMessage
+from handrail_schemas.events.payloads import AgentMessagePayload
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.timeline import Generation
@@ -21,8 +21,8 @@ class RebuiltModelRequest:
     """A recorded reply, with the request that was rebuilt for it."""
 
     step: int
-    reply: AgentMessage
-    draft: ModelRequestDraft | None
+    reply: AgentMessagePayload
+    draft: ModelRequestWithImageRefs | None
     """None if the reply does not name the event after which its request was built."""
 
     @property
@@ -34,7 +34,7 @@ def request_at(generations: Sequence[Generation], step: int) -> ModelRequest:
     """Rebuilds the request of one step, which may be a step that a fork inherited."""
     found = next((each for each in requests(generations) if each.step == step), None)
     if found is None or found.draft is None:
-        raise NotFound(f"No model request is on record for step {step}.")
+        raise ResourceNotFoundError(f"No model request is on record for step {step}.")
     draft = found.draft
     return ModelRequest(
         step=step,
@@ -54,13 +54,13 @@ def requests(generations: Sequence[Generation]) -> Iterator[RebuiltModelRequest]
 def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[RebuiltModelRequest]:
     """A reply's parent is the last event that its request was built from."""
     asked_after = {
-        e.parent_event_id: r for e in events if isinstance(r := content(e), AgentMessage)
+        e.parent_event_id: r for e in events if isinstance(r := content(e), AgentMessagePayload)
     }
     state, learned_limits = ConversationState(events[0].conversation_id), LearnedLimitsByModel()
     history, prompts, drafts = (
         ModelHistoryBuilder(state),
         dict[PromptTargetModel, PromptBuilder](),
-        dict[str | None, ModelRequestDraft](),
+        dict[str | None, ModelRequestWithImageRefs](),
     )
     for at, event in enumerate(events, 1):
         if fold(state, event).void:
@@ -71,7 +71,7 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
             history.rebuild([*ancestors, events[:at]])
         if requires_rebuild(event) or event.kind == "condensation":
             prompts.clear()
-        if isinstance(reply := content(event), AgentMessage):
+        if isinstance(reply := content(event), AgentMessagePayload):
             yield RebuiltModelRequest(state.steps, reply, drafts.pop(event.parent_event_id, None))
         if (next_request := asked_after.get(event.event_id)) and state.briefing:
             tried = []
@@ -84,7 +84,7 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
 
 
 def _possible_targets(
-    reply: AgentMessage, learned_limits: LearnedLimitsByModel
+    reply: AgentMessagePayload, learned_limits: LearnedLimitsByModel
 ) -> list[PromptTargetModel]:
     """Lists the targets that the request may have had, for the caller to tell apart by digest.
 

@@ -7,7 +7,7 @@ from handrail_agent.prompt.briefing import prompt
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.events.payloads import Title, UserMessage
+from handrail_schemas.events.payloads import ConversationTitlePayload, UserMessagePayload
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed
@@ -39,7 +39,7 @@ async def generate_title(
             model, "title", prompt("title"), lambda _: task
         )
         line = reply.text.strip().partition("\n")[0].strip("#*`\"'. ")
-        title = Title(
+        title = ConversationTitlePayload(
             text=well_formed(one_line(line or task, TITLE_CHARS)) or "-", model=title_model
         )
         await session.post(title, "title", cost=reply.cost)
@@ -49,4 +49,4 @@ async def generate_title(
 
 def _task(history: ModelHistoryBuilder) -> str:
     source = history.task and history.task.source
-    return source.text if isinstance(source, UserMessage) else ""
+    return source.text if isinstance(source, UserMessagePayload) else ""

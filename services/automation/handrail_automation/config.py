@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from handrail_core.changes.diffs import StorageSettings
+from handrail_core.changes.diffs import CheckpointLocationSettings
 from handrail_core.creation import MakeSettings
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.policy.patterns import names_host
 
 
 @dataclass(frozen=True)
-class AutomationConfig:
+class AutomationServiceConfig:
     """The operator's settings for the automation service."""
 
     key: bytes = field(repr=False)
     """The private key that decrypts the secrets of automations and subscriptions."""
     make_settings: MakeSettings
-    storage: StorageSettings
+    storage: CheckpointLocationSettings
     hosts: Sequence[str] = ()
     """The hosts that the service may send to, besides GitHub, Slack and Linear themselves."""
 
@@ -29,9 +29,9 @@ class AutomationConfig:
                 parts.port or (443 if parts.scheme == "https" else 80),
             )
         except ValueError as error:
-            raise Invalid(f"The URL is malformed: {error}.") from None
+            raise InvalidInputError(f"The URL is malformed: {error}.") from None
         if "\\" in parts.netloc or not any(names_host(each, host, port) for each in self.hosts):
-            raise Invalid(
+            raise InvalidInputError(
                 f"Nothing may be sent to {host}:{port}. "
                 "Add that to HANDRAIL_WEBHOOK_HOSTS on the automation service."
             )

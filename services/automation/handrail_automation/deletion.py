@@ -16,7 +16,7 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.retention.deletions import read_visible
 from handrail_schemas.api.automations import ActiveRuns
 from handrail_schemas.errors import StateConflictError
-from handrail_schemas.events.payloads import Interrupt
+from handrail_schemas.events.payloads import InterruptPayload
 from handrail_schemas.fold.state import ConversationState
 
 DELETED = "The automation was deleted."
@@ -54,7 +54,7 @@ async def interrupt(
         and ("user", message_key(run)) in state.seen.keys
         and not state.is_over
     ):
-        await conversations.post(conversation, Interrupt(), f"stop:{run.id}")
+        await conversations.post(conversation, InterruptPayload(), f"stop:{run.id}")
 
 
 async def _detach_run(store: AutomationStore, id: str) -> None:

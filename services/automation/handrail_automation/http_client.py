@@ -11,13 +11,13 @@ from typing import Any
 import aiohttp
 
 from handrail_schemas import __version__
-from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, one_line
 from handrail_schemas.limits import BACK_OFF_SECONDS, DELIVERY_SECONDS, EVENT_BYTES
 
 LONGEST_WAIT_SECONDS = 3600
 
 
-class RetryableHttpError(Unavailable):
+class RetryableHttpError(ServiceUnavailableError):
     """A request failed, but may succeed after `seconds`."""
 
     def __init__(self, why: str, seconds: float = 0) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from handrail_automation import deletion, schedules, signatures, templates
-from handrail_automation.config import AutomationConfig
+from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.store import (
     AutomationStore,
     StoredAutomation,
@@ -21,7 +21,7 @@ from handrail_core.retention.deletions import is_deleted
 from handrail_schemas import limits
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.webhook_signatures import standard_signature
-from handrail_schemas.errors import Invalid, NotFound, explain
+from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, explain
 from handrail_schemas.formats.json_values import new_id
 
 SHOWN_RUNS = 200
@@ -33,7 +33,10 @@ class AutomationRequestHandler:
     """Handles the requests that manage automations, their runs and subscriptions."""
 
     def __init__(
-        self, store: AutomationStore, conversations: ConversationStore, config: AutomationConfig
+        self,
+        store: AutomationStore,
+        conversations: ConversationStore,
+        config: AutomationServiceConfig,
     ) -> None:
         self._store, self._conversations, self._config = store, conversations, config
 
@@ -42,7 +45,7 @@ class AutomationRequestHandler:
         try:
             return a.AutomationReply(value=await self._handler_for(request)(request))
         except ValidationError as error:
-            raise Invalid(explain(error)) from None
+            raise InvalidInputError(explain(error)) from None
 
     def _handler_for(
         self, request: a.AutomationRequest
@@ -77,7 +80,9 @@ class AutomationRequestHandler:
         while True:
             old = (await table.refresh()).get(request.name)
             if not old and len(table.rows) >= limits.AUTOMATIONS:
-                raise Invalid(f"A tenant may have {limits.AUTOMATIONS} automations. Delete some.")
+                raise InvalidInputError(
+                    f"A tenant may have {limits.AUTOMATIONS} automations. Delete some."
+                )
             new = self._replacing(request.name, old, definition)
             known_key = old.gateway_copy.key if old and old.gateway_copy else None
             if definition.webhook and (gateway_key := request.gateway_key or known_key):
@@ -107,7 +112,7 @@ class AutomationRequestHandler:
         if definition.schedule and not next(
             schedules.ticks(definition.schedule, datetime.now(UTC)), None
         ):
-            raise Invalid("schedule.cron: that time never comes.")
+            raise InvalidInputError("schedule.cron: that time never comes.")
         if definition.webhook and definition.webhook.api_url:
             self._config.check_destination(definition.webhook.api_url)
         if (
@@ -117,7 +122,9 @@ class AutomationRequestHandler:
         ):
             standard_signature(definition.signing_secret, "", "", b"")
         if definition.conversation.upload or definition.conversation.plugins:
-            raise Invalid("conversation: an upload or plugin would be pruned. Use a repository.")
+            raise InvalidInputError(
+                "conversation: an upload or plugin would be pruned. Use a repository."
+            )
         await settings_for(self._conversations, definition.conversation, self._config.make_settings)
 
     def _replacing(
@@ -133,7 +140,9 @@ class AutomationRequestHandler:
             if value := getattr(new_definition, each):
                 sealed[each] = self._store.seal(value, address, each)
         if new_definition.webhook and "signing_secret" not in sealed:
-            raise Invalid("signing_secret: a webhook needs the one that its sender signs with.")
+            raise InvalidInputError(
+                "signing_secret: a webhook needs the one that its sender signs with."
+            )
         ticking = (
             old and before and (before.schedule, before.enabled) == (new_definition.schedule, True)
         )
@@ -151,7 +160,7 @@ class AutomationRequestHandler:
         )
 
     async def _delete(self, request: a.AutomationRequest) -> None:
-        choice = a.AutomationDeletion.model_validate(request.body).active_runs
+        choice = a.AutomationDeleteOptions.model_validate(request.body).active_runs
         await deletion.delete(self._store, self._conversations, request.name, choice)
 
     async def _trigger(self, request: a.AutomationRequest) -> dict[str, Any]:
@@ -192,7 +201,7 @@ class AutomationRequestHandler:
         while True:
             old, secret = (await table.refresh()).get(request.name), signatures.new_secret()
             if not old and len(table.rows) >= limits.SUBSCRIPTIONS:
-                raise Invalid(
+                raise InvalidInputError(
                     f"A tenant may have {limits.SUBSCRIPTIONS} subscriptions. Delete some."
                 )
             new = StoredSubscription(
@@ -214,7 +223,7 @@ class AutomationRequestHandler:
         while old := (await table.refresh()).get(request.name):
             if await table.swap(request.name, old, None):
                 return
-        raise NotFound(
+        raise ResourceNotFoundError(
             f"There is no subscription {request.name}. See `handrail subscriptions list`."
         )
 

@@ -12,9 +12,13 @@ import aiohttp
 from pydantic import ValidationError
 
 from handrail_automation import deletion, http_client
-from handrail_automation.config import AutomationConfig
+from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.sources import SOURCES
-from handrail_automation.sources.base import ProposedChanges, WebhookSource, WebhookTarget
+from handrail_automation.sources.base import (
+    ProposedChanges,
+    WebhookConversationRouting,
+    WebhookSource,
+)
 from handrail_automation.store import (
     OPEN_STATUSES,
     AutomationRunSettings,
@@ -32,8 +36,8 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_from_setup
 from handrail_core.retention.deletions import read_visible
 from handrail_schemas.api.conversation_setup import Setup
-from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
-from handrail_schemas.events.payloads import UserMessage
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, explain, one_line
+from handrail_schemas.events.payloads import UserMessagePayload
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import REPLY_CHARS, REPLY_SECONDS
@@ -50,7 +54,7 @@ class AutomationRunner:
         self,
         store: AutomationStore,
         conversations: ConversationStore,
-        config: AutomationConfig,
+        config: AutomationServiceConfig,
         http: aiohttp.ClientSession,
     ) -> None:
         self._store, self._conversations = store, conversations
@@ -93,7 +97,7 @@ class AutomationRunner:
             wait = 0.0
             try:
                 new, failures = await self._step(run), 0
-            except Unavailable as error:
+            except ServiceUnavailableError as error:
                 began = began if failures else datetime.now(UTC)
                 wait = http_client.back_off(failures := failures + 1, error)
                 late = (datetime.now(UTC) - began).total_seconds() + wait > REPLY_SECONDS
@@ -115,7 +119,7 @@ class AutomationRunner:
             try:
                 await self._store.runs.swap(old.id, old, new)
                 return
-            except Unavailable:
+            except ServiceUnavailableError:
                 await asyncio.sleep(POLL_SECONDS)
 
     async def _step(self, run: StoredAutomationRun) -> StoredAutomationRun:
@@ -130,7 +134,11 @@ class AutomationRunner:
         self, settings: AutomationRunSettings, run: StoredAutomationRun
     ) -> StoredAutomationRun:
         source = self._source(settings, run)
-        where = await source.locate(run.thread) if source and run.thread else WebhookTarget()
+        where = (
+            await source.locate(run.thread)
+            if source and run.thread
+            else WebhookConversationRouting()
+        )
         state = await self._conversation_for(run, where.conversation)
         if state.phase == "idle":
             own = settings.conversation.model_dump(exclude_none=True)
@@ -141,7 +149,9 @@ class AutomationRunner:
             await create_from_setup(
                 self._conversations, setup, self._config.make_settings, secrets, state.id
             )
-        await self._conversations.post(state.id, UserMessage(text=run.task), message_key(run))
+        await self._conversations.post(
+            state.id, UserMessagePayload(text=run.task), message_key(run)
+        )
         return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
 
     async def _conversation_for(
@@ -196,7 +206,7 @@ class AutomationRunner:
                         link = await source.propose(run.thread, self._changes(run, state), text)
                     if link:
                         text += f"\n\n{link}"
-                except Unavailable:
+                except ServiceUnavailableError:
                     raise
                 except HandrailError as error:
                     text += f"\n\nThere is no pull request. {error}"

@@ -13,20 +13,25 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from handrail_schemas.api.automations import Schedule
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.limits import CATCH_UP_SECONDS
 
 HOURS_IN_A_DAY = 24
 
 
 def ticks(schedule: Schedule, after: datetime) -> Iterator[datetime]:
-    """Yield the schedule's times after `after`, in UTC. Raise Invalid for a bad schedule."""
+    """Yield the schedule's times after `after`, in UTC.
+
+    Raise InvalidInputError for a bad schedule.
+    """
     try:
         for local in _local_times(schedule.cron, after.astimezone(_zone(schedule.time_zone))):
             if (tick := local.astimezone(UTC)) > after:
                 yield (after := tick)
     except CronSimError as error:
-        raise Invalid(f"schedule.cron: {error}. Write it like `0 9 * * mon-fri`.") from None
+        raise InvalidInputError(
+            f"schedule.cron: {error}. Write it like `0 9 * * mon-fri`."
+        ) from None
 
 
 def _local_times(cron: str, after: datetime) -> Iterator[datetime]:
@@ -61,4 +66,6 @@ def _zone(name: str) -> ZoneInfo:
     for known in available_timezones():
         if known.lower() == name.strip().lower():
             return ZoneInfo(known)
-    raise Invalid(f"schedule.time_zone: there is no {name[:60]}. Name one like Europe/Berlin.")
+    raise InvalidInputError(
+        f"schedule.time_zone: there is no {name[:60]}. Name one like Europe/Berlin."
+    )

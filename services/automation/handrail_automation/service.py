@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 
 from handrail_automation import http_client, schedules, templates, webhook_intake
-from handrail_automation.config import AutomationConfig
+from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
@@ -23,8 +23,8 @@ from handrail_common.logger import logger
 from handrail_common.tasks import background, first_completed, stop
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import subjects
-from handrail_schemas.api.automations import WebhookDelivery, WebhookReply
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.api.automations import IncomingWebhookRequest, WebhookReply
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.formats.json_values import new_id
 
 ROUND_SECONDS = 0.5
@@ -35,9 +35,11 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 @asynccontextmanager
-async def serve(conversations: ConversationStore, config: AutomationConfig) -> AsyncIterator[None]:
+async def serve(
+    conversations: ConversationStore, config: AutomationServiceConfig
+) -> AsyncIterator[None]:
     async def webhook(data: bytes) -> WebhookReply:
-        return await webhook_intake.receive(store, WebhookDelivery.model_validate_json(data))
+        return await webhook_intake.receive(store, IncomingWebhookRequest.model_validate_json(data))
 
     log = conversations.log
     bus, id = log.connection, new_id()
@@ -50,7 +52,9 @@ async def serve(conversations: ConversationStore, config: AutomationConfig) -> A
         background(LoadReporter(bus, "automation", id, subjects.SHARED_POOL).report()),
         background(_AutomationScheduler(store, conversations, config, http, id).stand_by()),
     ):
-        with suppress(Unavailable):  # After a round trip, NATS has registered the subscriptions.
+        with suppress(
+            ServiceUnavailableError
+        ):  # After a round trip, NATS has registered the subscriptions.
             await store.automations.refresh()
         yield
 
@@ -62,7 +66,7 @@ class _AutomationScheduler:
         self,
         store: AutomationStore,
         conversations: ConversationStore,
-        config: AutomationConfig,
+        config: AutomationServiceConfig,
         http: aiohttp.ClientSession,
         id: str,
     ) -> None:
@@ -83,7 +87,7 @@ class _AutomationScheduler:
             await self._lease.release()
 
     async def _leads(self) -> bool:
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             await self._lease.hold()
         return self._lease.fresh
 

@@ -13,7 +13,7 @@ from handrail_bus.nats.records import EXPIRING_BUCKET, PERMANENT_BUCKET, KeyValu
 from handrail_core import sealing
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.conversation_setup import Setup
-from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import QUEUED_RUNS, RECENT_SECONDS
 
@@ -30,7 +30,7 @@ class AutomationRunSettings(BaseModel):
     sealed_token: str | None = None
 
 
-class StoredAutomation(a.GatewayAutomationRecord):
+class StoredAutomation(a.AutomationWebhookVerificationInfo):
     """An automation as it is stored, with its encrypted secrets and its schedule's position."""
 
     sealed: dict[str, str] = Field(default_factory=dict)
@@ -131,14 +131,16 @@ class AutomationStore:
             KeyValueRecordStore(bus, EXPIRING_BUCKET, "run"), StoredAutomationRun
         )
         self.inbox = CachedRecordTable(
-            KeyValueRecordStore(bus, EXPIRING_BUCKET, "inbox"), a.WebhookDelivery
+            KeyValueRecordStore(bus, EXPIRING_BUCKET, "inbox"), a.IncomingWebhookRequest
         )
         self.tenant, self._key = bus.tenant, key
 
     async def automation(self, name: str) -> StoredAutomation:
         if stored := (await self.automations.refresh()).get(name):
             return stored
-        raise NotFound(f"There is no automation {name}. See `handrail automations list`.")
+        raise ResourceNotFoundError(
+            f"There is no automation {name}. See `handrail automations list`."
+        )
 
     async def add_run(
         self, stored: StoredAutomation, key: str, cause: str, **more: object

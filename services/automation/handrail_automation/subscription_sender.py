@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 import aiohttp
 
 from handrail_automation import http_client, signatures
-from handrail_automation.config import AutomationConfig
+from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.store import AutomationStore, StoredSubscription, stable_id
 from handrail_common.tasks import first_completed
 from handrail_core.conversations import ConversationStore
@@ -34,7 +34,7 @@ class SubscriptionEventSender:
         self,
         store: AutomationStore,
         conversations: ConversationStore,
-        config: AutomationConfig,
+        config: AutomationServiceConfig,
         http: aiohttp.ClientSession,
         subscription: StoredSubscription,
     ) -> None:

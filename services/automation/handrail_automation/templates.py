@@ -12,7 +12,7 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 
 from handrail_schemas.api.automations import AutomationDefinition
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import InvalidInputError, one_line
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import TASK_CHARS
 from handrail_schemas.tools.results import shorten
@@ -33,7 +33,9 @@ def check(definition: AutomationDefinition) -> None:
         try:
             jmespath.compile(expression)
         except (JMESPathError, RecursionError) as error:
-            raise Invalid(f"{where}: that is no JMESPath. {one_line(str(error))}") from None
+            raise InvalidInputError(
+                f"{where}: that is no JMESPath. {one_line(str(error))}"
+            ) from None
 
 
 def passes(expression: str | None, fields: dict[str, Any]) -> bool:

@@ -6,13 +6,13 @@ from handrail_automation import templates
 from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import Json
 from handrail_automation.store import AutomationStore
-from handrail_schemas.api.automations import WebhookDelivery, WebhookReply
+from handrail_schemas.api.automations import IncomingWebhookRequest, WebhookReply
 from handrail_schemas.api.webhook_signatures import NOT_GENUINE, is_genuine
 from handrail_schemas.errors import one_line
 from handrail_schemas.formats.json_values import read_object, well_formed
 
 
-async def receive(store: AutomationStore, delivery: WebhookDelivery) -> WebhookReply:
+async def receive(store: AutomationStore, delivery: IncomingWebhookRequest) -> WebhookReply:
     """Handle a delivery. An unwanted one gets 200, or its sender would retry and then give up."""
     stored = (await store.automations.refresh()).get(delivery.automation)
     if not (
@@ -53,7 +53,7 @@ async def receive(store: AutomationStore, delivery: WebhookDelivery) -> WebhookR
     return WebhookReply(status=200, body={"run": run.id})
 
 
-def _payload(delivery: WebhookDelivery) -> Json:
+def _payload(delivery: IncomingWebhookRequest) -> Json:
     if delivery.body.startswith(b"payload="):  # GitHub sends this form encoding by default.
         return read_object(parse_qs(delivery.body.decode()).get("payload", [""])[0].encode())
     return read_object(delivery.body)

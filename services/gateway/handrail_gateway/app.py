@@ -46,22 +46,22 @@ from handrail_gateway.webhooks import WebhookReceiver
 from handrail_schemas import __version__
 from handrail_schemas.errors import (
     ActionStillOpenError,
-    Forbidden,
+    ForbiddenError,
     HandrailError,
-    Invalid,
-    NotFound,
+    InvalidInputError,
+    ResourceNotFoundError,
+    ServiceUnavailableError,
     StateConflictError,
-    Unavailable,
     explain,
 )
 from handrail_schemas.limits import CLIENT_MESSAGE_BYTES
 
 STATUSES = {
-    Forbidden: 403,
-    NotFound: 404,
+    ForbiddenError: 403,
+    ResourceNotFoundError: 404,
     StateConflictError: 409,
-    Invalid: 422,
-    Unavailable: 503,
+    InvalidInputError: 422,
+    ServiceUnavailableError: 503,
     HandrailError: 400,
 }
 SHUTDOWN_SECONDS = 2
@@ -148,7 +148,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     async def ready() -> dict[str, str]:
         """Answers 200 if the bus is connected, and 503 otherwise."""
         if not all(connection.connected for connection in connections):
-            raise Unavailable("The bus is not connected.")
+            raise ServiceUnavailableError("The bus is not connected.")
         return {"status": "ready"}
 
     add_console_routes(app)
@@ -164,9 +164,9 @@ async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return error_response(request.scope, error.status_code, error.detail, error.headers)
     if isinstance(error, ValidationError):
-        error = Invalid(explain(TruncatedValidationErrors(error)))
+        error = InvalidInputError(explain(TruncatedValidationErrors(error)))
     elif isinstance(error, _BadInput):
-        error = Invalid(explain(error))
+        error = InvalidInputError(explain(error))
     elif not isinstance(error, HandrailError):
         error = HandrailError("The body was cut short. Send it again.")
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))

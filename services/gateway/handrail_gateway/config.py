@@ -7,7 +7,7 @@ from typing import Any
 
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import MakeSettings
-from handrail_core.exports.exporter import ConversationExporter
+from handrail_core.exports.exporter import ConversationExporterImporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_gateway.bodies import InstallationDefaults
 from handrail_schemas.rpc.queries import Load
@@ -19,7 +19,7 @@ class TenantContext:
 
     conversations: ConversationStore
     make_settings: MakeSettings
-    exporter: ConversationExporter
+    exporter: ConversationExporterImporter
     installation: InstallationDefaults
     replicas: Callable[[], list[Load]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]

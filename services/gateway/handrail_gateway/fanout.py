@@ -19,7 +19,7 @@ from handrail_common.logger import logger
 from handrail_common.tasks import first_completed, stop
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention.deletions import read_visible
-from handrail_schemas.errors import HandrailError, NotFound, Unavailable
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError, ServiceUnavailableError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
@@ -138,7 +138,8 @@ class EventFanout:
     async def serve(self, conversation: str, after: int, send: Send, summaries: bool) -> None:
         """Sends every event whose `seq` is above `after`, and keeps following the conversation.
 
-        Raises Unavailable when the client must reconnect, and NotFound after a deletion.
+        Raises ServiceUnavailableError when the client must reconnect, and ResourceNotFoundError
+        after a deletion.
         """
         async with self._channel(conversation) as channel:
             await first_completed(
@@ -146,8 +147,10 @@ class EventFanout:
             )
         if channel.deletion:
             await send(channel.deletion)
-            raise NotFound("The conversation was deleted.")
-        raise Unavailable("The client was too slow, or the bus is unavailable. Connect again.")
+            raise ResourceNotFoundError("The conversation was deleted.")
+        raise ServiceUnavailableError(
+            "The client was too slow, or the bus is unavailable. Connect again."
+        )
 
     @asynccontextmanager
     async def _channel(self, conversation: str) -> AsyncIterator[_ConversationFeed]:

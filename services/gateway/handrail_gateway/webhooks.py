@@ -22,12 +22,12 @@ from handrail_gateway.config import GatewayConfig
 from handrail_schemas.api import webhook_signatures as signatures
 from handrail_schemas.api.automations import (
     AutomationRequest,
-    GatewayAutomationRecord,
+    AutomationWebhookVerificationInfo,
+    IncomingWebhookRequest,
     Source,
-    WebhookDelivery,
     WebhookReply,
 )
-from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 
 SHARE_SECONDS = 2
 
@@ -54,7 +54,7 @@ class WebhookReceiver:
         """A person may have chosen the API key. A slow hash keeps a backup from giving it away."""
         return hashlib.scrypt(self._api_key.encode(), salt=b"webhooks", n=2**14, r=8, p=1, dklen=32)
 
-    async def receive(self, tenant: str, delivery: WebhookDelivery) -> WebhookReply:
+    async def receive(self, tenant: str, delivery: IncomingWebhookRequest) -> WebhookReply:
         stored, source = await self._find(tenant, delivery)
         secret = self._signing_secret(tenant, stored)
         if secret and not signatures.is_genuine(source, delivery, secret):
@@ -71,8 +71,8 @@ class WebhookReceiver:
         )
 
     async def _find(
-        self, tenant: str, delivery: WebhookDelivery
-    ) -> tuple[GatewayAutomationRecord, Source]:
+        self, tenant: str, delivery: IncomingWebhookRequest
+    ) -> tuple[AutomationWebhookVerificationInfo, Source]:
         if bus := self._buses.get(tenant):
             stored = _parsed(
                 await KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation").get(
@@ -82,9 +82,9 @@ class WebhookReceiver:
             known = stored and hmac.compare_digest(stored.address, delivery.address)
             if stored and known and stored.definition.webhook:
                 return stored, stored.definition.webhook.source
-        raise NotFound("There is no such webhook.")
+        raise ResourceNotFoundError("There is no such webhook.")
 
-    def _signing_secret(self, tenant: str, stored: GatewayAutomationRecord) -> str | None:
+    def _signing_secret(self, tenant: str, stored: AutomationWebhookVerificationInfo) -> str | None:
         if stored.gateway_copy is None:
             return None
         sealed = b64decode(stored.gateway_copy.sealed)
@@ -116,7 +116,7 @@ class WebhookReceiver:
             await asyncio.sleep(SHARE_SECONDS)
 
 
-def _parsed(record: KeyValueRecord) -> GatewayAutomationRecord | None:
+def _parsed(record: KeyValueRecord) -> AutomationWebhookVerificationInfo | None:
     with suppress(ValidationError):
-        return GatewayAutomationRecord.model_validate_json(record.data)
+        return AutomationWebhookVerificationInfo.model_validate_json(record.data)
     return None

@@ -32,7 +32,7 @@ _DAMAGE_TEXTS = ("no such table", "Could not decode to UTF-8", "fts5", "vtable c
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class DamagedDatabase(HandrailError):
+class DamagedDatabaseError(HandrailError):
     """The database has to be repaired before it can be used."""
 
 
@@ -75,7 +75,7 @@ def read_row(model: type[Model], text: str) -> Model:
     try:
         return model.model_validate_json(text)
     except ValidationError:
-        raise DamagedDatabase(f"a stored {model.__name__.lower()} cannot be read") from None
+        raise DamagedDatabaseError(f"a stored {model.__name__.lower()} cannot be read") from None
 
 
 def open_database(where: str | Path) -> Engine:
@@ -84,7 +84,7 @@ def open_database(where: str | Path) -> Engine:
         return _sqlite(where) if isinstance(where, Path) else _postgresql(where)
     except DBAPIError as error:
         if isinstance(where, Path) and means_damage(error):
-            raise DamagedDatabase(cause_of(error)) from None
+            raise DamagedDatabaseError(cause_of(error)) from None
         raise HandrailError(explain_failure(error)) from None
 
 

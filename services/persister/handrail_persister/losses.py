@@ -29,7 +29,7 @@ from handrail_persister.store import clear_projections
 from handrail_persister.tables import conversations, events, heads, lost_events
 from handrail_schemas import subjects
 from handrail_schemas.events import hash_chain, payloads as p
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event, content
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, PublishedEventBody, content
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import canonical, digest
@@ -143,7 +143,10 @@ class LostEventCheck:
             async for event in remaining:
                 fold(state, event)
                 signed.discard(hash_chain.entry(event))
-                if isinstance(record := content(event), p.EventsLost) and record.last >= unsigned:
+                if (
+                    isinstance(record := content(event), p.EventLogDataLossPayload)
+                    and record.last >= unsigned
+                ):
                     unsigned = 0  # Another persister has recorded the loss.
         entries = sorted(signed) or ([(unsigned, "")] if unsigned else [])
         if state.deleted or not entries:
@@ -161,7 +164,7 @@ class LostEventCheck:
             await recreate_consumers(connection)
 
     async def _stop_waiting_ancestors(
-        self, loss: _LostEvents, record: p.EventsLost, losses: dict[str, _LostEvents]
+        self, loss: _LostEvents, record: p.EventLogDataLossPayload, losses: dict[str, _LostEvents]
     ) -> None:
         """Stop the waiting parents, which would otherwise start the sub-agent's task again."""
         record, id = record.model_copy(update={"sub_agent": loss.conversation}), loss.conversation
@@ -179,9 +182,13 @@ class LostEventCheck:
             parent: str | None = connection.scalar(select(conversations.c.parent).where(*row))
         return parent
 
-    async def _append(self, conversation: str, loss: _LostEvents, record: p.EventsLost) -> None:
+    async def _append(
+        self, conversation: str, loss: _LostEvents, record: p.EventLogDataLossPayload
+    ) -> None:
         key = f"lost:{digest(canonical(loss.entries))}"
-        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=record.model_dump())
+        body = PublishedEventBody(
+            schema_version=SCHEMA_VERSION, idempotency_key=key, payload=record.model_dump()
+        )
         await self._log.append(conversation, "persister", "lost", body)
 
     def _stored_events(self, conversation: str) -> list[Event]:
@@ -210,26 +217,28 @@ class LostEventCheck:
             clear_projections(connection, self._tenant)
 
 
-def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.EventsLost:
+def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.EventLogDataLossPayload:
     calls: dict[str, p.Call] = {}
     for event in stored:
         match content(event):
-            case p.AgentAction() as reply:
+            case p.AgentToolCallsPayload() as reply:
                 calls |= {call.action_id: call for call in reply.calls}
-            case p.Routine(call=call):
+            case p.SystemActionDuePayload(call=call):
                 calls[call.action_id] = call
-            case p.UserAction(action_id=id, tool=tool, arguments=arguments):
+            case p.UserToolCallPayload(action_id=id, tool=tool, arguments=arguments):
                 calls[id] = p.Call(action_id=id, tool=tool, arguments=arguments)
     first, count, started, was_deleted = seqs[0], len(seqs), list[str](), False
     for event in lost:
         match None if event.void else content(event):
-            case p.Started(action_id=id) if id in calls:
+            case p.ActionStartedPayload(action_id=id) if id in calls:
                 started.append(headline(calls[id]))
-            case p.EventsLost() as earlier:  # The record of an earlier loss was lost too.
+            case (
+                p.EventLogDataLossPayload() as earlier
+            ):  # The record of an earlier loss was lost too.
                 first, count = min(first, earlier.first), count + earlier.count
                 started += earlier.started
-            case p.Delete():
+            case p.ConversationDeletedPayload():
                 was_deleted = True
-    return p.EventsLost(
+    return p.EventLogDataLossPayload(
         first=first, last=seqs[-1], count=count, started=started[:LOST_CALLS], deleted=was_deleted
     )

@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from handrail_common.logger import logger
 from handrail_persister import database as databases
-from handrail_persister.database import DamagedDatabase, insert_missing, open_database
+from handrail_persister.database import DamagedDatabaseError, insert_missing, open_database
 from handrail_persister.tables import heads, lost_events, metadata, passages
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import Head
@@ -30,7 +30,7 @@ _IRREPLACEABLE: dict[Table, tuple[str, type[BaseModel]]] = {
 """For each such table, the column that holds its JSON, and the model of that JSON."""
 
 
-class RepairableDatabase:
+class SelfRepairingDatabase:
     """A database that can be replaced when damaged. Never cache `engine`: a repair may swap it."""
 
     engine: Engine
@@ -41,7 +41,7 @@ class RepairableDatabase:
         self._file: _SqliteFileHandle | None = None
         try:
             self._open()
-        except DamagedDatabase as error:
+        except DamagedDatabaseError as error:
             assert isinstance(where, Path)
             self._file = _SqliteFileHandle(where)
             self._replace_file(self._file, str(error))
@@ -54,7 +54,7 @@ class RepairableDatabase:
     def raise_if_replaced(self) -> None:
         """SQLite goes on using a file that was deleted, and reports no error."""
         if self._file and not self._file.is_in_place():
-            raise DamagedDatabase("its file was deleted or replaced")
+            raise DamagedDatabaseError("its file was deleted or replaced")
 
     def raise_if_damaged(self) -> None:
         """Read all of an SQLite file, to find damage that no query has come upon yet."""
@@ -62,7 +62,7 @@ class RepairableDatabase:
             with self.engine.begin() as connection:
                 verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
             if verdict != "ok":
-                raise DamagedDatabase(str(verdict))
+                raise DamagedDatabaseError(str(verdict))
 
     def repair(self, cause: str) -> None:
         with self._lock:
@@ -87,7 +87,7 @@ class RepairableDatabase:
                 _set_aside(old.path, is_complete)
         try:
             engine = open_database(old.path)
-        except DamagedDatabase:  # Somebody has put another file there, which is damaged too.
+        except DamagedDatabaseError:  # Somebody has put another file there, which is damaged too.
             with closing(_SqliteFileHandle(old.path)) as other, databases.file_lock(old.path):
                 if other.is_in_place():
                     _set_aside(old.path, is_salvaged=False)
@@ -187,7 +187,7 @@ def _put_back(connection: Connection, rows: Rows) -> None:
 
 def damage_in(error: BaseException) -> str | None:
     """Return the cause if the error means that the database has to be repaired, or else None."""
-    if isinstance(error, DamagedDatabase):
+    if isinstance(error, DamagedDatabaseError):
         return str(error)
     if isinstance(error, DBAPIError) and databases.means_damage(error):
         return databases.cause_of(error)

@@ -6,7 +6,7 @@ from sqlalchemy import Double, Engine, cast, exists, func, select
 
 from handrail_persister.database import read_row
 from handrail_persister.tables import conversations, costs, events
-from handrail_schemas.errors import NotFound
+from handrail_schemas.errors import ResourceNotFoundError
 from handrail_schemas.events.costs import MAX_TOTAL, Cost
 from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import INLINE_BYTES
@@ -94,5 +94,5 @@ def receipt(engine: Engine, tenant: str, query: EventAcceptanceQuery) -> EventAc
             select(events.c.event).where(events.c.tenant == tenant, *conditions)
         )
     if stored is None:
-        raise NotFound(f"{query.conversation} has no event at {query.seq}.")
+        raise ResourceNotFoundError(f"{query.conversation} has no event at {query.seq}.")
     return read_row(EventAcceptanceAnswer, stored)

@@ -12,7 +12,11 @@ from handrail_persister.tables import conversations, costs, events, passages
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import AgentMessage, Title, UserMessage
+from handrail_schemas.events.payloads import (
+    AgentMessagePayload,
+    ConversationTitlePayload,
+    UserMessagePayload,
+)
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, parent_of, summarize
@@ -34,7 +38,7 @@ Writes = defaultdict[Executable, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True, slots=True)
-class _FoldedEvent:
+class _EventWithDerivedFields:
     """An event, and what the fold derived from it."""
 
     event: Event
@@ -43,7 +47,7 @@ class _FoldedEvent:
     billed_model: str | None
 
 
-class ConversationProjection:
+class ConversationRowBuilder:
     """Folds a batch of one conversation's events once, and builds its full or essential rows."""
 
     def __init__(self, tenant: str, state: ConversationState, batch: Sequence[Event]) -> None:
@@ -83,13 +87,15 @@ class ConversationProjection:
             self._list(writes, summary, problem)
         return writes
 
-    def _fold(self, event: Event) -> _FoldedEvent:
+    def _fold(self, event: Event) -> _EventWithDerivedFields:
         state = self.state
         billed, result = len(state.seen.billed), state.result
         event, model = fold(state, event), None
         if len(state.seen.billed) > billed:
             model = str(event.payload.get("model") or (state.settings and state.settings.model))
-        return _FoldedEvent(event, state.result if state.result != result else None, model)
+        return _EventWithDerivedFields(
+            event, state.result if state.result != result else None, model
+        )
 
     def _key(self, event: Event) -> dict[str, Any]:
         return {"tenant": self._tenant, "conversation": self.state.id, "seq": event.seq}
@@ -113,10 +119,10 @@ def event_row(event: Event) -> dict[str, Any]:
     }
 
 
-def _words(folded: _FoldedEvent) -> str | None:
+def _words(folded: _EventWithDerivedFields) -> str | None:
     payload = None if folded.event.void else content(folded.event)
     words = folded.result
-    if isinstance(payload, UserMessage | AgentMessage | Title):
+    if isinstance(payload, UserMessagePayload | AgentMessagePayload | ConversationTitlePayload):
         words = payload.text
     return _storable(words.casefold()) if words else None
 

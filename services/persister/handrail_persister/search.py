@@ -15,7 +15,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.formats.json_values import leaves
 from handrail_schemas.limits import SEARCHED_CHARS
-from handrail_schemas.rpc.queries import Hit, Hits, SearchQuery
+from handrail_schemas.rpc.queries import EventTextSearchQuery, Hit, Hits
 
 QUERY_WORDS = 16
 AROUND_CHARS = 60
@@ -26,7 +26,7 @@ def terms_of(event: Event) -> str:
     return " ".join(dict.fromkeys(_WORD.findall(_text(event).casefold())))
 
 
-def search(engine: Engine, tenant: str, query: SearchQuery) -> Hits:
+def search(engine: Engine, tenant: str, query: EventTextSearchQuery) -> Hits:
     if not (words := _WORD.findall(query.words.casefold())[:QUERY_WORDS]):
         return Hits(hits=[], more=False)
     if engine.dialect.name == "sqlite":
@@ -64,13 +64,21 @@ def _hit(event: Event, word: str) -> Hit:
 
 def _text(event: Event) -> str:
     match None if event.void else content(event):
-        case p.AgentAction() as reply:
+        case p.AgentToolCallsPayload() as reply:
             parts: list[object] = [reply.text, [call.arguments for call in reply.calls]]
-        case p.UserMessage(text=text) | p.AgentMessage(text=text) | p.Title(text=text):
+        case (
+            p.UserMessagePayload(text=text)
+            | p.AgentMessagePayload(text=text)
+            | p.ConversationTitlePayload(text=text)
+        ):
             parts = [text]
-        case p.UserAction(arguments=arguments):
+        case p.UserToolCallPayload(arguments=arguments):
             parts = [arguments]
-        case p.Observation(output=text) | p.Failure(message=text) | p.Release(note=text):
+        case (
+            p.ObservationPayload(output=text)
+            | p.ServiceFailurePayload(message=text)
+            | p.UserControlReleasedPayload(note=text)
+        ):
             parts = [text]
         case _:
             parts = []

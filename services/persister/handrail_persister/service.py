@@ -32,11 +32,11 @@ from handrail_core.attestation import HashChainSigner
 from handrail_persister import reports, signed_heads
 from handrail_persister.database import explain_failure
 from handrail_persister.losses import LostEventCheck
-from handrail_persister.repair import RepairableDatabase, damage_in
+from handrail_persister.repair import SelfRepairingDatabase, damage_in
 from handrail_persister.search import search
-from handrail_persister.store import DatabaseEmptiedError, SqlEventStore
+from handrail_persister.store import DatabaseEmptiedError, SqlEventWriter
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, one_line
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import HashChainHeadsQuery
 from handrail_schemas.formats.json_values import new_id
@@ -44,7 +44,7 @@ from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
     EventAcceptanceQuery,
-    SearchQuery,
+    EventTextSearchQuery,
 )
 
 BATCH = 1000
@@ -59,7 +59,7 @@ Report = Callable[[Engine, str, Any], BaseModel]
 QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
     "list": (ConversationListQuery, reports.list_conversations),
     "cost": (CostQuery, reports.report_cost),
-    "search": (SearchQuery, search),
+    "search": (EventTextSearchQuery, search),
     "receipt": (EventAcceptanceQuery, reports.receipt),
 }
 
@@ -67,7 +67,7 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
 @asynccontextmanager
 async def serve(log: EventLog, where: str | Path, key: bytes) -> AsyncIterator[None]:
     """Run the persister. The block begins once the check for lost events has ended or failed."""
-    database = await asyncio.to_thread(RepairableDatabase, where)
+    database = await asyncio.to_thread(SelfRepairingDatabase, where)
     persister, connection = (
         EventPersister(log, database, signer := HashChainSigner(key)),
         log.connection,
@@ -88,7 +88,7 @@ async def serve(log: EventLog, where: str | Path, key: bytes) -> AsyncIterator[N
                 await exits.enter_async_context(answering(connection, subject, answer))
             await persister.has_checked_the_log.wait()
             yield
-            with suppress(Unavailable):
+            with suppress(ServiceUnavailableError):
                 await persister.catch_up(FLUSH_SECONDS)
     finally:
         database.close()
@@ -96,7 +96,7 @@ async def serve(log: EventLog, where: str | Path, key: bytes) -> AsyncIterator[N
 
 async def rebuild(log: EventLog, where: str | Path, key: bytes) -> int:
     """Rebuild the database and return the sequence reached. Running persisters notice, and help."""
-    database = await asyncio.to_thread(RepairableDatabase, where)
+    database = await asyncio.to_thread(SelfRepairingDatabase, where)
     try:
         try:
             await asyncio.to_thread(database.raise_if_damaged)
@@ -113,7 +113,7 @@ async def rebuild(log: EventLog, where: str | Path, key: bytes) -> int:
 
 
 async def _refill(log: EventLog, engine: Engine, signer: HashChainSigner) -> int:
-    store = SqlEventStore(engine, log.tenant, signer)
+    store = SqlEventWriter(engine, log.tenant, signer)
     await _check_the_log(log, engine, store, thorough=True)
     await asyncio.to_thread(signed_heads.sign_with_new_key, engine, log.tenant, signer)
     await asyncio.to_thread(store.clear)
@@ -128,7 +128,7 @@ async def _refill(log: EventLog, engine: Engine, signer: HashChainSigner) -> int
 
 
 async def _check_the_log(
-    log: EventLog, engine: Engine, store: SqlEventStore, thorough: bool = False
+    log: EventLog, engine: Engine, store: SqlEventWriter, thorough: bool = False
 ) -> None:
     """Record any events that the log has lost, and then let the workers go on."""
     connection = log.connection
@@ -152,7 +152,7 @@ class EventPersister:
     """Follows the log into the database, repairs the database when needed, and answers queries."""
 
     def __init__(
-        self, log: EventLog, database: RepairableDatabase, signer: HashChainSigner
+        self, log: EventLog, database: SelfRepairingDatabase, signer: HashChainSigner
     ) -> None:
         self._log, self._database, self._signer = log, database, signer
         self.load_reporter = LoadReporter(
@@ -203,7 +203,7 @@ class EventPersister:
                 while not await self._database_has(newest):
                     await self._wait_until_stored(newest)
         except TimeoutError:
-            raise Unavailable(
+            raise ServiceUnavailableError(
                 "The persister is still reading the log. Try again shortly."
             ) from None
         finally:
@@ -219,7 +219,7 @@ class EventPersister:
                 lambda: self._stored >= seq or self._failed_attempt > attempt
             )
         if self._stored < seq:
-            raise Unavailable(self._last_error)
+            raise ServiceUnavailableError(self._last_error)
 
     async def _database_has(self, seq: int) -> bool:
         """Return whether `seq` is stored. If not, restart from the database's own position."""
@@ -242,7 +242,7 @@ class EventPersister:
             self._damage = engine, cause
             self._start_again()
         elif isinstance(error, DBAPIError):
-            raise Unavailable(explain_failure(error)) from None
+            raise ServiceUnavailableError(explain_failure(error)) from None
         else:
             raise error
 
@@ -250,8 +250,8 @@ class EventPersister:
         self._stored = -1
         self._restart.set()
 
-    def _store(self) -> SqlEventStore:
-        return SqlEventStore(self._database.engine, self._log.tenant, self._signer)
+    def _store(self) -> SqlEventWriter:
+        return SqlEventWriter(self._database.engine, self._log.tenant, self._signer)
 
     async def _attempt(self) -> None:
         self._stored = -1
@@ -308,7 +308,7 @@ class EventPersister:
             self._database.raise_if_replaced()
 
     async def _write(
-        self, store: SqlEventStore, queue: asyncio.Queue[TracedEvent], after: int
+        self, store: SqlEventWriter, queue: asyncio.Queue[TracedEvent], after: int
     ) -> None:
         while True:
             batch = [await queue.get()]
@@ -322,7 +322,7 @@ class EventPersister:
             self.load_reporter.record_lag(batch[0][0])
             await self._advance(after := batch[-1][0].seq)
 
-    async def _write_batch(self, store: SqlEventStore, events: list[Event], after: int) -> None:
+    async def _write_batch(self, store: SqlEventWriter, events: list[Event], after: int) -> None:
         # The position goes to the bus first, so that workers notice the loss of any signed event.
         await self._save_position(LogPosition.of(events[-1]))
         for head in await asyncio.to_thread(store.add, events, after):
@@ -336,7 +336,7 @@ class EventPersister:
         try:
             await positions.save_position(self._log.connection, position)
             self._position_on_bus = position.seq
-        except Unavailable as error:
+        except ServiceUnavailableError as error:
             logger.warning("could not save the persister's position on the bus", error=str(error))
             self._save_position_after = time.monotonic() + POSITION_RETRY_SECONDS
 

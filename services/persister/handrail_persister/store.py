@@ -20,7 +20,7 @@ from handrail_common.logger import logger
 from handrail_core.attestation import HashChainSigner
 from handrail_persister import signed_heads
 from handrail_persister.database import cause_of, means_refused_value, read_row
-from handrail_persister.rows import ConversationProjection, Writes, event_row
+from handrail_persister.rows import ConversationRowBuilder, Writes, event_row
 from handrail_persister.tables import (
     conversations,
     costs,
@@ -30,7 +30,7 @@ from handrail_persister.tables import (
     passages,
     positions,
 )
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import Head
 from handrail_schemas.fold.reducer import fold
@@ -48,7 +48,7 @@ _NEWER = (
 )
 
 
-class DatabaseEmptiedError(Unavailable):
+class DatabaseEmptiedError(ServiceUnavailableError):
     """The database no longer has what this persister stored, so it must read the log again."""
 
 
@@ -68,7 +68,7 @@ def clear_projections(connection: Connection, tenant: str) -> None:
         connection.execute(delete(table).where(table.c.tenant == tenant))
 
 
-class SqlEventStore:
+class SqlEventWriter:
     """Writes batches of one tenant's events to the database, and signs their chain heads."""
 
     def __init__(self, engine: Engine, tenant: str, signer: HashChainSigner) -> None:
@@ -116,12 +116,12 @@ class SqlEventStore:
         for event in batch:
             if event.seq > position and is_name(event.conversation_id):
                 fresh[event.conversation_id].append(event)
-        made, living, gone = list[Head](), list[ConversationProjection](), dict[str, Event]()
+        made, living, gone = list[Head](), list[ConversationRowBuilder](), dict[str, Event]()
         for id, new_events in fresh.items():
             known = self._known(connection, id)
             if known.state.deleted:
                 continue
-            projection = ConversationProjection(self._tenant, known.state, new_events)
+            projection = ConversationRowBuilder(self._tenant, known.state, new_events)
             if known.state.deleted:  # A head for a deletion would be past the end of every export.
                 gone[id] = [event for event in projection.events if not event.void][-1]
             else:
@@ -181,7 +181,7 @@ def _head_row(head: Head) -> dict[str, object]:
     return key | {"head": head.model_dump_json()}
 
 
-def _write(connection: Connection, projections: list[ConversationProjection]) -> None:
+def _write(connection: Connection, projections: list[ConversationRowBuilder]) -> None:
     """Write all rows together. Only if that fails, find out which conversation is the cause."""
     if _failure_to_write(connection, projections) is None:
         return
@@ -192,7 +192,7 @@ def _write(connection: Connection, projections: list[ConversationProjection]) ->
 
 
 def _failure_to_write(
-    connection: Connection, projections: list[ConversationProjection]
+    connection: Connection, projections: list[ConversationRowBuilder]
 ) -> str | None:
     """Write the rows, or return why they were refused. An outage, full disk or damage raises."""
     savepoint = connection.begin_nested()

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.fold.state import ToolCallState
-from handrail_schemas.tools import ExternalAgentTurn, ToolCallError
+from handrail_schemas.tools import AdvanceExternalAgentAction, ToolCallError
 
 
-class ExternalAgentRequest(LazyModel):
+class ExternalAgentActionAttachment(LazyPydanticModel):
     """The attachment that the worker sends with each of an external agent's actions."""
 
     agent: ExternalAgentConfig
@@ -44,7 +44,9 @@ def external_agent_call(
             "an outside agent can only do what it asked for, and not an edit of that"
         )
     call = action.call
-    agent_request = ExternalAgentRequest(agent=agent, key=key, allow=call.call_id, seconds=seconds)
+    agent_request = ExternalAgentActionAttachment(
+        agent=agent, key=key, allow=call.call_id, seconds=seconds
+    )
     if agent_request.allow:
-        call = Call(action_id=action.id, tool=ExternalAgentTurn.name, arguments={})
+        call = Call(action_id=action.id, tool=AdvanceExternalAgentAction.name, arguments={})
     return call, b64encode(agent_request.model_dump_json().encode()).decode()

@@ -14,9 +14,15 @@ from pydantic import Field, TypeAdapter
 
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import Call, Hook, Observation, PortalDestination, ToolSpec
+from handrail_schemas.events.payloads import (
+    Call,
+    HookCommandDefinition,
+    ObservationPayload,
+    SandboxPortalDestination,
+    ToolSpec,
+)
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 from handrail_workspace.masking.masker import SecretToMask
 
@@ -29,13 +35,13 @@ OWN_PROCESSES = "processes"
 """The file that lists a sandbox's shells, outermost first. Any other process is a job."""
 
 
-class SandboxFailed(HandrailError):
+class SandboxOperationError(HandrailError):
     """A sandbox or the supervisor could not be started or used."""
 
     code = "sandbox"
 
 
-class SandboxLimits(LazyModel):
+class SandboxLimits(LazyPydanticModel):
     """The limits on a sandbox's lifetime and resources."""
 
     keep: bool
@@ -50,7 +56,7 @@ class SandboxLimits(LazyModel):
     """Files that were written after this time count towards the disk limit."""
 
 
-class OpenSandboxRequest(LazyModel):
+class OpenSandboxRequest(LazyPydanticModel):
     """Asks for the id of a conversation's sandbox. With a plan, starts one if there is none."""
 
     op: Literal["open"] = "open"
@@ -61,7 +67,7 @@ class OpenSandboxRequest(LazyModel):
     terms: SandboxLimits
 
 
-class RunActionRequest(LazyModel):
+class RunActionRequest(LazyPydanticModel):
     """Asks for a claimed action's result. The action starts only if it cannot have run before."""
 
     op: Literal["run"] = "run"
@@ -82,23 +88,23 @@ class RunActionRequest(LazyModel):
     """The spec of the tool, unless that is built in."""
 
 
-class HookJob(LazyModel):
+class HookJob(LazyPydanticModel):
     """One hook to run, with its input and the names of the secrets that it gets."""
 
-    hook: Hook
+    hook: HookCommandDefinition
     event: dict[str, Any]
     """The JSON for the hook's stdin."""
     secrets: list[str]
 
 
 JOBS = TypeAdapter(list[HookJob])
-"""Encodes the attachment of a `RunHooksTool` call."""
+"""Encodes the attachment of a `RunHooksSystemAction` call."""
 
 
 HostAndPort = tuple[str, int]
 
 
-class EgressDecision(LazyModel):
+class EgressDecision(LazyPydanticModel):
     """The answer to a sandbox that wants to reach a host."""
 
     op: Literal["grant"] = "grant"
@@ -111,7 +117,7 @@ class EgressDecision(LazyModel):
     """Whether the host was refused because it is not in `allow_hosts`."""
 
 
-class InterruptActionRequest(LazyModel):
+class InterruptActionRequest(LazyPydanticModel):
     """Interrupts the action with this claim."""
 
     op: Literal["interrupt"] = "interrupt"
@@ -119,7 +125,7 @@ class InterruptActionRequest(LazyModel):
     claim: int
 
 
-class StopCommandRequest(LazyModel):
+class StopCommandRequest(LazyPydanticModel):
     """Ends the terminal's command, if one was reported as still running."""
 
     op: Literal["stop_command"] = "stop_command"
@@ -127,16 +133,16 @@ class StopCommandRequest(LazyModel):
     sandbox_id: str
 
 
-class OpenPortalRequest(LazyModel):
+class EnableSandboxPortalRequest(LazyPydanticModel):
     """Starts the programs that a portal needs, and allows connections to it from now on."""
 
     op: Literal["unlock"] = "unlock"
     name: str
     sandbox_id: str
-    destination: PortalDestination
+    destination: SandboxPortalDestination
 
 
-class PortalConnectRequest(LazyModel):
+class ConnectToSandboxPortalRequest(LazyPydanticModel):
     """Connects to an open portal. After the reply, the socket carries only that connection."""
 
     op: Literal["connect"] = "connect"
@@ -144,23 +150,25 @@ class PortalConnectRequest(LazyModel):
     dial: TunnelOpenRequest
 
 
-class WorkerExitRequest(LazyModel):
+class WorkerExitingNotification(LazyPydanticModel):
     """Says that a worker is exiting, and ends the sandboxes that are not to outlive it."""
 
     op: Literal["leave"] = "leave"
 
 
-class SupervisorActionResult(Observation):
+class SupervisorActionResult(ObservationPayload):
     """An observation whose images are not in the object store yet."""
 
     pictures: list[str] = Field(default_factory=list, repr=False)
     """The bytes of each of `images`, in base64."""
 
-    def observation(self) -> Observation:
-        return Observation(**{name: getattr(self, name) for name in Observation.model_fields})
+    def observation(self) -> ObservationPayload:
+        return ObservationPayload(
+            **{name: getattr(self, name) for name in ObservationPayload.model_fields}
+        )
 
 
-class DiscardSandboxesRequest(LazyModel):
+class DiscardSandboxesRequest(LazyPydanticModel):
     """Ends every sandbox of a conversation, whatever it is doing."""
 
     op: Literal["discard"] = "discard"
@@ -174,21 +182,21 @@ RequestBody = (
     | EgressDecision
     | InterruptActionRequest
     | StopCommandRequest
-    | OpenPortalRequest
-    | PortalConnectRequest
+    | EnableSandboxPortalRequest
+    | ConnectToSandboxPortalRequest
     | DiscardSandboxesRequest
-    | WorkerExitRequest
+    | WorkerExitingNotification
 )
 
 
-class SupervisorRequest(LazyModel):
+class SupervisorRequest(LazyPydanticModel):
     """One line from a worker. The replies to it carry the same `id`."""
 
     id: int
     body: Annotated[RequestBody, Field(discriminator="op")]
 
 
-class SupervisorReply(LazyModel):
+class SupervisorReply(LazyPydanticModel):
     """One line from the supervisor. A request gets one final reply, and may get others first."""
 
     id: int

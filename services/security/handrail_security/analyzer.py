@@ -61,7 +61,7 @@ def text_of(tool: tools.Tool) -> str:
             return tool.command
         case tools.PythonTool() | tools.BrowserTool():
             return tool.code
-        case tools.RunHooksTool():
+        case tools.RunHooksSystemAction():
             return "\n".join(tool.commands)
     return ""
 
@@ -80,11 +80,11 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
             _examine_paths(tool, scope)
         case tools.BrowserTool():
             browser_analyzer.analyze_browser_call(tool, scope)
-        case tools.RegisteredTool():
+        case tools.UserFunctionOrMcpTool():
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
-        case tools.UseMcpServerTool():
+        case tools.AuthorizeMcpServerSystemAction():
             _examine_server(tool, scope, workspace)
-        case tools.RunHooksTool():
+        case tools.RunHooksSystemAction():
             if tool.secrets and not tool.own:
                 given = ", ".join(tool.secrets)
                 scope.add("HIGH", "hook-secrets", f"the repository's script is to get {given}")
@@ -93,7 +93,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
                 with scope.report.inside(row, ""):
                     engine.analyze_script(command, scope.child())
                 row += command.count("\n") + 1
-        case tools.ExternalAgentToolUse():
+        case tools.ExternalAgentUnmappedToolCall():
             harmless = tool.kind in ("read", "search", "think")
             scope.add(
                 "LOW" if harmless else "UNKNOWN", "guest-tool", "it is the outside agent's own"
@@ -102,7 +102,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
                 scope.touch("read", path, "the outside agent")
             for path in tool.writes:
                 scope.touch("write", path, "the outside agent")
-        case tools.ListMcpToolsTool():
+        case tools.ListMcpToolsSystemAction():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _ if tool.fixed_risk:
             scope.add(*tool.fixed_risk)
@@ -120,7 +120,9 @@ def _examine_paths(tool: tools.FileTool, scope: ShellScope) -> None:
         scope.touch("write", path, writer)
 
 
-def _examine_server(use: tools.UseMcpServerTool, scope: ShellScope, workspace: str) -> None:
+def _examine_server(
+    use: tools.AuthorizeMcpServerSystemAction, scope: ShellScope, workspace: str
+) -> None:
     server = use.server
     if use.secrets and not server.own:
         given = ", ".join(use.secrets)

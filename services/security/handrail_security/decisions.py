@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from handrail_schemas import tools
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import (
     PORTAL,
     Call,
-    Created,
+    ConversationCreatedPayload,
     Decision,
     Moment,
-    PortalDestination,
+    SandboxPortalDestination,
     ToolSpec,
 )
 from handrail_schemas.fold.system_actions import origin_of
@@ -39,7 +39,7 @@ Decided = tuple[Decision, RiskFinding]
 class PolicyContext:
     """Everything that a decision depends on, besides the call."""
 
-    settings: Created
+    settings: ConversationCreatedPayload
     policy: SecurityPolicy = field(default_factory=SecurityPolicy)
     standing_approvals: Sequence[Call] = ()
     """The calls that the user has approved for the whole conversation."""
@@ -54,24 +54,30 @@ def decide(call: Call, context: PolicyContext, opinions: Sequence[RiskFinding] =
     """Decide on a tool call. `opinions` can raise the risk, but never lower it."""
     try:
         tool = tools.parse(call, context.registered)
-    except Invalid as error:
+    except InvalidInputError as error:
         return "deny", RiskFinding("UNKNOWN", "invalid-call", str(error))
     settings, policy = context.policy.restrict(context.settings), context.policy
     permitted = tools.permitted(settings)
     permitted += [spec.name for spec in tools.offered(settings, context.registered)]
     permitted += (
-        [tools.ExternalAgentTurn.name, tools.ExternalAgentToolUse.name] if settings.agent else []
+        [tools.AdvanceExternalAgentAction.name, tools.ExternalAgentUnmappedToolCall.name]
+        if settings.agent
+        else []
     )
     if tool.name not in permitted and not context.routine:
         reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
         return "deny", RiskFinding("UNKNOWN", "not-permitted", reason)
-    if isinstance(tool, tools.ExternalAgentTurn):
+    if isinstance(tool, tools.AdvanceExternalAgentAction):
         if settings.sandbox == "local":
             return "deny", RiskFinding("UNKNOWN", "no-sandbox", "an outside agent needs a sandbox.")
         return "allow", RiskFinding("LOW", "guest", "the user chose the agent")
-    if isinstance(tool, tools.CloneRepositoryTool):
+    if isinstance(tool, tools.CloneRepositorySystemAction):
         return _decide_clone(tool, context)
-    if isinstance(tool, tools.RunHooksTool) and settings.sandbox == "local" and not tool.own:
+    if (
+        isinstance(tool, tools.RunHooksSystemAction)
+        and settings.sandbox == "local"
+        and not tool.own
+    ):
         reason = "what a repository asks to run never runs without a sandbox."
         return "deny", RiskFinding("UNKNOWN", "no-sandbox", reason)
     try:
@@ -79,7 +85,7 @@ def decide(call: Call, context: PolicyContext, opinions: Sequence[RiskFinding] =
     except Exception as error:  # a guard fails closed
         failure = analyzer_failure("the analyzer", type(error).__name__)
         analysis = RiskAnalysis(failure, (failure,), ((None,),), ())
-    if isinstance(tool, tools.ListMcpToolsTool):
+    if isinstance(tool, tools.ListMcpToolsSystemAction):
         return "allow", analysis.finding
     if isinstance(tool, tools.FinishTool):
         return _decide_finish(analysis.finding, context)
@@ -115,7 +121,7 @@ def _weigh(
         return "deny", replace(finding, rule="plan-mode", reason="plan mode changes no files.")
     if (
         settings.mode == "plan"
-        and isinstance(tool, tools.RegisteredTool)
+        and isinstance(tool, tools.UserFunctionOrMcpTool)
         and tool.spec.risk != "LOW"
     ):
         reason = "plan mode has only those of the added tools that are said only to read."
@@ -126,7 +132,7 @@ def _weigh(
         return _ask(_objection_finding(strictest, finding), settings)
     if context.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
-    if isinstance(tool, tools.RunHooksTool) and tool.own and policy.confirm == "never":
+    if isinstance(tool, tools.RunHooksSystemAction) and tool.own and policy.confirm == "never":
         return "allow", replace(finding, rule="plugin", reason="the user chose the plugin")
     if finding.rule == "inward":
         return "allow", finding
@@ -143,7 +149,7 @@ def _weigh(
 
 
 def decide_portal(call: Call, context: PolicyContext) -> Decided:
-    destination = PortalDestination.model_validate(call.arguments)
+    destination = SandboxPortalDestination.model_validate(call.arguments)
     finding = RiskFinding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
     ruled = _rules_for(PORTAL, context.policy, through_wildcard=True)
     if "deny" in ruled:
@@ -228,7 +234,7 @@ def _rules_for(
     return found
 
 
-def _decide_clone(clone: tools.CloneRepositoryTool, context: PolicyContext) -> Decided:
+def _decide_clone(clone: tools.CloneRepositorySystemAction, context: PolicyContext) -> Decided:
     """Allow the user's clone unless its host is denied. The proxy checks the connection too."""
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
@@ -266,7 +272,9 @@ def _same(one: Call, other: Call) -> bool:
     return essence(one) == essence(other)
 
 
-def _edits_the_workspace(tool: tools.Tool, analysis: RiskAnalysis, settings: Created) -> bool:
+def _edits_the_workspace(
+    tool: tools.Tool, analysis: RiskAnalysis, settings: ConversationCreatedPayload
+) -> bool:
     """Whether a call edits the workspace.
 
     The sandbox is what enforces plan mode. Without one, any path may be a link into the workspace.
@@ -291,13 +299,15 @@ def _objection_finding(
     return _by(restriction.rule, finding, sure=restriction.decision == restriction.rule.decision)
 
 
-def _needs_approval(finding: RiskFinding, settings: Created) -> bool:
+def _needs_approval(finding: RiskFinding, settings: ConversationCreatedPayload) -> bool:
     if settings.confirm != "risky":
         return settings.confirm == "always"
     return finding.risk == "HIGH" or (finding.risk == "UNKNOWN" and settings.sandbox == "local")
 
 
-def _ask(finding: RiskFinding, settings: Created, because_of_risk: bool = True) -> Decided:
+def _ask(
+    finding: RiskFinding, settings: ConversationCreatedPayload, because_of_risk: bool = True
+) -> Decided:
     if not settings.unattended:
         return "ask", finding
     why = finding.reason if because_of_risk else "every action needs approval"

@@ -73,7 +73,7 @@ def allowing_rule(
             analysis.paths and all(_names(rule, each, workspace) for each in analysis.paths)
         ):
             continue
-        if not rule.command and isinstance(tool, tools.UseMcpServerTool):
+        if not rule.command and isinstance(tool, tools.AuthorizeMcpServerSystemAction):
             if tool.server.own and not rule.path:  # a repository may give its servers any name
                 return rule, []
         elif not rule.command and (not rule.path or isinstance(tool, tools.FileTool)):
@@ -103,7 +103,7 @@ def _is_for(rule: PolicyRule, tool: tools.Tool) -> bool:
     restricts them too.
     """
     foreign = tools.starts_repository_server(tool)
-    runs = foreign or isinstance(tool, tools.PythonTool | tools.RunHooksTool)
+    runs = foreign or isinstance(tool, tools.PythonTool | tools.RunHooksSystemAction)
     names = [tool.name]
     if runs and rule.decision != "allow":
         names.append(tools.TerminalTool.name)

@@ -14,7 +14,7 @@ from handrail_bus.worker.worker import Worker, WorkerConfig
 from handrail_common.logger import logger
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Call, Decision, Verdict
+from handrail_schemas.events.payloads import Call, Decision, SecurityVerdictPayload
 from handrail_schemas.fold.due_work import EvaluateActionRiskWork, Work
 from handrail_schemas.fold.hooks import guards_files
 from handrail_schemas.fold.system_actions import effective_settings, moment_of
@@ -112,7 +112,7 @@ class SecurityHandler:
             (decision, finding), cost = decide_portal(action.call, context), None
         else:
             decision, finding, cost = await judge(action.call, context, self._config.advisers)
-        verdict = Verdict(
+        verdict = SecurityVerdictPayload(
             action_id=action.id,
             digest=call_digest(action.call),
             decision=decision,

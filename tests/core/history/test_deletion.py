@@ -16,7 +16,7 @@ from handrail_core.history import inherited_history
 from handrail_core.retention import pruner
 from handrail_persister.database import open_database
 from handrail_persister.tables import metadata, passages
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.bus import append_event, append_raw, read_events, wait_until_idle
 from tests.support.images import PNG
@@ -31,7 +31,7 @@ from tests.support.services import (
 )
 from tests.support.waiting import eventually
 
-DELETION = Delete(by="ann")
+DELETION = ConversationDeletedPayload(by="ann")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel, call
 from handrail_core.conversations import ConversationStore
 from handrail_core.history import rewinds
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_schemas import limits
 from tests.support.folders import contents, repository, write
 from tests.support.processes import running
@@ -249,8 +249,10 @@ async def test_rewinding_a_log_from_the_first_release_loses_none_of_the_users_wo
 
     write(workspace, {"both": TEXT, "edited": TEXT})
     with monkeypatch.context() as release:
-        release.setattr(WorkspaceSync, "record_outside_changes", record_outside_changes)
-        release.setattr(WorkspaceSync, "_attribute", no_authors)
+        release.setattr(
+            WorkspaceCheckpointSynchronizer, "record_outside_changes", record_outside_changes
+        )
+        release.setattr(WorkspaceCheckpointSynchronizer, "_attribute", no_authors)
         script = [
             edit("edited", command="str_replace", old_str="line 1", new_str="agent"),
             edit("edited", command="insert", insert_line=3, new_str="inserted"),

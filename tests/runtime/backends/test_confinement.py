@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from handrail_runtime.protocol import SandboxFailed
+from handrail_runtime.protocol import SandboxOperationError
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_workspace.host_checks import InvalidWorkspaceError, check_workspace
 from handrail_workspace.safe_open import open_folder
@@ -101,7 +101,7 @@ async def test_killing_everything_inside_is_an_unknown_outcome(kind, open_sandbo
 async def test_a_forbidden_namespace_gives_a_clear_error(make_launch_plan, home):
     failing = ["/bin/sh", "-c", "echo 'bwrap: setting up uid map: Permission denied' >&2"]
     broken = type(make_launch_plan())(**vars(make_launch_plan()) | {"launcher": failing})
-    with pytest.raises(SandboxFailed, match=r"uid map.*unprivileged user namespaces"):
+    with pytest.raises(SandboxOperationError, match=r"uid map.*unprivileged user namespaces"):
         await Sandbox(broken, home / "box").started()
 
 
@@ -137,7 +137,7 @@ async def test_a_workspace_that_is_swapped_for_a_link_is_neither_mounted_nor_rea
     (tmp_path / "theirs/inner").mkdir(parents=True)
     planned = make_launch_plan(kind)
     workspace.rmdir(), workspace.symlink_to(tmp_path / "theirs")
-    with pytest.raises(SandboxFailed, match="was replaced"):
+    with pytest.raises(SandboxOperationError, match="was replaced"):
         await Sandbox(planned, home / "runtime/sandboxes/test").started()
     with pytest.raises(OSError, match="A link has taken"), open_folder(workspace / "inner", ""):
         pass

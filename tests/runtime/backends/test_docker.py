@@ -11,7 +11,7 @@ from handrail_common.tasks import stop
 from handrail_runtime.backends import docker
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.plan import BindMount
-from handrail_runtime.protocol import SandboxFailed, SandboxLimits
+from handrail_runtime.protocol import SandboxLimits, SandboxOperationError
 from handrail_runtime.supervisor.docker import container
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_runtime.worker.image_pull import ensure_image
@@ -68,7 +68,7 @@ async def test_an_unusable_image_is_refused_with_what_it_lacks(
     open_sandbox, engine, removed, cause
 ):
     image = engine.image(f"lacking-{len(removed)}", f"FROM debian\nRUN rm {removed}")
-    with pytest.raises(SandboxFailed, match=cause):
+    with pytest.raises(SandboxOperationError, match=cause):
         await open_sandbox(f"docker:{image}")
     assert engine.containers() == []
 
@@ -81,7 +81,7 @@ async def test_a_tool_whose_program_is_missing_names_it(
     assert (await sandbox("glob", pattern="*")).output == "find is not installed"
     assert "has no Python" in (await sandbox("python", code="1")).output
     await sandbox.instance.close()
-    with pytest.raises(SandboxFailed, match="none of perl, python3 and BusyBox's nc"):
+    with pytest.raises(SandboxOperationError, match="none of perl, python3 and BusyBox's nc"):
         await Sandbox(
             replace(make_launch_plan(f"docker:{image}"), proxy_port=31280), sandbox.instance._folder
         ).started()
@@ -140,7 +140,9 @@ async def test_an_engine_that_cannot_see_the_workspace_gives_a_clear_error(make_
     planned = make_launch_plan("docker:busybox")
     binds = planned.container.binds | {planned.workspace: BindMount("/run/not-there")}
     elsewhere = replace(planned, container=replace(planned.container, binds=binds))
-    with pytest.raises(SandboxFailed, match=r"/run/not-there\. The engine must see the workspace"):
+    with pytest.raises(
+        SandboxOperationError, match=r"/run/not-there\. The engine must see the workspace"
+    ):
         await Sandbox(elsewhere, home / "runtime/sandboxes/test").started()
 
 
@@ -219,7 +221,7 @@ async def test_closing_a_container_that_is_starting_leaves_nothing(make_launch_p
         for _ in range(turns):
             await asyncio.sleep(0)
         await sandbox.close()
-        with pytest.raises(SandboxFailed):
+        with pytest.raises(SandboxOperationError):
             await sandbox.started()
     assert engine.containers() == []
 

@@ -5,8 +5,8 @@ import pytest
 from handrail._launch.in_process import local_calls
 from handrail._settings import load
 from handrail_runtime.backends import engine
-from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.events.payloads import DEFAULT_IMAGE, Created
+from handrail_schemas.errors import HandrailError, InvalidInputError
+from handrail_schemas.events.payloads import DEFAULT_IMAGE, ConversationCreatedPayload
 from handrail_workspace.host_checks import check_image
 from tests.support.bus import wait_until_idle
 from tests.support.services import FINISH, run_services, scripted_conversation, sh
@@ -41,15 +41,17 @@ def test_an_image_in_a_gateway_request_selects_docker():
     for contradiction in (
         lambda: sandbox_and_image(load(), image="node:22", sandbox="local"),
         lambda: load(image="node:22", sandbox="local"),
-        lambda: check_image(Created(workspace="/w", sandbox="local", image="node:22"), ["*"]),
+        lambda: check_image(
+            ConversationCreatedPayload(workspace="/w", sandbox="local", image="node:22"), ["*"]
+        ),
     ):
-        with pytest.raises(Invalid, match="An image needs the docker sandbox, not local"):
+        with pytest.raises(InvalidInputError, match="An image needs the docker sandbox, not local"):
             contradiction()
 
 
 @pytest.mark.parametrize("name", ["Node", "a/../../containers/x", "a b", "a?x=1", "-a", "a@b"])
 def test_an_invalid_image_name_is_refused(name):
-    with pytest.raises(Invalid, match="--image is not valid: name an image like"):
+    with pytest.raises(InvalidInputError, match="--image is not valid: name an image like"):
         load(image=name)
 
 
@@ -76,12 +78,12 @@ def test_without_bubblewrap_docker_is_the_default_unless_the_runtime_is_elsewher
     ],
 )
 def test_only_images_that_the_operator_allows_can_run(allowed, image, runs):
-    created = Created(workspace="/w", sandbox="docker", image=image)
+    created = ConversationCreatedPayload(workspace="/w", sandbox="docker", image=image)
     patterns = load(allow_images=allowed).allowed_images()
     if runs:
         assert check_image(created, patterns) == image
     else:
-        with pytest.raises(Invalid, match=f"does not run {image}"):
+        with pytest.raises(InvalidInputError, match=f"does not run {image}"):
             check_image(created, patterns)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from handrail.testing import call
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Checkpoint
+from handrail_schemas.events.payloads import CheckpointPayload
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.folders import repository, write
 from tests.support.processes import running
@@ -33,7 +33,9 @@ def treat_commands_as_quick(monkeypatch):
 
 async def authors(log, id):
     """Return each change to an ordinary file, in order, with its author."""
-    checkpoints = map(Checkpoint.model_validate, payloads(await read_events(log, id), "checkpoint"))
+    checkpoints = map(
+        CheckpointPayload.model_validate, payloads(await read_events(log, id), "checkpoint")
+    )
     return [(path, each.who_changed(path)) for each in checkpoints for path in each.files]
 
 

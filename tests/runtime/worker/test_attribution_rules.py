@@ -10,7 +10,7 @@ from handrail_runtime.worker.attribution.evidence import (
     summarize,
 )
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Checkpoint
+from handrail_schemas.events.payloads import CheckpointPayload
 
 
 @pytest.mark.parametrize(
@@ -111,10 +111,12 @@ def test_per_path_authors_that_do_not_fit_in_an_event_become_unknown(monkeypatch
     monkeypatch.setattr(limits, "ATTRIBUTION_BYTES", 200)
     found = {f"{n}": "action" if n % 3 else "outside" for n in range(90)}
     usual, exceptions = summarize(found)
-    event = Checkpoint(action_id=None, snapshot=None, changed_by=usual, changed_by_path=exceptions)
+    event = CheckpointPayload(
+        action_id=None, snapshot=None, changed_by=usual, changed_by_path=exceptions
+    )
     assert 0 < len(exceptions) < 20
     assert all(event.who_changed(path) in (who, "unknown") for path, who in found.items())
 
 
 def test_a_checkpoint_from_the_first_release_has_unknown_authors():
-    assert Checkpoint(action_id=None, snapshot=None).who_changed("a") == "unknown"
+    assert CheckpointPayload(action_id=None, snapshot=None).who_changed("a") == "unknown"

@@ -14,8 +14,12 @@ from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Created, Secret, UserMessage
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    SecretUpdatePayload,
+    UserMessagePayload,
+)
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.policy.secrets import checked_value
 from handrail_workspace.checkpoints import transfer
@@ -50,12 +54,14 @@ def start_with_secret(log, workspace):
             | SANDBOX_SETTINGS
             | settings
         )
-        id = await conversations.create(Created(workspace=str(workspace), **fields))
+        id = await conversations.create(
+            ConversationCreatedPayload(workspace=str(workspace), **fields)
+        )
         if isinstance(value, str):
             await conversations.set_secret(id, "TOKEN", value)
         else:
             await conversations.submit(id, value)
-        await conversations.post(id, UserMessage(text="task"))
+        await conversations.post(id, UserMessagePayload(text="task"))
         return id, model
 
     start_with_secret.conversations = conversations
@@ -174,7 +180,12 @@ with open({str(tmp_path / "uses")!r}, "a") as uses:
     )
     use = sh('echo "$TOKEN" >> used')
     id, model = await start_with_secret(
-        use, sh("true"), use, use, sh("cat used"), value=Secret(name="TOKEN", lookup="team/token")
+        use,
+        sh("true"),
+        use,
+        use,
+        sh("cat used"),
+        value=SecretUpdatePayload(name="TOKEN", lookup="team/token"),
     )
     async with run_services(log, secret_command=f"{sys.executable} {tmp_path}/store.py"):
         await wait_until_idle(log, id)
@@ -218,6 +229,6 @@ async def test_an_upload_leaves_out_files_and_git_objects_that_hold_a_secret(log
     ids=range(5),
 )
 def test_an_invalid_secret_is_refused_without_being_shown(name, value, cause):
-    with pytest.raises(Invalid, match=cause) as refusal:
+    with pytest.raises(InvalidInputError, match=cause) as refusal:
         checked_value(name, value)
     assert not leaks(str(refusal.value))

@@ -16,8 +16,8 @@ from handrail_bus.worker import wakeups
 from handrail_bus.worker.leases import ConversationLease
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.events.frames import Frame
-from handrail_schemas.events.payloads import Started, Verdict
+from handrail_schemas.events.frames import LiveProgressFrame
+from handrail_schemas.events.payloads import ActionStartedPayload, SecurityVerdictPayload
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.policy.verdicts import signed_bytes
 from handrail_schemas.tools import call_digest
@@ -55,7 +55,7 @@ async def test_only_a_genuine_verdict_lets_an_action_run(log, workspace, forgery
         scripted_conversation(log, workspace, [COUNT, "Bye."]) as (id, model),
     ):
         action = (await wait_for_state(log, id, lambda state: state.actions)).next_action
-        verdict = Verdict(
+        verdict = SecurityVerdictPayload(
             action_id=action.id,
             digest=forgery.get("digest", call_digest(action.call)),
             decision=forgery.get("signed_as", "allow"),
@@ -88,7 +88,7 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
         pass
 
     async def claim_together(session, payload, *arguments, **options):
-        if isinstance(payload, Started):
+        if isinstance(payload, ActionStartedPayload):
             claimants.add(session)
             both.set() if len(claimants) > 1 else await both.wait()
             return await asyncio.shield(append(session, payload, *arguments, **options))
@@ -191,7 +191,7 @@ async def test_the_model_call_does_not_wait_for_a_slow_sandbox(
         await anext(items)
         async with run_services(log):
             await eventually(lambda: model.requests)
-            frame = await anext(item async for item in items if isinstance(item, Frame))
+            frame = await anext(item async for item in items if isinstance(item, LiveProgressFrame))
             assert "sandbox" in frame.text
             (tmp_path / "ready").touch()
             assert (await wait_until_idle(log, id)).status == "finished"

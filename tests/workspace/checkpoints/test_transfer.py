@@ -11,7 +11,7 @@ from handrail_schemas.limits import MIB
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.checkout import checkout
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore, GitTreeWrite
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore, GitBlobToWrite
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.folders import contents, git, write
 
@@ -86,7 +86,7 @@ async def test_an_invalid_snapshot_gives_a_clear_error(log, tmp_path, blob):
     ],
 )
 def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
-    puts = [GitTreeWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
+    puts = [GitBlobToWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
     with pytest.raises((CheckpointError, FileExistsError)):
         checkout(store, store.write(EMPTY_TREE, puts), tmp_path / "target")
     assert "escaped" not in [path.name for path in tmp_path.iterdir()]

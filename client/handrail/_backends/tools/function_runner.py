@@ -11,14 +11,14 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 from handrail._backends.backend import ClientBackend
-from handrail._backends.tools.functions import UserFunction, load
+from handrail._backends.tools.functions import UserFunctionToolAdapter, load
 from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
-from handrail_core.api import ConversationApi
+from handrail_core.api import ConversationStoreProtocol
 from handrail_schemas import limits
-from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Handling
+from handrail_schemas.events.payloads import UserFunctionCallClaimPayload
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.function_results import encryption_label
@@ -42,9 +42,9 @@ class _UserFunctionRunner:
 
     def __init__(
         self,
-        source: ConversationApi,
+        source: ConversationStoreProtocol,
         conversation: str,
-        functions: Mapping[str, UserFunction],
+        functions: Mapping[str, UserFunctionToolAdapter],
     ) -> None:
         self._source, self._functions = source, functions
         self._state = ConversationState(conversation)
@@ -64,7 +64,9 @@ class _UserFunctionRunner:
             await stop(*self._tasks.values())
 
     async def _follow(self) -> None:
-        with suppress(NotFound):  # A sub-agent's conversation may not have been created yet.
+        with suppress(
+            ResourceNotFoundError
+        ):  # A sub-agent's conversation may not have been created yet.
             async for _ in self._source.read(self._state):
                 pass
         await self._sync_tasks()
@@ -92,7 +94,7 @@ class _UserFunctionRunner:
 
         assert action.claim
         assert isinstance(action.call.arguments, dict)
-        ours = Handling(action_id=action.id, holder=new_id())
+        ours = UserFunctionCallClaimPayload(action_id=action.id, holder=new_id())
         await self._source.post(self._state.id, ours)
         while not action.handling:
             self._state_changed.clear()
@@ -106,7 +108,7 @@ class _UserFunctionRunner:
             blob = await self._source.blobs.put(sealed)
         await self._source.post(self._state.id, ours.model_copy(update={"sealed": blob}))
 
-    async def _send_heartbeats(self, ours: Handling) -> None:
+    async def _send_heartbeats(self, ours: UserFunctionCallClaimPayload) -> None:
         while True:
             await asyncio.sleep(limits.FUNCTION_SILENCE_SECONDS / 3)
             await self._logged(self._source.post(self._state.id, ours))

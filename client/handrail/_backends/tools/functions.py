@@ -13,7 +13,7 @@ from handrail._launch import user_code
 from handrail_common.logger import logger
 from handrail_common.tasks import call_plugin
 from handrail_schemas import limits, tools
-from handrail_schemas.errors import Invalid, explain, one_line
+from handrail_schemas.errors import InvalidInputError, explain, one_line
 from handrail_schemas.events.payloads import Risk, ToolSpec
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.rpc.function_results import UserFunctionResult
@@ -29,7 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def risk(level: Risk) -> Callable[[F], F]:
     """Says how risky a function is as a tool. LOW only reads, and HIGH needs approval."""
     if level not in get_args(Risk):
-        raise Invalid('Write the risk like @risk("HIGH"). It is LOW, MEDIUM or HIGH.')
+        raise InvalidInputError('Write the risk like @risk("HIGH"). It is LOW, MEDIUM or HIGH.')
 
     def mark(function: F) -> F:
         vars(function)["_handrail_risk"] = level
@@ -38,7 +38,7 @@ def risk(level: Risk) -> Callable[[F], F]:
     return mark
 
 
-class UserFunction:
+class UserFunctionToolAdapter:
     """A user's function as a tool. It derives the spec, and validates and runs each call."""
 
     def __init__(self, function: Callable[..., Any], name: str = "") -> None:
@@ -57,7 +57,7 @@ class UserFunction:
             parameters, own_keys = portable_schema.parameters(self._model.model_json_schema())
         except Exception as error:
             why = one_line(str(error).partition(". ")[0]).rstrip(".")
-            raise Invalid(f"The function {name} cannot be a tool: {why}.") from None
+            raise InvalidInputError(f"The function {name} cannot be a tool: {why}.") from None
         self.spec = ToolSpec(
             name=tool_names.all_named([name], tool_names.USER)[name],
             description=portable_schema.clipped_description(inspect.getdoc(inner)),
@@ -93,32 +93,36 @@ class UserFunction:
         )
 
 
-def load(named: Sequence[str | Callable[..., Any]]) -> dict[str, UserFunction]:
+def load(named: Sequence[str | Callable[..., Any]]) -> dict[str, UserFunctionToolAdapter]:
     """Load the functions, and key them by their tool names."""
-    loaded: dict[str, UserFunction] = {}
+    loaded: dict[str, UserFunctionToolAdapter] = {}
     for function in map(_load_one, dict.fromkeys(named)):
         if function.spec.name.lower() in map(str.lower, loaded):
-            raise Invalid(f"Two functions would be the tool {function.spec.name}. Rename one.")
+            raise InvalidInputError(
+                f"Two functions would be the tool {function.spec.name}. Rename one."
+            )
         loaded[function.spec.name] = function
     size = sum(len(each.spec.model_dump_json().encode()) for each in loaded.values())
     if len(loaded) > limits.REGISTERED_TOOLS or size > limits.REGISTERED_BYTES // 2:
-        raise Invalid("There are too many functions, or their schemas are too large. Give fewer.")
+        raise InvalidInputError(
+            "There are too many functions, or their schemas are too large. Give fewer."
+        )
     return loaded
 
 
-def _load_one(name: str | Callable[..., Any]) -> UserFunction:
+def _load_one(name: str | Callable[..., Any]) -> UserFunctionToolAdapter:
     if not isinstance(name, str) or ":" in name:
-        return UserFunction(user_code.load("function", name))
+        return UserFunctionToolAdapter(user_code.load("function", name))
     from importlib.metadata import entry_points
 
     installed = entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         known = ", ".join(sorted(installed.names)) or "none"
-        raise Invalid(
+        raise InvalidInputError(
             f"No package has registered a tool {name[:64]} (there are: {known}). Install it, or "
             "name a function like package.module:function."
         )
-    return UserFunction(
+    return UserFunctionToolAdapter(
         user_code.load("function", installed[name].value.partition("[")[0].strip()), name
     )
 

@@ -19,8 +19,8 @@ from handrail._launch.tenants import open_buses
 from handrail._settings import load
 from handrail_core import verification
 from handrail_core.retention.pruner import keep_pruning
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.rpc.queries import ConversationListQuery
@@ -61,7 +61,9 @@ async def export(id: str, file: str | None) -> int:
     from handrail_core.exports.zip_format import ExportZipReader
 
     if file == "-" and sys.stdout.isatty():
-        raise Invalid("An export cannot go to a terminal. Name a file, or redirect stdout.")
+        raise InvalidInputError(
+            "An export cannot go to a terminal. Name a file, or redirect stdout."
+        )
     async with cli_backend(settings := load()) as backend:
         await backend.start_persister()
         id = await backend.conversations.resolve(id)
@@ -80,7 +82,7 @@ async def export(id: str, file: str | None) -> int:
 
 async def import_(file: str, json: bool) -> int:
     if file == "-" and sys.stdin.isatty():
-        raise Invalid("There is no export on stdin. Name a file, or redirect stdin.")
+        raise InvalidInputError("There is no export on stdin. Name a file, or redirect stdin.")
     settings = load()
     async with (
         seekable_input(file, verification.open_file, settings.home) as source,
@@ -98,12 +100,14 @@ async def import_(file: str, json: bool) -> int:
 
 
 async def delete(id: str, reason: str, yes: bool) -> int:
-    deletion = Delete(by=whoami(), reason=well_formed(reason))
+    deletion = ConversationDeletedPayload(by=whoami(), reason=well_formed(reason))
     async with cli_backend_with_reserve(load()) as backend:
         source = backend.conversations
         state = await source.load(await source.resolve(id))
         if not yes and not keyboard.has_terminal():
-            raise Invalid("Deleting cannot be undone, and nobody is there to ask. Add --yes.")
+            raise InvalidInputError(
+                "Deleting cannot be undone, and nobody is there to ask. Add --yes."
+            )
         if not yes:
             keyboard.forget_typed_ahead()
             question = f"Delete {state.id} ({printable(state.title)}) for good? [y/N] "

@@ -20,7 +20,7 @@ from handrail._settings import config_file, load
 from handrail_core import automation_client
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.conversation_setup import Setup
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import InvalidInputError, one_line
 
 Json = dict[str, Any]
 _ROUTES = {
@@ -43,7 +43,7 @@ _TABLES: dict[str, type[BaseModel]] = {
 
 def read(path: Path) -> Json:
     if not path.is_file():
-        raise Invalid(f"There is no file {path}.")
+        raise InvalidInputError(f"There is no file {path}.")
     given = config_file.read(path, a.AutomationDefinition.model_fields)
     for name, kind in _TABLES.items():
         if isinstance(table := given.get(name), dict):
@@ -61,7 +61,9 @@ async def put(name: str, file: str, **variables: str | None) -> int:
     for secret, variable in variables.items():
         if variable:
             if not (value := os.environ.get(variable, "").strip()):
-                raise Invalid(f"--{secret.replace('_', '-')} names a variable that is not set.")
+                raise InvalidInputError(
+                    f"--{secret.replace('_', '-')} names a variable that is not set."
+                )
             body[secret] = value
     print(printable(_automation(await _request("put", name, body))))
     return 0

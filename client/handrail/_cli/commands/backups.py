@@ -15,15 +15,17 @@ from handrail._launch.storage.large_files import atomic_file, copy_to_stdout, se
 from handrail._settings import Settings, load
 from handrail_bus.admin import restore as restoring
 from handrail_bus.admin.backup import back_up
-from handrail_bus.admin.restored_access import AccessDisabledByRestore
+from handrail_bus.admin.restored_access import KeysAndAutomationsDisabledByRestore
 from handrail_common.tasks import run_in_thread
-from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.errors import HandrailError, InvalidInputError
 
 
 async def backup(file: str) -> int:
     settings = load_bus_settings()
     if file == "-" and sys.stdout.isatty():
-        raise Invalid("A backup cannot go to a terminal. Name a file, or redirect stdout.")
+        raise InvalidInputError(
+            "A backup cannot go to a terminal. Name a file, or redirect stdout."
+        )
     with spool(settings.home) if file == "-" else atomic_file(Path(file), "backup") as output:
         async with open_bus(settings) as bus:
             events = await back_up(bus.log.connection, output)
@@ -41,7 +43,7 @@ async def backup(file: str) -> int:
 async def restore(file: str, check: bool) -> int:
     settings = load() if check else load_bus_settings()
     if file == "-" and sys.stdin.isatty():
-        raise Invalid("There is no backup on stdin. Name a file, or redirect stdin.")
+        raise InvalidInputError("There is no backup on stdin. Name a file, or redirect stdin.")
     async with seekable_input(file, _opened, settings.home) as source:
         header = await run_in_thread(lambda: restoring.check(source))
         if check:
@@ -63,7 +65,7 @@ async def restore(file: str, check: bool) -> int:
     return 0
 
 
-def _report_suspended(suspended: AccessDisabledByRestore) -> None:
+def _report_suspended(suspended: KeysAndAutomationsDisabledByRestore) -> None:
     keys = [(key.tenant, f"{key.id} ({key.role}, {key.name})") for key in suspended.keys]
     sections = {
         "These keys may have been revoked since the backup. They are off until "
@@ -88,7 +90,7 @@ def _report_suspended(suspended: AccessDisabledByRestore) -> None:
 def load_bus_settings() -> Settings:
     """Load the settings for a command that needs the bus itself, and refuse a gateway."""
     if (settings := load()).url and not settings.nats_url:
-        raise Invalid(
+        raise InvalidInputError(
             "This works on the bus, and HANDRAIL_URL names a gateway. "
             "Run it beside the services, or unset HANDRAIL_URL for this machine's own data."
         )
@@ -99,6 +101,6 @@ def _opened(file: str) -> IO[bytes]:
     try:
         return open(file, "rb")
     except OSError as error:
-        raise Invalid(
+        raise InvalidInputError(
             f"Cannot read {file}: {error.strerror}. Name a file that `handrail backup` wrote."
         ) from None

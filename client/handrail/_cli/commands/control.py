@@ -14,8 +14,15 @@ from handrail._settings import load
 from handrail_core import attachments
 from handrail_core.control import settings_changes
 from handrail_core.control.orphans import follow_up_event
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import (
+    ApprovalDecisionPayload,
+    EventPayload,
+    Image,
+    InterruptPayload,
+    PausePayload,
+    UserMessagePayload,
+)
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import read_object, well_formed
 
@@ -23,7 +30,7 @@ from handrail_schemas.formats.json_values import read_object, well_formed
 async def send(id: str, text: str, attach: list[str] | None, json: bool) -> int:
     pictures = attachments.read(attach or ())
     images = [image for image, _ in pictures]
-    message = UserMessage(text=await keyboard.message_from(text), images=images)
+    message = UserMessagePayload(text=await keyboard.message_from(text), images=images)
     return await _publish(id, lambda _: message, "Sent.", json, pictures)
 
 
@@ -40,17 +47,17 @@ async def answer(
     try:
         edits = read_object(arguments or "{}") | ({} if command is None else {"command": command})
     except ValueError as error:
-        raise Invalid(f"--arguments must be one JSON object: {error}.") from None
+        raise InvalidInputError(f"--arguments must be one JSON object: {error}.") from None
 
-    def approval(state: ConversationState) -> Approval:
+    def approval(state: ConversationState) -> ApprovalDecisionPayload:
         waiting = {each.id: each.call.arguments for each in state.pending}
         chosen = [each for each in waiting if each.startswith(action or "")]
         if not waiting:
-            raise Invalid(f"Nothing in {state.id} is waiting for approval.")
+            raise InvalidInputError(f"Nothing in {state.id} is waiting for approval.")
         if len(chosen) != 1:
-            raise Invalid(f"Name one of the actions that wait: {', '.join(waiting)}.")
+            raise InvalidInputError(f"Name one of the actions that wait: {', '.join(waiting)}.")
         given = waiting[chosen[0]]
-        return Approval(
+        return ApprovalDecisionPayload(
             arguments=given | edits if edits and isinstance(given, dict) else None,
             by=whoami(),
             action_id=chosen[0],
@@ -72,12 +79,12 @@ async def change(
     values, settings = secret_flags.from_environment(secret), load(**flags)
     others = secret_flags.lookups(lookup) + secret_flags.withdrawals(forget)
     if not (values or others or any(value not in (None, [], ()) for value in flags.values())):
-        raise Invalid("Name something to set. See `handrail set --help`.")
+        raise InvalidInputError("Name something to set. See `handrail set --help`.")
     async with cli_backend(settings) as backend:
         conversations = backend.conversations
         state = await conversations.load(await conversations.resolve(id))
         if unknown := set(forget or ()) - state.secrets.by_name.keys():
-            raise Invalid(f"{state.id} has no secret {min(unknown)}.")
+            raise InvalidInputError(f"{state.id} has no secret {min(unknown)}.")
         if (changes := settings_changes.change_from_flags(state, settings, flags)).model_fields_set:
             await conversations.submit(state.id, changes)
         for name, value in values.items():
@@ -89,16 +96,16 @@ async def change(
 
 
 async def pause(id: str) -> int:
-    return await _publish(id, lambda _: Pause(), "Paused.")
+    return await _publish(id, lambda _: PausePayload(), "Paused.")
 
 
 async def interrupt(id: str) -> int:
-    return await _publish(id, lambda _: Interrupt(), "Interrupted.")
+    return await _publish(id, lambda _: InterruptPayload(), "Interrupted.")
 
 
 async def _publish(
     id: str,
-    make: Callable[[ConversationState], Payload],
+    make: Callable[[ConversationState], EventPayload],
     done: str,
     json: bool = False,
     pictures: Sequence[tuple[Image, bytes]] = (),

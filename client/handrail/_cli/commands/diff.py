@@ -10,7 +10,7 @@ from handrail._cli.render.conversation_printer import console
 from handrail._settings import load
 from handrail_core.changes import diffs
 from handrail_core.changes.apply import apply_changes
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.formats.json_values import well_formed
 
@@ -25,11 +25,11 @@ async def diff(
     delete_moved: bool = False,
 ) -> int:
     if delete_moved and not apply:
-        raise Invalid("--delete-moved needs --apply.")
+        raise InvalidInputError("--delete-moved needs --apply.")
     if stat and apply:
-        raise Invalid("--stat only looks, and --apply changes files. Choose one.")
+        raise InvalidInputError("--stat only looks, and --apply changes files. Choose one.")
     if apply and (since or to):
-        raise Invalid("--apply takes all the changes. To go back, use `handrail rewind`.")
+        raise InvalidInputError("--apply takes all the changes. To go back, use `handrail rewind`.")
     settings = load()
     async with cli_backend(settings) as backend:
         conversations = backend.conversations
@@ -67,4 +67,6 @@ def _target(named: str | None, workspace: str) -> Path:
         or (own_workspace in here.parents and (own_workspace / ".git").exists())
     ):
         return own_workspace
-    raise Invalid(f"Run this in {workspace}, or name the folder to change with --workspace.")
+    raise InvalidInputError(
+        f"Run this in {workspace}, or name the folder to change with --workspace."
+    )

@@ -14,7 +14,7 @@ from handrail._launch.storage.keys import known_api_key
 from handrail._settings import load
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, NewKey
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 
 class _ApiKeyManager(Protocol):
@@ -102,7 +102,7 @@ async def _keys(tenant: str | None) -> AsyncIterator[_ApiKeyManager]:
         async with open_bus(settings) as bus:
             yield _NatsApiKeyManager(ApiKeyStore(bus.log.connection), owner)
     elif tenant:
-        raise Invalid(
+        raise InvalidInputError(
             "Through a gateway, the tenant is that of your key. "
             "Leave out --tenant, or unset HANDRAIL_URL to use the bus."
         )

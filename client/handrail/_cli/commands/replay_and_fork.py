@@ -16,8 +16,8 @@ from handrail_core.control import settings_changes
 from handrail_core.history import inherited_history
 from handrail_core.history.forks import fork_with_changes
 from handrail_core.history.rerun import rerun
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Approval, UserMessage
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import ApprovalDecisionPayload, UserMessagePayload
 from handrail_schemas.events.snapshots import describe
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
@@ -30,7 +30,7 @@ async def replay(
     id: str, to: str | None, request: int | None, check: bool, execute: bool, json: bool
 ) -> int:
     if [request is not None, check, execute].count(True) > 1:
-        raise Invalid("Choose one of --request, --check and --execute.")
+        raise InvalidInputError("Choose one of --request, --check and --execute.")
     async with cli_backend(load()) as backend:
         id = await backend.conversations.resolve(id)
         if execute:
@@ -71,7 +71,7 @@ def _requests(generations: list[timeline.Generation], step: int | None) -> int:
 async def _execute(backend: ClientBackend, id: str, to: str | None, json: bool) -> int:
     with ConversationPrinter(ConversationState(id), json) as view:
 
-        async def answer(action: ToolCallState) -> Approval | None:
+        async def answer(action: ToolCallState) -> ApprovalDecisionPayload | None:
             return await ask_about(view, action)
 
         on_approval = answer if keyboard.has_terminal() else None
@@ -120,7 +120,7 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
                     created, *_ = await inherited_history.counted_events(source, state.id)
                     print(created.model_dump_json())
                 return 0
-        await source.submit(state.id, UserMessage(text=text))
+        await source.submit(state.id, UserMessagePayload(text=text))
         return await resume_in_foreground(backend, state, json, {})
 
 

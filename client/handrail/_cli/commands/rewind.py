@@ -8,11 +8,11 @@ from handrail._cli.execute import FAILED, command_line
 from handrail._cli.render.conversation_printer import ConversationPrinter
 from handrail._settings import load
 from handrail_core.history import rewinds
-from handrail_schemas.errors import Invalid, StateConflictError
+from handrail_schemas.errors import InvalidInputError, StateConflictError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Rewind
+from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.fold.state import ConversationState
-from handrail_schemas.rpc.rewinds import PathList, RewindPreview
+from handrail_schemas.rpc.rewinds import RewindPreview, TruncatedPathList
 
 _ANSWERS = {"k": "keep", "keep": "keep", "r": "revert", "revert": "revert"}
 
@@ -27,7 +27,9 @@ async def rewind(
     json: bool,
 ) -> int:
     if keep_files and (unattributed or keep):
-        raise Invalid("--keep-files changes no file, so leave out --unattributed and --keep.")
+        raise InvalidInputError(
+            "--keep-files changes no file, so leave out --unattributed and --keep."
+        )
     async with cli_backend(load()) as backend:
         state = await backend.conversations.load(await backend.conversations.resolve(id))
         choices = {"files": not keep_files, "unattributed": unattributed, "keep": keep or []}
@@ -54,8 +56,11 @@ async def rewind(
 
 
 async def _confirmed_request(
-    backend: ClientBackend, state: ConversationState, request: Rewind, view: ConversationPrinter
-) -> Rewind:
+    backend: ClientBackend,
+    state: ConversationState,
+    request: RewindRequestPayload,
+    view: ConversationPrinter,
+) -> RewindRequestPayload:
     """Return the request with the user's choice, or raise StateConflictError if it cannot run."""
     try:
         await rewinds.check(state, request, backend.preview_rewind)
@@ -82,11 +87,11 @@ async def _ask(view: ConversationPrinter) -> str:
             return _ANSWERS[answer.lower()]
 
 
-def _show(view: ConversationPrinter, found: RewindPreview, request: Rewind) -> None:
+def _show(view: ConversationPrinter, found: RewindPreview, request: RewindRequestPayload) -> None:
     if not found.restored.count:
         view.print_line("No file would be put back.")
     doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}
-    sections: list[tuple[str, PathList, str]] = [
+    sections: list[tuple[str, TruncatedPathList, str]] = [
         ("Would be put back", found.restored, ""),
         ("Changes by others, which would be kept", found.kept, ""),
         ("Not protected by checkpoints, so left as they are", found.unprotected, "dim"),

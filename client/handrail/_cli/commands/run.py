@@ -23,8 +23,8 @@ from handrail_core.control.resume import (
     resume_if_unfinished,
     resume_with_subagents,
 )
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Secret, UserMessage
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import SecretUpdatePayload, UserMessagePayload
 from handrail_schemas.fold.state import ConversationState
 
 
@@ -72,7 +72,7 @@ async def run_with(
     json: bool,
     upload: bool | None = None,
     values: Mapping[str, str] | None = None,
-    lookups: Sequence[Secret] = (),
+    lookups: Sequence[SecretUpdatePayload] = (),
     attach: Sequence[str] = (),
     repo: str | None = None,
     branch: str | None = None,
@@ -86,7 +86,9 @@ async def run_with(
     if message is None:
         if keyboard.has_terminal():
             return 0
-        raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
+        raise InvalidInputError(
+            'There is no task. Give one: handrail run "Make the failing test pass."'
+        )
     async with cli_backend(settings) as backend, AsyncExitStack() as exits:
         state = ConversationState(
             await upload_and_create(backend, created, upload, values or {}, _remark)
@@ -99,7 +101,9 @@ async def run_with(
             session = InteractiveCliSession(backend, state, view)
             while message:
                 view.typed = message if chat and keyboard.has_terminal() else None
-                await backend.conversations.post(state.id, UserMessage(text=message, images=images))
+                await backend.conversations.post(
+                    state.id, UserMessagePayload(text=message, images=images)
+                )
                 images = []
                 if state.delegating:  # Ctrl-C at a sub-agent's approval has paused it
                     await resume_with_subagents(backend, state.id, {})

@@ -9,13 +9,13 @@ from handrail._cli.render.conversation_printer import console
 from handrail._cli.render.formatting import text
 from handrail._settings import load
 from handrail_schemas.formats.json_values import well_formed
-from handrail_schemas.rpc.queries import CostQuery, SearchQuery
+from handrail_schemas.rpc.queries import CostQuery, EventTextSearchQuery
 
 
 async def search(words: list[str], limit: int, json: bool) -> int:
     async with cli_backend(load()) as backend:
         await backend.start_persister()
-        query = SearchQuery(words=well_formed(" ".join(words)), limit=limit)
+        query = EventTextSearchQuery(words=well_formed(" ".join(words)), limit=limit)
         found = await backend.conversations.search(query)
     out = console(stderr=json)
     for hit in found.hits:

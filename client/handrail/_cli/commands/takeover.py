@@ -15,7 +15,7 @@ from handrail._settings import load
 from handrail_common.tasks import background
 from handrail_core.control.orphans import ensure_workers_for_holder
 from handrail_core.conversation_handle import ConversationHandle, EventOrFrame, open_handle
-from handrail_schemas.errors import Invalid, StateConflictError
+from handrail_schemas.errors import InvalidInputError, StateConflictError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id, read_object
@@ -43,7 +43,9 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
 
         async with open_handle(source, state, on_item) as handle:
             shell = _TakeoverRepl(backend, handle, view, by or whoami())
-            await handle.submit(p.Takeover(by=shell.by, interrupt=interrupt, force=force))
+            await handle.submit(
+                p.UserTakeoverPayload(by=shell.by, interrupt=interrupt, force=force)
+            )
             await backend.ensure_workers(state.id)
             released = await backend.with_watchdog(shell.work())
         if released and backend.runs_workers and not state.is_idle:
@@ -78,12 +80,14 @@ class _TakeoverRepl:
                 return False
             await ensure_workers_for_holder(self._backend, self._handle.state, self.by)
             if word == ":release":
-                await self._handle.submit(p.Release(by=self.by, note=rest.strip()))
+                await self._handle.submit(
+                    p.UserControlReleasedPayload(by=self.by, note=rest.strip())
+                )
                 return True
             try:
                 if call := self._call(line or "", word, rest):
                     await self._act(*call)
-            except (Invalid, StateConflictError) as error:
+            except (InvalidInputError, StateConflictError) as error:
                 if not self._handle.state.is_controlled_by(self.by):
                     raise
                 fail(str(error))
@@ -94,7 +98,9 @@ class _TakeoverRepl:
             try:
                 return name, read_object(arguments or "{}")
             except ValueError as error:
-                raise Invalid(f"The arguments must be one JSON object: {error}.") from None
+                raise InvalidInputError(
+                    f"The arguments must be one JSON object: {error}."
+                ) from None
         if word[:1] == ":" and word[1:].isalpha():
             self._view.print_line(HELP, "dim")
             return None
@@ -106,7 +112,9 @@ class _TakeoverRepl:
         return ("terminal", {"command": line}) if line.strip(f" {keyboard.CTRL_C}") else None
 
     async def _act(self, tool: str, arguments: dict[str, Any]) -> None:
-        action = p.UserAction(by=self.by, action_id=new_id(), tool=tool, arguments=arguments)
+        action = p.UserToolCallPayload(
+            by=self.by, action_id=new_id(), tool=tool, arguments=arguments
+        )
         self._view.typed = action.action_id if keyboard.has_terminal() else None
         result = await self._interruptibly(self._handle.act(action, self._answer))
         outcome = result.outcome if result else "refused"
@@ -126,14 +134,14 @@ class _TakeoverRepl:
             why = "Not run, because the command before has not completed:"
             self._view.print_line("\n  ".join([why, *lines]), "yellow")
 
-    async def _answer(self, action: ToolCallState) -> p.Approval:
-        refusal = p.Approval(action_id=action.id, approved=False, by=self.by)
+    async def _answer(self, action: ToolCallState) -> p.ApprovalDecisionPayload:
+        refusal = p.ApprovalDecisionPayload(action_id=action.id, approved=False, by=self.by)
         return (keyboard.has_terminal() and await ask_about(self._view, action)) or refusal
 
     async def _interruptibly(self, work: Awaitable[T]) -> T:
         async def interrupt() -> None:
             await pressed.wait()
-            await self._backend.conversations.post(self._handle.state.id, p.Interrupt())
+            await self._backend.conversations.post(self._handle.state.id, p.InterruptPayload())
 
         with ctrl_c() as pressed:
             async with background(interrupt()):

@@ -13,7 +13,7 @@ from handrail._cli.render.escapes import printable
 from handrail._cli.render.formatting import text
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.frames import Frame
+from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
@@ -66,8 +66,8 @@ class ConversationPrinter:
         """Go on from the present state, without showing what led to it."""
         self._actions = self._state.open_actions
 
-    def show(self, item: Event | Frame) -> None:
-        if isinstance(item, Frame):
+    def show(self, item: Event | LiveProgressFrame) -> None:
+        if isinstance(item, LiveProgressFrame):
             self._frame(item)
         elif self._json:
             sys.stdout.buffer.write(item.model_dump_json().encode() + b"\n")
@@ -155,7 +155,7 @@ class ConversationPrinter:
             totals = text(f" · {formatting.totals(state)} · {state.id}", "dim")
             self.print_line(Text.assemble("\n", text(status, f"bold {style}"), totals))
 
-    def _frame(self, frame: Frame) -> None:
+    def _frame(self, frame: LiveProgressFrame) -> None:
         state, action = self._state, self._state.next_action
         if frame.type in ("status", "retry"):
             self.print_line(frame.text, "yellow")
@@ -177,9 +177,9 @@ class ConversationPrinter:
 
     def _event(self, event: Event) -> None:
         match payload := content(event):
-            case p.Created():
+            case p.ConversationCreatedPayload():
                 self.header()
-            case p.UserMessage():
+            case p.UserMessagePayload():
                 if payload.text != self.typed:
                     self.print_line("\n> " + "\n> ".join(formatting.clip(payload.text, 30)), "bold")
                 if payload.images:
@@ -187,7 +187,7 @@ class ConversationPrinter:
                         f"  with {formatting.count(len(payload.images), 'image')}", "dim"
                     )
                 self.typed = None
-            case p.AgentMessage():
+            case p.AgentMessagePayload():
                 if self._model not in (None, payload.model) and not self._streamed:
                     self.print_line(f"Now with {payload.model}.", "dim")
                 self._model = payload.model
@@ -197,9 +197,9 @@ class ConversationPrinter:
                     self._stream(payload.text[len(self._streamed) :])
                 self.end_line()
                 self._actions = list(self._state.actions)
-            case p.Routine() if payload.moment != "check":
+            case p.SystemActionDuePayload() if payload.moment != "check":
                 self._actions[:0] = self._state.actions
-            case p.Routine():
+            case p.SystemActionDuePayload():
                 self._actions = list(self._state.actions)
                 self._announced.add(payload.call.action_id)
                 self.print_line(
@@ -208,41 +208,41 @@ class ConversationPrinter:
                         text(settings_of(self._state).check or "", "bold"),
                     )
                 )
-            case p.UserAction():
+            case p.UserToolCallPayload():
                 self._actions = list(self._state.actions)
                 if payload.action_id == self.typed:
                     self._announced.add(payload.action_id)
-            case p.Child():
+            case p.SubagentProgressPayload():
                 self._child(payload)
-            case p.Guidance():
+            case p.ProjectInstructionsPayload():
                 for warning in payload.warnings:
                     self.print_line(warning, "yellow")
             case p.SettingsChange():
                 changes = payload.model_dump(exclude_unset=True).items()
                 self.print_line("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
-            case p.Checkpoint():
+            case p.CheckpointPayload():
                 self._checkpoint(payload)
-            case p.Restored() if self._state.sandbox.last_started:
+            case p.WorkspaceRestoredPayload() if self._state.sandbox.last_started:
                 self.print_line(payload.note, "yellow")
-            case p.Secret() if event.actor != "runtime":
+            case p.SecretUpdatePayload() if event.actor != "runtime":
                 is_removed = not (payload.sealed or payload.lookup)
                 self.print_line(
                     f"Secret {payload.name} {'withdrawn' if is_removed else 'set'}.", "dim"
                 )
-            case p.Verdict() if (
+            case p.SecurityVerdictPayload() if (
                 question := self._state.question
             ) and question in self._state.connections:
                 self.question(question)
-            case p.Queued():
+            case p.WorkQueuedPayload():
                 self.print_line(f"Queued: every {event.actor} replica is full.", "yellow")
-            case p.Approval() if payload.approved:
+            case p.ApprovalDecisionPayload() if payload.approved:
                 edited = "" if payload.arguments is None else " with other arguments"
                 self.print_line(f"  Approved{edited}.", "green")
-            case p.Resume(hold=True):
+            case p.ResumePayload(hold=True):
                 pass
-            case p.Interrupt() if self._actions:
+            case p.InterruptPayload() if self._actions:
                 pass  # The actions' results report the interrupt.
-            case p.Pause() | p.Interrupt() | p.Resume():
+            case p.PausePayload() | p.InterruptPayload() | p.ResumePayload():
                 done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
                 self.print_line(done[event.kind], "yellow")
         lines, style = formatting.event_notice(payload)
@@ -250,7 +250,7 @@ class ConversationPrinter:
             self.print_line(line, style)
         self._progress()
 
-    def _child(self, child: p.Child) -> None:
+    def _child(self, child: p.SubagentProgressPayload) -> None:
         if child.conversation not in self._announced:
             self._announced.add(child.conversation)
             self.print_line(f"  {child.conversation} {child.agent}: {child.title}", "dim")
@@ -267,7 +267,7 @@ class ConversationPrinter:
         if question := self._state.question:
             self.question(question)
 
-    def _checkpoint(self, checkpoint: p.Checkpoint) -> None:
+    def _checkpoint(self, checkpoint: p.CheckpointPayload) -> None:
         """Warn once about each thing that a user would not expect a checkpoint to lack."""
         lacks = [
             f"Checkpoints leave out {path}: {why}."

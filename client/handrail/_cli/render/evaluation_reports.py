@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from handrail._cli.render import formatting
 from handrail._cli.render.escapes import printable
 from handrail._eval.evaluation_store import EvaluationTrial
-from handrail._eval.report import ComparedEvaluationResults, EvaluationComparison, EvaluationReport
+from handrail._eval.report import EvaluationComparison, EvaluationComparisonSide, EvaluationReport
 from handrail._eval.statistics import IntervalEstimate
 from handrail_schemas.errors import one_line
 
@@ -99,7 +99,7 @@ def _setting(value: object) -> str:
     return "-" if value is None else str(value)
 
 
-def _side(side: ComparedEvaluationResults) -> Sequence[str]:
+def _side(side: EvaluationComparisonSide) -> Sequence[str]:
     price = "unpriced" if side.usd is None else f"${side.usd:.4f}"
     rest = f"{side.tokens:,.0f}", f"{side.steps:.1f}", f"{side.seconds:.1f}"
     return side.name, _rate(side.pass_rate), price, *rest

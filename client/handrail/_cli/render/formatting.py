@@ -8,27 +8,27 @@ from rich.text import Text
 from handrail._cli.render.escapes import printable
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import (
-    Adaptation,
+    BenchmarkScorePayload,
     Call,
-    Child,
-    Condensation,
-    Guidance,
-    Nudge,
-    Observation,
-    Payload,
-    Placed,
-    Release,
-    Rewind,
-    Rewound,
-    Score,
-    Takeover,
+    EventPayload,
+    HistoryCondensationPayload,
+    LearnedModelLimitsPayload,
+    ObservationPayload,
+    ProjectInstructionsPayload,
+    RewindCompletedPayload,
+    RewindRequestPayload,
+    StuckAgentReminderPayload,
+    SubagentProgressPayload,
+    UploadWrittenToWorkspacePayload,
+    UserControlReleasedPayload,
+    UserTakeoverPayload,
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_schemas.tools import (
-    CloneRepositoryTool,
-    ExternalAgentTurn,
-    RunHooksTool,
+    AdvanceExternalAgentAction,
+    CloneRepositorySystemAction,
+    RunHooksSystemAction,
     display_of,
     tool_names,
 )
@@ -74,13 +74,15 @@ def call_text(call: Call, whole: bool = False) -> Text:
         sign, rest = "delegate", f"to {count(len(tasks), 'sub-agent')}"
     elif call.tool == tool_names.server_of(call.tool) and isinstance(given.get("server"), dict):
         sign, rest = "mcp", _server(given["server"], whole)
-    elif call.tool == CloneRepositoryTool.name and "url" in given:
+    elif call.tool == CloneRepositorySystemAction.name and "url" in given:
         sign, rest = "clone", f"{given['url']} {given.get('branch') or ''}".strip()
-    elif call.tool == RunHooksTool.name and isinstance(commands := given.get("commands"), list):
+    elif call.tool == RunHooksSystemAction.name and isinstance(
+        commands := given.get("commands"), list
+    ):
         setup = given.get("event") == "setup"
         sign = "setup" if setup else f"hook {given.get('event')}"
         rest = "\n".join(map(str, commands)) if whole or not setup else "script"
-    elif call.tool == ExternalAgentTurn.name:
+    elif call.tool == AdvanceExternalAgentAction.name:
         sign, rest = "agent", "is told no" if given.get("refuse") else "goes on"
     elif call.tool == "mcp_tools":
         sign, rest = "mcp", "tools"
@@ -110,7 +112,7 @@ def _is_reported_elsewhere(call: Call) -> bool:
     return event in ("PreToolUse", "UserPromptSubmit")
 
 
-def result_text(call: Call, result: Observation, whole: bool = False) -> Text:
+def result_text(call: Call, result: ObservationPayload, whole: bool = False) -> Text:
     viewed = isinstance(call.arguments, dict) and call.arguments.get("command") == "view"
     if whole and not result.diff:
         rows = [text(line) for line in result.output.splitlines()]
@@ -136,42 +138,42 @@ def result_text(call: Call, result: Observation, whole: bool = False) -> Text:
     return Text("\n").join(Text("  ") + row for row in rows)
 
 
-def event_notice(payload: Payload | str) -> tuple[list[str], str]:
+def event_notice(payload: EventPayload | str) -> tuple[list[str], str]:
     """Return the lines, and their style, for an event that is not one of the agent's steps."""
     match payload:
-        case Guidance():
+        case ProjectInstructionsPayload():
             rules = ", ".join(guide.source for guide in payload.guides if guide.always)
             others = sum(not guide.always for guide in payload.guides)
             lines = [rules] if rules else []
             if others:
                 lines.append(f"{others:,} more on demand")
             return ([f"Instructions: {'; '.join(lines)}."] if lines else []), "dim"
-        case Placed():
+        case UploadWrittenToWorkspacePayload():
             if payload.problem:
                 return [f"Not uploaded: {payload.problem}"], "dim"
             return [f"Uploaded {payload.path}."], "dim"
-        case Takeover():
+        case UserTakeoverPayload():
             return [f"{payload.by} took over."], "yellow"
-        case Release():
+        case UserControlReleasedPayload():
             return [f"{payload.by} gave control back. {payload.note}".strip()], "yellow"
-        case Rewind():
+        case RewindRequestPayload():
             return [f"Rewinding to event {payload.to}."], "yellow"
-        case Rewound():
+        case RewindCompletedPayload():
             return _rewound(payload), "yellow"
-        case Score():
+        case BenchmarkScorePayload():
             verdict = {True: "Passed", False: "Failed", None: "Handed in"}[payload.passed]
             lines = [f"{verdict} {payload.task}.", *clip(payload.detail, OUTPUT_LINES)]
             return lines, "yellow" if payload.passed is False else "green"
-        case Nudge():
+        case StuckAgentReminderPayload():
             return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
-        case Condensation(trimmed=0):
+        case HistoryCondensationPayload(trimmed=0):
             sizes = f"about {payload.tokens_before:,} tokens to {payload.tokens_after:,}"
             return [f"Shortened long instructions or messages, from {sizes}."], "dim"
-        case Condensation():
+        case HistoryCondensationPayload():
             what = "Summarized" if payload.summarized == payload.trimmed else "Shortened"
             sizes = f"about {payload.tokens_before:,} tokens to {payload.tokens_after:,}"
             return [f"{what} the steps up to {payload.trimmed}, from {sizes}."], "dim"
-        case Adaptation():
+        case LearnedModelLimitsPayload():
             ways = []
             if payload.context_window:
                 ways.append(f"a window of {payload.context_window:,} tokens")
@@ -204,7 +206,7 @@ def price(cost: Cost, unpriced_tokens: int = 0) -> str:
     return f"{known} + unpriced" if unpriced_tokens else known
 
 
-def totals(source: ConversationState | Child) -> str:
+def totals(source: ConversationState | SubagentProgressPayload) -> str:
     steps, cost = source.steps, source.cost
     if not (cost.input_tokens or cost.output_tokens or cost.usd):
         return count(steps, "step")
@@ -212,7 +214,7 @@ def totals(source: ConversationState | Child) -> str:
     return f"{count(steps, 'step')} · {tokens} · {price(cost, source.unpriced_tokens)}"
 
 
-def _rewound(done: Rewound) -> list[str]:
+def _rewound(done: RewindCompletedPayload) -> list[str]:
     lines = ["Rewound."]
     if done.files:
         names = name_some(done.files, done.file_count)

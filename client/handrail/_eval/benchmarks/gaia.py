@@ -9,7 +9,7 @@ from typing import Any
 
 from handrail._eval.adapter import Attempt, Benchmark, Score, Task
 from handrail._eval.benchmarks.task_files import bundled_text, confine, rows
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 
 WITHHELD = "?"
 """The placeholder that the test split has in place of each answer."""
@@ -21,11 +21,15 @@ class GaiaBenchmark(Benchmark):
 
     def tasks(self) -> Iterator[Task]:
         if self.source is None:
-            raise Invalid("Name GAIA's metadata.jsonl, or its folder: handrail eval run gaia PATH")
+            raise InvalidInputError(
+                "Name GAIA's metadata.jsonl, or its folder: handrail eval run gaia PATH"
+            )
         path = self.source / "metadata.jsonl" if self.source.is_dir() else self.source
         for row in rows(path):
             if "/" in (name := row.text("file_name", "")):
-                raise Invalid(f"The file_name of {row.where} must be that of a file beside it.")
+                raise InvalidInputError(
+                    f"The file_name of {row.where} must be that of a file beside it."
+                )
             attached = f"\n\n{bundled_text('gaia-file.txt', name=name)}" if name else ""
             prompt = bundled_text("gaia.txt", question=row.text("Question") + attached)
             data = row.text("Final answer"), _attachment(path, name) if name else None
@@ -58,7 +62,7 @@ def _attachment(answers: Path, name: str) -> Path:
     path = next((each / name for each in folders if (each / name).exists()), answers.parent / name)
     confine(path, *folders)
     if name == "metadata.jsonl" or (path.exists() and path.samefile(answers)):
-        raise Invalid(f"{name} has the answers, so it cannot be attached.")
+        raise InvalidInputError(f"{name} has the answers, so it cannot be attached.")
     return path
 
 

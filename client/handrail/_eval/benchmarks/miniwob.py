@@ -16,9 +16,14 @@ from handrail._eval.adapter import Attempt, Benchmark, Score, Task
 from handrail._eval.benchmarks.downloads import fetch_release
 from handrail._eval.benchmarks.task_files import bundled_text
 from handrail_schemas import tools
-from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.errors import HandrailError, InvalidInputError, one_line
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, AgentAction, Call, Observation
+from handrail_schemas.events.payloads import (
+    DEFAULT_WORKSPACE,
+    AgentToolCallsPayload,
+    Call,
+    ObservationPayload,
+)
 
 WHEEL = "miniwob==1.1.0", "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
 
@@ -28,7 +33,9 @@ class MiniWobBenchmark(Benchmark):
 
     def tasks(self) -> Iterator[Task]:
         if self.source:
-            raise Invalid("miniwob fetches its own pages, and takes no file. Choose with --task.")
+            raise InvalidInputError(
+                "miniwob fetches its own pages, and takes no file. Choose with --task."
+            )
         for page in sorted((self._pages() / "miniwob").glob("*.html")):
             url = f"file://{DEFAULT_WORKSPACE}/miniwob/{page.name}"
             yield Task(page.stem, bundled_text("miniwob.txt", url=url), url, tools=["browser"])
@@ -54,15 +61,15 @@ class MiniWobBenchmark(Benchmark):
 
 def judge(url: str, events: Sequence[Event]) -> Score:
     tab = re.compile(rf'Tab \d+(?: \(current\))?: {re.escape(url)}(?:#\S*)? "reward (-?[\d.e-]+)"')
-    calls, results = set[str](), list[Observation]()
+    calls, results = set[str](), list[ObservationPayload]()
     for payload in map(content, events):
-        if isinstance(payload, AgentAction):
+        if isinstance(payload, AgentToolCallsPayload):
             for call in payload.calls:
                 if (opened := _addresses(call)) is not None:
                     if others := opened - {url, "about:blank"}:
                         return Score(False, f"It opened {one_line(min(others))}.")
                     calls.add(call.action_id)
-        elif isinstance(payload, Observation) and payload.action_id in calls:
+        elif isinstance(payload, ObservationPayload) and payload.action_id in calls:
             results.append(payload)
             if found := next(filter(None, map(tab.fullmatch, _tabs(payload.output))), None):
                 return Score(float(found[1]) >= 1, f"The reward is {found[1]}.")
@@ -75,7 +82,7 @@ def judge(url: str, events: Sequence[Event]) -> Score:
 
 def _addresses(call: Call) -> set[str] | None:
     """Return the URLs that a call opens, or None if it is not a valid browser call."""
-    with suppress(Invalid):
+    with suppress(InvalidInputError):
         if isinstance(tool := tools.parse(call), tools.BrowserTool):
             return {step.arguments["url"] for step in tool.steps() if "url" in step.arguments}
     return None

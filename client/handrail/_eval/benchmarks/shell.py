@@ -14,7 +14,7 @@ from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Ran, Score, 
 from handrail._eval.benchmarks.task_files import confine, text_of
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings.config_file import normalize_keys
-from handrail_schemas.errors import HandrailError, Invalid, explain, one_line
+from handrail_schemas.errors import HandrailError, InvalidInputError, explain, one_line
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import EVAL_HIDDEN_BYTES, EVAL_SCRIPT_SECONDS, TIMEOUT_SECONDS
@@ -53,12 +53,14 @@ class ShellBenchmark(Benchmark):
 
     def tasks(self) -> Iterator[Task]:
         if self.source is None or not self.source.is_dir():
-            raise Invalid("Name the folder that has the tasks: handrail eval run shell DIR")
+            raise InvalidInputError(
+                "Name the folder that has the tasks: handrail eval run shell DIR"
+            )
         inside = sorted(p for p in self.source.iterdir() if p.is_dir() and p.name[0] not in "._")
         for path in [self.source] if INSTRUCTION in _parts(self.source) else inside:
             parts = _parts(path)
             if lacking := [name for name in (INSTRUCTION, CHECK) if name not in parts]:
-                raise Invalid(f"The task {path} has no {lacking[0]}.")
+                raise InvalidInputError(f"The task {path} has no {lacking[0]}.")
             read = [parts[name] for name in PARTS if name in parts]
             for each in chain(read, parts["tests"].rglob("*") if "tests" in parts else ()):
                 confine(each, self.source, path)
@@ -104,6 +106,6 @@ def _options(path: Path | None) -> ShellTaskOptions:
             **normalize_keys(table, ShellTaskOptions.model_fields, str(path), top=True)
         )
     except ValidationError as error:
-        raise Invalid(f"{path} is not valid: {explain(error)}.") from None
+        raise InvalidInputError(f"{path} is not valid: {explain(error)}.") from None
     except tomllib.TOMLDecodeError as error:
-        raise Invalid(f"{path} is not TOML: {error}.") from None
+        raise InvalidInputError(f"{path} is not TOML: {error}.") from None

@@ -16,7 +16,7 @@ from typing import Any
 
 from handrail._eval.adapter import Attempt, Benchmark, Score, Script, Task
 from handrail._eval.benchmarks.task_files import bundled_text, rows
-from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.errors import HandrailError, InvalidInputError, one_line
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import CHECK_SECONDS, SETUP_SECONDS
@@ -36,11 +36,13 @@ class UngradedSweBench(Benchmark):
 
     def tasks(self) -> Iterator[Task]:
         if self.source is None:
-            raise Invalid("Name the file of instances: handrail eval run swe-bench FILE")
+            raise InvalidInputError("Name the file of instances: handrail eval run swe-bench FILE")
         for row in rows(self.source):
             id = row.text("instance_id").strip()
             if not re.fullmatch(r"\w[\w.-]*", id):  # swebench names a folder on this host after it
-                raise Invalid(f"{row.where} needs an instance_id like owner__project-123.")
+                raise InvalidInputError(
+                    f"{row.where} needs an instance_id like owner__project-123."
+                )
             image = row.text("image", row.text("image_name", row.text("docker_image", _image(id))))
             prompt = bundled_text("swe-bench.txt", problem=row.text("problem_statement").strip())
             yield Task(id, prompt, row, image=image.strip(), workspace=TESTBED)
@@ -68,10 +70,12 @@ class GradedSweBench(UngradedSweBench):
         for task in super().tasks():
             if lacking := [name for name in FOR_GRADING if name not in task.data.fields]:
                 where = task.data.where
-                raise Invalid(f"{where} has no {lacking[0]}. Use the set of swebench 5, {instead}")
+                raise InvalidInputError(
+                    f"{where} has no {lacking[0]}. Use the set of swebench 5, {instead}"
+                )
             yield task
         if not shutil.which("swebench"):
-            raise Invalid(f"The program swebench is not on PATH. Install it, {instead}")
+            raise InvalidInputError(f"The program swebench is not on PATH. Install it, {instead}")
 
     def depends_on(self, task: Task) -> tuple[object, object]:
         return None, task.data.fields

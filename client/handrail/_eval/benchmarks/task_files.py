@@ -10,7 +10,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import EVAL_FILE_BYTES, MIB
 
@@ -24,7 +24,7 @@ def bundled_text(name: str, /, **values: str) -> str:
 
 def text_of(path: Path) -> str:
     if path.stat().st_size > EVAL_FILE_BYTES:
-        raise Invalid(f"{path} is over {EVAL_FILE_BYTES // MIB:,} MiB. Split it.")
+        raise InvalidInputError(f"{path} is over {EVAL_FILE_BYTES // MIB:,} MiB. Split it.")
     return decode(path.read_bytes())
 
 
@@ -32,7 +32,9 @@ def confine(path: Path, *folders: Path) -> None:
     """Refuse a link that leaves `folders`. Tasks are untrusted, and could read any file by one."""
     real = Path(os.path.realpath(path))
     if not any(real.is_relative_to(folder.resolve()) for folder in folders):
-        raise Invalid(f"{path} is a link that leads out of the tasks. Put a copy in its place.")
+        raise InvalidInputError(
+            f"{path} is a link that leads out of the tasks. Put a copy in its place."
+        )
 
 
 @dataclass(frozen=True)
@@ -46,20 +48,22 @@ class BenchmarkTaskRow:
         value = self.fields.get(_key(name))
         if value is None or value == "":
             if default is None:
-                raise Invalid(f"{self.where} has no {name}.")
+                raise InvalidInputError(f"{self.where} has no {name}.")
             return default
         if isinstance(value, bool) or not isinstance(value, str | int | float):
-            raise Invalid(f"The {name} of {self.where} must be text.")
+            raise InvalidInputError(f"The {name} of {self.where} must be text.")
         return str(value)
 
 
 def rows(path: Path) -> Iterator[BenchmarkTaskRow]:
     """Yield the records of a file that holds JSON lines or one JSON list."""
     if path.suffix.lower() == ".parquet" or path.is_dir():
-        raise Invalid(f"{path} is not a JSON file. Export the tasks as JSON or JSON lines.")
+        raise InvalidInputError(
+            f"{path} is not a JSON file. Export the tasks as JSON or JSON lines."
+        )
     for number, value in enumerate(_values(path), 1):
         if not isinstance(value, dict):
-            raise Invalid(f"Task {number} in {path} is not a JSON object.")
+            raise InvalidInputError(f"Task {number} in {path} is not a JSON object.")
         yield BenchmarkTaskRow(
             f"Task {number} in {path}", value | {_key(k): v for k, v in value.items()}
         )
@@ -71,7 +75,7 @@ def _values(path: Path) -> Iterator[object]:
         try:
             value, at = decoder.raw_decode(text, blank.end())
         except (ValueError, RecursionError) as error:
-            raise Invalid(f"{path} is not JSON or JSON lines: {error}.") from None
+            raise InvalidInputError(f"{path} is not JSON or JSON lines: {error}.") from None
         yield from value if isinstance(value, list) else [value]
 
 

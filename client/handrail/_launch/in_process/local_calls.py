@@ -15,7 +15,7 @@ from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_common.disk_space import data_folder
 from handrail_common.programs import ProgramNotInstalledError, install_line, is_obtainable
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.fold.timeline import Generation
 from handrail_schemas.rpc.replay import ModelRequest
 from handrail_schemas.rpc.secret_masks import MaskSecretsAnswer, MaskSecretsQuery
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from handrail_agent.replay import RebuiltModelRequest
 
 
-def check_model(settings: Settings, created: Created) -> None:
+def check_model(settings: Settings, created: ConversationCreatedPayload) -> None:
     """Raise the error that the agent service would report for this conversation's model."""
     from handrail_agent.models.endpoint import resolve
 
@@ -49,14 +49,14 @@ async def mask_text(
     settings: Settings, log: EventLog, query: MaskSecretsQuery
 ) -> MaskSecretsAnswer:
     """Mask the secret values in a text, as a runtime would."""
-    from handrail_core.secrets.credential_registry import CredentialRegistry
+    from handrail_core.secrets.credential_registry import SecretsToMaskProvider
     from handrail_runtime.worker.mask_queries import mask_typed_text
-    from handrail_runtime.worker.vault import VaultConfig
+    from handrail_runtime.worker.secret_resolver import SecretResolverConfig
 
     key = partial(keys.secrets_key, settings)
-    async with CredentialRegistry(log, settings.home, key) as registry:
+    async with SecretsToMaskProvider(log, settings.home, key) as registry:
         data = query.model_dump_json().encode()
-        return await mask_typed_text(log, VaultConfig(key), registry, data)
+        return await mask_typed_text(log, SecretResolverConfig(key), registry, data)
 
 
 async def remove_files(settings: Settings, conversations: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from typing import IO
 
 from handrail_common.disk_space import data_folder
 from handrail_common.tasks import run_in_thread
-from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.errors import HandrailError, InvalidInputError
 from handrail_schemas.formats.json_values import new_id
 
 
@@ -23,7 +23,7 @@ def atomic_file(path: Path, what: str) -> Iterator[IO[bytes]]:
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
-        raise Invalid(f"{path} is not a plain file. Name one, or use - for stdout.")
+        raise InvalidInputError(f"{path} is not a plain file. Name one, or use - for stdout.")
     try:
         draft = target.with_name(f".handrail-{what}-{new_id()}.partial")
         try:

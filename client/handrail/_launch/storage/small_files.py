@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.limits import KIB
 
 
@@ -10,5 +10,5 @@ def read_whole(path: Path, limit: int) -> bytes:
     with path.open("rb") as file:
         data = file.read(limit + 1)
     if len(data) > limit:
-        raise Invalid(f"{path} is over {limit // KIB:,} KiB, which is too large to read.")
+        raise InvalidInputError(f"{path} is over {limit // KIB:,} KiB, which is too large to read.")
     return data

@@ -30,8 +30,12 @@ from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
 from handrail_bus.nats.records import ensure_bucket
 from handrail_bus.nats.streams import key_value
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, NewKey
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import Invalid, NotFound, Unavailable
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import (
+    InvalidInputError,
+    ResourceNotFoundError,
+    ServiceUnavailableError,
+)
 from handrail_schemas.events.payloads import Digest
 from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.limits import KEYS_PER_TENANT
@@ -45,7 +49,7 @@ _PREFIX = f"$KV.{BUCKET}."
 _KEY = re.compile(r"hr_([0-9a-f]{16})_[0-9a-f]{64}")
 
 
-class _StoredApiKey(LazyModel):
+class _StoredApiKey(LazyPydanticModel):
     """A key's description and digest. The key itself is never stored."""
 
     info: KeyInfo
@@ -84,9 +88,11 @@ class ApiKeyStore:
         now = datetime.now(UTC)
         info = KeyInfo(id=new_id(), tenant=tenant, created_at=now, created_by=by, **dict(wanted))
         if info.expired(now):
-            raise Invalid("The key would have expired already. Choose a later time.")
+            raise InvalidInputError("The key would have expired already. Choose a later time.")
         if len(await self.list(tenant)) >= KEYS_PER_TENANT:
-            raise Invalid(f"A tenant may have {KEYS_PER_TENANT:,} keys. Revoke some first.")
+            raise InvalidInputError(
+                f"A tenant may have {KEYS_PER_TENANT:,} keys. Revoke some first."
+            )
         key = f"hr_{info.id}_{secrets.token_hex(32)}"
         record = _StoredApiKey(info=info, digest=digest(key.encode()))
         async with self._connection.jetstream() as jetstream:
@@ -113,7 +119,9 @@ class ApiKeyStore:
 
     async def _check_exists(self, tenant: str, id: str) -> None:
         if id not in {key.id for key in await self.list(tenant)}:
-            raise NotFound(f"The tenant {tenant} has no key of that id. See `handrail keys list`.")
+            raise ResourceNotFoundError(
+                f"The tenant {tenant} has no key of that id. See `handrail keys list`."
+            )
 
     async def _set_enabled(self, id: str, enabled: bool) -> KeyInfo:
         """The write names the revision that was read, so that it cannot undo a revocation."""
@@ -123,7 +131,7 @@ class ApiKeyStore:
                 try:
                     entry = await bucket.get(id)
                 except NotFoundError:
-                    raise NotFound(f"The key {id} was revoked.") from None
+                    raise ResourceNotFoundError(f"The key {id} was revoked.") from None
                 record = _StoredApiKey.model_validate_json(entry.value or b"")
                 record.info = record.info.model_copy(update={"enabled": enabled})
                 with suppress(KeyWrongLastSequenceError):
@@ -155,7 +163,9 @@ class ApiKeyStore:
                 self._records, self._version = {}, ("", 0)
             else:
                 if "cluster" in stream and not stream["cluster"].get("leader"):
-                    raise Unavailable("The bucket of keys has no leader. Check nats-server.")
+                    raise ServiceUnavailableError(
+                        "The bucket of keys has no leader. Check nats-server."
+                    )
                 await self._follow(jetstream, stream["created"], stream["state"])
         self._read_at = began
 

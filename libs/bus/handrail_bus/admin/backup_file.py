@@ -15,8 +15,8 @@ from typing import IO, Any
 
 from pydantic import AwareDatetime, ValidationError
 
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import Invalid
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.limits import MIB
 
 NAME = b"Handrail backup, format "
@@ -25,14 +25,14 @@ RECORD_BYTES = 8 * MIB
 _HEAD = struct.Struct(">cI")
 
 
-class BackupHeader(LazyModel):
+class BackupHeader(LazyPydanticModel):
     """The first record of a backup: when the backup began, and which release made it."""
 
     begun: AwareDatetime
     release: str
 
 
-class JetStreamStreamInfo(LazyModel):
+class JetStreamStreamInfo(LazyPydanticModel):
     """A stream's configuration and state, as nats-server reported them."""
 
     config: dict[str, Any]
@@ -73,7 +73,10 @@ class BackupWriter:
 
 
 def read(file: IO[bytes]) -> Iterator[BackupRecord]:
-    """Yield the records, or raise Invalid. The checksum is checked only after the last record."""
+    """Yield the records, or raise InvalidInputError.
+
+    The checksum is checked only after the last record.
+    """
     digest = hashlib.sha256(_first_line(file))
     allowed = b"A"
     while True:
@@ -95,21 +98,23 @@ def read(file: IO[bytes]) -> Iterator[BackupRecord]:
         yield record
 
 
-def damaged() -> Invalid:
-    return Invalid("The backup is damaged. Use another copy, or an earlier backup.")
+def damaged() -> InvalidInputError:
+    return InvalidInputError("The backup is damaged. Use another copy, or an earlier backup.")
 
 
 def _first_line(file: IO[bytes]) -> bytes:
     line = file.readline(len(NAME) + 8)
     version = line.removeprefix(NAME).removesuffix(b"\n")
     if not line.startswith(NAME) or not version.isdigit():
-        raise Invalid("That is not a backup. Give a file that `handrail backup` wrote, unpacked.")
+        raise InvalidInputError(
+            "That is not a backup. Give a file that `handrail backup` wrote, unpacked."
+        )
     if int(version) > VERSION:
-        raise Invalid("The backup was made by a newer release. Upgrade Handrail.")
+        raise InvalidInputError("The backup was made by a newer release. Upgrade Handrail.")
     return line
 
 
 def _read_exactly(file: IO[bytes], size: int) -> bytes:
     if len(data := file.read(size)) < size:
-        raise Invalid("The backup is cut short. Use another copy, or an earlier backup.")
+        raise InvalidInputError("The backup is cut short. Use another copy, or an earlier backup.")
     return data

@@ -18,14 +18,14 @@ from typing import IO
 
 from handrail_bus.admin import backup_file, stream_snapshots
 from handrail_bus.admin.backup import is_auxiliary_stream
-from handrail_bus.admin.restored_access import AccessDisabledByRestore, suspend_access
+from handrail_bus.admin.restored_access import KeysAndAutomationsDisabledByRestore, suspend_access
 from handrail_bus.admin.restored_conversations import halt_unfinished
 from handrail_bus.nats import management
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.queries import answering
 from handrail_bus.nats.streams import RESTORE_MARK
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.fold.due_work import WAKE_UP_EVENTS
 
 UNDER_WAY = "handrail_restore"
@@ -38,11 +38,11 @@ class BackupRestoreResult:
     events: int
     halted: list[tuple[str, str]]
     """The tenant and id of each conversation that now waits for a resume."""
-    suspended: AccessDisabledByRestore
+    suspended: KeysAndAutomationsDisabledByRestore
 
 
 def check(file: IO[bytes]) -> backup_file.BackupHeader:
-    """Read the file to its end, and raise Invalid unless it is a complete backup."""
+    """Read the file to its end, and raise InvalidInputError unless it is a complete backup."""
     described = [record for record in backup_file.read(file) if not isinstance(record, bytes)]
     log, *others = names = [
         each.name for each in described if isinstance(each, backup_file.JetStreamStreamInfo)
@@ -86,7 +86,7 @@ async def restore(
         try:
             restored = await _fill(connection, file, header, replicas)
         except BaseException:
-            with suppress(Unavailable):  # If the clean-up fails, the mark stays.
+            with suppress(ServiceUnavailableError):  # If the clean-up fails, the mark stays.
                 await _empty(connection)
                 await stream_snapshots.delete(connection, RESTORE_MARK)
             raise

@@ -24,7 +24,7 @@ RUN_WAS_SKIPPED = "It was queued when the backup was made, and may have run sinc
 
 
 @dataclass(frozen=True)
-class AccessDisabledByRestore:
+class KeysAndAutomationsDisabledByRestore:
     """The API keys, automations and subscriptions that a restore has disabled."""
 
     keys: Sequence[KeyInfo]
@@ -47,8 +47,10 @@ class _AutomationJsonRecord:
         return tenant, name
 
 
-async def suspend_access(connection: NatsConnection) -> AccessDisabledByRestore:
-    suspended = AccessDisabledByRestore(await ApiKeyStore(connection).disable_all(), [], [])
+async def suspend_access(connection: NatsConnection) -> KeysAndAutomationsDisabledByRestore:
+    suspended = KeysAndAutomationsDisabledByRestore(
+        await ApiKeyStore(connection).disable_all(), [], []
+    )
     async for record in _records(connection, PERMANENT_BUCKET, "automation"):
         if (definition := record.fields["definition"]).get("enabled", True):
             await _update(connection, record, definition=definition | {"enabled": False})

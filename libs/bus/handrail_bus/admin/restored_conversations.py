@@ -7,7 +7,7 @@ from handrail_bus.log import cursor
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import subjects_in
 from handrail_schemas import subjects
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, decode
+from handrail_schemas.events.envelope import SCHEMA_VERSION, PublishedEventBody, decode
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -32,7 +32,9 @@ async def halt_unfinished(connection: NatsConnection, when: datetime) -> list[tu
             note = {"text": NOTE.format(when=when.astimezone(UTC))}
             for kind, payload in (("message", note), ("interrupt", {})):
                 key = f"restore:{new_id()}"
-                body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=payload)
+                body = PublishedEventBody(
+                    schema_version=SCHEMA_VERSION, idempotency_key=key, payload=payload
+                )
                 subject = subjects.event(tenant, conversation, "user", kind)
                 async with connection.jetstream() as jetstream:
                     data = body.model_dump_json(exclude_defaults=True).encode()

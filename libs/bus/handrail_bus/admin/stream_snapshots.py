@@ -16,7 +16,7 @@ from nats.js.errors import NotFoundError
 from handrail_bus.admin.backup_file import BackupRecord, JetStreamStreamInfo
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import api
-from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, one_line
 from handrail_schemas.limits import KIB
 
 PIECE_BYTES = 128 * KIB
@@ -50,7 +50,7 @@ async def delete(connection: NatsConnection, name: str) -> None:
     """
     deadline = time.monotonic() + SILENCE_SECONDS
     while time.monotonic() < deadline and name in await stream_names(connection):
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             await api(connection, f"STREAM.INFO.{name}", timeout=2)
             break
         await asyncio.sleep(0.2)
@@ -85,7 +85,7 @@ async def take_snapshot(
                 keep(message.data)
                 if message.reply:  # The reply lets the server send more.
                     await connection.publish(message.reply)
-    raise Unavailable(f"The copy of {name} broke off: {why}. Run the backup again.")
+    raise ServiceUnavailableError(f"The copy of {name} broke off: {why}. Run the backup again.")
 
 
 async def restore_snapshot(
@@ -114,7 +114,7 @@ async def restore_snapshot(
 
 
 async def _replicated(connection: NatsConnection, name: str, replicas: int) -> bool:
-    with suppress(Unavailable):
+    with suppress(ServiceUnavailableError):
         cluster = (await api(connection, f"STREAM.INFO.{name}")).get("cluster", {})
         followers = cluster.get("replicas") or ()
         current = [each for each in followers if each["current"] and not each.get("lag")]

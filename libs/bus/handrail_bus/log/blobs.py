@@ -21,7 +21,7 @@ from nats.js.errors import (
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import api, stored_message, subjects_in
 from handrail_bus.nats.streams import blob_bucket
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import digest, new_id, read_object
 from handrail_schemas.limits import KIB, UNNAMED_BLOB_SECONDS
 from handrail_schemas.subjects import is_name
@@ -134,7 +134,10 @@ class BlobStore:
         await jetstream.publish(self._subject(name), json.dumps(info.as_dict()).encode())
 
     async def get(self, name: str) -> bytes | None:
-        """Return the blob, or None if it is missing or damaged. An outage raises Unavailable."""
+        """Return the blob, or None if it is missing or damaged.
+
+        An outage raises ServiceUnavailableError.
+        """
         async with self._connection.jetstream() as jetstream:
             store = await jetstream.object_store(self._bucket)
             try:
@@ -152,7 +155,7 @@ class BlobStore:
             if digest(whole := bytes(data)) == name:
                 return whole
             if (await store.get_info(name)).nuid != info.nuid:
-                raise Unavailable("The blob was stored again while it was read.")
+                raise ServiceUnavailableError("The blob was stored again while it was read.")
             return None
 
 

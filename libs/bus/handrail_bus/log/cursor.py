@@ -18,7 +18,7 @@ from nats.js.errors import NotFoundError
 from handrail_bus.log.positions import LogPosition, is_lost
 from handrail_bus.nats.connection import NatsConnection
 from handrail_common.retry import RETRY_SECONDS
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.subjects import STREAM, parse
 
@@ -29,7 +29,10 @@ CREATE_SECONDS = (0.5, 0.5, 1, 1, 2, 5)
 
 
 async def follow(connection: NatsConnection, subject: str, after: int) -> AsyncGenerator[Msg]:
-    """Yield messages for ever. Raise Unavailable if the log loses one that was already yielded."""
+    """Yield messages for ever.
+
+    Raise ServiceUnavailableError if the log loses one that was already yielded.
+    """
     failures, last = 0, None
     while True:
         try:
@@ -41,10 +44,12 @@ async def follow(connection: NatsConnection, subject: str, after: int) -> AsyncG
                     after, last = message.metadata.sequence.stream, message
                     yield message
             failures = 0
-        except Unavailable:
+        except ServiceUnavailableError:
             failures += 1
             await asyncio.sleep(RETRY_SECONDS)
-    raise Unavailable(f"The log has lost event {after}, which was read already. Read it again.")
+    raise ServiceUnavailableError(
+        f"The log has lost event {after}, which was read already. Read it again."
+    )
 
 
 def _position_of(message: Msg) -> LogPosition:

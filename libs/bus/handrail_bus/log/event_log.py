@@ -18,9 +18,14 @@ from handrail_common import telemetry
 from handrail_common.logger import logger
 from handrail_common.retry import RETRY_SECONDS, retry_while_unavailable
 from handrail_schemas import subjects
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events import spill
-from handrail_schemas.events.envelope import Body, Event, Spill, decode
+from handrail_schemas.events.envelope import (
+    Event,
+    PayloadStringBlobReference,
+    PublishedEventBody,
+    decode,
+)
 from handrail_schemas.limits import EVENT_BYTES
 
 APPEND_TIMEOUT_SECONDS = 15
@@ -41,7 +46,7 @@ class EventLog:
         conversation: str,
         actor: str,
         kind: str,
-        body: Body,
+        body: PublishedEventBody,
         timeout: float = APPEND_TIMEOUT_SECONDS,
     ) -> int:
         """Store an event and return its sequence, retrying for `timeout` seconds.
@@ -65,7 +70,7 @@ class EventLog:
                     raise
                 logger.warning("cannot append to the log", error=str(error))
                 await asyncio.sleep(FULL_RETRY_SECONDS)
-            except Unavailable:
+            except ServiceUnavailableError:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
@@ -129,7 +134,7 @@ class EventLog:
         found = await subjects_in(self.connection, subjects.STREAM, created)
         return list(dict.fromkeys(subjects.parse(each)[0] for each in found))
 
-    async def _fetch(self, spills: list[Spill]) -> dict[spill.Path, str]:
+    async def _fetch(self, spills: list[PayloadStringBlobReference]) -> dict[spill.Path, str]:
         texts: dict[spill.Path, str] = {}
         room = EVENT_BYTES
         for each in spills:

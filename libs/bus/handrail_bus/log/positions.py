@@ -21,7 +21,7 @@ from handrail_bus.nats.management import stored_message
 from handrail_bus.nats.records import KeyValueRecordStore
 from handrail_common.logger import logger
 from handrail_schemas import subjects
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.envelope import Event
 
 BUCKET = "handrail_positions"
@@ -31,7 +31,7 @@ POLLS_PER_WARNING = 120
 CLUSTER_POLLS = 12  # A newly elected leader may still be applying the last events.
 
 
-class LogPosition(LazyModel):
+class LogPosition(LazyPydanticModel):
     """Identifies one event of the log. It is a stored format."""
 
     seq: int

@@ -18,7 +18,7 @@ BACKLOG_BYTES = 1 << 16
 _DENIED = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.I)
 
 
-class NatsPermissionDenied(nats.errors.Error):
+class NatsPermissionDeniedError(nats.errors.Error):
     """The server refused a request because the NATS user lacks the permission."""
 
 
@@ -86,7 +86,7 @@ class PatchedNatsClient(Client):
             logger.error(f"{problem}; see its permissions", subject=subject)
             for token in refused:
                 if (answer := self._resp_map.get(token)) and not answer.done():
-                    answer.set_exception(NatsPermissionDenied(problem))
+                    answer.set_exception(NatsPermissionDeniedError(problem))
         await super()._process_err(err_msg)
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:

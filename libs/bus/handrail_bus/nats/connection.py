@@ -24,17 +24,17 @@ from nats.js import JetStreamContext
 from nats.js.errors import APIError
 
 from handrail_bus.nats import users
-from handrail_bus.nats.client import NatsPermissionDenied, PatchedNatsClient
+from handrail_bus.nats.client import NatsPermissionDeniedError, PatchedNatsClient
 from handrail_bus.nats.stale_replicas import StaleReplicaTracker
 from handrail_bus.nats.streams import (
     OLDEST_FOR_REPLICAS,
-    StreamOptions,
+    JetStreamCreationOptions,
     ensure_streams,
     wait_for_streams,
 )
 from handrail_common.logger import logger
 from handrail_common.tasks import stop
-from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, one_line
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import LEASE_SECONDS
 
@@ -50,7 +50,7 @@ Message = Msg
 """What a subscriber receives. Other packages use this name, as only the bus may import nats."""
 
 
-class BusStorageFullError(Unavailable):
+class BusStorageFullError(ServiceUnavailableError):
     """nats-server has reached a storage limit. It can still be read and purged."""
 
 
@@ -189,8 +189,8 @@ class NatsConnection:
                 async with asyncio.timeout(REQUEST_SECONDS):
                     await self._up.wait()
             yield self._client
-        except NatsPermissionDenied as error:
-            raise Unavailable(
+        except NatsPermissionDeniedError as error:
+            raise ServiceUnavailableError(
                 f"The bus refused: {error}. Check the user in HANDRAIL_NATS_URL."
             ) from error
         except LINK_ERRORS as error:
@@ -199,14 +199,16 @@ class NatsConnection:
                     f"The bus is full ({_cause(error)}). Delete or prune conversations as the "
                     "operator, or raise nats-server's max_file_store."
                 ) from error
-            raise Unavailable(f"The bus failed: {_cause(error)}. Check nats-server.") from error
+            raise ServiceUnavailableError(
+                f"The bus failed: {_cause(error)}. Check nats-server."
+            ) from error
 
     async def _dial_first(self) -> None:
         """Retry time-outs: a cluster ignores requests about a stream that is being created."""
         for _ in range(FIRST_DIALS - 1 if self._replicas > 1 else 0):
             try:
                 return await self._dial()
-            except Unavailable as error:
+            except ServiceUnavailableError as error:
                 if not isinstance(error.__cause__, nats.errors.TimeoutError):
                     raise
         return await self._dial()
@@ -215,7 +217,7 @@ class NatsConnection:
         servers = [url.strip() for url in (await self._locate()).split(",")]
         random.shuffle(servers)
         for url in servers[1:]:
-            with suppress(Unavailable):
+            with suppress(ServiceUnavailableError):
                 return await self._dial_one(url)
         return await self._dial_one(servers[0])
 
@@ -265,7 +267,7 @@ class NatsConnection:
             if not isinstance(error, LINK_ERRORS):
                 raise
             where = re.sub(r"[^/]*@", "", url)
-            raise Unavailable(
+            raise ServiceUnavailableError(
                 f"Cannot use the bus at {where}: {_cause([*causes, error][0])}. "
                 "Check HANDRAIL_NATS_URL, and that the server runs with JetStream."
             ) from error
@@ -281,7 +283,7 @@ class NatsConnection:
         else:
             # A single server loses in-memory streams when it stops, and no service may create them.
             on_disk = user == users.OPERATOR and self._replicas == 1
-            options = StreamOptions(self._replicas, self.lease_seconds, on_disk)
+            options = JetStreamCreationOptions(self._replicas, self.lease_seconds, on_disk)
             self.lease_seconds = await ensure_streams(jetstream, self.tenant, options)
 
     async def _redial(self) -> None:

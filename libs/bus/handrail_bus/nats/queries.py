@@ -1,8 +1,9 @@
 """Request and reply on plain NATS.
 
 A reply is `{"answer": ...}`, or `{"error": message, "code": code}` if the query failed. The asker
-raises the kind of error that the handler raised, such as NotFound. Any other failure is a fault of
-the replica that answered, which another may not share, so the asker raises Unavailable for it.
+raises the kind of error that the handler raised, such as ResourceNotFoundError. Any other failure
+is a fault of the replica that answered, which another may not share, so the asker raises
+ServiceUnavailableError for it.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -17,8 +18,14 @@ from handrail_bus.nats.connection import NatsConnection
 from handrail_common.logger import logger
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_schemas import subjects
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import HandrailError, Unavailable, explain, of_code, one_line
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import (
+    HandrailError,
+    ServiceUnavailableError,
+    explain,
+    of_code,
+    one_line,
+)
 from handrail_schemas.formats.json_values import well_formed
 
 ANSWER_SECONDS = 60
@@ -29,7 +36,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Handler = Callable[[bytes], Awaitable[BaseModel]]
 
 
-class _ErrorInAnswer(LazyModel):
+class _ErrorInAnswer(LazyPydanticModel):
     """An error in the form that release 0.1.0 uses for file queries and automation requests."""
 
     error: tuple[str, str]
@@ -62,10 +69,12 @@ async def ask(
 ) -> Answer:
     data = await connection.request(subject, to_json(query), seconds)
     if data is None:
-        raise Unavailable(f"No {service} is running. Start one with `handrail serve {service}`.")
+        raise ServiceUnavailableError(
+            f"No {service} is running. Start one with `handrail serve {service}`."
+        )
     reply = from_json(data)
     if "error" in reply:
-        raise of_code(reply.get("code", ""), reply["error"], default=Unavailable)
+        raise of_code(reply.get("code", ""), reply["error"], default=ServiceUnavailableError)
     match reply["answer"]:
         case {"error": [code, message]}:  # See `with_errors_in_answer`.
             raise of_code(code, message)
@@ -75,12 +84,14 @@ async def ask(
 async def first_answering(
     connection: NatsConnection, service: str, candidates: Iterable[str]
 ) -> str:
-    """Return the first of the subjects on which the service answers, or raise Unavailable."""
+    """Return the first of the subjects on which the service answers. Raise if there is none."""
     for subject in candidates:
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             if await connection.request(subject, b"", PRESENCE_SECONDS) is not None:
                 return subject
-    raise Unavailable(f"No {service} answers. Start one with `handrail serve {service}`.")
+    raise ServiceUnavailableError(
+        f"No {service} answers. Start one with `handrail serve {service}`."
+    )
 
 
 async def missing_services(
@@ -95,7 +106,7 @@ async def _is_served(connection: NatsConnection, pool: str, service: str) -> boo
     subject = subjects.presence(connection.tenant, pool, service)
     try:
         return await connection.request(subject, b"", timeout=2) is not None
-    except Unavailable:
+    except ServiceUnavailableError:
         return connection.connected
 
 
@@ -115,11 +126,11 @@ async def answering(
     async def reply(message: Msg) -> None:
         try:
             if len(tasks) > CONCURRENT_QUERIES:
-                raise Unavailable("Too many queries at once. Try again shortly.")
+                raise ServiceUnavailableError("Too many queries at once. Try again shortly.")
             data = to_json({"answer": await answer(message.data) if answer else None})
         except ValidationError as error:
             # During an upgrade, a newer replica may understand the same query.
-            data = _error_reply(Unavailable(f"Bad query: {explain(error)}"))
+            data = _error_reply(ServiceUnavailableError(f"Bad query: {explain(error)}"))
         except HandrailError as error:
             data = _error_reply(error)
         except Exception as error:

@@ -27,7 +27,7 @@ RESTORE_MARK = "HANDRAIL_RESTORING"  # This empty stream exists only during a re
 
 
 @dataclass(frozen=True)
-class StreamOptions:
+class JetStreamCreationOptions:
     """How to create the streams that do not exist yet."""
 
     replicas: int = 1
@@ -71,7 +71,7 @@ def _expiring(bucket: str, seconds: float, on_disk: bool) -> StreamConfig:
     )
 
 
-def _configs(tenant: str, options: StreamOptions) -> list[StreamConfig]:
+def _configs(tenant: str, options: JetStreamCreationOptions) -> list[StreamConfig]:
     on_disk = options.leases_on_disk
     blobs = blob_bucket(tenant)
     return [
@@ -93,7 +93,9 @@ def _configs(tenant: str, options: StreamOptions) -> list[StreamConfig]:
     ]
 
 
-async def ensure_streams(jetstream: JetStreamContext, tenant: str, options: StreamOptions) -> float:
+async def ensure_streams(
+    jetstream: JetStreamContext, tenant: str, options: JetStreamCreationOptions
+) -> float:
     """Create the missing streams, and return the seconds for which this bus keeps a lease."""
     await raise_if_restoring(jetstream)
     found = [
@@ -106,7 +108,10 @@ async def ensure_streams(jetstream: JetStreamContext, tenant: str, options: Stre
 
 async def wait_for_streams(jetstream: JetStreamContext, tenant: str) -> float:
     """Like `ensure_streams`, but only waits. This is for a NATS user who may not create them."""
-    found = [await _wait_for(jetstream, str(c.name)) for c in _configs(tenant, StreamOptions())]
+    found = [
+        await _wait_for(jetstream, str(c.name))
+        for c in _configs(tenant, JetStreamCreationOptions())
+    ]
     await raise_if_restoring(jetstream)  # This is last, as a restore may have created the streams.
     return _lease_seconds(found, tenant)
 

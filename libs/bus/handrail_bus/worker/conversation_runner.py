@@ -23,9 +23,9 @@ from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_common import telemetry
 from handrail_common.logger import logger
 from handrail_common.tasks import background, first_completed
-from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, one_line
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Admitted, Failure
+from handrail_schemas.events.payloads import QueuedWorkStartedPayload, ServiceFailurePayload
 from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.formats.json_values import new_id, well_formed
@@ -149,7 +149,7 @@ class ConversationRunner:
     async def _announce_admission(self) -> None:
         while True:
             await self._session.until(self._is_queued)
-            await self._session.append(Admitted(), f"admitted:{new_id()}")
+            await self._session.append(QueuedWorkStartedPayload(), f"admitted:{new_id()}")
 
     async def _do_what_is_due(self) -> str | None:
         while not self._context.draining or (self._due and self._due.starts_while_draining):
@@ -215,7 +215,7 @@ class ConversationRunner:
             logger.exception("a handler failed", work=work.id)
             code = "internal"
             message = f"The {self._actor} service failed: {one_line(repr(error))}"
-        failure = Failure(work=work.id, code=code, message=well_formed(message))
+        failure = ServiceFailurePayload(work=work.id, code=code, message=well_formed(message))
         await self._session.append(failure, f"error:{new_id()}")
 
     async def _keep_lease(self) -> str | None:
@@ -225,7 +225,7 @@ class ConversationRunner:
             self._lease_check.clear()
             if self._is_idle:
                 return None
-            with suppress(Unavailable):
+            with suppress(ServiceUnavailableError):
                 if (holder := await self.lease.hold()) != self._worker_id:
                     return holder
                 self._session.notify()

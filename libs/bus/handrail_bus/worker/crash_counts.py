@@ -11,7 +11,7 @@ from nats.js.errors import KeyNotFoundError
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.streams import crash_count_bucket, key_value
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.limits import CRASHES
 
 
@@ -27,11 +27,11 @@ async def counting_crashes(connection: NatsConnection, key: str, work: str) -> A
     bucket, crashes = crash_count_bucket(connection.tenant), 0
 
     async def record(count: int) -> None:
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             async with connection.jetstream() as jetstream:
                 await key_value(jetstream, bucket).put(key, f"{work} {count}".encode())
 
-    with suppress(Unavailable):
+    with suppress(ServiceUnavailableError):
         async with connection.jetstream() as jetstream:
             with suppress(KeyNotFoundError, ValueError):
                 value = (await key_value(jetstream, bucket).get(key)).value or b""

@@ -16,7 +16,7 @@ from nats.js.kv import KeyValue
 from handrail_bus.nats import streams
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.streams import CONVERSATION_LEASE_SECONDS
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.subjects import is_name
 
 HEARTBEAT_CACHE_SECONDS = 0.5
@@ -79,7 +79,7 @@ class Lease:
                 async with self._connection.jetstream() as jetstream:
                     with suppress(KeyWrongLastSequenceError):  # An empty value means free.
                         await self._store(jetstream).update(self.key, b"", last=self._revision)
-            except Unavailable:
+            except ServiceUnavailableError:
                 return False
         self._renewed = -math.inf
         return True

@@ -10,9 +10,9 @@ from handrail_bus.nats.queries import ask
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_schemas import subjects
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import ServiceUnavailableError
+from handrail_schemas.events.envelope import SCHEMA_VERSION, PublishedEventBody
 from handrail_schemas.fold.due_work import Work, due
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
@@ -25,7 +25,7 @@ QUEUED_AFTER = 6  # This many deliveries mean that every worker was full for abo
 RECHECK_EVERY = 30
 
 
-class HostCapacity(LazyModel):
+class HostAvailabilityAnswer(LazyPydanticModel):
     """A host's answer to whether it can take a conversation."""
 
     worker: str | None
@@ -41,8 +41,10 @@ async def worker_on(
     log: EventLog, pool: str, service: str, host: str, even_if_full: bool
 ) -> str | None:
     subject = subjects.host(log.tenant, pool, host)
-    with suppress(Unavailable, ValueError):
-        capacity = await ask(log.connection, service, subject, None, HostCapacity, HOST_SECONDS)
+    with suppress(ServiceUnavailableError, ValueError):
+        capacity = await ask(
+            log.connection, service, subject, None, HostAvailabilityAnswer, HOST_SECONDS
+        )
         return capacity.worker if even_if_full or not capacity.full else None
     return None
 
@@ -51,7 +53,7 @@ async def decline_wakeup(
     log: EventLog, wakeups: WakeupConsumer, wakeup: WakeupMessage, lease: Lease
 ) -> None:
     """Forward or nak a wake-up in a full worker. If all workers are full, append `queued`."""
-    with suppress(Unavailable):
+    with suppress(ServiceUnavailableError):
         if subjects.is_name(holder := await lease.holder()):
             await wakeups.forward(wakeup, holder)
             return
@@ -73,6 +75,8 @@ async def _record_queued(log: EventLog, wakeups: WakeupConsumer, wakeup: WakeupM
     if not due_in(wakeups.pool, service, state):
         return state.seq >= wakeup.seq and not state.too_new
     if service not in state.queued:
-        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=f"queued:{new_id()}")
+        body = PublishedEventBody(
+            schema_version=SCHEMA_VERSION, idempotency_key=f"queued:{new_id()}"
+        )
         await log.append(state.id, service, "queued", body)
     return False

@@ -13,9 +13,15 @@ from handrail_common.logger import logger
 from handrail_common.tasks import stop
 from handrail_schemas import subjects
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
-from handrail_schemas.events.frames import Frame
-from handrail_schemas.events.payloads import KIND_OF, Created, Failure, Payload, WorkerDowntime
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, PublishedEventBody
+from handrail_schemas.events.frames import LiveProgressFrame
+from handrail_schemas.events.payloads import (
+    KIND_OF,
+    ConversationCreatedPayload,
+    EventPayload,
+    ServiceFailurePayload,
+    WorkerDowntimePayload,
+)
 from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -49,7 +55,7 @@ class WorkerConversationSession:
         self._waiting: dict[asyncio.Future[None], Condition] = {}
 
     @property
-    def settings(self) -> Created:
+    def settings(self) -> ConversationCreatedPayload:
         return settings_of(self.state)
 
     @property
@@ -71,7 +77,7 @@ class WorkerConversationSession:
 
     async def append(
         self,
-        payload: Payload,
+        payload: EventPayload,
         key: str,
         parent: str | None = None,
         cost: Cost | None = None,
@@ -82,7 +88,7 @@ class WorkerConversationSession:
         It does not count if, for example, another worker appended an event with the same key first.
         """
         event_id, parent = new_id(), parent or self.state.last_event_id
-        if isinstance(payload, Failure):
+        if isinstance(payload, ServiceFailurePayload):
             telemetry.mark_failed(payload.code)
             logger.warning("stopped a conversation", code=payload.code)
         await self.log.connection.wait_until_connected()
@@ -110,15 +116,17 @@ class WorkerConversationSession:
         if (
             missed := max(unattended, self._seconds_missed(since))
         ) >= awake_clock.SHORTEST_GAP_SECONDS:
-            seq = await self.post(WorkerDowntime(seconds=missed), f"downtime:{since.isoformat()}")
+            seq = await self.post(
+                WorkerDowntimePayload(seconds=missed), f"downtime:{since.isoformat()}"
+            )
             await self.until(lambda: self.state.seq >= seq)
 
-    async def post(self, payload: Payload, key: str, **envelope: Any) -> int:
+    async def post(self, payload: EventPayload, key: str, **envelope: Any) -> int:
         """Append without reading back. This also works after the worker left the conversation."""
-        if isinstance(payload, Failure):
+        if isinstance(payload, ServiceFailurePayload):
             payload = payload.model_copy(update={"message": without_logins(payload.message)})
         fields: dict[str, Any] = {"event_id": new_id(), "payload": payload.model_dump()} | envelope
-        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, **fields)
+        body = PublishedEventBody(schema_version=SCHEMA_VERSION, idempotency_key=key, **fields)
         kind = KIND_OF[type(payload)]
         return await self.log.append(self.state.id, self._actor, kind, body, timeout=math.inf)
 
@@ -126,7 +134,7 @@ class WorkerConversationSession:
         """Publish a live frame to current watchers. Frames are not stored."""
         if type in ("status", "retry"):  # The reason for a retry may quote a URL with a login.
             text = without_logins(text)
-        frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
+        frame = LiveProgressFrame(type=type, work=work.id, text=text).model_dump_json().encode()
         await self.log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
 
     async def until(self, condition: Condition) -> None:

@@ -17,7 +17,7 @@ from nats.js.errors import NotFoundError
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_schemas import subjects
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.fold.due_work import WAKE_UP_EVENTS
 
 ACK_WAIT_SECONDS = 3
@@ -156,7 +156,7 @@ class WakeupConsumer:
                     async with asyncio.timeout(PULL_SECONDS * 1.25):
                         await spent.wait()
                 except TimeoutError:
-                    with suppress(Unavailable):
+                    with suppress(ServiceUnavailableError):
                         await self.ensure()
 
     async def ack(self, wakeup: WakeupMessage) -> None:

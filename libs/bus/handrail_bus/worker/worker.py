@@ -28,14 +28,14 @@ from handrail_bus.nats.queries import answering
 from handrail_bus.worker.conversation_runner import ConversationRunner, WorkerContext
 from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
 from handrail_bus.worker.load_reports import LoadReporter
-from handrail_bus.worker.placement import HostCapacity, decline_wakeup
+from handrail_bus.worker.placement import HostAvailabilityAnswer, decline_wakeup
 from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
 from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_common import awake_clock
 from handrail_common.logger import logger
 from handrail_common.tasks import AsyncioTaskSet, background, stop
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import CONVERSATIONS_PER_WORKER
 
@@ -116,8 +116,10 @@ class Worker:
         return counts | {"draining": self._context.draining}
 
     def _answering_capacity(self) -> AbstractAsyncContextManager[None]:
-        async def answer(_: bytes) -> HostCapacity:
-            return HostCapacity(worker=None if self._context.draining else self.id, full=self._full)
+        async def answer(_: bytes) -> HostAvailabilityAnswer:
+            return HostAvailabilityAnswer(
+                worker=None if self._context.draining else self.id, full=self._full
+            )
 
         if self.host is None:
             return nullcontext()
@@ -133,7 +135,7 @@ class Worker:
             await asyncio.wait(self._tasks, timeout=self._config.drain_seconds)
 
     async def _renew_heartbeat(self) -> None:
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             await self._heartbeat.own.hold()
 
     async def _tick(self) -> None:

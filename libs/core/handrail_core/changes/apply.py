@@ -4,10 +4,15 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from handrail_core.changes.diffs import DiffReport, StorageSettings, diff_warnings, open_checkpoints
+from handrail_core.changes.diffs import (
+    CheckpointLocationSettings,
+    DiffReport,
+    diff_warnings,
+    open_checkpoints,
+)
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
@@ -27,7 +32,7 @@ from handrail_workspace.host_checks import folder_id, store_folder
 
 
 async def apply_changes(
-    settings: StorageSettings,
+    settings: CheckpointLocationSettings,
     source: inherited_history.EventAndBlobSource,
     conversation: str,
     folder: Path,
@@ -36,7 +41,9 @@ async def apply_changes(
     """Make the changes that the folder lacks, all or none. The result's text lists the files."""
     folder = folder.resolve()
     if not folder.is_dir():
-        raise Invalid(f"{folder} is not a folder. Name the one that is to get the changes.")
+        raise InvalidInputError(
+            f"{folder} is not a folder. Name the one that is to get the changes."
+        )
     generations = await inherited_history.inherited_and_own_logs(source, conversation)
     states = [timeline.find_point(events, None).state for events in generations]
     state = states[-1]

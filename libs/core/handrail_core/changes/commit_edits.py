@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from handrail_core.changes import diffs
-from handrail_core.changes.diffs import StorageSettings
+from handrail_core.changes.diffs import CheckpointLocationSettings
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.files import FileToCommit
@@ -24,7 +24,7 @@ LINK_MODE = "120000"
 
 
 async def edits_to_commit(
-    settings: StorageSettings,
+    settings: CheckpointLocationSettings,
     blobs: CheckpointBlobStore,
     state: ConversationState,
     since: str | None,

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
-from handrail_core.api import ReadableBlobs
+from handrail_core.api import BlobReaderProtocol
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_schemas.errors import HandrailError
@@ -27,7 +27,7 @@ from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thre
 from handrail_workspace.host_checks import store_folder
 
 
-class StorageSettings(Protocol):
+class CheckpointLocationSettings(Protocol):
     """The settings that say where this process keeps its copies of checkpoints."""
 
     @property
@@ -46,7 +46,7 @@ class DiffReport(NamedTuple):
 
 
 async def own_diff(
-    settings: StorageSettings,
+    settings: CheckpointLocationSettings,
     source: inherited_history.EventAndBlobSource,
     conversation: str,
     since: str | None = None,
@@ -77,7 +77,7 @@ async def own_diff(
 
 
 async def edits(
-    settings: StorageSettings,
+    settings: CheckpointLocationSettings,
     blobs: CheckpointBlobStore,
     state: ConversationState,
     since: str | None,
@@ -118,14 +118,14 @@ def diff_warnings(
     return warnings
 
 
-def checkpoint_store(settings: StorageSettings, folder: Path) -> CheckpointStore:
+def checkpoint_store(settings: CheckpointLocationSettings, folder: Path) -> CheckpointStore:
     find_git = cache(partial(programs.find, "git", settings.home, folder))
     return CheckpointStore(store_folder(settings.home, settings.tenant, folder), find_git)
 
 
 @asynccontextmanager
 async def open_checkpoints(
-    settings: StorageSettings, blobs: ReadableBlobs, state: ConversationState
+    settings: CheckpointLocationSettings, blobs: BlobReaderProtocol, state: ConversationState
 ) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))

@@ -6,10 +6,10 @@ In each function, `flags` names the settings that the user wants changed first.
 from contextlib import aclosing
 from typing import Any
 
-from handrail_core.api import ConversationApi, ConversationBackend
+from handrail_core.api import ConversationBackend, ConversationStoreProtocol
 from handrail_core.control import settings_changes
 from handrail_schemas.errors import StateConflictError
-from handrail_schemas.events.payloads import Pause, Resume
+from handrail_schemas.events.payloads import PausePayload, ResumePayload
 from handrail_schemas.fold.state import RESUMABLE, ConversationState
 from handrail_schemas.fold.summary import settings_of
 
@@ -22,9 +22,9 @@ async def resume(backend: ConversationBackend, conversation: str, flags: dict[st
         await conversations.post(conversation, change)
         state = await conversations.load(conversation)
     if pool := await backend.adopt(state):
-        await conversations.post(conversation, Resume(pool=pool))
+        await conversations.post(conversation, ResumePayload(pool=pool))
     elif state.status in RESUMABLE:
-        await conversations.post(conversation, Resume())
+        await conversations.post(conversation, ResumePayload())
 
 
 async def resume_with_subagents(
@@ -34,7 +34,7 @@ async def resume_with_subagents(
     state = await backend.conversations.load(conversation)
     if state.rules < 2 and _waits_for_stopped_children(state):
         # Under these rules the parent shows as running, so a resume counts only after a pause.
-        await backend.conversations.post(conversation, Pause())
+        await backend.conversations.post(conversation, PausePayload())
     await resume(backend, conversation, flags)
 
 
@@ -71,7 +71,7 @@ async def resume_if_stopped(
     if root := await _stopped_root(backend, state):
         await resume_with_subagents(backend, root.id, flags)  # Its workers adopt the sub-agent.
         if state.status == "paused":
-            await backend.conversations.post(state.id, Resume())
+            await backend.conversations.post(state.id, ResumePayload())
         return root
     has_stopped = state.status in RESUMABLE or _waits_for_stopped_children(state)
     if (
@@ -85,12 +85,12 @@ async def resume_if_stopped(
 
 
 async def accept_lost_events(
-    conversations: ConversationApi, state: ConversationState
+    conversations: ConversationStoreProtocol, state: ConversationState
 ) -> ConversationState:
     """Accept that the log has lost events, if it has, without resuming. Return the state after."""
     if not state.loss:
         return state
-    await conversations.submit(state.id, Resume(accept_loss=True, hold=True))
+    await conversations.submit(state.id, ResumePayload(accept_loss=True, hold=True))
     return await conversations.load(state.id)
 
 

@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from handrail_core.api import UserSettings
-from handrail_schemas.events.payloads import Created, SettingsChange, provider_of
+from handrail_core.api import ConversationSettingsProvider
+from handrail_schemas.events.payloads import ConversationCreatedPayload, SettingsChange, provider_of
 from handrail_schemas.events.payloads.settings import PER_MODEL_SETTINGS
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
 
 def change_from_flags(
-    state: ConversationState, settings: UserSettings, flags: Mapping[str, Any]
+    state: ConversationState, settings: ConversationSettingsProvider, flags: Mapping[str, Any]
 ) -> SettingsChange:
     """Return the change that gives the settings which `flags` name their configured values."""
     return _change(settings_of(state), settings.conversation_settings(), _names_in(flags))
 
 
 def on_resume(
-    state: ConversationState, settings: UserSettings, flags: Mapping[str, Any]
+    state: ConversationState, settings: ConversationSettingsProvider, flags: Mapping[str, Any]
 ) -> SettingsChange:
     """Like `change_from_flags`, but after a model failure also switch to the configured model."""
     current, configured, names = (
@@ -38,7 +38,9 @@ def _names_in(flags: Mapping[str, Any]) -> set[str]:
     return {name.removeprefix("model_") for name in given}
 
 
-def _change(current: Created, configured: Mapping[str, Any], names: set[str]) -> SettingsChange:
+def _change(
+    current: ConversationCreatedPayload, configured: Mapping[str, Any], names: set[str]
+) -> SettingsChange:
     """Change the named settings, and those that must not outlast the model that they describe."""
     wanted = {name: configured[name] for name in configured.keys() & SettingsChange.model_fields}
     wanted["allow_hosts"] = list(dict.fromkeys(current.allow_hosts + configured["allow_hosts"]))

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
-from handrail_core.api import ReadableBlobs
+from handrail_core.api import BlobReaderProtocol
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import BlobKind, blobs_of_event
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_workspace.checkpoints.store import CheckpointStore
 
 
-async def blobs_of(blobs: ReadableBlobs, logs: Iterable[list[Event]]) -> dict[str, BlobKind]:
+async def blobs_of(blobs: BlobReaderProtocol, logs: Iterable[list[Event]]) -> dict[str, BlobKind]:
     """Return the blobs that the logs and their inherited history name, oldest first.
 
     Secrets are left out.
@@ -25,7 +25,7 @@ async def blobs_of(blobs: ReadableBlobs, logs: Iterable[list[Event]]) -> dict[st
     for events in logs:
         counted = [event for event in events if not event.void]
         created = content(counted[0]) if counted else None
-        heritage = created.heritage if isinstance(created, Created) else None
+        heritage = created.heritage if isinstance(created, ConversationCreatedPayload) else None
         for generation in (*await inherited_history.read_inherited_logs(blobs, heritage), counted):
             for event in generation:
                 for name, kind in blobs_of_event(event).items():

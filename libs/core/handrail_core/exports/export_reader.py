@@ -16,12 +16,12 @@ from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.import_plan import plan_import
 from handrail_core.exports.zip_format import NEWER, ExportZipReader, damaged
 from handrail_core.history import inherited_history
-from handrail_schemas.errors import HandrailError, Invalid, explain
+from handrail_schemas.errors import HandrailError, InvalidInputError, explain
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.artifacts import blobs_of_event
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content
 from handrail_schemas.events.hash_chain import Fault, Head, Verification
-from handrail_schemas.events.payloads import Child
+from handrail_schemas.events.payloads import SubagentProgressPayload
 from handrail_schemas.events.snapshots import SnapshotManifest
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
@@ -50,7 +50,10 @@ class _CheckedExport:
 async def verify(
     file: IO[bytes], home: Path, kept: Sequence[Head] = (), keys: Sequence[str] = ()
 ) -> Verification:
-    """Verify an export. A damaged file raises Invalid, and a tampered event is in the report."""
+    """Verify an export.
+
+    A damaged file raises InvalidInputError, and a tampered event is in the report.
+    """
     checked = await _check(await in_thread(ExportZipReader, file), home, kept, keys)
     return checked.report.model_copy(update={"fault": checked.gap or checked.report.fault})
 
@@ -101,7 +104,7 @@ async def _check(
     try:
         histories = {id: await _history(blobs, log) for id, log in zip(ids, logs, strict=True)}
         named = await blobs_of(blobs, logs)
-    except Invalid:
+    except InvalidInputError:
         raise
     except HandrailError as error:
         raise damaged(str(error)) from None
@@ -138,7 +141,7 @@ def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
     for event in (event for events in logs for event in events if not event.void):
         child = content(event)
         if missing & blobs_of_event(event).keys() or (
-            isinstance(child, Child) and child.conversation not in ids
+            isinstance(child, SubagentProgressPayload) and child.conversation not in ids
         ):
             return _fault(event, "incomplete")
     return _fault(logs[0][0], "incomplete") if missing else None  # of the inherited history
@@ -154,7 +157,7 @@ def _log(
     state = ConversationState(id)
     events = [fold(state, _without_void_mark(event)) for event in lines]
     if state.too_new:
-        raise Invalid(NEWER)
+        raise InvalidInputError(NEWER)
     end = max([each.seq for each in heads] + [each.seq for each in lines], default=0)
     if fault := report.fault:
         if fault.what != "dropped" or fault.seq <= end or not lines:
@@ -166,7 +169,7 @@ def _log(
     for claimed, event in zip(lines, events, strict=True):
         if (claimed.void is None) != (event.void is None):
             if event.schema_version > SCHEMA_VERSION:
-                raise Invalid(NEWER)
+                raise InvalidInputError(NEWER)
             return events, report.model_copy(update={"fault": _fault(event, "changed")})
     return events, report.model_copy(update={"fault": fault})
 

@@ -11,7 +11,7 @@ from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.zip_format import VERSION, ExportManifest, ExportZipWriter
 from handrail_core.retention.deletions import read_visible
 from handrail_schemas import __version__
-from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.errors import HandrailError, InvalidInputError
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import ConversationState
@@ -32,7 +32,7 @@ async def export(source: ConversationStore, conversation: str, home: Path, file:
             logs |= {id: await _add_log(source, id, writer) for id in family}
         named, missing = await blobs_of(source.blobs, logs.values()), []
         if len(wanted := [n for n, kind in named.items() if kind == "snapshot"]) > EXPORT_SNAPSHOTS:
-            raise Invalid(f"The conversation has over {EXPORT_SNAPSHOTS:,} checkpoints.")
+            raise InvalidInputError(f"The conversation has over {EXPORT_SNAPSHOTS:,} checkpoints.")
         for name in named:
             if (data := await source.blobs.get(name)) is None:
                 missing.append(name)
@@ -73,7 +73,7 @@ async def _add_files(
     new_names, links = dict[str, str](), transfer.SnapshotChain()
     with scratch_store(home) as store:
         for name in snapshots:
-            with suppress(transfer.SnapshotMissing):
+            with suppress(transfer.SnapshotMissingError):
                 old = (await transfer.fetch_snapshot(store, source.blobs, name))[-1].manifest
                 links = await transfer.upload_snapshot(
                     store, _ExportBlobSink(writer), links, old.tree, old.ignore

@@ -9,7 +9,7 @@ from handrail_core.creation import MakeSettings
 
 
 @dataclass(frozen=True)
-class ConversationExporter:
+class ConversationExporterImporter:
     """Exports and imports conversations. The code for each is loaded at first use."""
 
     conversations: ConversationStore

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from handrail_core.api import WritableBlobs
+from handrail_core.api import BlobWriterProtocol
 from handrail_core.exports.zip_format import damaged
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import with_blobs_replaced
 from handrail_schemas.events.envelope import Event, with_payload
-from handrail_schemas.events.payloads import Child, Heritage
+from handrail_schemas.events.payloads import InheritedForkHistory, SubagentProgressPayload
 from handrail_schemas.events.snapshots import NO_FILES
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.summary import parent_of, settings_of
@@ -21,21 +21,21 @@ _ENDED = ("idle", "finished", "stuck", "error")
 
 
 @dataclass(frozen=True)
-class PlannedImport:
+class PlannedConversationImport:
     """The fork that one conversation of an export will become."""
 
     id: str
     workspace: str
     files: str
-    heritage: Heritage
+    heritage: InheritedForkHistory
 
 
 async def plan_import(
     root: str,
     histories: Mapping[str, Sequence[timeline.Generation]],
     snapshots: Mapping[str, str],
-    blobs: WritableBlobs,
-) -> list[PlannedImport]:
+    blobs: BlobWriterProtocol,
+) -> list[PlannedConversationImport]:
     """Plan a fork for each conversation. Each parent comes before its sub-agents."""
     ids = {old: new_id() for old in histories}
     points = {old: await _end_of(history, snapshots, ids) for old, history in histories.items()}
@@ -44,7 +44,9 @@ async def plan_import(
         if old != root:
             below[parent_of(settings_of(point.state))].append(old)
 
-    async def plan(old: str, parent: PlannedImport | None, depth: int) -> list[PlannedImport]:
+    async def plan(
+        old: str, parent: PlannedConversationImport | None, depth: int
+    ) -> list[PlannedConversationImport]:
         state = points[old].state
         files = state.files.snapshot
         if files not in snapshots.values():
@@ -56,7 +58,7 @@ async def plan_import(
         heritage = await inherited_history.store_fork_history(blobs, points[old])
         family = {"children": children, "parent": parent.id if parent else None}
         assert files
-        fork = PlannedImport(
+        fork = PlannedConversationImport(
             ids[old], settings_of(state).workspace, files, heritage.model_copy(update=family)
         )
         forks = [fork]
@@ -90,13 +92,17 @@ def _with_new_ids(event: Event, ids: Mapping[str, str]) -> Event:
     return event
 
 
-def _report(reports: Mapping[str, Child], id: str, end: timeline.ConversationStateAtEvent) -> Child:
+def _report(
+    reports: Mapping[str, SubagentProgressPayload], id: str, end: timeline.ConversationStateAtEvent
+) -> SubagentProgressPayload:
     """Build a sub-agent's report. A fork starts idle, so no sub-agent is running or asking."""
     state, settings = end.state, settings_of(end.state)
     report = reports.get(id) or reports.get(state.id)
     if report is None:
         agent = settings.lineage.agent.name if settings.lineage else "general"
-        report = Child(action_id=id, conversation=id, agent=agent, status="idle", progress=0)
+        report = SubagentProgressPayload(
+            action_id=id, conversation=id, agent=agent, status="idle", progress=0
+        )
     status = report.status if report.status in _ENDED else "paused"
     changes = {"conversation": id, "status": status, "questions": [], "waits": False}
     return report.model_copy(update=changes | {"title": report.title or state.title})

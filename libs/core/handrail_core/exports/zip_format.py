@@ -8,8 +8,8 @@ from typing import IO, Annotated, Any, Final, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.errors import Invalid, explain, one_line
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.errors import InvalidInputError, explain, one_line
 from handrail_schemas.events.payloads import Digest, Name
 from handrail_schemas.formats.json_values import digest, read_object
 from handrail_schemas.limits import (
@@ -32,7 +32,7 @@ _UNSUPPORTED = (NotImplementedError, RuntimeError, OverflowError)
 Line = TypeVar("Line", bound=BaseModel)
 
 
-class ExportManifest(LazyModel):
+class ExportManifest(LazyPydanticModel):
     """The contents of export.json, which lists what an export holds."""
 
     format: Literal[1]
@@ -72,17 +72,22 @@ class ExportZipWriter:
     def _add(self, name: str, data: bytes) -> None:
         self._size += len(data)
         if self._size > EXPORT_BYTES:
-            raise Invalid(TOO_LARGE)
+            raise InvalidInputError(TOO_LARGE)
         self._zip.writestr(name, data)
 
 
 class ExportZipReader:
-    """Reads the parts of an export's ZIP file. Each method raises Invalid if the file is bad."""
+    """Reads the parts of an export's ZIP file.
+
+    Each method raises InvalidInputError if the file is bad.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         file.seek(0)
         if file.read(2) != b"PK":
-            raise Invalid("That is not an export. Give a file that `handrail export` wrote.")
+            raise InvalidInputError(
+                "That is not an export. Give a file that `handrail export` wrote."
+            )
         with _reading("its index cannot be read, so it may be cut short"):
             self._zip = zipfile.ZipFile(_BoundedReadFile(file))
         parts = self._zip.infolist()
@@ -91,12 +96,12 @@ class ExportZipReader:
         if any(p.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for p in parts):
             raise damaged("it is packed with something other than deflate")
         if sum(part.file_size for part in parts) > EXPORT_BYTES:
-            raise Invalid(TOO_LARGE)
+            raise InvalidInputError(TOO_LARGE)
         self._room = HISTORY_BYTES
         with _reading(f"{ABOUT} cannot be read"):
             fields = read_object(self._whole(ABOUT))
             if isinstance(version := fields.get("format"), int) and version > VERSION:
-                raise Invalid(NEWER)
+                raise InvalidInputError(NEWER)
             self.about = ExportManifest.model_validate(fields)
 
     def lines(self, name: str, kind: type[Line]) -> list[Line]:
@@ -141,8 +146,8 @@ class _BoundedReadFile:
         return getattr(self._file, name)
 
 
-def damaged(why: str) -> Invalid:
-    return Invalid(f"The export is damaged: {one_line(why, 600).rstrip('.')}.")
+def damaged(why: str) -> InvalidInputError:
+    return InvalidInputError(f"The export is damaged: {one_line(why, 600).rstrip('.')}.")
 
 
 @contextmanager
@@ -158,7 +163,7 @@ def _reading(why: str) -> Iterator[None]:
 def _room_after(room: int, size: int) -> int:
     """Return the room left for logs. Writing has the same limit, so every export can be read."""
     if size > room:
-        raise Invalid(f"The export's logs are over {HISTORY_BYTES // MIB} MiB.")
+        raise InvalidInputError(f"The export's logs are over {HISTORY_BYTES // MIB} MiB.")
     return room - size
 
 

@@ -6,29 +6,32 @@ from contextlib import aclosing, suppress
 from handrail_core import sealing
 from handrail_core.conversations import ConversationStore
 from handrail_core.files.runtime_queries import check_served, query_files, relative_path
-from handrail_schemas.errors import Invalid, StateConflictError
+from handrail_schemas.errors import InvalidInputError, StateConflictError
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Placed, Upload
+from handrail_schemas.events.payloads import FileUploadPayload, UploadWrittenToWorkspacePayload
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import UPLOAD_SECONDS
 from handrail_schemas.policy.secrets import UPLOAD
-from handrail_schemas.rpc.files import FilesQuery
+from handrail_schemas.rpc.files import WorkspaceFilesQuery
 
 
 async def upload_file(
     conversations: ConversationStore, state: ConversationState, path: str, data: bytes
 ) -> Event:
     """Post an upload. The data is sealed if a runtime says that the path is sensitive."""
-    log, upload = conversations.log, Upload(path=relative_path(path, state), blob=digest(data))
+    log, upload = (
+        conversations.log,
+        FileUploadPayload(path=relative_path(path, state), blob=digest(data)),
+    )
     if not upload.path or path.endswith("/"):
-        raise Invalid("path: name the file, and not only its folder.")
+        raise InvalidInputError("path: name the file, and not only its folder.")
     await check_served(log, state)
-    query = FilesQuery(conversation=state.id, wants="sensitivity", path=upload.path)
+    query = WorkspaceFilesQuery(conversation=state.id, wants="sensitivity", path=upload.path)
     if (await query_files(log, state.sandbox.host, query)).masked:
         key = await conversations.sealing_key()
         data = await asyncio.to_thread(sealing.seal_bytes, key, data, log.tenant, state.id, UPLOAD)
-        upload = Upload(path=upload.path, blob=digest(data), sealed=True)
+        upload = FileUploadPayload(path=upload.path, blob=digest(data), sealed=True)
     await conversations.blobs.put(data)
     return await conversations.submit(state.id, upload)
 
@@ -47,9 +50,13 @@ async def wait_until_placed(
                     continue
                 if upload.event_id not in state.files.uploads:
                     ending = content(event)
-                    if isinstance(ending, Placed) and not ending.problem:
+                    if isinstance(ending, UploadWrittenToWorkspacePayload) and not ending.problem:
                         return True
-                    why = ending.problem if isinstance(ending, Placed) else event.payload["message"]
+                    why = (
+                        ending.problem
+                        if isinstance(ending, UploadWrittenToWorkspacePayload)
+                        else event.payload["message"]
+                    )
                     raise StateConflictError(f"The file was not placed. {why}")
                 if state.claimed:
                     break

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_common.disk_space import data_folder
-from handrail_core.api import ConversationApi
-from handrail_core.changes.diffs import StorageSettings, checkpoint_store
+from handrail_core.api import ConversationStoreProtocol
+from handrail_core.changes.diffs import CheckpointLocationSettings, checkpoint_store
 from handrail_core.secrets.credential_registry import FolderCredentialHistory
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.policy.policy_file import SecurityPolicy
-from handrail_schemas.rpc.queries import FolderAccessQuery
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.queries import CanWorkInFolderQuery
+from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
@@ -28,21 +28,21 @@ from handrail_workspace.masking.fingerprints import FingerprintMasker
 from handrail_workspace.masking.masker import SecretMasker
 
 
-async def needs_upload(conversations: ConversationApi, path: str) -> bool:
+async def needs_upload(conversations: ConversationStoreProtocol, path: str) -> bool:
     """Whether the runtimes cannot see a folder. A path that is no folder here counts as theirs."""
     if not os.path.isdir(path):
         return False
-    with suppress(Unavailable):
-        query = FolderAccessQuery(path=path, folder_id=folder_id(Path(path)))
+    with suppress(ServiceUnavailableError):
+        query = CanWorkInFolderQuery(path=path, folder_id=folder_id(Path(path)))
         return not (await conversations.check_folder_access(query)).in_place
     return True
 
 
 async def upload_folder(
-    settings: StorageSettings,
+    settings: CheckpointLocationSettings,
     blobs: CheckpointBlobStore,
     path: str,
-    secrets: KnownSecrets,
+    secrets: SecretsToExcludeFromUpload,
     load_policy: Callable[[], SecurityPolicy],
     secrets_key: Callable[[], bytes],
 ) -> StoredSnapshot:
@@ -66,7 +66,10 @@ async def upload_folder(
 
 
 async def _masker(
-    settings: StorageSettings, folder: Path, secrets: KnownSecrets, secrets_key: Callable[[], bytes]
+    settings: CheckpointLocationSettings,
+    folder: Path,
+    secrets: SecretsToExcludeFromUpload,
+    secrets_key: Callable[[], bytes],
 ) -> SecretMasker:
     """Cover the given secrets, the folder's credentials, and the secrets of earlier runs there."""
     history = FolderCredentialHistory(settings.home, settings.tenant, secrets_key)

@@ -5,11 +5,16 @@ from collections.abc import AsyncIterator
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask, first_answering
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, StateConflictError
+from handrail_schemas.errors import InvalidInputError, StateConflictError
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import DOWNLOAD_SECONDS
-from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery
+from handrail_schemas.rpc.files import (
+    WorkspaceFilesAnswerChunk,
+    WorkspaceFilesAnswerChunkQuery,
+    WorkspaceFilesAnswerFirstChunk,
+    WorkspaceFilesQuery,
+)
 
 PIECE_SECONDS = 15
 
@@ -18,7 +23,7 @@ def relative_path(path: str, state: ConversationState) -> str:
     """Returns a path from the top of the workspace. It may be given as the agent sees it."""
     if path.startswith("/"):
         if not f"{path}/".startswith(top := settings_of(state).workspace.rstrip("/") + "/"):
-            raise Invalid("path: that is outside the workspace.")
+            raise InvalidInputError("path: that is outside the workspace.")
         path = path[len(top) :]
     return "/".join(name for name in path.split("/") if name not in ("", "."))
 
@@ -38,18 +43,26 @@ async def check_served(log: EventLog, state: ConversationState) -> None:
     await find_runtime(log, None)
 
 
-async def query_files(log: EventLog, host: str | None, query: FilesQuery) -> FilesAnswer:
+async def query_files(
+    log: EventLog, host: str | None, query: WorkspaceFilesQuery
+) -> WorkspaceFilesAnswerFirstChunk:
     subject, seconds = await find_runtime(log, host), DOWNLOAD_SECONDS + PIECE_SECONDS
-    return await ask(log.connection, "runtime", subject, query, FilesAnswer, seconds)
+    return await ask(
+        log.connection, "runtime", subject, query, WorkspaceFilesAnswerFirstChunk, seconds
+    )
 
 
-async def stream_answer(log: EventLog, answer: FilesAnswer) -> AsyncIterator[bytes]:
+async def stream_answer(
+    log: EventLog, answer: WorkspaceFilesAnswerFirstChunk
+) -> AsyncIterator[bytes]:
     """Yields the answer's data, fetching each piece on demand so that only one is in memory."""
     yield answer.data
     offset = len(answer.data)
     while offset < answer.size:
         subject = subjects.files(log.tenant, answer.runtime)
-        query = FileChunkQuery(ticket=answer.ticket, offset=offset)
-        piece = await ask(log.connection, "runtime", subject, query, FileChunk, PIECE_SECONDS)
+        query = WorkspaceFilesAnswerChunkQuery(ticket=answer.ticket, offset=offset)
+        piece = await ask(
+            log.connection, "runtime", subject, query, WorkspaceFilesAnswerChunk, PIECE_SECONDS
+        )
         yield piece.data
         offset += len(piece.data)

@@ -3,7 +3,7 @@
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.queries import ask
 from handrail_schemas import subjects
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.fold.state import ConversationState
@@ -12,13 +12,13 @@ from handrail_schemas.limits import CHECKPOINT_SECONDS
 PRESENCE_SECONDS = 5
 
 
-class CheckpointNowQuery(LazyModel):
+class CheckpointNowQuery(LazyPydanticModel):
     """Asks a runtime to checkpoint a conversation's files now."""
 
     conversation: Name
 
 
-class CheckpointNowAnswer(LazyModel):
+class CheckpointNowAnswer(LazyPydanticModel):
     """A runtime's reply to a request for a checkpoint. `problem` is empty on success."""
 
     problem: str = ""

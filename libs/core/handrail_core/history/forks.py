@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from handrail_core.api import ConversationApi
+from handrail_core.api import ConversationStoreProtocol
 from handrail_core.history import inherited_history
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.timeline import ConversationStateAtEvent
 
 
 async def fork_with_changes(
-    source: ConversationApi,
+    source: ConversationStoreProtocol,
     conversation: str,
     at: str | None,
     changes_for: Callable[[ConversationState], dict[str, Any]],

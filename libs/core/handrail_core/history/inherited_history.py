@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, Protocol
 
-from handrail_core.api import ReadableBlobs, ReadWriteBlobs, WritableBlobs
-from handrail_schemas.errors import HandrailError, Invalid
+from handrail_core.api import BlobReaderProtocol, BlobReaderWriterProtocol, BlobWriterProtocol
+from handrail_schemas.errors import HandrailError, InvalidInputError
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Created, Heritage
+from handrail_schemas.events.payloads import ConversationCreatedPayload, InheritedForkHistory
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -27,7 +27,7 @@ class EventAndBlobSource(Protocol):
     """Gives access to conversations' events and blobs, through the bus or through a gateway."""
 
     @property
-    def blobs(self) -> ReadWriteBlobs: ...
+    def blobs(self) -> BlobReaderWriterProtocol: ...
 
     def read(self, state: ConversationState) -> AsyncGenerator[Event]: ...
 
@@ -57,11 +57,11 @@ async def find_point(
     own_events = await counted_events(source, conversation)
     try:
         return timeline.find_point(own_events, at)
-    except Invalid:
+    except InvalidInputError:
         fork_state = timeline.find_point(own_events[:1], None).state
         earlier = await read_inherited_logs(source.blobs, settings_of(fork_state).heritage)
         while earlier:
-            with suppress(Invalid):
+            with suppress(InvalidInputError):
                 return replace(
                     timeline.find_point(earlier.pop(), at), earlier=earlier, fork_state=fork_state
                 )
@@ -87,11 +87,13 @@ async def inherited_and_own_logs(
     """Return the logs that the conversation has inherited, and then its own."""
     own_events = await counted_events(source, conversation)
     created = content(own_events[0])
-    assert isinstance(created, Created)
+    assert isinstance(created, ConversationCreatedPayload)
     return [*await read_inherited_logs(source.blobs, created.heritage), own_events]
 
 
-async def read_inherited_logs(blobs: ReadableBlobs, heritage: Heritage | None) -> list[list[Event]]:
+async def read_inherited_logs(
+    blobs: BlobReaderProtocol, heritage: InheritedForkHistory | None
+) -> list[list[Event]]:
     events, room = list[Event](), HISTORY_BYTES
     for name in heritage.history if heritage else ():
         try:
@@ -118,16 +120,18 @@ def events_in(piece: bytes) -> list[Event]:
 
 
 async def store_fork_history(
-    blobs: WritableBlobs, point: timeline.ConversationStateAtEvent, history: Sequence[str] = ()
-) -> Heritage:
+    blobs: BlobWriterProtocol, point: timeline.ConversationStateAtEvent, history: Sequence[str] = ()
+) -> InheritedForkHistory:
     """Store the history up to a point. `history` is the part of it that is stored already."""
     state = point.state
     pieces = await asyncio.to_thread(
         list, (piece for each in (*point.earlier, point.events) for piece in _pieces(each))
     )
     if len(history) + len(pieces) > HISTORY_PIECES:
-        raise Invalid(f"The history would have over {HISTORY_PIECES:,} parts. Fork an ancestor.")
-    return Heritage(
+        raise InvalidInputError(
+            f"The history would have over {HISTORY_PIECES:,} parts. Fork an ancestor."
+        )
+    return InheritedForkHistory(
         conversation=state.id,
         event_id=point.events[-1].event_id,
         history=[*history, *[await blobs.put(piece) for piece in pieces]],
@@ -139,8 +143,10 @@ async def store_fork_history(
 
 
 async def fork_of(
-    blobs: ReadWriteBlobs, point: timeline.ConversationStateAtEvent, changes: dict[str, Any]
-) -> Created:
+    blobs: BlobReaderWriterProtocol,
+    point: timeline.ConversationStateAtEvent,
+    changes: dict[str, Any],
+) -> ConversationCreatedPayload:
     """Store the history up to a point, and return the settings of a fork from that point."""
     state, snapshot = point.settings_state, point.snapshot
     settings, created = settings_of(state), state.created
@@ -156,7 +162,7 @@ async def fork_of(
     }
     if not state.cloning:
         overrides |= {"repo": None, "branch": None}
-    return Created.model_validate(dict(settings) | overrides | changes)
+    return ConversationCreatedPayload.model_validate(dict(settings) | overrides | changes)
 
 
 def _pieces(events: timeline.Generation) -> Iterator[bytes]:

@@ -3,7 +3,7 @@
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_schemas import subjects
-from handrail_schemas.errors import NotFound
+from handrail_schemas.errors import ResourceNotFoundError
 from handrail_schemas.rpc.replay import ModelRequest, ModelRequestChunk, ModelRequestQuery
 
 
@@ -15,5 +15,5 @@ async def fetch_model_request(log: EventLog, conversation: str, step: int) -> Mo
         piece = await ask(log.connection, "agent", subject, query, ModelRequestChunk)
         text, more = text + piece.text, piece.more
     if not text:
-        raise NotFound(f"No model request is on record for step {step}.")
+        raise ResourceNotFoundError(f"No model request is on record for step {step}.")
     return ModelRequest.model_validate_json(text)

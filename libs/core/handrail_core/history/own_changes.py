@@ -9,20 +9,20 @@ from handrail_core.history.subagent_logs import descendants, shared_intervals
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.timeline import Generation
 from handrail_workspace.changesets.authorship.intervals import (
-    CheckpointInterval,
+    SpanBetweenCheckpoints,
     after_point,
     intervals,
 )
 from handrail_workspace.changesets.authorship.path_history import (
+    AuthoredPathChange,
     FileChangeTimeline,
-    PathRevision,
     histories,
 )
 from handrail_workspace.changesets.path_state import UNKNOWN, PathState, is_folder
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
-from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
+from handrail_workspace.changesets.three_way_merge import UnmergeableChangeError, merge_path
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeWrite
+from handrail_workspace.checkpoints.store import CheckpointStore, GitBlobToWrite
 from handrail_workspace.checkpoints.transfer import in_thread
 
 
@@ -68,7 +68,7 @@ async def own_changes(
     generations: Sequence[Generation],
     store: CheckpointStore,
     trees: tuple[str, str],
-    found: Sequence[CheckpointInterval],
+    found: Sequence[SpanBetweenCheckpoints],
 ) -> ConversationFileChanges:
     """Separates the changes between two trees. `found` are the intervals between them.
 
@@ -118,7 +118,7 @@ def _separate(
 
 
 def _without_others(
-    reader: SnapshotReader, revisions: Sequence[PathRevision]
+    reader: SnapshotReader, revisions: Sequence[AuthoredPathChange]
 ) -> tuple[PathState | None, PathState | None]:
     """Replays the conversation's own revisions on the path's first version.
 
@@ -128,7 +128,7 @@ def _without_others(
     if not own:
         return None, None
     for start in (revisions[0].before, own[0].before):
-        with suppress(UnmergeableChange):
+        with suppress(UnmergeableChangeError):
             state = start
             for revision in own:
                 state = merge_path(reader, revision.before, state, revision.after)
@@ -138,7 +138,7 @@ def _without_others(
 
 def _edits(
     reader: SnapshotReader, states: dict[str, PathState | None]
-) -> Iterator[GitTreeWrite | str]:
+) -> Iterator[GitBlobToWrite | str]:
     for path, state in sorted(states.items()):
         tree_path = f"{layout.FILES}/{path}"
         if state is None:
@@ -146,6 +146,6 @@ def _edits(
         elif not is_folder(state):
             regular = layout.EXECUTABLE if state.executable else layout.REGULAR
             data = reader.read(state.id)
-            yield GitTreeWrite(
+            yield GitBlobToWrite(
                 tree_path, layout.LINK if state.kind == "link" else regular, len(data), [data]
             )

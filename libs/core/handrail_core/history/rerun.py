@@ -7,14 +7,14 @@ the current policy, and a log of its own.
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 
-from handrail_core.api import ConversationApi
+from handrail_core.api import ConversationStoreProtocol
 from handrail_core.conversation_handle import (
     ApprovalCallback,
     open_handle,
 )
 from handrail_core.history import inherited_history
 from handrail_schemas import tools
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import ToolCallState
@@ -25,7 +25,7 @@ BY = "replay"
 
 
 async def rerun(
-    source: ConversationApi,
+    source: ConversationStoreProtocol,
     conversation: str,
     to: str | None,
     ensure_workers: Callable[[str], Awaitable[None]] | None = None,
@@ -42,7 +42,7 @@ async def rerun(
     fork = await source.fork(conversation, start, {"unattended": answer is None})
     report = Rerun(conversation=fork)
     async with open_handle(source, await source.load(fork)) as handle:
-        await handle.submit(p.Takeover(by=BY))
+        await handle.submit(p.UserTakeoverPayload(by=BY))
         if ensure_workers:
             await ensure_workers(fork)
         await handle.wait_until_idle(answer)
@@ -55,7 +55,7 @@ async def rerun(
                     report.skipped.append(call.tool)
                 continue
             fields = call.model_dump(include={"action_id", "tool", "arguments"})
-            now = await handle.act(p.UserAction(by=BY, as_agent=True, **fields), answer)
+            now = await handle.act(p.UserToolCallPayload(by=BY, as_agent=True, **fields), answer)
             if now is None or _comparable(now) != _comparable(recorded):
                 report.difference = Difference(
                     step=step,
@@ -81,12 +81,12 @@ def _started_actions(events: timeline.Generation) -> Iterator[tuple[int, ToolCal
 
 
 def _is_sandboxed(call: p.Call) -> bool:
-    with suppress(Invalid):
+    with suppress(InvalidInputError):
         return (tool := tools.parse(call)).sandboxed and not isinstance(
             tool, tools.ApplySubagentChangesTool
         )
     return False
 
 
-def _comparable(result: p.Observation) -> object:
+def _comparable(result: p.ObservationPayload) -> object:
     return result.outcome, result.exit_code, result.output, result.diff

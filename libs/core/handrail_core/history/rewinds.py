@@ -13,9 +13,14 @@ from handrail_core.api import ConversationBackend
 from handrail_core.conversation_handle import EventOrFrame, open_handle
 from handrail_core.history import inherited_history
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, StateConflictError, Unavailable, explain
+from handrail_schemas.errors import (
+    InvalidInputError,
+    ServiceUnavailableError,
+    StateConflictError,
+    explain,
+)
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Rewind
+from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -30,20 +35,23 @@ def preview_subject(tenant: str, runtime: str) -> str:
 
 async def request(
     source: inherited_history.EventAndBlobSource, conversation: str, at: str, **choices: Any
-) -> Rewind:
-    """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
+) -> RewindRequestPayload:
+    """Build a rewind.
+
+    Raise InvalidInputError if there is no such point, or its wanted files are unknown.
+    """
     point = timeline.find_point(await inherited_history.counted_events(source, conversation), at)
     try:
-        rewind = Rewind(to=point.events[-1].event_id, **choices)
+        rewind = RewindRequestPayload(to=point.events[-1].event_id, **choices)
     except ValidationError as error:
-        raise Invalid(explain(error)) from None
+        raise InvalidInputError(explain(error)) from None
     if rewind.files:
         _ = point.snapshot
     return rewind
 
 
 async def preview(
-    log: EventLog, state: ConversationState, rewind: Rewind, pool: str | None = None
+    log: EventLog, state: ConversationState, rewind: RewindRequestPayload, pool: str | None = None
 ) -> RewindPreview:
     """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
@@ -60,15 +68,15 @@ async def preview(
 
 async def check(
     state: ConversationState,
-    rewind: Rewind,
-    get_preview: Callable[[ConversationState, Rewind], Awaitable[RewindPreview]],
+    rewind: RewindRequestPayload,
+    get_preview: Callable[[ConversationState, RewindRequestPayload], Awaitable[RewindPreview]],
 ) -> None:
     """Refuse a rewind before it is on the log, where it would already stop the conversation.
 
     The runtime checks again before it changes a file, so it is safe to go on without a preview.
     """
     if rewind.files and not (state.claimed or state.rewinding):
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             if refusal := (await get_preview(state, rewind)).refusal(rewind):
                 raise StateConflictError(refusal)
 
@@ -76,7 +84,7 @@ async def check(
 async def rewind(
     backend: ConversationBackend,
     state: ConversationState,
-    rewind: Rewind,
+    rewind: RewindRequestPayload,
     on_item: Callable[[EventOrFrame], None] = lambda _: None,
 ) -> Event:
     """Carry out a rewind, and return the `rewound` event."""

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from handrail_core.history.inherited_history import EventAndBlobSource
-from handrail_schemas.errors import NotFound
+from handrail_schemas.errors import ResourceNotFoundError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import ConversationState
-from handrail_workspace.changesets.authorship.intervals import CheckpointInterval, intervals
+from handrail_workspace.changesets.authorship.intervals import SpanBetweenCheckpoints, intervals
 
 SubagentLogs = list[tuple[ConversationState, list[Event]]]
 """The state of each sub-agent, at any depth, with the events of its log that are not void."""
@@ -15,7 +15,7 @@ SubagentLogs = list[tuple[ConversationState, list[Event]]]
 async def descendants(source: EventAndBlobSource, parent: ConversationState) -> SubagentLogs:
     found: SubagentLogs = []
     for id in parent.children:
-        with suppress(NotFound):  # An import may have come without its sub-agents.
+        with suppress(ResourceNotFoundError):  # An import may have come without its sub-agents.
             child = ConversationState(id)
             events = [event async for event in source.read(child) if not event.void]
             if child.settings:
@@ -23,7 +23,7 @@ async def descendants(source: EventAndBlobSource, parent: ConversationState) -> 
     return found
 
 
-def shared_intervals(family: SubagentLogs, after: int = 0) -> list[list[CheckpointInterval]]:
+def shared_intervals(family: SubagentLogs, after: int = 0) -> list[list[SpanBetweenCheckpoints]]:
     """Returns the intervals of the sub-agents that worked in their ancestor's own folder.
 
     Only intervals that ended after the stream position `after` are included.

@@ -34,7 +34,7 @@ class _BlobsInUse:
         self.seq, self.blobs, self.graph = 0, set[str](), BlobReferenceGraph(log.blobs)
 
 
-class DeletedBlobIndex:
+class DeletedConversationBlobIndex:
     """An index of the blobs of deleted conversations, which is updated on demand."""
 
     def __init__(self, log: EventLog) -> None:

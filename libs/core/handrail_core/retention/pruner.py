@@ -31,8 +31,13 @@ from handrail_core.retention.blob_graph import BlobReferenceGraph, BlobReference
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.artifacts import blobs_of_event
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, content
-from handrail_schemas.events.payloads import RULES, WORKERS, Created, Delete
+from handrail_schemas.events.envelope import SCHEMA_VERSION, PublishedEventBody, content
+from handrail_schemas.events.payloads import (
+    RULES,
+    WORKERS,
+    ConversationCreatedPayload,
+    ConversationDeletedPayload,
+)
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -106,7 +111,7 @@ async def is_running(log: EventLog, state: ConversationState) -> bool:
     return True
 
 
-async def post_deletion(log: EventLog, id: str, deletion: Delete) -> None:
+async def post_deletion(log: EventLog, id: str, deletion: ConversationDeletedPayload) -> None:
     """Append a deletion. If the bus is full, first remove the conversation's data to make room."""
     with suppress(BusStorageFullError):
         await user_events.post(log, id, deletion)
@@ -203,10 +208,12 @@ async def _scan_log(
             each = seen.setdefault(id, _PruneCandidateConversation(id, event.timestamp))
             each.latest, each.events = event.timestamp, each.events + 1
             each.blobs |= blobs_of_event(event).items()
-            each.ended |= event.kind == "delete" and isinstance(content(event), Delete)
+            each.ended |= event.kind == "delete" and isinstance(
+                content(event), ConversationDeletedPayload
+            )
             if event.kind == "created" and each.events == 1:
                 created = content(event)
-                if not isinstance(created, Created) or created.rules > RULES:
+                if not isinstance(created, ConversationCreatedPayload) or created.rules > RULES:
                     each.doubtful = True
                 elif created.lineage:
                     each.root = created.lineage.ancestors[0]
@@ -224,7 +231,9 @@ async def _expire(
     for id, each in seen.by_id.items():
         if not each.is_pruned:
             families[each.root].append(id)
-    deletion = Delete(by="retention", reason=f"nothing happened for {retention / DAY:g} days")
+    deletion = ConversationDeletedPayload(
+        by="retention", reason=f"nothing happened for {retention / DAY:g} days"
+    )
     for family in families.values():
         if all(seen.by_id[id].latest < before for id in family) and not any(
             [await log.last_seq(id) > seen.seq for id in family]
@@ -260,7 +269,7 @@ async def _purge(log: EventLog, id: str, spared: set[str]) -> None:
     assert state.deleted
     subject, is_last = subjects.events(log.tenant, id), counted[-1] == state.seq
     if not is_last or spared:
-        body = Body(
+        body = PublishedEventBody(
             schema_version=SCHEMA_VERSION,
             idempotency_key=new_id(),
             payload=state.deleted[0].model_dump(exclude_unset=True),

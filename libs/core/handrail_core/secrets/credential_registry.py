@@ -84,7 +84,7 @@ class _CachedFolderCredentials:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class CredentialRegistry:
+class SecretsToMaskProvider:
     """Supplies the values to mask: the tenant's saved secrets, and each folder's credentials."""
 
     def __init__(self, log: EventLog, data: Path, key: Callable[[], bytes]) -> None:

@@ -25,7 +25,10 @@ class SecretFingerprintCache:
         self._known = 0, SecretFingerprintList()
 
     async def current(self) -> SecretFingerprintList:
-        """Return the fingerprints. Raise Unavailable if they are stale and no runtime answers."""
+        """Return the fingerprints.
+
+        Raise ServiceUnavailableError if they are stale and no runtime answers.
+        """
         revision, known = self._known
         if (latest := await saved_revision(self._log)) != revision:
             known = await self._ask()

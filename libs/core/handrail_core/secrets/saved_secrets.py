@@ -12,12 +12,17 @@ from pydantic import TypeAdapter
 
 from handrail_bus.admin.api_keys import get_tenant_record, put_tenant_record
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.client import NatsPermissionDenied
+from handrail_bus.nats.client import NatsPermissionDeniedError
 from handrail_common.logger import logger
 from handrail_core.conversations import ConversationStore
 from handrail_schemas.api.keys import SavedSecret
-from handrail_schemas.errors import Forbidden, Invalid, NotFound, Unavailable
-from handrail_schemas.events.payloads import Secret
+from handrail_schemas.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    ResourceNotFoundError,
+    ServiceUnavailableError,
+)
+from handrail_schemas.events.payloads import SecretUpdatePayload
 from handrail_schemas.limits import RETIRED_SECRETS_BYTES, SECRETS
 from handrail_schemas.policy.secrets import ANY_CONVERSATION, checked_value
 
@@ -60,23 +65,26 @@ class SavedSecretStore:
     async def forget(self, name: str) -> None:
         await self._set(name, None)
 
-    async def for_a_conversation(self, names: Sequence[str]) -> Sequence[Secret]:
+    async def for_a_conversation(self, names: Sequence[str]) -> Sequence[SecretUpdatePayload]:
         """Return the events that give a conversation the current values of the named secrets."""
         held = (await _read_saved(self._log))[0] if names else {}
         if missing := [name for name in names if name not in held]:
-            raise Invalid(f"saved_secrets: no secret {missing[0]} is saved.")
+            raise InvalidInputError(f"saved_secrets: no secret {missing[0]} is saved.")
         put = self._log.blobs.put
-        return [Secret(name=name, sealed=await put(b64decode(held[name].sealed))) for name in names]
+        return [
+            SecretUpdatePayload(name=name, sealed=await put(b64decode(held[name].sealed)))
+            for name in names
+        ]
 
     async def _set(self, name: str, secret: _SealedSecret | None) -> None:
         while True:
             held, revision = await _read_saved(self._log)
             if not ((old := held.pop(name, None)) or secret):
-                raise NotFound(f"No secret {name} is saved.")
+                raise ResourceNotFoundError(f"No secret {name} is saved.")
             if secret:
                 held[name] = secret
             if len(held) > SECRETS:
-                raise Invalid(f"A tenant may save {SECRETS} secrets. Delete some first.")
+                raise InvalidInputError(f"A tenant may save {SECRETS} secrets. Delete some first.")
             if old:  # This comes first, so that the old value is always in one of the two records.
                 await self._retire(old)
             record = _RECORD.dump_json(held)
@@ -113,9 +121,9 @@ class SavedSecretValues:
 
         try:
             record = await get_tenant_record(self._log.connection, _SAVED_KEY)
-        except Unavailable as error:
-            if isinstance(error.__cause__, NatsPermissionDenied):
-                raise Forbidden(_MAY_NOT_READ) from None
+        except ServiceUnavailableError as error:
+            if isinstance(error.__cause__, NatsPermissionDeniedError):
+                raise ForbiddenError(_MAY_NOT_READ) from None
             raise
         if record == self._record:
             return

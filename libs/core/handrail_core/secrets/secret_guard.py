@@ -15,22 +15,26 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues, saved_revision
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, Unavailable
+from handrail_schemas.errors import InvalidInputError, ServiceUnavailableError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.policy.secrets import HOLDS_A_VALUE, refuse_values_in_check
 from handrail_schemas.rpc.secret_masks import TEXT_CHARS, MaskSecretsAnswer, MaskSecretsQuery
 
-_PROSE = {p.UserMessage: "text", p.Release: "note", p.Approval: "reason"}
+_PROSE = {
+    p.UserMessagePayload: "text",
+    p.UserControlReleasedPayload: "note",
+    p.ApprovalDecisionPayload: "reason",
+}
 _EXACT = {
-    p.UserAction: "arguments",
-    p.Approval: "arguments",
-    p.Upload: "path",
+    p.UserToolCallPayload: "arguments",
+    p.ApprovalDecisionPayload: "arguments",
+    p.FileUploadPayload: "path",
     p.SettingsChange: "check",
 }
 
 
 @dataclass(frozen=True)
-class LocalSecretAccess:
+class LocalSecretKeyAndMasker:
     """What a process that holds the runtimes' private key can do without asking a runtime."""
 
     key: Callable[[], bytes]
@@ -40,22 +44,24 @@ class LocalSecretAccess:
 class SecretMaskingConversationStore(ConversationStore):
     """Conversations on the bus that mask or refuse secret values in what a user posts."""
 
-    def __init__(self, log: EventLog, local: LocalSecretAccess | None = None) -> None:
+    def __init__(self, log: EventLog, local: LocalSecretKeyAndMasker | None = None) -> None:
         """Without `local`, a runtime is asked to do the masking."""
         super().__init__(log, local.key if local else None)
         self._local = local
         self.saved_fingerprints = SecretFingerprintCache(log)
 
-    async def create(self, settings: p.Created, id: str | None = None) -> str:
+    async def create(self, settings: p.ConversationCreatedPayload, id: str | None = None) -> str:
         if (check := settings.check) and await saved_revision(self.log):
             if self._secrets_key:
                 await (saved := SavedSecretValues(self.log, self._secrets_key)).refresh()
                 refuse_values_in_check(check, (value for _, value in saved.values))
             elif await self._masked_by_fingerprints(check) != check:
-                raise Invalid(f"The check {HOLDS_A_VALUE}")
+                raise InvalidInputError(f"The check {HOLDS_A_VALUE}")
         return await super().create(settings, id)
 
-    async def append(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
+    async def append(
+        self, conversation: str, payload: p.EventPayload, key: str | None = None
+    ) -> int:
         prose, exact = (fields.get(type(payload), "") for fields in (_PROSE, _EXACT))
         text, arguments = getattr(payload, prose, ""), getattr(payload, exact, None)
         if text or arguments:
@@ -69,13 +75,13 @@ class SecretMaskingConversationStore(ConversationStore):
     async def _refuse_secrets(self, conversation: str, arguments: object, has_own: bool) -> None:
         text = json.dumps(arguments, ensure_ascii=False) if arguments else ""
         if await self._masked(conversation, text, has_own) != text:
-            raise Invalid(f"That {HOLDS_A_VALUE}")
+            raise InvalidInputError(f"That {HOLDS_A_VALUE}")
 
     async def _masked(self, conversation: str, text: str, has_own: bool) -> str:
         queries = (MaskSecretsQuery(conversation=conversation, text=part) for part in _parts(text))
         try:
             return "".join([(await self._ask(query)).text for query in queries])
-        except Unavailable:
+        except ServiceUnavailableError:
             if has_own or self._secrets_key:
                 raise
         return await self._masked_by_fingerprints(text)
@@ -86,8 +92,10 @@ class SecretMaskingConversationStore(ConversationStore):
 
         try:
             known = await self.saved_fingerprints.current()
-        except Unavailable as error:
-            raise Unavailable(f"The text cannot be checked for saved secrets. {error}") from None
+        except ServiceUnavailableError as error:
+            raise ServiceUnavailableError(
+                f"The text cannot be checked for saved secrets. {error}"
+            ) from None
         masker = FingerprintMasker((), known.fingerprints)
         return await asyncio.to_thread(masker.whole_text, text)
 

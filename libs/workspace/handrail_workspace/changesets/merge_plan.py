@@ -20,7 +20,7 @@ from handrail_workspace.changesets.path_state import (
 )
 from handrail_workspace.changesets.planner import DiskFolderReader
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
-from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
+from handrail_workspace.changesets.three_way_merge import UnmergeableChangeError, merge_path
 from handrail_workspace.safe_open import read_if_there
 
 _USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
@@ -68,7 +68,7 @@ def plan_merge(
             reader.add(read_if_there(folder, path, CHECKPOINT_FILE_BYTES))
         try:
             outcome = merge_path(reader, base, ours, theirs)
-        except UnmergeableChange:
+        except UnmergeableChangeError:
             clashes.add(path)
             continue
         if not same_state(outcome, ours):

@@ -4,15 +4,15 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import Rewind
+from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.formats.json_values import digest, well_formed
-from handrail_schemas.rpc.rewinds import PathList, RewindPreview
+from handrail_schemas.rpc.rewinds import RewindPreview, TruncatedPathList
 from handrail_workspace.changesets import planner
 from handrail_workspace.changesets.authorship.moved_files import SimilarFileIndex
 from handrail_workspace.changesets.authorship.path_history import (
     Author,
+    AuthoredPathChange,
     PathHistories,
-    PathRevision,
 )
 from handrail_workspace.changesets.path_state import (
     UNKNOWN,
@@ -23,8 +23,8 @@ from handrail_workspace.changesets.path_state import (
     same_state,
 )
 from handrail_workspace.changesets.planner import TargetFolderReader
-from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
-from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
+from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
+from handrail_workspace.changesets.three_way_merge import UnmergeableChangeError, merge_path
 from handrail_workspace.checkpoints.layout import path_and_parents
 from handrail_workspace.checkpoints.tracker import collapse_ignored_folders
 
@@ -44,9 +44,11 @@ class FileRewindPlan:
         return RewindPreview(
             restored=_named(self.changes),
             kept=_named(self.kept),
-            clashes=PathList.of(self.clashes),
+            clashes=TruncatedPathList.of(self.clashes),
             unattributed=_named(self.unattributed),
-            unprotected=PathList.of(collapse_ignored_folders(dict.fromkeys(self.unprotected, ""))),
+            unprotected=TruncatedPathList.of(
+                collapse_ignored_folders(dict.fromkeys(self.unprotected, ""))
+            ),
             digest=digest(os.fsencode("\0".join(unattributed))),
         )
 
@@ -54,10 +56,10 @@ class FileRewindPlan:
 def plan_undo(
     reader: SnapshotReader,
     histories: PathHistories,
-    target: SnapshotPaths,
-    saved: SnapshotPaths,
+    target: SnapshotPathStates,
+    saved: SnapshotPathStates,
     present: TargetFolderReader,
-    rewind: Rewind,
+    rewind: RewindRequestPayload,
 ) -> FileRewindPlan:
     """Plans a rewind. `saved` is the latest snapshot of `present`.
 
@@ -83,12 +85,12 @@ def plan_undo(
             plan.unattributed.append(whole)
             if rewind.unattributed == "revert":
                 outcome = doubtful
-            elif isinstance(certain, UnmergeableChange):
+            elif isinstance(certain, UnmergeableChangeError):
                 outcome = ours
             if rewind.unattributed != "revert":
                 not_undone.add(path)
         others = any(each.author == "outside" for each in revisions)
-        if isinstance(outcome, UnmergeableChange):
+        if isinstance(outcome, UnmergeableChangeError):
             plan.clashes.add(path)
             continue
         if not same_state(outcome, ours):
@@ -129,11 +131,11 @@ def _keep_moved_files(
 
 def revert_authors(
     reader: SnapshotReader,
-    revisions: Sequence[PathRevision],
+    revisions: Sequence[AuthoredPathChange],
     state: PathState | None,
     authors: Collection[Author],
 ) -> PathState | None:
-    """Takes some authors' revisions out of a path, newest first. Raises UnmergeableChange."""
+    """Takes some authors' revisions out of a path, newest first. Raises UnmergeableChangeError."""
     for revision in reversed(revisions):
         if revision.author not in authors or revision.before == UNKNOWN:
             continue
@@ -146,26 +148,26 @@ def revert_authors(
 
 def _attempt(
     reader: SnapshotReader,
-    revisions: Sequence[PathRevision],
+    revisions: Sequence[AuthoredPathChange],
     ours: PathState | None,
     saved: PathState | None,
     authors: Collection[Author],
-) -> PathState | UnmergeableChange | None:
+) -> PathState | UnmergeableChangeError | None:
     try:
         outcome = revert_authors(reader, revisions, ours, authors)
-    except UnmergeableChange as clash:
+    except UnmergeableChangeError as clash:
         return clash
     overwrites = ours is not None and not is_folder(ours) and not same_content(outcome, ours)
     if overwrites and (ours == UNKNOWN or not same_content(ours, saved)):
-        return UnmergeableChange()
+        return UnmergeableChangeError()
     return outcome
 
 
 def _agree(
-    one: PathState | UnmergeableChange | None, other: PathState | UnmergeableChange | None
+    one: PathState | UnmergeableChangeError | None, other: PathState | UnmergeableChangeError | None
 ) -> bool:
-    if isinstance(one, UnmergeableChange) or isinstance(other, UnmergeableChange):
-        return isinstance(one, UnmergeableChange) and isinstance(other, UnmergeableChange)
+    if isinstance(one, UnmergeableChangeError) or isinstance(other, UnmergeableChangeError):
+        return isinstance(one, UnmergeableChangeError) and isinstance(other, UnmergeableChangeError)
     return same_state(one, other)
 
 
@@ -173,5 +175,5 @@ def _covered(path: str, plan: FileRewindPlan) -> bool:
     return not plan.unprotected.isdisjoint(path_and_parents(path))
 
 
-def _named(changes: Sequence[PathChange]) -> PathList:
-    return PathList.of([change.path for change in planner.worth_naming(changes)])
+def _named(changes: Sequence[PathChange]) -> TruncatedPathList:
+    return TruncatedPathList.of([change.path for change in planner.worth_naming(changes)])

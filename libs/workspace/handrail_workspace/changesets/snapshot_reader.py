@@ -15,7 +15,7 @@ from handrail_workspace.checkpoints.versions import PathVersion, PathVersionRead
 
 
 @dataclass(frozen=True)
-class SnapshotPaths:
+class SnapshotPathStates:
     """The paths of one snapshot, without git's own data."""
 
     paths: dict[str, PathState]
@@ -51,11 +51,11 @@ class SnapshotReader:
         with suppress(CheckpointError):
             self._exits.close()
 
-    def listing(self, tree: str, local: bool = True) -> SnapshotPaths:
+    def listing(self, tree: str, local: bool = True) -> SnapshotPathStates:
         """Without `local`, the files that only this host has a copy of count as unprotected."""
         contents = self._versions.read(tree)
         hidden = {path for path, each in contents.paths.items() if each.local and not local}
-        return SnapshotPaths(
+        return SnapshotPathStates(
             {p: self._state(p, each) for p, each in contents.paths.items() if p not in hidden},
             frozenset(hidden | contents.unprotected.keys()),
         )

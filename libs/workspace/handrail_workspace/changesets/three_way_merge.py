@@ -13,17 +13,17 @@ from handrail_workspace.changesets.path_state import (
     same_permissions,
 )
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
-from handrail_workspace.checkpoints.store import GitFailed
+from handrail_workspace.checkpoints.store import GitCommandFailedError
 
 
-class UnmergeableChange(Exception):
+class UnmergeableChangeError(Exception):
     """The change cannot be made without losing another."""
 
 
 def merge_path(
     reader: SnapshotReader, base: PathState | None, ours: PathState | None, theirs: PathState | None
 ) -> PathState | None:
-    """Returns `ours` with the change from `base` to `theirs`. Raises UnmergeableChange."""
+    """Returns `ours` with the change from `base` to `theirs`. Raises UnmergeableChangeError."""
     if same_content(base, theirs) or same_content(ours, theirs):
         content = ours
     elif same_content(ours, base) and ours != UNKNOWN:
@@ -33,7 +33,7 @@ def merge_path(
     elif base and ours and theirs and base.kind == ours.kind == theirs.kind == "file":
         content = replace(ours, id=_merge_text(reader, base.id, ours.id, theirs.id))
     else:
-        raise UnmergeableChange
+        raise UnmergeableChangeError
     if not (content and ours and theirs and ours.kind == theirs.kind):
         return content
     if base is None or base.kind != ours.kind:
@@ -58,7 +58,7 @@ def _merge_permissions(base: PathState, ours: PathState, theirs: PathState) -> P
 
 def _merge_text(reader: SnapshotReader, base: str, ours: str, theirs: str) -> str:
     if not reader.has(ours):
-        raise UnmergeableChange
+        raise UnmergeableChangeError
     with tempfile.TemporaryDirectory(dir=reader.store.folder) as folder:
         sides = {
             Path(folder, "ours"): ours,
@@ -69,5 +69,5 @@ def _merge_text(reader: SnapshotReader, base: str, ours: str, theirs: str) -> st
             path.write_bytes(reader.read(id))
         try:
             return reader.add(reader.store.run("merge-file", "-p", "-q", *map(str, sides)))
-        except GitFailed:
-            raise UnmergeableChange from None
+        except GitCommandFailedError:
+            raise UnmergeableChangeError from None

@@ -9,9 +9,9 @@ class CheckpointError(HandrailError):
     code = "checkpoint"
 
 
-class GitFailed(CheckpointError):
+class GitCommandFailedError(CheckpointError):
     """A git process of the checkpoint store failed, was stopped, or timed out."""
 
 
-class DiskFull(CheckpointError):
+class DiskFullError(CheckpointError):
     """The disk of the data folder has too little room for a checkpoint."""

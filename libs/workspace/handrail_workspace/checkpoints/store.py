@@ -16,11 +16,17 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
-from handrail_workspace.checkpoints.errors import CheckpointError, GitFailed
+from handrail_workspace.checkpoints.errors import CheckpointError, GitCommandFailedError
 from handrail_workspace.checkpoints.local_copies import EncryptedFileCopyStore
 from handrail_workspace.git_safety.settings import git_quoted
 
-__all__ = ["CheckpointError", "CheckpointStore", "GitFailed", "GitTreeDifference", "GitTreeWrite"]
+__all__ = [
+    "CheckpointError",
+    "CheckpointStore",
+    "GitBlobToWrite",
+    "GitCommandFailedError",
+    "GitTreeEntryDifference",
+]
 
 _SKELETON = {
     "config": """\
@@ -40,7 +46,7 @@ _SKELETON = {
 
 
 @dataclass(frozen=True, slots=True)
-class GitTreeWrite:
+class GitBlobToWrite:
     """A blob to be written at one place in a tree."""
 
     place: str
@@ -50,7 +56,7 @@ class GitTreeWrite:
 
 
 @dataclass(frozen=True, slots=True)
-class GitTreeDifference:
+class GitTreeEntryDifference:
     """A place at which two trees differ, with its object id in each. None means absent."""
 
     place: str
@@ -116,7 +122,7 @@ class CheckpointStore:
         found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=stdin)
         return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
 
-    def write(self, tree: str, edits: Iterable[GitTreeWrite | str], large: bool = False) -> str:
+    def write(self, tree: str, edits: Iterable[GitBlobToWrite | str], large: bool = False) -> str:
         """Returns the tree that results from the edits. An edit that is a string removes a place.
 
         A `large` write stays one pack. Unpacking it would need as much space again.
@@ -138,12 +144,12 @@ class CheckpointStore:
             output = answer.read()
         return output.split()[2].decode() if output.startswith(b"040000") else EMPTY_TREE
 
-    def differences(self, old: str, new: str, *options: str) -> list[GitTreeDifference]:
+    def differences(self, old: str, new: str, *options: str) -> list[GitTreeEntryDifference]:
         fields = self.run("diff-tree", "-r", "-z", "--raw", *options, old, new).split(b"\0")
         found = []
         for head, place in zip(fields[::2], fields[1::2], strict=False):
             before, after = (id if id.strip("0") else None for id in head.decode().split()[2:4])
-            found.append(GitTreeDifference(os.fsdecode(place), before, after))
+            found.append(GitTreeEntryDifference(os.fsdecode(place), before, after))
         return found
 
     def pack(self, old: str, new: str, into: IO[bytes]) -> None:
@@ -234,7 +240,7 @@ class CheckpointStore:
                 self.check_open()
                 stderr_file.seek(0)
                 output_text = one_line(stderr_file.read(4000).decode(errors="replace"))
-                raise GitFailed(
+                raise GitCommandFailedError(
                     output_text or f"git was stopped, or took over {seconds:.0f} seconds"
                 )
 

@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail_common.retry import retry_while_unavailable
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.checkpoints import transfer
-from handrail_workspace.checkpoints.errors import CheckpointError, DiskFull, GitFailed
+from handrail_workspace.checkpoints.errors import (
+    CheckpointError,
+    DiskFullError,
+    GitCommandFailedError,
+)
 from handrail_workspace.checkpoints.layout import FILES
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.transfer import (
     CheckpointBlobStore,
     SnapshotChain,
-    SnapshotMissing,
+    SnapshotMissingError,
     in_thread,
     tree_of,
 )
@@ -78,16 +82,18 @@ class CheckpointTracker:
             try:
                 try:
                     return await self._snapshot(after, thorough)
-                except GitFailed:  # a power cut can damage the store, which is only a cache
+                except (
+                    GitCommandFailedError
+                ):  # a power cut can damage the store, which is only a cache
                     await in_thread(self.store.discard)
                     self._recorder.tree = None
                     last = after[-1].snapshot if after and isinstance(after, list) else after
                     return await self._snapshot(last, thorough)
             except (HandrailError, OSError) as error:
-                if isinstance(error, DiskFull | GitFailed | OSError):
+                if isinstance(error, DiskFullError | GitCommandFailedError | OSError):
                     self._give_space_back(packs)
                 problem = well_formed(getattr(error, "strerror", None) or str(error)).rstrip(".")
-                rest = 0 if isinstance(error, Unavailable) else time.monotonic() - began
+                rest = 0 if isinstance(error, ServiceUnavailableError) else time.monotonic() - began
                 self._failure = time.monotonic() + rest * BACKOFF_FACTOR, problem
                 raise CheckpointError(problem) from error
 
@@ -134,7 +140,7 @@ class CheckpointTracker:
 
     async def _chain(self, snapshot: SnapshotChain | str | None) -> SnapshotChain:
         """Fetches the chain to build on. A new conversation uses the folder's latest snapshot."""
-        with suppress(SnapshotMissing, FileNotFoundError):
+        with suppress(SnapshotMissingError, FileNotFoundError):
             named = snapshot or self._latest or (self.store.folder / LATEST).read_text()
             if named and (snapshot or await self._blobs.protect(str(named))):
                 return await transfer.fetch_snapshot(self.store, self._blobs, str(named))

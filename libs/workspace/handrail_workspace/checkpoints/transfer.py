@@ -48,7 +48,7 @@ class CheckpointBlobStore(BlobWriter, BlobReader, Protocol):
     async def protect(self, name: str) -> bool: ...
 
 
-class SnapshotMissing(CheckpointError):
+class SnapshotMissingError(CheckpointError):
     """A snapshot, or a blob that it needs, is missing or cannot be read."""
 
 
@@ -103,12 +103,12 @@ async def fetch_snapshot(store: CheckpointStore, blobs: BlobReader, snapshot: st
         try:
             manifest = SnapshotManifest.model_validate_json(await _get(blobs, wanted))
         except ValidationError:
-            raise SnapshotMissing(
+            raise SnapshotMissingError(
                 f"{wanted} is not a snapshot that this release can read"
             ) from None
         chain.insert(0, SnapshotChainLink(wanted, manifest))
         if len(chain) > LONGEST_CHAIN:
-            raise SnapshotMissing(f"{snapshot} builds on over {LONGEST_CHAIN} others")
+            raise SnapshotMissingError(f"{snapshot} builds on over {LONGEST_CHAIN} others")
         wanted = manifest.parent
     already_stored = await in_thread(store.has, *(link.manifest.tree for link in chain))
     for link in chain:
@@ -125,5 +125,5 @@ async def fetch_snapshot(store: CheckpointStore, blobs: BlobReader, snapshot: st
 
 async def _get(blobs: BlobReader, name: str) -> bytes:
     if (data := await blobs.get(name)) is None:
-        raise SnapshotMissing(f"the blob {name} is missing or damaged")
+        raise SnapshotMissingError(f"the blob {name} is missing or damaged")
     return data

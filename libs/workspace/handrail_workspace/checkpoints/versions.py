@@ -9,7 +9,7 @@ from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
 from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
 from handrail_workspace.checkpoints.local_copies import PathVersion, SnapshotContents
-from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeDifference
+from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeEntryDifference
 
 __all__ = ["PathVersion", "PathVersionReader", "SnapshotContents"]
 
@@ -48,7 +48,7 @@ class PathVersionReader:
             if _differ(*pair) and unknown.isdisjoint(path_and_parents(path))
         }
 
-    def changed_paths(self, differences: Iterable[GitTreeDifference]) -> set[str]:
+    def changed_paths(self, differences: Iterable[GitTreeEntryDifference]) -> set[str]:
         """The paths that these differences between two trees are about. It runs no process."""
         paths = set()
         for each in differences:

@@ -27,7 +27,7 @@ _RUN_NOTHING = ("--no-pager", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={o
 _SUBMODULE = re.compile(rb"(?:^|(?<=\0))160000 \w+ \d\t([^\0]+)")
 
 
-class UnreadableRepository(HandrailError):
+class RepositoryInspectionLimitError(HandrailError):
     """A repository is too large or too slow to inspect, so it cannot be protected."""
 
     code = "repository"
@@ -128,7 +128,7 @@ def _ask(
     if late or len(answer) > GIT_ANSWER_BYTES:
         limit = f"{GIT_QUERY_SECONDS} s" if late else f"{GIT_ANSWER_BYTES // MIB} MiB"
         place = f" in {repository[0]}" if repository else ""
-        raise UnreadableRepository(
+        raise RepositoryInspectionLimitError(
             f"`git {command[0]}`{place} took over {limit}, so the repository cannot be protected. "
             "Repair it, or use --upload."
         )

@@ -9,7 +9,11 @@ from typing import Literal, NamedTuple
 
 from handrail_schemas.limits import FENCED_PATHS, GIT_CONFIG_BYTES, KIB
 from handrail_workspace.git_safety import settings
-from handrail_workspace.git_safety.host_git import GitSetting, HostGitClient, UnreadableRepository
+from handrail_workspace.git_safety.host_git import (
+    GitSetting,
+    HostGitClient,
+    RepositoryInspectionLimitError,
+)
 from handrail_workspace.safe_open import open_file
 
 _HOOK_NAME = re.compile(
@@ -70,7 +74,9 @@ def target_of(pointer: Path) -> Path:
 def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
     text = read_start(file, GIT_CONFIG_BYTES + 1)
     if len(text) > GIT_CONFIG_BYTES:
-        raise UnreadableRepository(f"{file} is over {GIT_CONFIG_BYTES // KIB:,} KiB. Shorten it.")
+        raise RepositoryInspectionLimitError(
+            f"{file} is over {GIT_CONFIG_BYTES // KIB:,} KiB. Shorten it."
+        )
     return git.settings(text)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_workspace.git_safety import finder
-from handrail_workspace.git_safety.host_git import HostGitClient, UnreadableRepository
+from handrail_workspace.git_safety.host_git import HostGitClient, RepositoryInspectionLimitError
 from handrail_workspace.git_safety.layout import GitRepository, real_path
 from handrail_workspace.git_safety.quarantine import UNFINISHED, GitHookQuarantine, SuspectCheck
 from handrail_workspace.safe_open import open_folder
@@ -90,7 +90,9 @@ class GitRepositoryMonitor:
         """Lists the folders that git enters by itself. The normal search may skip them."""
         folders = [repository.git_dir]
         if repository.tree != repository.git_dir:
-            with suppress(UnreadableRepository):  # the user's git cannot read that index either
+            with suppress(
+                RepositoryInspectionLimitError
+            ):  # the user's git cannot read that index either
                 folders += map(real_path, self._git.submodules(*repository))
         return folders
 

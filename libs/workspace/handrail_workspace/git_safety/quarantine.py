@@ -9,7 +9,11 @@ from pathlib import Path
 
 from handrail_schemas.limits import GIT_CONFIG_BYTES
 from handrail_workspace.git_safety import layout, settings
-from handrail_workspace.git_safety.host_git import GitSetting, HostGitClient, UnreadableRepository
+from handrail_workspace.git_safety.host_git import (
+    GitSetting,
+    HostGitClient,
+    RepositoryInspectionLimitError,
+)
 from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepository, real_path
 from handrail_workspace.safe_open import open_folder
 
@@ -35,7 +39,7 @@ class GitHookQuarantine:
         """Inspects a repository. Returns the paths whose change calls for another inspection."""
         paths: set[Path] = set()
         # If the agent wrote the unreadable file, it was set aside before it was read.
-        with suppress(UnreadableRepository):
+        with suppress(RepositoryInspectionLimitError):
             for each in layout.config_and_hook_paths(self._git, repository):
                 paths |= {each.path, real_path(each.path)}
                 # The file was moved or removed meanwhile, which is a change too.
@@ -90,7 +94,7 @@ class GitHookQuarantine:
     def _check_settings(self, path: Path, repository: GitRepository, suspect: SuspectCheck) -> None:
         try:
             found = layout.read_settings(self._git, path) if path.is_file() else None
-        except UnreadableRepository:
+        except RepositoryInspectionLimitError:
             found = None
         if found is None:
             self._check_file(path, suspect)

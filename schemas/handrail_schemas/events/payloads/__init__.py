@@ -22,7 +22,7 @@ from handrail_schemas.events.payloads.workers import *
 
 _MODELS = {(actor, kind.name): kind.model for kind in EVENT_KINDS for actor in kind.actors}
 
-KINDS: dict[tuple[str, str], type[Payload]] = {key: _MODELS[key] for key in sorted(_MODELS)}
+KINDS: dict[tuple[str, str], type[EventPayload]] = {key: _MODELS[key] for key in sorted(_MODELS)}
 """The payload class for each actor and kind, sorted so that generated files are stable."""
 
 KIND_OF = {kind.model: kind.name for kind in EVENT_KINDS}

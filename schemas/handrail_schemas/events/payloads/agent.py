@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Call, Count, Name, Payload
+from handrail_schemas.events.payloads.base import Call, Count, EventPayload, Name
 from handrail_schemas.events.payloads.guidance import HookEvent
 from handrail_schemas.events.payloads.kinds import event_kind
 
@@ -13,7 +13,7 @@ Moment = Literal["check", "mcp_server", "mcp_tools", "clone", "setup"] | HookEve
 
 
 @event_kind("briefing", actors=("agent",))
-class Briefing(Payload):
+class SystemPromptAndToolsPayload(EventPayload):
     """The fixed start of every model request, recorded before the first one."""
 
     system_prompt: str
@@ -27,7 +27,7 @@ class Briefing(Payload):
     version: str
 
 
-class Dialect(Payload):
+class ModelRequestFormatOptions(EventPayload):
     """How a request was formatted for its model."""
 
     text: bool = False
@@ -39,7 +39,7 @@ class Dialect(Payload):
 
 
 @event_kind("message", actors=("agent",), wakes=("runtime",))
-class AgentMessage(Payload):
+class AgentMessagePayload(EventPayload):
     """A model reply without tool calls. It hands the turn to the user."""
 
     turn: int
@@ -48,7 +48,7 @@ class AgentMessage(Payload):
     """How many user messages and Handrail notices the request included."""
     text: str = ""
     model: str = ""
-    dialect: Dialect = Field(default_factory=lambda: Dialect())
+    dialect: ModelRequestFormatOptions = Field(default_factory=lambda: ModelRequestFormatOptions())
     condensations: Count = 0
     """How many condensations there had been when the request was built."""
     request_digest: str = ""
@@ -60,14 +60,14 @@ class AgentMessage(Payload):
 
 
 @event_kind("action", actors=("agent",), wakes=("security",))
-class AgentAction(AgentMessage):
+class AgentToolCallsPayload(AgentMessagePayload):
     """A model reply with all its tool calls, which run in order."""
 
     calls: Annotated[list[Call], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)]
 
 
 @event_kind("nudge", actors=("agent",))
-class Nudge(Payload):
+class StuckAgentReminderPayload(EventPayload):
     """Handrail tells the model that it is making no progress. The text is not the user's."""
 
     turn: int
@@ -77,7 +77,7 @@ class Nudge(Payload):
     model: str = ""
 
 
-class PromptTruncation(Payload):
+class PromptTruncation(EventPayload):
     """The texts that are cut to their start and end, as they left no room for anything else."""
 
     limit: Count = 0
@@ -93,7 +93,7 @@ class PromptTruncation(Payload):
 
 
 @event_kind("condensation", actors=("agent",))
-class Condensation(Payload):
+class HistoryCondensationPayload(EventPayload):
     """Shortens the history that the model sees from here on. The log keeps all of it."""
 
     number: Count
@@ -115,7 +115,7 @@ class Condensation(Payload):
 
 
 @event_kind("adaptation", actors=("agent",))
-class Adaptation(Payload):
+class LearnedModelLimitsPayload(EventPayload):
     """A model's limit, learned from a refused request. It applies until the settings name another
     model.
     """
@@ -130,7 +130,7 @@ class Adaptation(Payload):
 
 
 @event_kind("routine", actors=("agent",), wakes=("security",))
-class Routine(Payload):
+class SystemActionDuePayload(EventPayload):
     """A system action that is due at this moment, such as the user's check before finishing."""
 
     turn: int
@@ -139,7 +139,7 @@ class Routine(Payload):
 
 
 @event_kind("title", actors=("agent",))
-class Title(Payload):
+class ConversationTitlePayload(EventPayload):
     """A title for the conversation, which replaces the start of its task."""
 
     text: Annotated[str, Field(min_length=1, max_length=200)]

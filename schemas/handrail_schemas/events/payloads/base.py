@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.formats.images import MediaType
 from handrail_schemas.subjects import NAME_PATTERN
 
@@ -14,13 +14,13 @@ Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 
 
-class Payload(LazyModel):
+class EventPayload(LazyPydanticModel):
     # Validation is strict, so that no reader's type coercion decides which events count. Unknown
     # fields are ignored, so that a later release can add some.
     model_config = ConfigDict(frozen=True, strict=True)
 
 
-class Call(Payload):
+class Call(EventPayload):
     """One tool call of a model reply."""
 
     action_id: Name
@@ -33,7 +33,7 @@ class Call(Payload):
     provider_fields: dict[str, Any] = Field(default_factory=dict)
 
 
-class Image(Payload):
+class Image(EventPayload):
     """An image for the model to see."""
 
     blob: Digest

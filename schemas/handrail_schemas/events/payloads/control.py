@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Call, Count, Digest, Name, Payload
+from handrail_schemas.events.payloads.base import Call, Count, Digest, EventPayload, Name
 from handrail_schemas.events.payloads.kinds import event_kind
-from handrail_schemas.events.payloads.runtime import Child
+from handrail_schemas.events.payloads.runtime import SubagentProgressPayload
 
 Person = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$")]
 Unattributed = Literal["keep", "revert"]
@@ -19,7 +19,7 @@ Reviewed = Annotated[str, Field(max_length=100)]
 
 
 @event_kind("takeover", actors=("user",), postable=True)
-class Takeover(Payload):
+class UserTakeoverPayload(EventPayload):
     """Stops the agent. A reply in flight is void, and calls that have not started are cancelled."""
 
     by: Person
@@ -30,7 +30,7 @@ class Takeover(Payload):
 
 
 @event_kind("action", actors=("user",), postable=True)
-class UserAction(Payload):
+class UserToolCallPayload(EventPayload):
     """A call by whoever has control. It is judged, claimed and recorded like the model's."""
 
     by: Person
@@ -43,7 +43,7 @@ class UserAction(Payload):
 
 
 @event_kind("release", actors=("user",), postable=True)
-class Release(Payload):
+class UserControlReleasedPayload(EventPayload):
     """Gives control back. The agent is shown what was done, and continues."""
 
     by: Person
@@ -51,7 +51,7 @@ class Release(Payload):
 
 
 @event_kind("rewind", actors=("user",), postable=True)
-class Rewind(Payload):
+class RewindRequestPayload(EventPayload):
     """Asks for the conversation to be put back to just after one of its events."""
 
     to: Name
@@ -66,14 +66,14 @@ class Rewind(Payload):
 
 
 @event_kind("delete", actors=("user",))
-class Delete(Payload):
+class ConversationDeletedPayload(EventPayload):
     """Ends the conversation for good. Once the log is pruned, this is all that is left of it."""
 
     by: Person
     reason: Annotated[str, Field(max_length=900)] = ""
 
 
-class ConversationStateSnapshot(Payload):
+class ConversationStateSnapshot(EventPayload):
     """The state of a conversation at an earlier point."""
 
     plan: Call | None = None
@@ -86,7 +86,7 @@ class ConversationStateSnapshot(Payload):
 
 
 @event_kind("rewound", actors=("runtime",), wakes=("agent",), blobs={"changes": "plain"})
-class Rewound(ConversationStateSnapshot):
+class RewindCompletedPayload(ConversationStateSnapshot):
     """A rewind is done. The model no longer sees the events between its target and this event."""
 
     rewind: Name
@@ -107,7 +107,7 @@ class Rewound(ConversationStateSnapshot):
     checkpoint as it left them, and those under `edited_since` are not."""
 
 
-class Heritage(ConversationStateSnapshot):
+class InheritedForkHistory(ConversationStateSnapshot):
     """The inherited history that a fork begins with. No work in it is ever due."""
 
     conversation: Name
@@ -118,7 +118,7 @@ class Heritage(ConversationStateSnapshot):
     steps: Count = 0
     title: str = ""
     had_sandbox: bool = False
-    children: list[Child] = Field(default_factory=list)
+    children: list[SubagentProgressPayload] = Field(default_factory=list)
     """For an import, its sub-agents, each of which became a conversation too."""
     parent: Name | None = None
     """For an imported sub-agent, the conversation that it was imported with."""

@@ -2,12 +2,12 @@
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads.base import Count, Name, Payload
+from handrail_schemas.events.payloads.base import Count, EventPayload, Name
 from handrail_schemas.events.payloads.kinds import event_kind
 
 
 @event_kind("score", actors=("evaluator",))
-class Score(Payload):
+class BenchmarkScorePayload(EventPayload):
     """How the agent did on one task of a benchmark. The model is never shown it."""
 
     evaluation: Name

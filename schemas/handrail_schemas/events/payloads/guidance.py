@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Payload
+from handrail_schemas.events.payloads.base import EventPayload
 from handrail_schemas.events.payloads.kinds import event_kind
 
 HookEvent = Literal[
@@ -19,7 +19,7 @@ HookEvent = Literal[
 ]
 
 
-class Guide(Payload):
+class InstructionFileOrSkill(EventPayload):
     """An instruction file or a skill. Its fields say when the model is shown it."""
 
     name: str
@@ -39,7 +39,7 @@ class Guide(Payload):
     """Whether a message that starts with /name invokes the guide, with the rest as arguments."""
 
 
-class AgentType(Payload):
+class SubagentDefinition(EventPayload):
     """A kind of sub-agent."""
 
     name: str
@@ -54,7 +54,7 @@ class AgentType(Payload):
     read_only: bool = False
 
 
-class Server(Payload):
+class McpServerDefinition(EventPayload):
     """An MCP server, given as a command or a URL. `${NAME}` in its fields is stored unexpanded."""
 
     name: str
@@ -78,7 +78,7 @@ class Server(Payload):
     """Names or patterns of tools that are not offered, even if they are included."""
 
 
-class Hook(Payload):
+class HookCommandDefinition(EventPayload):
     """A command that a repository or a plugin asks to have run at some moment."""
 
     event: HookEvent | Literal["setup", "pre-commit"]
@@ -100,12 +100,12 @@ class Hook(Payload):
 
 
 @event_kind("guidance", actors=("runtime",), wakes=("agent",))
-class Guidance(Payload):
+class ProjectInstructionsPayload(EventPayload):
     """The project instructions and configuration, as they were before the first model request."""
 
-    guides: list[Guide] = Field(default_factory=list)
-    agents: list[AgentType] = Field(default_factory=list)
-    servers: list[Server] = Field(default_factory=list)
-    hooks: list[Hook] = Field(default_factory=list)
+    guides: list[InstructionFileOrSkill] = Field(default_factory=list)
+    agents: list[SubagentDefinition] = Field(default_factory=list)
+    servers: list[McpServerDefinition] = Field(default_factory=list)
+    hooks: list[HookCommandDefinition] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     """Each warning names a file that was not fully loaded, with the line and the cause."""

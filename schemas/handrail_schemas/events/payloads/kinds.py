@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from handrail_schemas.events.payloads.base import Payload
+from handrail_schemas.events.payloads.base import EventPayload
 
 Actor = Literal["user", "parent", "agent", "security", "runtime", "persister", "evaluator"]
 Service = Literal["agent", "security", "runtime"]
 BlobKind = Literal["plain", "snapshot", "history", "secret"]
 """Snapshot and history blobs refer to further blobs."""
 
-_PayloadClass = TypeVar("_PayloadClass", bound=type[Payload])
+_PayloadClass = TypeVar("_PayloadClass", bound=type[EventPayload])
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class EventKind:
     """The declaration of one event kind. `event_kind` describes the fields."""
 
     name: str
-    model: type[Payload]
+    model: type[EventPayload]
     actors: tuple[Actor, ...]
     wakes: tuple[Service, ...]
     postable: bool

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.base import EventPayload, Name
 from handrail_schemas.events.payloads.kinds import event_kind
 
 _Seq = Annotated[int, Field(ge=1, le=2**62)]
 
 
 @event_kind("lost", actors=("persister",))
-class EventsLost(Payload):
+class EventLogDataLossPayload(EventPayload):
     """The log has lost events. The conversation stops until a person accepts the loss."""
 
     first: _Seq

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.base import EventPayload, Name
 from handrail_schemas.events.payloads.control import Person
 from handrail_schemas.events.payloads.kinds import event_kind
 
@@ -12,7 +12,7 @@ PORTAL = "portal"
 """The tool name of a portal in verdicts and policies. No model is offered this tool."""
 
 
-class PortalDestination(Payload):
+class SandboxPortalDestination(EventPayload):
     """What a portal leads to inside the sandbox."""
 
     to: Literal["editor", "desktop", "port"]
@@ -31,14 +31,14 @@ class PortalDestination(Payload):
 
 
 @event_kind("portal", actors=("user",))
-class Portal(PortalDestination):
+class SandboxPortalRequestPayload(SandboxPortalDestination):
     """Asks for access to the sandbox. It is judged as an action whose id is this event's id."""
 
     by: Person
 
 
 @event_kind("opened", actors=("runtime",))
-class Opened(Payload):
+class SandboxPortalOpenedPayload(EventPayload):
     """The answer to a portal that was allowed. The portal lasts as long as the sandbox."""
 
     portal_id: Name

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Digest, Name, Payload
+from handrail_schemas.events.payloads.base import Digest, EventPayload, Name
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.security import Risk
 
 
-class ToolSpec(Payload):
+class ToolSpec(EventPayload):
     """Everything that the services need to know of a tool to offer, judge and run it."""
 
     name: Annotated[str, Field(pattern=r"^(mcp|user)__[A-Za-z0-9_-]{1,59}$", max_length=64)]
@@ -32,7 +32,7 @@ ToolSpecs = Annotated[list[ToolSpec], Field(max_length=limits.REGISTERED_TOOLS)]
 
 
 @event_kind("handling", actors=("user", "runtime"), postable=True, blobs={"sealed": "secret"})
-class Handling(Payload):
+class UserFunctionCallClaimPayload(EventPayload):
     """A user's process takes the running call to a function, is still working on it, or has its
     result.
 

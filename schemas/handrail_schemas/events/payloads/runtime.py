@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads.base import Call, Count, Digest, Images, Name, Payload
+from handrail_schemas.events.payloads.base import Call, Count, Digest, EventPayload, Images, Name
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
-from handrail_schemas.events.payloads.security import Verdict
+from handrail_schemas.events.payloads.security import SecurityVerdictPayload
 from handrail_schemas.formats.json_values import well_formed
 
 Outcome = Literal[
@@ -26,7 +26,7 @@ ChangedBy = Literal["action", "outside", "unknown"]
 
 
 @event_kind("started", actors=("runtime",))
-class Started(Payload):
+class ActionStartedPayload(EventPayload):
     """The claim on an action. Only the first counts, and only its sandbox may run the action."""
 
     action_id: Name
@@ -42,7 +42,7 @@ class Started(Payload):
     """The digest of the sandbox's image, or its id if it came from no registry."""
 
 
-class Ruling(Payload):
+class CombinedHookDecision(EventPayload):
     """The combined decision of the hooks of one moment."""
 
     decision: Literal["pass", "ask", "block", "halt"] = "pass"
@@ -51,7 +51,7 @@ class Ruling(Payload):
     """Text for the model to read, whatever the decision."""
 
 
-class Turn(Payload):
+class ExternalAgentProgress(EventPayload):
     """An external agent's progress, as that agent itself reports it."""
 
     text: str = ""
@@ -64,7 +64,7 @@ class Turn(Payload):
 
 
 @event_kind("observation", actors=("runtime",), wakes=("agent",), blobs={"blob": "plain"})
-class Observation(Payload):
+class ObservationPayload(EventPayload):
     """The result of an action."""
 
     action_id: Name
@@ -79,12 +79,12 @@ class Observation(Payload):
     """The MCP servers' tools, if this is the result of the system action that lists them."""
     changed: bool = False
     """The files may have changed, so a checkpoint is due."""
-    ruling: Ruling | None = None
-    turn: Turn | None = None
+    ruling: CombinedHookDecision | None = None
+    turn: ExternalAgentProgress | None = None
 
 
 @event_kind("stopped", actors=("runtime",))
-class CommandStopped(Payload):
+class CommandStoppedPayload(EventPayload):
     """After an interrupt, the command that had come back as still running has been ended."""
 
     action_id: Name
@@ -94,7 +94,7 @@ class CommandStopped(Payload):
 
 
 @event_kind("checkpoint", actors=("runtime",), blobs={"snapshot": "snapshot"})
-class Checkpoint(Payload):
+class CheckpointPayload(EventPayload):
     """The workspace as it was after an action, and before the next."""
 
     action_id: Name | None
@@ -131,7 +131,7 @@ class Checkpoint(Payload):
 
 
 @event_kind("restored", actors=("runtime",), wakes=("agent",), blobs={"snapshot": "snapshot"})
-class Restored(Payload):
+class WorkspaceRestoredPayload(EventPayload):
     """The work continues in a new copy of the workspace, made from the latest snapshot."""
 
     copy_id: Name
@@ -146,7 +146,7 @@ class Restored(Payload):
 
 
 @event_kind("placed", actors=("runtime",))
-class Placed(Payload):
+class UploadWrittenToWorkspacePayload(EventPayload):
     """An upload is in the workspace, and in its latest checkpoint unless that must exclude it."""
 
     upload_id: Name
@@ -158,14 +158,14 @@ class Placed(Payload):
 
 
 @event_kind("policy", actors=("runtime",), wakes=("security",))
-class RepositoryPolicy(Payload):
+class RepositorySecurityPolicyPayload(EventPayload):
     """The workspace's own policy file, as it was before the first action."""
 
     text: str = ""
 
 
 @event_kind("connection", actors=("runtime",), wakes=("security",))
-class Connection(Payload):
+class EgressRequestPayload(EventPayload):
     """The running action wants to reach a host. That is judged, and approved, like an action."""
 
     action_id: Name
@@ -174,16 +174,16 @@ class Connection(Payload):
     port: Annotated[int, Field(ge=1, le=65535)]
 
 
-class Question(Payload):
+class SubagentApprovalRequest(EventPayload):
     """A sub-agent's action that waits for approval."""
 
     conversation: Name
     call: Call
-    verdict: Verdict
+    verdict: SecurityVerdictPayload
 
 
 @event_kind("child", actors=("runtime",))
-class Child(Payload):
+class SubagentProgressPayload(EventPayload):
     """A report on a sub-agent of the running `delegate` call. Totals include its own sub-agents."""
 
     action_id: Name
@@ -196,7 +196,7 @@ class Child(Payload):
     steps: Count = 0
     cost: Cost = Field(default_factory=Cost)
     unpriced_tokens: Count = 0
-    questions: list[Question] = Field(default_factory=list)
+    questions: list[SubagentApprovalRequest] = Field(default_factory=list)
     waits: bool = False
     """Whether the sub-agent has not ended, and continues only when a person resumes or releases it.
     """

@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.base import EventPayload, Name
 from handrail_schemas.events.payloads.kinds import event_kind
 
 Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
 Decision = Literal["allow", "ask", "deny"]
 
 
-class RiskWarning(Payload):
+class RiskWarning(EventPayload):
     """One thing about an action that a person should know before approving it."""
 
     risk: Risk
@@ -21,7 +21,7 @@ class RiskWarning(Payload):
 
 
 @event_kind("verdict", actors=("security",), wakes=("agent", "runtime"))
-class Verdict(Payload):
+class SecurityVerdictPayload(EventPayload):
     """The security service's decision on one action."""
 
     action_id: Name

@@ -5,13 +5,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
-from handrail_schemas.events.payloads.base import Digest, Name, Payload
-from handrail_schemas.events.payloads.control import Heritage
-from handrail_schemas.events.payloads.guidance import AgentType
+from handrail_schemas.base_model import LazyPydanticModel
+from handrail_schemas.events.payloads.base import Digest, EventPayload, Name
+from handrail_schemas.events.payloads.control import InheritedForkHistory
+from handrail_schemas.events.payloads.guidance import SubagentDefinition
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
-from handrail_schemas.events.payloads.setting_markers import SettingFlag, SettingTrait
+from handrail_schemas.events.payloads.setting_markers import (
+    SettingFlag,
+    SettingSpecialHandlingMarker,
+)
 from handrail_schemas.subjects import SHARED_POOL
 
 RULES = 2
@@ -63,7 +66,7 @@ def provider_of(model: object) -> str:
     return str(model or "").partition("/")[0]
 
 
-class ConversationSettings(LazyModel):
+class ConversationSettings(LazyPydanticModel):
     """The one declaration of each conversation setting.
 
     The payloads and the client's `Settings` inherit these fields, and `Setup` makes them optional.
@@ -73,19 +76,23 @@ class ConversationSettings(LazyModel):
 
     # Section: The model
     base_url: Annotated[
-        BaseUrl | None, SettingFlag("The model's endpoint.", "URL"), SettingTrait.PER_MODEL
+        BaseUrl | None,
+        SettingFlag("The model's endpoint.", "URL"),
+        SettingSpecialHandlingMarker.PER_MODEL,
     ] = None
     """The model's endpoint, if it is not the provider's own."""
     tool_calls: Annotated[
         ToolCalls | None,
         SettingFlag("Use text for a model without tool calls."),
-        SettingTrait.PER_MODEL,
+        SettingSpecialHandlingMarker.PER_MODEL,
     ] = None
     """Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
     are then described in the prompt, and calls are read from the reply.
     """
     context_window: Annotated[
-        Window | None, SettingFlag("The model's context window.", "TOKENS"), SettingTrait.PER_MODEL
+        Window | None,
+        SettingFlag("The model's context window.", "TOKENS"),
+        SettingSpecialHandlingMarker.PER_MODEL,
     ] = None
     """The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
     catalogue.
@@ -93,13 +100,13 @@ class ConversationSettings(LazyModel):
     max_output_tokens: Annotated[
         TokenCount | None,
         SettingFlag("The most tokens in one reply.", "TOKENS"),
-        SettingTrait.PER_MODEL,
+        SettingSpecialHandlingMarker.PER_MODEL,
     ] = None
     """The most tokens in one reply. If unset, it comes from LiteLLM's catalogue."""
     reasoning_effort: Annotated[
         Effort | None,
         SettingFlag("How hard the model thinks.", "low|medium|high"),
-        SettingTrait.PER_MODEL,
+        SettingSpecialHandlingMarker.PER_MODEL,
     ] = None
     """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
     chooses.
@@ -131,17 +138,21 @@ class ConversationSettings(LazyModel):
     includes sub-agents.
     """
     max_cost: Annotated[
-        Amount | None, SettingFlag("A budget. 0 is none.", "USD"), SettingTrait.BUDGET
+        Amount | None,
+        SettingFlag("A budget. 0 is none.", "USD"),
+        SettingSpecialHandlingMarker.BUDGET,
     ] = None
     """A budget in US dollars."""
     max_tokens: Annotated[
         TokenCount | None,
         SettingFlag("A budget for input and output together.", "TOKENS"),
-        SettingTrait.BUDGET,
+        SettingSpecialHandlingMarker.BUDGET,
     ] = None
     """A budget in tokens, input and output together."""
     max_seconds: Annotated[
-        Amount | None, SettingFlag("A budget of working time.", "SECONDS"), SettingTrait.BUDGET
+        Amount | None,
+        SettingFlag("A budget of working time.", "SECONDS"),
+        SettingSpecialHandlingMarker.BUDGET,
     ] = None
     """A budget in seconds of working time. Waiting for a person does not count."""
     check: Annotated[
@@ -152,7 +163,7 @@ class ConversationSettings(LazyModel):
     """Whether to stop an agent that keeps repeating itself."""
 
 
-class Adjustable(ConversationSettings, Payload):
+class Adjustable(ConversationSettings, EventPayload):
     """The settings that can be changed after a conversation is created."""
 
     model: Annotated[
@@ -169,7 +180,7 @@ class SettingsChange(Adjustable):
     """Changes the settings that it names, and leaves the rest."""
 
 
-class Place(Payload):
+class AncestorWorkspaceLocation(EventPayload):
     """A folder that an ancestor works in."""
 
     conversation: Name
@@ -178,21 +189,21 @@ class Place(Payload):
     host: Name | None = None
 
 
-class Lineage(Payload):
+class SubagentAncestry(EventPayload):
     """Where a sub-agent's conversation comes from."""
 
     ancestors: Annotated[list[Name], Field(min_length=1, max_length=limits.DELEGATION_DEPTH)]
     """From the root down to the parent."""
     action_id: Name
     """The parent's `delegate` call."""
-    agent: AgentType
-    shares: Place | None = None
+    agent: SubagentDefinition
+    shares: AncestorWorkspaceLocation | None = None
     """The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
     sub-agent has a copy.
     """
 
 
-class Plugin(Payload):
+class Plugin(EventPayload):
     """A plugin that a conversation is created with."""
 
     name: Name
@@ -208,7 +219,7 @@ Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
     actors=("user", "parent"),
     blobs={"upload": "snapshot", "archive": "plain", "history": "history"},
 )
-class Created(Adjustable):
+class ConversationCreatedPayload(Adjustable):
     """Opens a conversation and freezes its settings."""
 
     workspace: str
@@ -237,9 +248,9 @@ class Created(Adjustable):
     """The tools that the agent may use, besides `finish`. Null for all."""
     registered: ToolSpecs = Field(default_factory=list)
     """The user's functions. A sub-agent is also given its parent's MCP tools here."""
-    lineage: Lineage | None = None
+    lineage: SubagentAncestry | None = None
     """Only a parent conversation may set this."""
-    heritage: Heritage | None = None
+    heritage: InheritedForkHistory | None = None
     """The inherited history of a fork or an import."""
     pool: Name = SHARED_POOL
     """The workers that serve this conversation."""
@@ -250,5 +261,7 @@ class Created(Adjustable):
 
 
 PER_MODEL_SETTINGS = {
-    name for name, field in Created.model_fields.items() if SettingTrait.PER_MODEL in field.metadata
+    name
+    for name, field in ConversationCreatedPayload.model_fields.items()
+    if SettingSpecialHandlingMarker.PER_MODEL in field.metadata
 }

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from handrail_schemas.events.payloads.base import Digest, Images, Name, Payload
+from handrail_schemas.events.payloads.base import Digest, EventPayload, Images, Name
 from handrail_schemas.events.payloads.control import Person
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.limits import WORKSPACE_PATH_CHARS
@@ -25,7 +25,7 @@ WorkspacePath = Annotated[str, Field(max_length=WORKSPACE_PATH_CHARS), AfterVali
 
 
 @event_kind("upload", actors=("user",), blobs={"blob": "plain"})
-class Upload(Payload):
+class FileUploadPayload(EventPayload):
     """A file for the workspace. The runtime puts it there as soon as no action is running."""
 
     path: WorkspacePath
@@ -37,7 +37,7 @@ class Upload(Payload):
 @event_kind(
     "secret", actors=("user", "parent", "runtime"), postable=True, blobs={"sealed": "secret"}
 )
-class Secret(Payload):
+class SecretUpdatePayload(EventPayload):
     """Gives, rotates or withdraws a secret. From the runtime, it is what a lookup found."""
 
     name: SecretName
@@ -50,7 +50,7 @@ class Secret(Payload):
 
 
 @event_kind("message", actors=("user", "parent"), postable=True, blobs={"blob": "plain"})
-class UserMessage(Payload):
+class UserMessagePayload(EventPayload):
     """A message for the model. It starts an idle conversation, unless that is paused."""
 
     text: Annotated[str, Field(min_length=1)]
@@ -58,7 +58,7 @@ class UserMessage(Payload):
 
 
 @event_kind("approval", actors=("user", "parent"), postable=True)
-class Approval(Payload):
+class ApprovalDecisionPayload(EventPayload):
     """The answer to an `ask` verdict."""
 
     action_id: Name
@@ -76,17 +76,17 @@ class Approval(Payload):
 
 
 @event_kind("pause", actors=("user", "parent"), postable=True)
-class Pause(Payload):
+class PausePayload(EventPayload):
     """Lets a running action end, and starts nothing more until `resume`."""
 
 
 @event_kind("interrupt", actors=("user", "parent"), postable=True)
-class Interrupt(Payload):
+class InterruptPayload(EventPayload):
     """Ends a running action, cancels those not yet started, and waits for the user."""
 
 
 @event_kind("resume", actors=("user", "parent"), postable=True)
-class Resume(Payload):
+class ResumePayload(EventPayload):
     """Carries on after a pause, an interrupt or an error."""
 
     pool: Name | None = None

@@ -4,24 +4,24 @@ from typing import Annotated
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.base import EventPayload, Name
 from handrail_schemas.events.payloads.kinds import Service, event_kind
 
 WORKERS: tuple[Service, ...] = ("agent", "security", "runtime")
 
 
 @event_kind("queued", actors=WORKERS)
-class Queued(Payload):
+class WorkQueuedPayload(EventPayload):
     """Work is due, and every replica of the service is full."""
 
 
 @event_kind("admitted", actors=WORKERS)
-class Admitted(Payload):
+class QueuedWorkStartedPayload(EventPayload):
     """A replica has taken work that was queued."""
 
 
 @event_kind("downtime", actors=WORKERS)
-class WorkerDowntime(Payload):
+class WorkerDowntimePayload(EventPayload):
     """The worker was frozen or not running for part of the time since the previous event."""
 
     seconds: Annotated[float, Field(gt=0, le=10**10)]
@@ -29,7 +29,7 @@ class WorkerDowntime(Payload):
 
 
 @event_kind("error", actors=WORKERS)
-class Failure(Payload):
+class ServiceFailurePayload(EventPayload):
     """A service could not do its work. The conversation stops until it is resumed."""
 
     work: Annotated[str, Field(max_length=128)]

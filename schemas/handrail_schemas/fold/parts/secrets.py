@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import Secret
+from handrail_schemas.events.payloads import SecretUpdatePayload
 
 
 @dataclass(slots=True)
 class ConversationSecrets:
     """A conversation's secrets. Only the rule `on_secret` changes this part."""
 
-    by_name: dict[str, Secret] = field(default_factory=dict)
+    by_name: dict[str, SecretUpdatePayload] = field(default_factory=dict)
     """The secrets that the conversation has now."""
     sealed: dict[str, str] = field(default_factory=dict)
     """Every value that a secret has had, oldest first, with the secret's name."""

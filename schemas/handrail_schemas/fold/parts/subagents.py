@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import Child
+from handrail_schemas.events.payloads import SubagentProgressPayload
 from handrail_schemas.fold.steps import ToolCallState
 
 
@@ -10,7 +10,7 @@ from handrail_schemas.fold.steps import ToolCallState
 class SubagentsState:
     """What a parent knows of its sub-agents, each of which has a log of its own."""
 
-    reports: dict[str, Child] = field(default_factory=dict)
+    reports: dict[str, SubagentProgressPayload] = field(default_factory=dict)
     """The latest report on each sub-agent, by its conversation's id."""
     questions: list[ToolCallState] = field(default_factory=list)
     """The actions that the running call's sub-agents ask to have approved."""
@@ -20,7 +20,7 @@ class SubagentsState:
         """The steps that the sub-agents have taken, with those of their own sub-agents."""
         return sum(child.steps for child in self.reports.values())
 
-    def started_by(self, action_id: str) -> list[Child]:
+    def started_by(self, action_id: str) -> list[SubagentProgressPayload]:
         return [child for child in self.reports.values() if child.action_id == action_id]
 
     def expect_to_resume(self, action_ids: set[str]) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import Call, Checkpoint, Upload
+from handrail_schemas.events.payloads import Call, CheckpointPayload, FileUploadPayload
 
 
 @dataclass(slots=True)
@@ -12,12 +12,12 @@ class WorkspaceState:
     first: str | None = None
     """The snapshot that the conversation began with."""
     snapshot: str | None = None
-    checkpoint: Checkpoint | None = None
+    checkpoint: CheckpointPayload | None = None
     """The latest checkpoint that has a snapshot."""
     problem: str = ""
     """Why the most recent checkpoint has no snapshot."""
     copy_id: str | None = None
-    left_at: Checkpoint | None = None
+    left_at: CheckpointPayload | None = None
     """The last checkpoint of the original folder, if the work has moved to a copy."""
     first_is_late: bool = False
     """Whether actions had run before the first successful checkpoint."""
@@ -26,7 +26,7 @@ class WorkspaceState:
     saving: bool = False
     """Whether a checkpoint is due."""
     notice: str = ""
-    uploads: dict[str, Upload] = field(default_factory=dict)
+    uploads: dict[str, FileUploadPayload] = field(default_factory=dict)
     """The uploads that wait to be placed, oldest first, by event id."""
 
     def record_change(self, call: Call) -> None:

@@ -15,22 +15,33 @@ from handrail_schemas.limits import HOSTS_PER_ACTION
 
 
 def on_progress(
-    state: ConversationState, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
+    state: ConversationState,
+    step: p.SecurityVerdictPayload
+    | p.ApprovalDecisionPayload
+    | p.ActionStartedPayload
+    | p.ObservationPayload,
+    event: Event,
 ) -> str | None:
     """Advance an action through its life: verdict, perhaps approval, claim, result."""
-    if isinstance(step, p.Verdict) and step.action_id in state.portals:
+    if isinstance(step, p.SecurityVerdictPayload) and step.action_id in state.portals:
         return portals.on_verdict(state, step)
-    if isinstance(step, p.Approval) and step.action_id in state.portals:
+    if isinstance(step, p.ApprovalDecisionPayload) and step.action_id in state.portals:
         return portals.on_approval(state, step)
-    judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
-    subagent_questions = state.subagents.questions if isinstance(step, p.Approval) else []
+    judged = (
+        state.connections
+        if isinstance(step, p.SecurityVerdictPayload | p.ApprovalDecisionPayload)
+        else []
+    )
+    subagent_questions = (
+        state.subagents.questions if isinstance(step, p.ApprovalDecisionPayload) else []
+    )
     known = state.actions + state.suspended_actions + judged + subagent_questions
     found = (each for each in known if each.id == step.action_id)
     action = next((each for each in found if each.result is None), None)
     if action is None:
         return f"no action {step.action_id} is open"
     match step:
-        case p.Verdict():
+        case p.SecurityVerdictPayload():
             if action.verdict:
                 return "the action has a verdict already"
             action.verdict = step
@@ -40,7 +51,7 @@ def on_progress(
             elif action not in judged:
                 _schedule_hooks(state, action, "PreToolUse")
             interruptions.cancel_overtaken(state)
-        case p.Approval():
+        case p.ApprovalDecisionPayload():
             if not action.waiting:
                 return "the action is not waiting for approval"
             if step.approved and step.arguments is not None and not action.subagent_id:
@@ -50,7 +61,7 @@ def on_progress(
                 close(action, "refused", ActionEndReason("rejected", step.reason))
             elif not action.subagent_id and (step.scope == "conversation" or action in judged):
                 state.standing_approvals.append(action.call)
-        case p.Started():
+        case p.ActionStartedPayload():
             if action.claim:
                 return "the action was claimed already"
             if state.phase != "running" or action is not state.next_action or not action.allowed:
@@ -58,7 +69,7 @@ def on_progress(
             if state.files.saving or step.copy_id != state.files.copy_id:
                 return "the workspace is not ready for it"
             _claim(state, action, step, event)
-        case p.Observation():
+        case p.ObservationPayload():
             if bool(action.claim) == (step.outcome == "refused"):
                 return "an action is either started or refused"
             _observe(state, action, step)
@@ -83,7 +94,7 @@ def _edit(
     return None
 
 
-def _observe(state: ConversationState, action: ToolCallState, result: p.Observation) -> None:
+def _observe(state: ConversationState, action: ToolCallState, result: p.ObservationPayload) -> None:
     action.result, action.pending_hook, call = result, None, action.call
     if action.hook_notes:
         action.result = result.model_copy(update={"notes": result.notes + action.hook_notes})
@@ -106,7 +117,7 @@ def _observe(state: ConversationState, action: ToolCallState, result: p.Observat
 
 
 def _note_still_running_command(
-    state: ConversationState, claim: ActionClaim, result: p.Observation
+    state: ConversationState, claim: ActionClaim, result: p.ObservationPayload
 ) -> None:
     if result.outcome == "running" and claim.sandbox_id:
         state.still_running_command = StillRunningCommand(result.action_id, claim.sandbox_id)
@@ -114,7 +125,7 @@ def _note_still_running_command(
         state.still_running_command = None
 
 
-def on_stopped(state: ConversationState, stopped: p.CommandStopped, _: Event) -> str | None:
+def on_stopped(state: ConversationState, stopped: p.CommandStoppedPayload, _: Event) -> str | None:
     command = state.still_running_command
     if state.claimed or not (command and command.must_stop):
         return "no command is to be stopped"
@@ -132,7 +143,7 @@ def _schedule_hooks(state: ConversationState, action: ToolCallState, moment: p.M
 
 
 def _claim(
-    state: ConversationState, action: ToolCallState, started: p.Started, event: Event
+    state: ConversationState, action: ToolCallState, started: p.ActionStartedPayload, event: Event
 ) -> None:
     sandbox, notice, is_new = started.sandbox_id, "", False
     if sandbox:
@@ -150,7 +161,9 @@ def _claim(
     state.sandbox.last_started = action.id
 
 
-def on_connection(state: ConversationState, wanted: p.Connection, event: Event) -> str | None:
+def on_connection(
+    state: ConversationState, wanted: p.EgressRequestPayload, event: Event
+) -> str | None:
     if (action := state.claimed) is None or action.interrupted:
         return "no action is running"
     if wanted.action_id in state.seen.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
@@ -162,7 +175,9 @@ def on_connection(state: ConversationState, wanted: p.Connection, event: Event) 
     return None
 
 
-def on_child(state: ConversationState, child: p.Child, event: Event) -> str | None:
+def on_child(
+    state: ConversationState, child: p.SubagentProgressPayload, event: Event
+) -> str | None:
     if (action := state.claimed) is None or not state.delegating or action.id != child.action_id:
         return "that action is not delegating"
     before = state.subagents.reports.get(child.conversation)

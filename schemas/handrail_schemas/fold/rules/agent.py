@@ -9,14 +9,16 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import ModelStep, SystemActionStep, ToolCallState
 
 
-def on_briefing(state: ConversationState, briefing: p.Briefing, _: Event) -> str | None:
+def on_briefing(
+    state: ConversationState, briefing: p.SystemPromptAndToolsPayload, _: Event
+) -> str | None:
     if state.briefing:
         return "the conversation has a briefing already"
     state.briefing = briefing
     return None
 
 
-def on_reply(state: ConversationState, reply: p.AgentMessage, event: Event) -> str | None:
+def on_reply(state: ConversationState, reply: p.AgentMessagePayload, event: Event) -> str | None:
     if state.phase != "running" or state.actions or reply.turn != state.turn:
         return "out of turn"
     if state.holder or state.rewinding:
@@ -25,7 +27,7 @@ def on_reply(state: ConversationState, reply: p.AgentMessage, event: Event) -> s
         return "it names messages that it cannot have heard"
     if state.inbox.unchecked and state.inbox.unchecked[0][0] <= reply.heard:
         return "it has heard a message that hooks have not seen"
-    calls = reply.calls if isinstance(reply, p.AgentAction) else []
+    calls = reply.calls if isinstance(reply, p.AgentToolCallsPayload) else []
     ids = {call.action_id for call in calls}
     if len(ids) < len(calls) or not ids.isdisjoint(state.seen.action_ids):
         return "it repeats an action id"
@@ -50,7 +52,7 @@ def on_reply(state: ConversationState, reply: p.AgentMessage, event: Event) -> s
     return None
 
 
-def on_nudge(state: ConversationState, nudge: p.Nudge, _: Event) -> str | None:
+def on_nudge(state: ConversationState, nudge: p.StuckAgentReminderPayload, _: Event) -> str | None:
     if not isinstance(due(state, "agent"), RequestModelReplyWork) or nudge.turn != state.turn:
         return "out of turn"
     state.inbox.add_notice()
@@ -58,7 +60,9 @@ def on_nudge(state: ConversationState, nudge: p.Nudge, _: Event) -> str | None:
     return None
 
 
-def on_condensation(state: ConversationState, condensation: p.Condensation, _: Event) -> str | None:
+def on_condensation(
+    state: ConversationState, condensation: p.HistoryCondensationPayload, _: Event
+) -> str | None:
     if state.actions or condensation.number != state.condensations + 1:
         return "out of turn"
     if not condensation.summarized <= condensation.trimmed <= state.steps:
@@ -67,11 +71,13 @@ def on_condensation(state: ConversationState, condensation: p.Condensation, _: E
     return None
 
 
-def on_adaptation(_: ConversationState, __: p.Adaptation, ___: Event) -> None:
+def on_adaptation(_: ConversationState, __: p.LearnedModelLimitsPayload, ___: Event) -> None:
     pass  # only the agent service reads this event
 
 
-def on_routine(state: ConversationState, routine: p.Routine, event: Event) -> str | None:
+def on_routine(
+    state: ConversationState, routine: p.SystemActionDuePayload, event: Event
+) -> str | None:
     work = due(state, "agent")
     if not isinstance(work, RequestSystemActionWork) or (work.turn, work.moment) != (
         routine.turn,
@@ -89,7 +95,7 @@ def on_routine(state: ConversationState, routine: p.Routine, event: Event) -> st
     return None
 
 
-def on_title(state: ConversationState, title: p.Title, _: Event) -> str | None:
+def on_title(state: ConversationState, title: p.ConversationTitlePayload, _: Event) -> str | None:
     if state.titled:
         return "the conversation has a title already"
     state.title, state.titled = one_line(title.text, 100), True

@@ -58,7 +58,9 @@ def _has_nothing_to_work_on(state: ConversationState) -> bool:
     return not (state.inbox.tasks or state.holder or state.rewinding or state.step)
 
 
-def _is_to_be_repeated(state: ConversationState, moment: p.Moment, result: p.Observation) -> bool:
+def _is_to_be_repeated(
+    state: ConversationState, moment: p.Moment, result: p.ObservationPayload
+) -> bool:
     """Decide whether to retry. Cloning and guarding hooks are safe to repeat, as new actions."""
     lost = result.outcome == "unknown" and (moment == "clone" or moment in hooks.GUARDING)
     state.system_actions.attempts = (
@@ -129,7 +131,7 @@ def _why_failed(action: ToolCallState) -> str:
 
 
 def _rule_on_action(
-    state: ConversationState, action: ToolCallState | None, ruling: p.Ruling
+    state: ConversationState, action: ToolCallState | None, ruling: p.CombinedHookDecision
 ) -> None:
     if action is None:  # it was cancelled meanwhile
         return
@@ -155,7 +157,9 @@ def _rule_on_action(
             action.verdict = action.verdict.model_copy(update=question)
 
 
-def _rule_between_steps(state: ConversationState, moment: p.Moment, ruling: p.Ruling) -> None:
+def _rule_between_steps(
+    state: ConversationState, moment: p.Moment, ruling: p.CombinedHookDecision
+) -> None:
     passed = ruling.decision == "pass"
     if moment in ("Stop", "SubagentStop"):
         state.system_actions.stop_blocked = not passed
@@ -180,4 +184,4 @@ def _rule_between_steps(state: ConversationState, moment: p.Moment, ruling: p.Ru
 
 
 def _stop(state: ConversationState, moment: p.Moment, code: str, message: str) -> None:
-    stop(state, "halt", p.Failure(work=moment, code=code, message=message))
+    stop(state, "halt", p.ServiceFailurePayload(work=moment, code=code, message=message))

@@ -5,7 +5,11 @@ from dataclasses import fields
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
-from handrail_schemas.fold.control import AgentInControl, RewindInProgress, UserInControl
+from handrail_schemas.fold.control import (
+    AgentControlsConversation,
+    RewindInProgress,
+    UserControlsConversation,
+)
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -22,13 +26,13 @@ ACTION_STILL_OPEN = "another action is still open"
 """Why a person's call is void if it came too early. Clients may then send it again."""
 
 
-def on_takeover(state: ConversationState, takeover: p.Takeover, _: Event) -> str | None:
+def on_takeover(state: ConversationState, takeover: p.UserTakeoverPayload, _: Event) -> str | None:
     if holder := state.holder:
         if holder.by != takeover.by and not takeover.force:
             return f"{holder.by} has control"
         holder.by = takeover.by
-    elif can_hand_over(state, UserInControl):
-        hand_over(state, UserInControl(takeover.by, state.phase, state.result))
+    elif can_hand_over(state, UserControlsConversation):
+        hand_over(state, UserControlsConversation(takeover.by, state.phase, state.result))
     else:
         return "a rewind is under way"
     wake(state)
@@ -43,7 +47,7 @@ def on_takeover(state: ConversationState, takeover: p.Takeover, _: Event) -> str
     return None
 
 
-def on_action(state: ConversationState, act: p.UserAction, event: Event) -> str | None:
+def on_action(state: ConversationState, act: p.UserToolCallPayload, event: Event) -> str | None:
     if why := _not_in_control(state, act.by):
         return why
     # A `delegate` call whose sub-agents are stopped stays open, so that they can carry on later.
@@ -66,12 +70,14 @@ def on_action(state: ConversationState, act: p.UserAction, event: Event) -> str 
     return None
 
 
-def on_release(state: ConversationState, release: p.Release, _: Event) -> str | None:
+def on_release(
+    state: ConversationState, release: p.UserControlReleasedPayload, _: Event
+) -> str | None:
     if why := _not_in_control(state, release.by):
         return why
     holder = state.holder
     assert holder
-    hand_over(state, AgentInControl())
+    hand_over(state, AgentControlsConversation())
     wake(state)
     has_news = holder.acted or release.note or not state.inbox.all_heard
     if not state.title or (holder.found in ("idle", "finished") and not has_news):
@@ -91,7 +97,7 @@ def _not_in_control(state: ConversationState, by: str) -> str | None:
     return None if state.holder.by == by else f"{state.holder.by} has control"
 
 
-def on_rewind(state: ConversationState, rewind: p.Rewind, event: Event) -> str | None:
+def on_rewind(state: ConversationState, rewind: p.RewindRequestPayload, event: Event) -> str | None:
     assert state.settings
     if not any((actor, rewind.to) in state.seen.event_ids for actor in ("user", *p.WORKERS)):
         return f"no event {rewind.to} has counted here"
@@ -118,11 +124,11 @@ def on_rewind(state: ConversationState, rewind: p.Rewind, event: Event) -> str |
     return None
 
 
-def on_rewound(state: ConversationState, rewound: p.Rewound, _: Event) -> str | None:
+def on_rewound(state: ConversationState, rewound: p.RewindCompletedPayload, _: Event) -> str | None:
     rewind = state.rewinding
     if not rewind or rewind.event_id != rewound.rewind or state.files.saving:
         return "that rewind is not due"
-    hand_over(state, AgentInControl())
+    hand_over(state, AgentControlsConversation())
     state.plan, state.completion = rewound.plan, None
     state.inbox.tasks -= rewind.earlier_tasks
     # A resume that came during the rewind has nothing to continue, unless a message came too.
@@ -134,13 +140,13 @@ def on_rewound(state: ConversationState, rewound: p.Rewound, _: Event) -> str | 
     return None
 
 
-def on_delete(state: ConversationState, delete: p.Delete, event: Event) -> None:
+def on_delete(state: ConversationState, delete: p.ConversationDeletedPayload, event: Event) -> None:
     blank = ConversationState(state.id, state.seq, deleted=(delete, event.timestamp))
     for each in fields(ConversationState):
         setattr(state, each.name, getattr(blank, each.name))
 
 
-def inherit(state: ConversationState, heritage: p.Heritage) -> None:
+def inherit(state: ConversationState, heritage: p.InheritedForkHistory) -> None:
     state.steps, state.plan, state.title = heritage.steps, heritage.plan, heritage.title[:100]
     state.subagents.reports = {child.conversation: child for child in heritage.children}
     state.inbox.tasks = 1 if heritage.has_task else 0

@@ -3,12 +3,12 @@
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
-from handrail_schemas.fold.control import AgentInControl
+from handrail_schemas.fold.control import AgentControlsConversation
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
 
-def on_lost(state: ConversationState, lost: p.EventsLost, _: Event) -> None:
+def on_lost(state: ConversationState, lost: p.EventLogDataLossPayload, _: Event) -> None:
     cause = ActionEndReason("events_lost")
     cancel_unapproved(state.connections + state.subagents.questions, cause)
     for action in state.unfinished_actions:
@@ -16,22 +16,24 @@ def on_lost(state: ConversationState, lost: p.EventsLost, _: Event) -> None:
     for action in (*state.actions, *state.suspended_actions):
         action.pending_hook = None
     if state.rewinding:
-        hand_over(state, AgentInControl())
+        hand_over(state, AgentControlsConversation())
     state.loss = _explain(state.id, lost)
     state.result = None
     state.working_time.stop()
     state.inbox.add_notice()  # the model is told before its next reply
-    stop(state, "fail", p.Failure(work="log", code="events_lost", message=state.loss))
+    stop(state, "fail", p.ServiceFailurePayload(work="log", code="events_lost", message=state.loss))
 
 
-def blocks(state: ConversationState, payload: p.Payload) -> bool:
+def blocks(state: ConversationState, payload: p.EventPayload) -> bool:
     """Whether the event is void because a loss has not been accepted yet."""
-    if not state.loss or isinstance(payload, p.Delete | p.EventsLost):
+    if not state.loss or isinstance(
+        payload, p.ConversationDeletedPayload | p.EventLogDataLossPayload
+    ):
         return False
-    return not (isinstance(payload, p.Resume) and payload.accept_loss)
+    return not (isinstance(payload, p.ResumePayload) and payload.accept_loss)
 
 
-def _explain(id: str, lost: p.EventsLost) -> str:
+def _explain(id: str, lost: p.EventLogDataLossPayload) -> str:
     which = f"event {lost.last}"
     if lost.count > 1:
         which = f"{lost.count} events, {lost.first} to {lost.last},"

@@ -10,7 +10,9 @@ from handrail_schemas.fold.steps import ToolCallState
 from handrail_schemas.limits import WAITING_PORTALS
 
 
-def on_portal(state: ConversationState, portal: p.Portal, event: Event) -> str | None:
+def on_portal(
+    state: ConversationState, portal: p.SandboxPortalRequestPayload, event: Event
+) -> str | None:
     if state.repository_policy is None:
         return "the conversation has not begun its work"
     if len(state.portals) >= WAITING_PORTALS:
@@ -24,7 +26,7 @@ def on_portal(state: ConversationState, portal: p.Portal, event: Event) -> str |
     return None
 
 
-def on_verdict(state: ConversationState, verdict: p.Verdict) -> str | None:
+def on_verdict(state: ConversationState, verdict: p.SecurityVerdictPayload) -> str | None:
     if (portal := state.portals[verdict.action_id]).verdict:
         return "the action has a verdict already"
     portal.verdict = verdict
@@ -34,7 +36,7 @@ def on_verdict(state: ConversationState, verdict: p.Verdict) -> str | None:
     return None
 
 
-def on_approval(state: ConversationState, approval: p.Approval) -> str | None:
+def on_approval(state: ConversationState, approval: p.ApprovalDecisionPayload) -> str | None:
     if not (portal := state.portals[approval.action_id]).waiting:
         return "the action is not waiting for approval"
     if approval.approved and approval.arguments is not None:
@@ -47,7 +49,9 @@ def on_approval(state: ConversationState, approval: p.Approval) -> str | None:
     return None
 
 
-def on_opened(state: ConversationState, opened: p.Opened, _: Event) -> str | None:
+def on_opened(
+    state: ConversationState, opened: p.SandboxPortalOpenedPayload, _: Event
+) -> str | None:
     if (portal := state.portals.get(opened.portal_id)) is None or not portal.allowed:
         return "no such portal is to be opened"
     del state.portals[portal.id]

@@ -7,7 +7,7 @@ from handrail_schemas.limits import REGISTERED_TOOLS
 from handrail_schemas.tools import tool_names
 
 
-def at_creation(state: ConversationState, created: p.Created) -> None:
+def at_creation(state: ConversationState, created: p.ConversationCreatedPayload) -> None:
     """Register the initial tools. Only a parent may pass MCP tools, as their server has its verdict
     there.
     """
@@ -17,7 +17,7 @@ def at_creation(state: ConversationState, created: p.Created) -> None:
     ]
 
 
-def ask_for_servers(state: ConversationState, guidance: p.Guidance) -> None:
+def ask_for_servers(state: ConversationState, guidance: p.ProjectInstructionsPayload) -> None:
     """Schedule a verdict for each MCP server whose tools the conversation could use."""
     assert state.settings
     listed = state.settings.tools
@@ -49,7 +49,9 @@ def end_routine(state: ConversationState, moment: p.Moment, action: ToolCallStat
         state.system_actions.due.insert(at, "mcp_tools")
 
 
-def on_handling(state: ConversationState, handling: p.Handling, _: Event) -> str | None:
+def on_handling(
+    state: ConversationState, handling: p.UserFunctionCallClaimPayload, _: Event
+) -> str | None:
     action = state.claimed
     if not (
         action and action.id == handling.action_id and action.call.tool.startswith(tool_names.USER)

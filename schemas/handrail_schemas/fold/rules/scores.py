@@ -5,7 +5,7 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import ConversationState
 
 
-def on_score(state: ConversationState, score: p.Score, _: Event) -> str | None:
+def on_score(state: ConversationState, score: p.BenchmarkScorePayload, _: Event) -> str | None:
     if not state.is_over:
         return f"there is nothing to score yet, as the status is {state.status}"
     state.score = score

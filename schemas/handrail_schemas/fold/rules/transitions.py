@@ -40,7 +40,7 @@ def wake(state: ConversationState) -> None:
         state.subagents.expect_to_resume({action.id for action in actions if not action.result})
 
 
-def stop(state: ConversationState, trigger: Trigger, failure: p.Failure) -> None:
+def stop(state: ConversationState, trigger: Trigger, failure: p.ServiceFailurePayload) -> None:
     if apply_trigger(state, trigger):
         state.failure = failure
 
@@ -119,4 +119,4 @@ def cancel_unapproved(actions: list[ToolCallState], cause: ActionEndReason) -> N
 
 def close(action: ToolCallState, outcome: p.Outcome, cause: ActionEndReason) -> None:
     action.pending_hook, action.cause = None, cause
-    action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[cause.note])
+    action.result = p.ObservationPayload(action_id=action.id, outcome=outcome, notes=[cause.note])

@@ -21,7 +21,9 @@ ANNOUNCED_SETTINGS = ("mode", "network", "allow_hosts")
 """The model is told when these settings change, in the same way as it is told of a message."""
 
 
-def on_created(state: ConversationState, created: p.Created, event: Event) -> str | None:
+def on_created(
+    state: ConversationState, created: p.ConversationCreatedPayload, event: Event
+) -> str | None:
     if state.settings:
         return "the conversation was created already"
     if bool(created.lineage) != (event.actor == "parent"):
@@ -31,7 +33,11 @@ def on_created(state: ConversationState, created: p.Created, event: Event) -> st
     state.settings = state.created = created
     state.created_at = event.timestamp
     state.files.first = state.files.snapshot = created.upload
-    state.guidance = None if created.guidance or created.hooks or created.plugins else p.Guidance()
+    state.guidance = (
+        None
+        if created.guidance or created.hooks or created.plugins
+        else p.ProjectInstructionsPayload()
+    )
     registered_tools.at_creation(state, created)
     if created.repo and not created.lineage:
         state.system_actions.due.append("clone")
@@ -52,7 +58,7 @@ def on_settings(state: ConversationState, change: p.SettingsChange, _: Event) ->
         state.inbox.add_notice()
 
 
-def on_secret(state: ConversationState, secret: p.Secret, event: Event) -> str | None:
+def on_secret(state: ConversationState, secret: p.SecretUpdatePayload, event: Event) -> str | None:
     had, has = secret.name in state.secrets.by_name, bool(secret.sealed or secret.lookup)
     if event.actor == "runtime" and not (had and state.secrets.by_name[secret.name].lookup):
         return "no secret of that name is looked up"
@@ -75,7 +81,7 @@ def on_secret(state: ConversationState, secret: p.Secret, event: Event) -> str |
     return None
 
 
-def on_message(state: ConversationState, message: p.UserMessage, _: Event) -> None:
+def on_message(state: ConversationState, message: p.UserMessagePayload, _: Event) -> None:
     assert state.settings
     state.inbox.add_user_message()
     state.progress.steps_since_user = state.system_actions.failed_checks = 0
@@ -92,13 +98,13 @@ def on_message(state: ConversationState, message: p.UserMessage, _: Event) -> No
         wake(state)
 
 
-def on_pause(state: ConversationState, _: p.Pause, __: Event) -> str | None:
+def on_pause(state: ConversationState, _: p.PausePayload, __: Event) -> str | None:
     if state.holder or not apply_trigger(state, "pause"):
         return f"nothing to pause, as the status is {state.status}"
     return None
 
 
-def on_interrupt(state: ConversationState, _: p.Interrupt, __: Event) -> str | None:
+def on_interrupt(state: ConversationState, _: p.InterruptPayload, __: Event) -> str | None:
     stops_a_command = interruptions.stop_still_running_command(state)
     # After the runtime has failed at a `delegate` call, its sub-agents wait to be resumed.
     has_children = state.rules >= 2 and state.phase == "error" and state.delegating
@@ -116,7 +122,7 @@ def on_interrupt(state: ConversationState, _: p.Interrupt, __: Event) -> str | N
     return None
 
 
-def on_resume(state: ConversationState, resume: p.Resume, _: Event) -> str | None:
+def on_resume(state: ConversationState, resume: p.ResumePayload, _: Event) -> str | None:
     assert state.settings
     accepts_loss, state.loss = bool(state.loss), ""  # no other resume counts during a loss
     if resume.pool:

@@ -3,10 +3,10 @@
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
-from handrail_schemas.fold.control import AgentInControl
+from handrail_schemas.fold.control import AgentControlsConversation
 from handrail_schemas.fold.due_work import (
     EvaluateActionRiskWork,
-    OpenPortalWork,
+    OpenSandboxPortalWork,
     StopRunningCommandWork,
     Work,
     WriteUploadedFileWork,
@@ -16,23 +16,27 @@ from handrail_schemas.fold.rules.transitions import close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
 
-def on_queued(state: ConversationState, _: p.Queued, event: Event) -> str | None:
+def on_queued(state: ConversationState, _: p.WorkQueuedPayload, event: Event) -> str | None:
     if event.actor in state.queued or not due(state, event.actor):
         return "no work is newly waiting for that service"
     state.queued.add(event.actor)
     return None
 
 
-def on_admitted(state: ConversationState, _: p.Admitted, event: Event) -> str | None:
+def on_admitted(
+    state: ConversationState, _: p.QueuedWorkStartedPayload, event: Event
+) -> str | None:
     return None if event.actor in state.queued else "nothing is queued for that service"
 
 
-def on_failure(state: ConversationState, failure: p.Failure, event: Event) -> str | None:
+def on_failure(
+    state: ConversationState, failure: p.ServiceFailurePayload, event: Event
+) -> str | None:
     work = due(state, event.actor)
     if work is None or work.id != failure.work:
         return "that work is not due"
     if (
-        isinstance(work, EvaluateActionRiskWork | OpenPortalWork)
+        isinstance(work, EvaluateActionRiskWork | OpenSandboxPortalWork)
         and work.action.id in state.portals
     ):
         del state.portals[work.action.id]
@@ -43,12 +47,14 @@ def on_failure(state: ConversationState, failure: p.Failure, event: Event) -> st
     return None
 
 
-def _give_up_runtime_work(state: ConversationState, work: Work, failure: p.Failure) -> None:
+def _give_up_runtime_work(
+    state: ConversationState, work: Work, failure: p.ServiceFailurePayload
+) -> None:
     state.files.saving, state.connections = False, []
     if rewinding := state.rewinding:
         if state.rules >= 2:
             state.completion = rewinding.withdrawn
-        hand_over(state, AgentInControl())
+        hand_over(state, AgentControlsConversation())
     if isinstance(work, WriteUploadedFileWork):
         del state.files.uploads[work.upload_id]
     if isinstance(work, StopRunningCommandWork):
@@ -64,7 +70,9 @@ def _give_up_runtime_work(state: ConversationState, work: Work, failure: p.Failu
         close(action, "unknown", ActionEndReason("runtime_failed", failure.message))
 
 
-def on_downtime(state: ConversationState, downtime: p.WorkerDowntime, event: Event) -> str | None:
+def on_downtime(
+    state: ConversationState, downtime: p.WorkerDowntimePayload, event: Event
+) -> str | None:
     if state.rules < 2 or state.working_time.since is None:
         return "no working time is being counted"
     state.working_time.subtract_downtime(downtime.seconds, event.timestamp)

@@ -8,17 +8,21 @@ from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import cancel_unstarted, schedule_setup, wake
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import WAITING_UPLOADS
-from handrail_schemas.tools import CloneRepositoryTool
+from handrail_schemas.tools import CloneRepositorySystemAction
 
 
-def on_policy(state: ConversationState, policy: p.RepositoryPolicy, _: Event) -> str | None:
+def on_policy(
+    state: ConversationState, policy: p.RepositorySecurityPolicyPayload, _: Event
+) -> str | None:
     if state.repository_policy is not None:
         return "the repository's policy is known already"
     state.repository_policy = policy.text
     return None
 
 
-def on_guidance(state: ConversationState, guidance: p.Guidance, _: Event) -> str | None:
+def on_guidance(
+    state: ConversationState, guidance: p.ProjectInstructionsPayload, _: Event
+) -> str | None:
     if state.guidance is not None:
         return "the guidance is known already"
     state.guidance = guidance
@@ -30,7 +34,9 @@ def on_guidance(state: ConversationState, guidance: p.Guidance, _: Event) -> str
     return None
 
 
-def on_checkpoint(state: ConversationState, checkpoint: p.Checkpoint, _: Event) -> str | None:
+def on_checkpoint(
+    state: ConversationState, checkpoint: p.CheckpointPayload, _: Event
+) -> str | None:
     files = state.files
     if state.claimed or checkpoint.action_id != state.sandbox.last_started:
         return "it is not of the workspace after the latest action"
@@ -44,7 +50,9 @@ def on_checkpoint(state: ConversationState, checkpoint: p.Checkpoint, _: Event) 
     return None
 
 
-def on_restored(state: ConversationState, restored: p.Restored, _: Event) -> str | None:
+def on_restored(
+    state: ConversationState, restored: p.WorkspaceRestoredPayload, _: Event
+) -> str | None:
     files = state.files
     if state.claimed:
         return "an action is running"
@@ -54,7 +62,10 @@ def on_restored(state: ConversationState, restored: p.Restored, _: Event) -> str
     assert state.settings
     state.settings = state.settings.model_copy(update={"workspace": restored.path})
     files.left_at = files.left_at if files.copy_id else files.checkpoint
-    if any(call.tool == CloneRepositoryTool.name for call in files.unsaved) and not state.cloning:
+    if (
+        any(call.tool == CloneRepositorySystemAction.name for call in files.unsaved)
+        and not state.cloning
+    ):
         state.system_actions.due.insert(0, "clone")
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
     files.notice = "" if lost else restored.note
@@ -69,14 +80,16 @@ def on_restored(state: ConversationState, restored: p.Restored, _: Event) -> str
     return None
 
 
-def on_upload(state: ConversationState, upload: p.Upload, event: Event) -> str | None:
+def on_upload(state: ConversationState, upload: p.FileUploadPayload, event: Event) -> str | None:
     if len(state.files.uploads) >= WAITING_UPLOADS:
         return "too many uploads are waiting"
     state.files.uploads[event.event_id] = upload
     return None
 
 
-def on_placed(state: ConversationState, placed: p.Placed, _: Event) -> str | None:
+def on_placed(
+    state: ConversationState, placed: p.UploadWrittenToWorkspacePayload, _: Event
+) -> str | None:
     files = state.files
     if placed.upload_id != next(iter(files.uploads), None):
         return "that upload is not the next"

@@ -58,7 +58,7 @@ class HistoryCondenser(Condensing):
         super().__init__(state, history, model, write)
         self._history, self._model, self._plan = history, model, plan_in(state.plan)
         user_messages = [
-            n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)
+            n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessagePayload)
         ]
         self._required = {note.number for note in (history.task, *user_messages[-1:]) if note}
         self._first_message_number = user_messages[0].number if user_messages else 0
@@ -135,7 +135,7 @@ class HistoryCondenser(Condensing):
         written = await self._write(fill(prompt("summary"), words=self._summary_bytes // 10), asked)
         return written.strip() or self.summary
 
-    def event(self, cut: Cut, tokens: int, strategy: str) -> p.Condensation:
+    def event(self, cut: Cut, tokens: int, strategy: str) -> p.HistoryCondensationPayload:
         """Returns the event that records `cut`, or raises if the request still does not fit."""
         cut = self._normalized(cut)
         if (after := self.tokens_after(cut)) > self.limit:
@@ -144,7 +144,7 @@ class HistoryCondenser(Condensing):
                 f"{self._model.name} has room for {self.limit:,}. Resume with a larger "
                 "--context-window or model."
             )
-        return p.Condensation(
+        return p.HistoryCondensationPayload(
             number=self._number,
             trimmed=cut.trimmed,
             summarized=cut.summarized,
@@ -188,7 +188,9 @@ class HistoryCondenser(Condensing):
         for note in sorted(
             notes, key=lambda n: (n.number != self._first_message_number, -n.number)
         ):
-            transient = isinstance(note.source, p.Nudge | p.Observation | UserToolCall)
+            transient = isinstance(
+                note.source, p.StuckAgentReminderPayload | p.ObservationPayload | UserToolCall
+            )
             skip = transient or note.source in sources
             if not skip and note.number not in kept and (size := self._weigh([note])) <= room:
                 kept.add(note.number)
@@ -209,7 +211,7 @@ class HistoryCondenser(Condensing):
 
     def _transcript_entry(self, entry: HistoryEntry, chars: int) -> str:
         if isinstance(entry, ModelHistoryNote):
-            speaker = "User" if isinstance(entry.source, p.UserMessage) else "System"
+            speaker = "User" if isinstance(entry.source, p.UserMessagePayload) else "System"
             return f"## {speaker}\n{shorten(self._renderer.words(entry.source), 2 * chars)}"
         calls = [
             f"{c.tool} {json.dumps(c.arguments, ensure_ascii=False)}" for c, _ in entry.results

@@ -53,7 +53,9 @@ class PromptTruncator:
         truncation = _fitted(truncation, "plan_chars", self._plan_bytes, max(1000, room * PLAN))
         fixed = self._system_bytes(truncation) + self._plan_bytes(truncation)
 
-        user_messages = [note.number for note in pinned if isinstance(note.source, p.UserMessage)]
+        user_messages = [
+            note.number for note in pinned if isinstance(note.source, p.UserMessagePayload)
+        ]
         latest = max(user_messages, default=0)
         notes, total = dict(truncation.notes), sum(sizes.values())
         for chars, share in NOTE_STAGES:

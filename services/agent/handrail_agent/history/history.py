@@ -19,7 +19,7 @@ from handrail_schemas.fold.rules.user import ANNOUNCED_SETTINGS
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.policy.secrets import REPO_TOKEN
-from handrail_schemas.tools import PlanItem, RunHooksTool, plan_in
+from handrail_schemas.tools import PlanItem, RunHooksSystemAction, plan_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class HookResult:
     """The result of the hooks that ran between two steps."""
 
     moment: p.Moment
-    ruling: p.Ruling
+    ruling: p.CombinedHookDecision
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +36,30 @@ class UserToolCall:
 
     by: str
     call: p.Call
-    result: p.Observation
+    result: p.ObservationPayload
 
 
-_Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created | p.EventsLost
-NoteSource = p.UserMessage | p.Guide | p.Observation | _Notice | HookResult | UserToolCall
-"""What a note reports. `Created` means changed settings, and `Observation` a failed check."""
+_Notice = (
+    p.StuckAgentReminderPayload
+    | p.SecretUpdatePayload
+    | p.WorkspaceRestoredPayload
+    | p.UploadWrittenToWorkspacePayload
+    | p.UserControlReleasedPayload
+    | p.ConversationCreatedPayload
+    | p.EventLogDataLossPayload
+)
+NoteSource = (
+    p.UserMessagePayload
+    | p.InstructionFileOrSkill
+    | p.ObservationPayload
+    | _Notice
+    | HookResult
+    | UserToolCall
+)
+"""What a note reports.
+
+`ConversationCreatedPayload` means changed settings, and `ObservationPayload` a failed check.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +75,8 @@ class ModelHistoryStep:
     """A model's reply, with the result of each of its calls."""
 
     number: int
-    reply: p.AgentMessage
-    results: list[tuple[p.Call, p.Observation]]
+    reply: p.AgentMessagePayload
+    results: list[tuple[p.Call, p.ObservationPayload]]
 
 
 HistoryEntry = ModelHistoryNote | ModelHistoryStep
@@ -84,7 +102,7 @@ class ModelHistoryBuilder:
         self.kept: list[ModelHistoryNote] = []
         """The notes that are kept word for word from the summarized part of the history."""
         self.entries: list[HistoryEntry] = []
-        self.condensation = p.Condensation(number=0, trimmed=0)
+        self.condensation = p.HistoryCondensationPayload(number=0, trimmed=0)
         self.plan: list[PlanItem] = []
         """The plan as it was at the latest condensation."""
         self.task: ModelHistoryNote | None = None
@@ -95,9 +113,13 @@ class ModelHistoryBuilder:
         self._numbers = count(1)
         self._unsent: list[list[ModelHistoryNote]] = []
         self._heard = 0
-        self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[ToolCallState]] | None = (
-            None
-        )
+        self._open: (
+            tuple[
+                p.AgentMessagePayload | p.SystemActionDuePayload | p.UserToolCallPayload,
+                list[ToolCallState],
+            ]
+            | None
+        ) = None
         self._meanwhile: list[ToolCallState] = []
         """A person's actions while the open step was suspended. They are shown after that step."""
         self._unchecked_numbers: list[int] = []
@@ -121,31 +143,31 @@ class ModelHistoryBuilder:
             source = payload if isinstance(payload, NoteSource) else settings_of(state)
             self._unsent.append([note := ModelHistoryNote(next(self._numbers), source)])
             self._trigger(self._unsent[-1])
-            if isinstance(source, p.UserMessage) and not self._at_work:
+            if isinstance(source, p.UserMessagePayload) and not self._at_work:
                 self.task, self.opening, self._at_work = note, self.opening or note, True
         match payload:
-            case p.Guidance():
+            case p.ProjectInstructionsPayload():
                 for notes in self._unsent:
                     self._trigger(notes)
-            case p.AgentMessage():
+            case p.AgentMessagePayload():
                 newly_heard = max(0, payload.heard - self._heard)
                 self._heard += newly_heard
                 self.entries += [note for notes in self._unsent[:newly_heard] for note in notes]
                 del self._unsent[:newly_heard]
                 self._open = payload, state.actions
-            case p.Routine() if (
+            case p.SystemActionDuePayload() if (
                 not state.suspended_actions
             ):  # Hooks on a call report in that call's result.
                 self._open = payload, state.actions
                 self._unchecked_numbers = [number for number, _ in state.inbox.unchecked]
-            case p.UserAction() if state.suspended_model_step:
+            case p.UserToolCallPayload() if state.suspended_model_step:
                 self._meanwhile += state.actions
-            case p.UserAction():
+            case p.UserToolCallPayload():
                 self._open = payload, state.actions
-            case p.Condensation():
+            case p.HistoryCondensationPayload():
                 self._condense(payload)
         self._at_work &= state.phase != "finished"
-        if state.phase == "finished" and isinstance(payload, p.Observation):
+        if state.phase == "finished" and isinstance(payload, p.ObservationPayload):
             self.opening = None
         return self._close() if self._open and not state.actions else None
 
@@ -167,13 +189,13 @@ class ModelHistoryBuilder:
                 self.on_event(event)
         self._state = present
 
-    def _end_segment(self, passed: Sequence[int]) -> tuple[p.Created, set[str]]:
+    def _end_segment(self, passed: Sequence[int]) -> tuple[p.ConversationCreatedPayload, set[str]]:
         """Ends the history at a fork or rewind. Returns the settings and secrets as of that point.
 
         A message that hooks have not checked yet is kept only if its number is in `passed`.
         """
         state = self._state
-        if self._open and not isinstance(self._open[0], p.Routine):
+        if self._open and not isinstance(self._open[0], p.SystemActionDuePayload):
             self._close()
         unchecked_messages = {number for number, _ in state.inbox.unchecked} - set(passed)
         for number, notes in enumerate(self._unsent, self._heard + 1):
@@ -184,14 +206,14 @@ class ModelHistoryBuilder:
         self._open, self._unsent = None, []
         return settings_of(state), set(state.secrets.by_name)
 
-    def _start_segment(self, settings: p.Created, secrets: set[str]) -> None:
+    def _start_segment(self, settings: p.ConversationCreatedPayload, secrets: set[str]) -> None:
         """Adds a note for the settings and each secret that changed across a fork or rewind."""
         state, now = self._state, settings_of(self._state)
         new_notes: list[NoteSource] = []
         if any(getattr(settings, name) != getattr(now, name) for name in ANNOUNCED_SETTINGS):
             new_notes.append(now)
         for name in sorted((secrets ^ state.secrets.by_name.keys()) - {REPO_TOKEN}):
-            new_notes.append(state.secrets.by_name.get(name) or p.Secret(name=name))
+            new_notes.append(state.secrets.by_name.get(name) or p.SecretUpdatePayload(name=name))
         self.entries += [ModelHistoryNote(next(self._numbers), source) for source in new_notes]
         self._heard = state.inbox.count
 
@@ -209,12 +231,12 @@ class ModelHistoryBuilder:
         assert self._open
         (cause, actions), self._open = self._open, None
         results = list(map(_as_seen, actions))
-        if isinstance(cause, p.UserAction):
+        if isinstance(cause, p.UserToolCallPayload):
             self.entries.append(
                 ModelHistoryNote(next(self._numbers), UserToolCall(cause.by, *results[0]))
             )
             return None
-        if isinstance(cause, p.Routine):
+        if isinstance(cause, p.SystemActionDuePayload):
             self._after(cause, results[0][1])
             return None
         self.entries.append(step := ModelHistoryStep(self._state.steps, cause, results))
@@ -231,12 +253,12 @@ class ModelHistoryBuilder:
         self._meanwhile = []
         return step
 
-    def _after(self, routine: p.Routine, result: p.Observation) -> None:
+    def _after(self, routine: p.SystemActionDuePayload, result: p.ObservationPayload) -> None:
         moment = routine.moment
         if moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
             self.entries.append(ModelHistoryNote(next(self._numbers), result))
         if (
-            routine.call.tool != RunHooksTool.name
+            routine.call.tool != RunHooksSystemAction.name
             or self._state.system_actions.attempts
             or moment == "SessionEnd"
         ):
@@ -257,27 +279,31 @@ class ModelHistoryBuilder:
             self.task, self._at_work = None, False
         if self.opening is notes[0]:
             self.opening = None
-        self._loaded -= {note.source.source for note in notes if isinstance(note.source, p.Guide)}
+        self._loaded -= {
+            note.source.source
+            for note in notes
+            if isinstance(note.source, p.InstructionFileOrSkill)
+        }
         notes[:] = [replacement]
 
     def _trigger(self, notes: list[ModelHistoryNote]) -> None:
-        if isinstance(message := notes[0].source, p.UserMessage):
+        if isinstance(message := notes[0].source, p.UserMessagePayload):
             notes += self._load(triggers.by_command(self._guides, message.text))
             notes += self._load(triggers.by_words(self._unloaded(), message.text))
 
     @property
-    def _guides(self) -> list[p.Guide]:
+    def _guides(self) -> list[p.InstructionFileOrSkill]:
         return self._state.guidance.guides if self._state.guidance else []
 
-    def _unloaded(self) -> list[p.Guide]:
+    def _unloaded(self) -> list[p.InstructionFileOrSkill]:
         return [g for g in self._guides if not (g.always or g.command or g.source in self._loaded)]
 
-    def _load(self, guides: list[p.Guide]) -> list[ModelHistoryNote]:
+    def _load(self, guides: list[p.InstructionFileOrSkill]) -> list[ModelHistoryNote]:
         once = {guide.source: guide for guide in guides}
         self._loaded |= once.keys()
         return [ModelHistoryNote(next(self._numbers), guide) for guide in once.values()]
 
-    def _condense(self, condensation: p.Condensation) -> None:
+    def _condense(self, condensation: p.HistoryCondensationPayload) -> None:
         old, self.entries = self.split(condensation.summarized)
         kept = set(condensation.kept)
         self.kept = [
@@ -289,11 +315,13 @@ class ModelHistoryBuilder:
             for e in (*self.kept, *self.entries, *self.unsent_notes)
             if isinstance(e, ModelHistoryNote)
         )
-        self._loaded = {source.source for source in sources if isinstance(source, p.Guide)}
+        self._loaded = {
+            source.source for source in sources if isinstance(source, p.InstructionFileOrSkill)
+        }
 
 
-def _as_seen(action: ToolCallState) -> tuple[p.Call, p.Observation]:
-    result = action.result or p.Observation(
+def _as_seen(action: ToolCallState) -> tuple[p.Call, p.ObservationPayload]:
+    result = action.result or p.ObservationPayload(
         action_id=action.id, outcome="cancelled", notes=[UNDONE]
     )
     if action.original:

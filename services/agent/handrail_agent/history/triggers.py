@@ -3,13 +3,13 @@
 import posixpath
 import re
 
-from handrail_schemas.events.payloads import Call, Guide
+from handrail_schemas.events.payloads import Call, InstructionFileOrSkill
 from handrail_schemas.policy.patterns import covers
 
 PATHS_PER_COMMAND = 100
 
 
-def by_words(guides: list[Guide], message: str) -> list[Guide]:
+def by_words(guides: list[InstructionFileOrSkill], message: str) -> list[InstructionFileOrSkill]:
     """Returns the guides whose trigger word, or whose /name, is a whole word of the message."""
     normalized = " ".join(message.casefold().split()) if guides else ""
     return [
@@ -17,7 +17,7 @@ def by_words(guides: list[Guide], message: str) -> list[Guide]:
     ]
 
 
-def by_command(guides: list[Guide], message: str) -> list[Guide]:
+def by_command(guides: list[InstructionFileOrSkill], message: str) -> list[InstructionFileOrSkill]:
     """Returns the /name or /plugin:name command that starts the message, with its arguments."""
     typed = re.match(r"(?s)\s*/(\S+)(.*)", message)
     name, rest = (typed[1].casefold(), typed[2].strip()) if typed else (None, "")
@@ -34,12 +34,16 @@ def _filled(text: str, arguments: str) -> str:
     return re.sub(r"\$(ARGUMENTS|[1-9])\b", lambda item: words.get(item[1], item[0]), text)
 
 
-def by_name(guides: list[Guide], calls: list[Call]) -> list[Guide]:
+def by_name(
+    guides: list[InstructionFileOrSkill], calls: list[Call]
+) -> list[InstructionFileOrSkill]:
     names = {_argument(call, "skill").casefold() for call in calls if call.tool == "skill"}
     return [guide for guide in guides if guide.listed and guide.name.casefold() in names]
 
 
-def by_path(guides: list[Guide], calls: list[Call], workspace: str) -> list[Guide]:
+def by_path(
+    guides: list[InstructionFileOrSkill], calls: list[Call], workspace: str
+) -> list[InstructionFileOrSkill]:
     if not (guides := [guide for guide in guides if guide.paths]):
         return []
     named = {_argument(call, "path") for call in calls} - {""}

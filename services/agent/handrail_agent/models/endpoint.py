@@ -21,14 +21,14 @@ _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
 AGENT_KEY_SETTINGS = ("HANDRAIL_MODEL_API_KEY", "HANDRAIL_MODEL", "HANDRAIL_BASE_URL")
 
 
-class BadModelSettings(HandrailError):
+class InvalidModelSettingsError(HandrailError):
     """The model settings are missing, malformed or not allowed."""
 
     code = "model_settings"
 
 
 @dataclass(frozen=True)
-class ModelConfig:
+class AgentServiceModelSettings:
     """The agent service's own settings."""
 
     model: str | None = None
@@ -74,10 +74,10 @@ class ModelEndpoint:
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
-def resolve(settings: Adjustable, config: ModelConfig) -> ModelEndpoint:
+def resolve(settings: Adjustable, config: AgentServiceModelSettings) -> ModelEndpoint:
     model = settings.model or config.model
     if not model:
-        raise BadModelSettings(
+        raise InvalidModelSettingsError(
             "No model is configured. Set HANDRAIL_MODEL or pass --model, such as "
             "anthropic/claude-sonnet-5-5. To try Handrail without one, run `handrail demo`."
         )
@@ -93,13 +93,15 @@ def _by_profile(name: str, profile: ModelProfileConfig) -> ModelEndpoint:
     """Resolves an operator's profile. No base URL or key from other settings is mixed into it."""
     key = profile.api_key.get_secret_value() if profile.api_key else None
     if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):
-        raise BadModelSettings(f"The profile {name} takes its key from {variable}. Set that.")
-    profile_config = ModelConfig(profile.model, profile.base_url, key, profile.driver)
+        raise InvalidModelSettingsError(
+            f"The profile {name} takes its key from {variable}. Set that."
+        )
+    profile_config = AgentServiceModelSettings(profile.model, profile.base_url, key, profile.driver)
     endpoint = _by_name(profile.model, Adjustable(), profile_config)
     return replace(endpoint, traits=ModelTraits().overridden_by(profile), profile=name.casefold())
 
 
-def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> ModelEndpoint:
+def _by_name(model: str, settings: Adjustable, config: AgentServiceModelSettings) -> ModelEndpoint:
     provider = provider_of(model)
     same_provider = config.model is None or provider == provider_of(config.model)
     base_url = settings.base_url or (config.base_url if same_provider else None)
@@ -107,14 +109,14 @@ def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> ModelEndp
     try:
         _ = urlsplit(base_url or "").port
     except ValueError as error:
-        raise BadModelSettings(f"The model's base URL is malformed: {error}.") from None
+        raise InvalidModelSettingsError(f"The model's base URL is malformed: {error}.") from None
     if base_url:
         configured = _same(base_url, config.base_url)
     else:
         configured = not config.base_url and provider == provider_of(config.model)
     trusted = provider_environment.is_meant_for(provider, base_url)
     if not (trusted or configured) and provider not in _KEY_ONLY:
-        raise BadModelSettings(
+        raise InvalidModelSettingsError(
             f"A conversation cannot choose its own endpoint for {model}. "
             "Set HANDRAIL_BASE_URL on the agent service."
         )
@@ -124,19 +126,25 @@ def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> ModelEndp
     chosen = settings.driver or (config.driver if same_provider else None)
     driver = chosen or ("direct" if can_direct else "litellm")
     if driver == "direct" and not base_url:
-        raise BadModelSettings("The direct driver needs an endpoint. Set HANDRAIL_BASE_URL.")
+        raise InvalidModelSettingsError(
+            "The direct driver needs an endpoint. Set HANDRAIL_BASE_URL."
+        )
     key = config.api_key if configured else None
     if not key and trusted and provider == "openai":
         key = os.environ.get("OPENAI_API_KEY", "").strip() or None
     if key and not (key.isascii() and key.isprintable()):
-        raise BadModelSettings("The model key holds a line break or odd character. Paste it again.")
+        raise InvalidModelSettingsError(
+            "The model key holds a line break or odd character. Paste it again."
+        )
     return ModelEndpoint(model, base_url, driver, key, trusted)
 
 
-def _check_allowed(model: str, base_url: str | None, config: ModelConfig) -> None:
+def _check_allowed(model: str, base_url: str | None, config: AgentServiceModelSettings) -> None:
     # For some providers LiteLLM calls a URL that it finds in the name, with their key.
     if model != config.model and ("://" in model or "/../" in model):
-        raise BadModelSettings("A model's name cannot hold a URL. Give that as the base URL.")
+        raise InvalidModelSettingsError(
+            "A model's name cannot hold a URL. Give that as the base URL."
+        )
     if config.allowed is None:
         return
     provider = provider_of(model)
@@ -148,8 +156,8 @@ def _check_allowed(model: str, base_url: str | None, config: ModelConfig) -> Non
         raise _not_allowed(f"the provider {provider[:60]}")
 
 
-def _not_allowed(what: str) -> BadModelSettings:
-    return BadModelSettings(
+def _not_allowed(what: str) -> InvalidModelSettingsError:
+    return InvalidModelSettingsError(
         f"Conversations here may not use {what}. Leave it out, "
         "or add it to HANDRAIL_MODEL_ENDPOINTS on the agent service."
     )

@@ -26,7 +26,9 @@ MODEL_SETTINGS = {"model", "base_url", "driver", "tool_calls", "context_window"}
 class LearnedModelLimits:
     """What earlier calls showed about one model: what it rejects, its token rate and its cost."""
 
-    adaptation: p.Adaptation = field(default_factory=lambda: p.Adaptation(model="", reason=""))
+    adaptation: p.LearnedModelLimitsPayload = field(
+        default_factory=lambda: p.LearnedModelLimitsPayload(model="", reason="")
+    )
     tokens_per_byte: float = TOKENS_PER_BYTE
     last_cost: Cost | None = None
 
@@ -41,16 +43,18 @@ class LearnedLimitsByModel(dict[str, LearnedModelLimits]):
         match payload := content(event):
             case p.SettingsChange() if payload.model_fields_set & MODEL_SETTINGS:
                 self.clear()
-            case p.Adaptation():
+            case p.LearnedModelLimitsPayload():
                 self[payload.model] = replace(self[payload.model], adaptation=payload)
-            case p.AgentMessage():
+            case p.AgentMessagePayload():
                 known = replace(self[payload.model], last_cost=event.cost)
                 if payload.request_tokens and payload.request_bytes:
                     # A server that silently cuts the prompt reports far too few.
                     measured = min(1, max(0.15, payload.request_tokens / payload.request_bytes))
                     known = replace(known, tokens_per_byte=measured)
                 self[payload.model] = known
-            case p.Condensation() | p.Title() if event.cost and event.cost.usd is None:
+            case p.HistoryCondensationPayload() | p.ConversationTitlePayload() if (
+                event.cost and event.cost.usd is None
+            ):
                 self[payload.model] = replace(self[payload.model], last_cost=event.cost)
 
     def of(self, endpoint: ModelEndpoint) -> LearnedModelLimits:
@@ -86,7 +90,7 @@ class ResolvedModel:
     def target(self) -> PromptTargetModel:
         traits, adaptation = self._traits, self.learned.adaptation
         small = self.window < limits.COMPACT_WINDOW
-        dialect = p.Dialect(
+        dialect = p.ModelRequestFormatOptions(
             text=traits.tool_calls == "text" or adaptation.no_tools,
             compact=traits.prompt == "compact" if traits.prompt else small,
             images=traits.images is not False and not adaptation.no_images,
@@ -132,7 +136,9 @@ class ResolvedModel:
         (usage := UsageAccumulator()).add({"usage": counts | {"cost": reply.cost.usd}}, {})
         return usage.cost(self._traits)
 
-    def learn(self, error: UnsupportedRequestError, tokens: int, step: int) -> p.Adaptation | None:
+    def learn(
+        self, error: UnsupportedRequestError, tokens: int, step: int
+    ) -> p.LearnedModelLimitsPayload | None:
         """Returns an adaptation that avoids the error, or None if it has been tried already."""
         adaptation, target = self.learned.adaptation, self.target
         change: dict[str, object]

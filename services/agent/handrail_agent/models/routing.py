@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from handrail_agent.models.endpoint import ModelConfig, ModelEndpoint, resolve
+from handrail_agent.models.endpoint import AgentServiceModelSettings, ModelEndpoint, resolve
 from handrail_schemas.config.router import Routing
-from handrail_schemas.events.payloads import Adjustable, Created, provider_of
+from handrail_schemas.events.payloads import Adjustable, ConversationCreatedPayload, provider_of
 
 
-def own_model(settings: Created, config: ModelConfig) -> tuple[str, ModelEndpoint]:
+def own_model(
+    settings: ConversationCreatedPayload, config: AgentServiceModelSettings
+) -> tuple[str, ModelEndpoint]:
     """Returns the conversation's model, or that of its sub-agent type.
 
     A sub-agent type may come from a repository, so it can name only a profile or a model of the
@@ -24,12 +26,12 @@ def own_model(settings: Created, config: ModelConfig) -> tuple[str, ModelEndpoin
     return name, resolve(settings, config)
 
 
-def resolve_operator_model(name: str, config: ModelConfig) -> ModelEndpoint:
+def resolve_operator_model(name: str, config: AgentServiceModelSettings) -> ModelEndpoint:
     """Resolves a model that the operator chose, to which the allow-list does not apply."""
     return resolve(Adjustable(model=name), replace(config, allowed=None))
 
 
-def by_profile(routing: Routing, limit: int, config: ModelConfig) -> str:
+def by_profile(routing: Routing, limit: int, config: AgentServiceModelSettings) -> str:
     """`limit` is the size past which the conversation's own model needs a condensation."""
     if profile := config.profile(routing.model):
         if routing.images and profile.with_images:
@@ -39,7 +41,9 @@ def by_profile(routing: Routing, limit: int, config: ModelConfig) -> str:
     return routing.model
 
 
-def fallbacks(name: str, settings: Created, config: ModelConfig) -> list[ModelEndpoint]:
+def fallbacks(
+    name: str, settings: ConversationCreatedPayload, config: AgentServiceModelSettings
+) -> list[ModelEndpoint]:
     profile = config.profile(name)
     operators = [*(profile.fallbacks if profile else ()), *config.fallbacks]
     return [

@@ -35,7 +35,7 @@ async def within_time_budget(session: WorkerConversationSession) -> AsyncIterato
     except TimeoutError:
         if not timeout.expired():
             raise
-        raise budgets.BudgetExceeded(
+        raise budgets.BudgetExceededError(
             f"The budget of {session.settings.max_seconds:g} seconds is spent, and the model "
             "had not finished its reply. Resume with a higher --max-seconds."
         ) from None

@@ -5,21 +5,23 @@ from typing import Any
 
 from handrail_agent.models.drivers.interface import ModelReply, ToolCall
 from handrail_agent.parsing.repair import Schema, repair, schemas
-from handrail_schemas.events.payloads import AgentAction, AgentMessage, Call
+from handrail_schemas.events.payloads import AgentMessagePayload, AgentToolCallsPayload, Call
 from handrail_schemas.formats.json_values import new_id, read_object, well_formed
 from handrail_schemas.limits import CALLS_PER_REPLY, JSON_DEPTH
 
 _DEPTH = JSON_DEPTH // 2  # leaves room for the event around it
 
 
-def to_payload(reply: ModelReply, tools: list[dict[str, Any]], **fields: Any) -> AgentMessage:
+def to_payload(
+    reply: ModelReply, tools: list[dict[str, Any]], **fields: Any
+) -> AgentMessagePayload:
     """Repairs calls before they are logged, so that the call that is judged is the one run."""
     fields |= {"text": well_formed(reply.text), "provider_fields": _kept(reply.provider_fields)}
     if not reply.calls:
-        return AgentMessage(**fields)
+        return AgentMessagePayload(**fields)
     offered = schemas(tools)
     calls = [_call(call, offered) for call in reply.calls[:CALLS_PER_REPLY]]
-    return AgentAction(calls=calls, **fields)
+    return AgentToolCallsPayload(calls=calls, **fields)
 
 
 def _call(call: ToolCall, offered: dict[str, Schema]) -> Call:

@@ -12,7 +12,14 @@ from typing import Any
 
 from handrail_schemas import __version__, tools
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import AgentType, Briefing, Created, Guidance, Guide, ToolSpec
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    InstructionFileOrSkill,
+    ProjectInstructionsPayload,
+    SubagentDefinition,
+    SystemPromptAndToolsPayload,
+    ToolSpec,
+)
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.specs import registered_specs, specs
 
@@ -28,7 +35,7 @@ class PromptTemplates:
     def __call__(self, phrase: str, /, **values: object) -> str:
         return fill(self._known[phrase], **values)
 
-    def describe_restrictions(self, settings: Created) -> str:
+    def describe_restrictions(self, settings: ConversationCreatedPayload) -> str:
         """Describes the sandbox's network and write restrictions to the model."""
         if settings.sandbox == "local":
             return ""
@@ -42,8 +49,10 @@ class PromptTemplates:
 
 
 def build_briefing(
-    settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] = ()
-) -> Briefing:
+    settings: ConversationCreatedPayload,
+    guidance: ProjectInstructionsPayload,
+    registered: Sequence[ToolSpec] = (),
+) -> SystemPromptAndToolsPayload:
     templates, lineage = PromptTemplates({}), settings.lineage
     names = tools.permitted(settings)
     skills = [guide for guide in guidance.guides if guide.listed and "skill" in names]
@@ -75,7 +84,7 @@ def build_briefing(
     compact = [fill(prompt("compact"), **where), *rules]
     if skills:
         compact.append(templates("skills", list=_listed(skills[:COMPACT_SKILLS], 100)))
-    return Briefing(
+    return SystemPromptAndToolsPayload(
         system_prompt="\n\n".join(full),
         tools=specs(names) + registered_specs(added),
         compact_prompt="\n\n".join(compact),
@@ -96,7 +105,9 @@ def prompt(name: str) -> str:
 
 
 def _servers_without_tools(
-    settings: Created, guidance: Guidance, registered: Sequence[ToolSpec]
+    settings: ConversationCreatedPayload,
+    guidance: ProjectInstructionsPayload,
+    registered: Sequence[ToolSpec],
 ) -> list[str]:
     working = {tool_names.server_of(spec.name) for spec in registered}
     named = (tool_names.of_server(server.name) for server in guidance.servers)
@@ -104,7 +115,7 @@ def _servers_without_tools(
     return [name.removeprefix(tool_names.MCP) for name in wanted if name not in working]
 
 
-def _listed(items: Iterable[Guide | AgentType], chars: int) -> str:
+def _listed(items: Iterable[InstructionFileOrSkill | SubagentDefinition], chars: int) -> str:
     return "\n".join(f"- {item.name}: {one_line(item.description, chars)}" for item in items)
 
 

@@ -16,7 +16,7 @@ from handrail_agent.prompt.renderer import (
     PromptTargetModel,
     merge_user_messages,
 )
-from handrail_schemas.events.payloads import Briefing
+from handrail_schemas.events.payloads import SystemPromptAndToolsPayload
 from handrail_schemas.formats.json_values import digest
 
 IMAGE_EQUIVALENT_BYTES = 6000
@@ -24,7 +24,7 @@ IMAGE_EQUIVALENT_BYTES = 6000
 
 
 @dataclass(frozen=True)
-class ModelRequestDraft:
+class ModelRequestWithImageRefs:
     """A request whose images are still the names of blobs."""
 
     target: PromptTargetModel
@@ -46,7 +46,10 @@ class PromptBuilder:
     """Renders, encodes and hashes each history entry once. A condensation needs a new builder."""
 
     def __init__(
-        self, history: ModelHistoryBuilder, briefing: Briefing, target: PromptTargetModel
+        self,
+        history: ModelHistoryBuilder,
+        briefing: SystemPromptAndToolsPayload,
+        target: PromptTargetModel,
     ) -> None:
         self._history, self._target, self._cut = history, target, history.condensation
         self._renderer = renderer = MessageRenderer(
@@ -63,7 +66,7 @@ class PromptBuilder:
         if self._cut.summarized:
             self._add([renderer.summary(self._cut.summarized, self._cut.summary, history.plan)])
 
-    def draft(self) -> ModelRequestDraft:
+    def draft(self) -> ModelRequestWithImageRefs:
         for entry in self._history.entries[self._entries :]:
             self._add(self._renderer.entry(entry, self._cut.trimmed))
         self._entries = len(self._history.entries)
@@ -81,7 +84,7 @@ class PromptBuilder:
             self._size + estimated_bytes(unsent),
             self._images or any(map(_images_in, unsent)),
         )
-        return ModelRequestDraft(
+        return ModelRequestWithImageRefs(
             self._target, messages, self._offered, size, images, encoded, named
         )
 

@@ -35,7 +35,7 @@ class PromptTargetModel:
     """The model that a request is rendered for, and the format that it needs."""
 
     model: str
-    dialect: p.Dialect
+    dialect: p.ModelRequestFormatOptions
     no_reasoning_until: int = 0
 
 
@@ -44,7 +44,7 @@ class MessageRenderer:
 
     def __init__(
         self,
-        briefing: p.Briefing,
+        briefing: p.SystemPromptAndToolsPayload,
         target: PromptTargetModel,
         truncation: p.PromptTruncation,
         rules: Sequence[str],
@@ -85,7 +85,7 @@ class MessageRenderer:
 
     def entry(self, entry: HistoryEntry, trimmed: int = 0) -> list[Message]:
         if isinstance(entry, ModelHistoryNote):
-            images = entry.source.images if isinstance(entry.source, p.UserMessage) else []
+            images = entry.source.images if isinstance(entry.source, p.UserMessagePayload) else []
             if (chars := self.clipping.notes.get(str(entry.number))) is not None:
                 return [self._clipped_note(entry.source, chars, len(images))]
             return [self._user(self.words(entry.source), images)]
@@ -97,40 +97,40 @@ class MessageRenderer:
 
     def words(self, source: NoteSource) -> str:
         match source:
-            case p.UserMessage():
+            case p.UserMessagePayload():
                 return source.text
-            case p.Guide():
+            case p.InstructionFileOrSkill():
                 limit = self._dialect.step_chars * 3 // 2 or len(source.text)
                 text = shorten(source.text, limit, self._templates("guide-clipped"))
                 return self._templates("guide", source=source.source, text=text)
-            case p.Nudge():
+            case p.StuckAgentReminderPayload():
                 return f"[{source.text}]"
-            case p.Restored():
+            case p.WorkspaceRestoredPayload():
                 return f"[{source.note}]"
-            case p.EventsLost():
+            case p.EventLogDataLossPayload():
                 calls = "".join(f"\n- {call}" for call in source.started)
                 return self._templates("lost") + (
                     f"\n{self._templates('lost-calls')}{calls}" if calls else ""
                 )
-            case p.Placed():
+            case p.UploadWrittenToWorkspacePayload():
                 return self._templates("uploaded", path=json.dumps(source.path, ensure_ascii=False))
-            case p.Release():
+            case p.UserControlReleasedPayload():
                 return f"{self._templates('released', by=source.by)}\n{source.note}".rstrip()
             case UserToolCall(by, call, outcome):
                 arguments = json.dumps(call.arguments, ensure_ascii=False)
                 rendered = f"{call.tool} {arguments}\n{render(outcome)}"
                 limit = self._dialect.step_chars or len(rendered)
                 return self._templates("deed", by=by, text=shorten(rendered, limit))
-            case p.Secret():
+            case p.SecretUpdatePayload():
                 given = source.sealed or source.lookup
                 return self._templates("secret" if given else "secret-withdrawn", name=source.name)
-            case p.Created():
+            case p.ConversationCreatedPayload():
                 return self._templates(
                     "changed",
                     mode=source.mode,
                     bounds=self._templates.describe_restrictions(source),
                 )
-            case p.Observation():
+            case p.ObservationPayload():
                 result = render(source)
                 limit = self._dialect.step_chars or len(result)
                 return self._templates("check-failed", result=shorten(result, limit))
@@ -154,7 +154,9 @@ class MessageRenderer:
         return shorten(prompt, chars)  # the list of skills may be too long as well
 
     def _clipped_note(self, source: NoteSource, chars: int, images: int) -> Message:
-        gap = self._templates("guide-clipped" if isinstance(source, p.Guide) else "note-clipped")
+        gap = self._templates(
+            "guide-clipped" if isinstance(source, p.InstructionFileOrSkill) else "note-clipped"
+        )
         text = shorten(self.words(source), chars, gap)
         if images:
             text += "\n" + self._templates("images-clipped", count=images)
@@ -169,7 +171,7 @@ class MessageRenderer:
         parts = [{"type": "image_url", "image_url": {"url": BLOB_URL + i.blob}} for i in images]
         return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
 
-    def _result(self, step: ModelHistoryStep, result: p.Observation, trim: bool) -> str:
+    def _result(self, step: ModelHistoryStep, result: p.ObservationPayload, trim: bool) -> str:
         limit = max(BULKY_CHARS, self._dialect.step_chars // len(step.results))
         if trim and len(result.output) > BULKY_CHARS:
             output = self._templates("trimmed", step=step.number)

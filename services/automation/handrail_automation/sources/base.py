@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import aiohttp
 
-from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.automations import IncomingWebhookRequest
 from handrail_schemas.rpc.files import FileToCommit
 
 Json = dict[str, Any]
@@ -31,7 +31,7 @@ class WebhookEvent:
 
 
 @dataclass(frozen=True)
-class WebhookTarget:
+class WebhookConversationRouting:
     """The repository and the conversation that a webhook's thread belongs to."""
 
     setup: Json = field(default_factory=dict)
@@ -65,12 +65,12 @@ class WebhookSource:
         self.http, self.url, self.token = http, (url or self.api_url).rstrip("/"), token
 
     @staticmethod
-    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent | Json:
+    def read(delivery: IncomingWebhookRequest, payload: Json) -> WebhookEvent | Json:
         """Parse a delivery. For a handshake or a ping, return the body of the reply instead."""
         raise NotImplementedError
 
-    async def locate(self, thread: Thread) -> WebhookTarget:
-        return WebhookTarget()
+    async def locate(self, thread: Thread) -> WebhookConversationRouting:
+        return WebhookConversationRouting()
 
     async def propose(self, thread: Thread, changes: ProposedChanges, result: str) -> str | None:
         """Offer the changes for review, at most once, and return the link."""

@@ -9,14 +9,14 @@ from handrail_automation.sources.base import (
     Json,
     ProposedChanges,
     Thread,
+    WebhookConversationRouting,
     WebhookEvent,
     WebhookSource,
-    WebhookTarget,
     inert_markdown,
     text_at,
 )
 from handrail_automation.sources.github_api import GitHubRepositoryClient
-from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.automations import IncomingWebhookRequest
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
@@ -28,7 +28,7 @@ class GitHubSource(WebhookSource):
     _repository: GitHubRepositoryClient | None = None
 
     @staticmethod
-    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent | Json:
+    def read(delivery: IncomingWebhookRequest, payload: Json) -> WebhookEvent | Json:
         if (event := delivery.headers.get("x-github-event", "")) == "ping":
             return {"ignored": "It is a ping."}
         topic = payload.get("issue") or payload.get("pull_request")
@@ -50,7 +50,7 @@ class GitHubSource(WebhookSource):
             ours=MARK in text or _is_about_our_branch(payload),
         )
 
-    async def locate(self, thread: Thread) -> WebhookTarget:
+    async def locate(self, thread: Thread) -> WebhookConversationRouting:
         """Find the repository, and for Handrail's own pull request the conversation behind it."""
         setup, ours = {"repo": thread["clone_url"]}, None
         if self.token and "pull" in thread:
@@ -61,7 +61,7 @@ class GitHubSource(WebhookSource):
                     ours = branch.removeprefix(github_pulls.BRANCH)
         # Whoever can sign a payload chooses the clone URL, and must not get the token that way.
         trusted = self.token and _site(thread["clone_url"]) == _site(self.url)
-        return WebhookTarget(setup, ours, {REPO_TOKEN: self.token} if trusted else {})
+        return WebhookConversationRouting(setup, ours, {REPO_TOKEN: self.token} if trusted else {})
 
     async def propose(self, thread: Thread, changes: ProposedChanges, result: str) -> str | None:
         if changes.repo != thread["clone_url"]:

@@ -12,7 +12,7 @@ from handrail_automation.sources.base import (
     inert_markdown,
     text_at,
 )
-from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.automations import IncomingWebhookRequest
 from handrail_schemas.formats.json_values import canonical, digest
 
 # Handrail chooses each comment's id, so it posts none twice and knows its own by this prefix.
@@ -28,7 +28,7 @@ class LinearSource(WebhookSource):
     api_url = "https://api.linear.app/graphql"
 
     @staticmethod
-    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent:
+    def read(delivery: IncomingWebhookRequest, payload: Json) -> WebhookEvent:
         kind, data = text_at(payload, "type"), payload.get("data")
         issue = text_at(data, "id") if kind == "Issue" else text_at(data, "issueId")
         return WebhookEvent(

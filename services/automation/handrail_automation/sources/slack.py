@@ -5,7 +5,7 @@ from html import escape, unescape
 
 from handrail_automation import http_client
 from handrail_automation.sources.base import Json, Thread, WebhookEvent, WebhookSource, text_at
-from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.automations import IncomingWebhookRequest
 
 PAGES = 50
 REPLY = "handrail_reply"
@@ -26,7 +26,7 @@ class SlackSource(WebhookSource):
     api_url = "https://slack.com/api"
 
     @staticmethod
-    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent | Json:
+    def read(delivery: IncomingWebhookRequest, payload: Json) -> WebhookEvent | Json:
         if payload.get("type") == "url_verification":
             return {"challenge": text_at(payload, "challenge")}
         event = payload.get("event")

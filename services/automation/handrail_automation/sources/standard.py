@@ -1,12 +1,12 @@
 """Any sender that signs as the Standard Webhooks specification says."""
 
 from handrail_automation.sources.base import Json, WebhookEvent, WebhookSource, text_at
-from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.automations import IncomingWebhookRequest
 
 
 class StandardWebhookSource(WebhookSource):
     """Parses a generic Standard Webhooks delivery. There is nowhere to reply."""
 
     @staticmethod
-    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent:
+    def read(delivery: IncomingWebhookRequest, payload: Json) -> WebhookEvent:
         return WebhookEvent(delivery.headers["webhook-id"], text_at(payload, "type"))

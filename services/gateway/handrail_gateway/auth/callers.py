@@ -18,7 +18,7 @@ from handrail_core.conversations import ConversationStore
 from handrail_gateway.config import GatewayConfig, TenantContext
 from handrail_gateway.http_errors import HttpRejection
 from handrail_schemas.api.keys import KeyInfo, Role
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import digest
 
 CONFIGURED_KEY_ID = "HANDRAIL_API_KEY"
@@ -93,7 +93,7 @@ class Authenticator:
     async def _holder(self, found: Awaitable[KeyInfo | None]) -> AuthenticatedCaller:
         try:
             info = await found
-        except Unavailable:
+        except ServiceUnavailableError:
             # The error describes the bus, which an unauthenticated caller should not learn about.
             raise HttpRejection(
                 503, "The gateway cannot check keys now. Try again shortly."

@@ -23,11 +23,11 @@ from handrail_gateway.auth.middleware import ROUTE
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.middleware import request_ids
 from handrail_gateway.middleware.idempotency_records import (
-    IdempotencyRecord,
-    IdempotentRequestAttempt,
+    IdempotencyRecordClient,
+    StoredIdempotentAttempt,
     StoredResponse,
 )
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import canonical, new_id
 from handrail_schemas.limits import (
     EVENT_BYTES,
@@ -70,13 +70,13 @@ class IdempotencyMiddleware:
             return await self._app(scope, receive, send)
         if not 0 < len(key) <= IDEMPOTENCY_KEY_CHARS:
             raise HttpRejection(422, f"{HEADER} must have 1 to {IDEMPOTENCY_KEY_CHARS} characters.")
-        record = IdempotencyRecord(scope["caller"], key_in(scope), key)
+        record = IdempotencyRecordClient(scope["caller"], key_in(scope), key)
         with self._body_file() as body:
             fingerprint = record.new_fingerprint()
             await self._read_request(Request(scope, receive), body, fingerprint)
             try:
                 turn = await _claim(record, fingerprint.hexdigest(), _may_run_again(scope), receive)
-            except Unavailable as error:
+            except ServiceUnavailableError as error:
                 raise HttpRejection(503, str(error)) from None
             if isinstance(turn, StoredResponse):
                 return await _replay(turn, send)
@@ -111,8 +111,8 @@ class IdempotencyMiddleware:
 
     async def _run(
         self,
-        record: IdempotencyRecord,
-        attempt: IdempotentRequestAttempt,
+        record: IdempotencyRecordClient,
+        attempt: StoredIdempotentAttempt,
         scope: Scope,
         receive: Receive,
         send: Send,
@@ -124,7 +124,7 @@ class IdempotencyMiddleware:
                 await self._app(scope, receive, recorder.send)
         finally:
             # If this write fails, the record looks like that of a gateway that died.
-            with suppress(Unavailable):
+            with suppress(ServiceUnavailableError):
                 await record.write(_ended(record, attempt, recorder, _may_run_again(scope)))
 
 
@@ -134,10 +134,10 @@ def _may_run_again(scope: Scope) -> bool:
 
 
 async def _claim(
-    record: IdempotencyRecord, fingerprint: str, may_run_again: bool, receive: Receive
-) -> IdempotentRequestAttempt | StoredResponse:
+    record: IdempotencyRecordClient, fingerprint: str, may_run_again: bool, receive: Receive
+) -> StoredIdempotentAttempt | StoredResponse:
     """Returns the attempt that this gateway is to make, or the response of an earlier one."""
-    attempt = IdempotentRequestAttempt(request_id=new_id(), fingerprint=fingerprint)
+    attempt = StoredIdempotentAttempt(request_id=new_id(), fingerprint=fingerprint)
     while not await record.write(attempt):
         earlier = await first_completed(
             record.wait_for_holder(fingerprint), _raise_at_disconnect(receive)
@@ -180,11 +180,11 @@ class _ResponseRecorder:
 
 
 def _ended(
-    record: IdempotencyRecord,
-    attempt: IdempotentRequestAttempt,
+    record: IdempotencyRecordClient,
+    attempt: StoredIdempotentAttempt,
     recorder: _ResponseRecorder,
     may_run_again: bool,
-) -> IdempotentRequestAttempt | None:
+) -> StoredIdempotentAttempt | None:
     """Returns the record that a repeat of the request will find, or None to free the key."""
     status, response = recorder.status or 500, recorder.response
     if 400 <= status < 500 and status != 409:

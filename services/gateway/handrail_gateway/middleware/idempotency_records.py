@@ -22,7 +22,7 @@ from pydantic import BaseModel, ConfigDict
 
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_gateway.auth.callers import CONFIGURED_KEY_ID, AuthenticatedCaller
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import canonical
 
 POLL_SECONDS = 0.1
@@ -42,7 +42,7 @@ class StoredResponse(BaseModel):
     body: bytes
 
 
-class IdempotentRequestAttempt(BaseModel):
+class StoredIdempotentAttempt(BaseModel):
     """The stored state of one attempt to serve a request."""
 
     request_id: str
@@ -52,7 +52,7 @@ class IdempotentRequestAttempt(BaseModel):
     """Encrypted. It is missing if the response was too large, incomplete or not final."""
 
 
-class IdempotencyRecord:
+class IdempotencyRecordClient:
     """Reads, writes and renews the shared record of one caller's idempotency key."""
 
     def __init__(self, caller: AuthenticatedCaller, api_key: str, idempotency_key: str) -> None:
@@ -76,12 +76,12 @@ class IdempotencyRecord:
     def decrypt(self, data: bytes) -> StoredResponse:
         return StoredResponse.model_validate_json(self._cipher.decrypt(data))
 
-    async def read(self) -> IdempotentRequestAttempt | None:
+    async def read(self) -> StoredIdempotentAttempt | None:
         record = await self._records.get(self._name)
         self._revision = record.revision
-        return IdempotentRequestAttempt.model_validate_json(record.data) if record.data else None
+        return StoredIdempotentAttempt.model_validate_json(record.data) if record.data else None
 
-    async def write(self, attempt: IdempotentRequestAttempt | None) -> bool:
+    async def write(self, attempt: StoredIdempotentAttempt | None) -> bool:
         """Returns False if another gateway has written since this one last read or wrote."""
         data = attempt.model_dump_json().encode() if attempt else b""
         revision = await self._records.put(self._name, data, self._revision)
@@ -90,7 +90,7 @@ class IdempotencyRecord:
         self._revision = revision
         return True
 
-    async def wait_for_holder(self, fingerprint: str) -> IdempotentRequestAttempt | None:
+    async def wait_for_holder(self, fingerprint: str) -> StoredIdempotentAttempt | None:
         """Reads the record, once no live gateway is working on a request with this fingerprint."""
         revision, changed_at = 0, time.monotonic()
         while True:
@@ -104,7 +104,7 @@ class IdempotencyRecord:
             await asyncio.sleep(POLL_SECONDS)
 
     @asynccontextmanager
-    async def keep_renewed(self, attempt: IdempotentRequestAttempt) -> AsyncIterator[None]:
+    async def keep_renewed(self, attempt: StoredIdempotentAttempt) -> AsyncIterator[None]:
         """Shows the other gateways that this one is alive, for as long as the block runs."""
         ended = asyncio.Event()
 
@@ -113,7 +113,7 @@ class IdempotencyRecord:
                 try:
                     await asyncio.wait_for(ended.wait(), RENEW_SECONDS)
                 except TimeoutError:
-                    with suppress(Unavailable):
+                    with suppress(ServiceUnavailableError):
                         await self.write(attempt)
 
         task = asyncio.create_task(renew())

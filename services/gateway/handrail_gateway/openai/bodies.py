@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from handrail_schemas.api.conversation_setup import Setup
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
@@ -34,13 +34,15 @@ class OpenAIMessage(BaseModel):
 
     def normalized(self) -> NormalizedMessage:
         if self.type != "message":
-            raise Invalid(f"An item of type {self.type[:40]} is not supported. Send messages.")
+            raise InvalidInputError(
+                f"An item of type {self.type[:40]} is not supported. Send messages."
+            )
         parts = self.content if isinstance(self.content, list) else [{"text": self.content or ""}]
         texts = [part for part in parts if part.get("type", "text") in _TEXTS]
         text = "\n".join(str(part.get("text", "")) for part in texts)
         images = tuple(_image(part) for part in parts if part.get("type", "text") not in _TEXTS)
         if len(images) > IMAGES:
-            raise Invalid(f"A message can have at most {IMAGES} images.")
+            raise InvalidInputError(f"A message can have at most {IMAGES} images.")
         role = "system" if self.role == "developer" else self.role
         return NormalizedMessage(role, well_formed(text).strip(), images)
 
@@ -62,14 +64,16 @@ class OpenAIRequest(BaseModel):
         raise NotImplementedError
 
     def refuse(self, form: dict[str, Any] | None) -> None:
-        """Raises Invalid if the client requires its own tools or a structured output format."""
+        """Refuses a request that requires the client's own tools or a structured output format."""
         if self.tool_choice not in (None, "auto", "none"):
-            raise Invalid("tool_choice: the agent uses its own tools, and calls none of yours.")
+            raise InvalidInputError(
+                "tool_choice: the agent uses its own tools, and calls none of yours."
+            )
         if form and form.get("type") != "text":
-            raise Invalid("The agent answers in text. Leave out the format.")
+            raise InvalidInputError("The agent answers in text. Leave out the format.")
 
 
-class ChatRequest(OpenAIRequest):
+class ChatCompletionsRequest(OpenAIRequest):
     """A request to the Chat Completions API."""
 
     messages: Messages
@@ -106,13 +110,15 @@ def _image(part: dict[str, Any]) -> bytes:
     url = part.get("image_url")
     head, _, encoded = str(url.get("url") if isinstance(url, dict) else url).partition(",")
     if not (head.startswith("data:") and head.endswith(";base64")):
-        raise Invalid("Content must be text, or an image as a data: URL. Nothing is fetched.")
+        raise InvalidInputError(
+            "Content must be text, or an image as a data: URL. Nothing is fetched."
+        )
     try:
         data = b64decode(encoded)
     except (binascii.Error, ValueError):
         data = b""
     if not media_type(data) or len(data) > IMAGE_BYTES:
-        raise Invalid(
+        raise InvalidInputError(
             f"An image must be a PNG, JPEG, GIF or WebP, up to {IMAGE_BYTES // KIB:,} KiB."
         )
     return data

@@ -5,19 +5,19 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from handrail_gateway.http_errors import openai_error_body
-from handrail_gateway.openai.turns import ChatTurn
+from handrail_gateway.openai.turns import OpenAIConversationTurn
 from handrail_schemas.errors import HandrailError
 
 Json = dict[str, Any]
 
 
-def completion(turn: ChatTurn) -> Json:
+def completion(turn: OpenAIConversationTurn) -> Json:
     message = {"role": "assistant", "content": turn.result, "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
     return _head(turn, "chat.completion") | {"choices": [choice], "usage": _usage(turn)}
 
 
-async def chunks(turn: ChatTurn, with_usage: bool) -> AsyncGenerator[Json | str]:
+async def chunks(turn: OpenAIConversationTurn, with_usage: bool) -> AsyncGenerator[Json | str]:
     head = _head(turn, "chat.completion.chunk") | ({"usage": None} if with_usage else {})
 
     def chunk(finish_reason: str | None = None, **delta: str) -> Json:
@@ -37,12 +37,12 @@ async def chunks(turn: ChatTurn, with_usage: bool) -> AsyncGenerator[Json | str]
     yield "[DONE]"
 
 
-def _head(turn: ChatTurn, kind: str) -> Json:
+def _head(turn: OpenAIConversationTurn, kind: str) -> Json:
     id = f"chatcmpl-{turn.point}"
     return {"id": id, "object": kind, "created": int(time.time()), "model": turn.request.model}
 
 
-def _usage(turn: ChatTurn) -> Json:
+def _usage(turn: OpenAIConversationTurn) -> Json:
     used = turn.usage
     return {
         "prompt_tokens": used.input_tokens,

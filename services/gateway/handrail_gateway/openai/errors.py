@@ -1,9 +1,9 @@
 """The errors that only the OpenAI-compatible routes raise."""
 
-from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 
 
-class NoSuchModel(NotFound):
+class ModelNotFoundError(ResourceNotFoundError):
     """The request names a model that is neither `handrail` nor `handrail/MODEL`."""
 
     code = "model_not_found"

@@ -7,13 +7,13 @@ from itertools import count
 
 from handrail_gateway.openai.bodies import ResponsesRequest
 from handrail_gateway.openai.chat import Json
-from handrail_gateway.openai.turns import ChatTurn
+from handrail_gateway.openai.turns import OpenAIConversationTurn
 from handrail_schemas.errors import HandrailError
 
 PREFIX = "resp_"
 
 
-def response(turn: ChatTurn, status: str = "completed") -> Json:
+def response(turn: OpenAIConversationTurn, status: str = "completed") -> Json:
     request, used, done = turn.request, turn.usage, status == "completed"
     assert isinstance(request, ResponsesRequest)
     usage = {
@@ -39,7 +39,7 @@ def response(turn: ChatTurn, status: str = "completed") -> Json:
     }
 
 
-async def events(turn: ChatTurn) -> AsyncGenerator[Json | str]:
+async def events(turn: OpenAIConversationTurn) -> AsyncGenerator[Json | str]:
     numbers = count()
 
     def event(kind: str, **fields: object) -> Json:
@@ -66,7 +66,7 @@ async def events(turn: ChatTurn) -> AsyncGenerator[Json | str]:
     yield event("completed", response=whole)
 
 
-def _message(turn: ChatTurn, status: str, *parts: Json) -> Json:
+def _message(turn: OpenAIConversationTurn, status: str, *parts: Json) -> Json:
     id = f"msg_{turn.point}"
     return {"id": id, "type": "message", "role": "assistant", "status": status, "content": parts}
 

@@ -15,7 +15,7 @@ from handrail_schemas.formats.json_values import canonical, digest
 RETRY_COUNT = "X-Stainless-Retry-Count"
 
 
-class ClientRetryTracker:
+class RetriedRequestConversationTracker:
     """Remembers which conversation a request started, so that a retry can rejoin it."""
 
     def __init__(

@@ -15,10 +15,10 @@ from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.http_errors import OPENAI_PREFIX, openai_error_body
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.openai import chat, responses
-from handrail_gateway.openai.bodies import ChatRequest, OpenAIRequest, ResponsesRequest
+from handrail_gateway.openai.bodies import ChatCompletionsRequest, OpenAIRequest, ResponsesRequest
 from handrail_gateway.openai.chat import Json
-from handrail_gateway.openai.retries import ClientRetryTracker
-from handrail_gateway.openai.turns import AGENT, ChatTurn, model_in
+from handrail_gateway.openai.retries import RetriedRequestConversationTracker
+from handrail_gateway.openai.turns import AGENT, OpenAIConversationTurn, model_in
 from handrail_schemas.errors import HandrailError
 
 HEARTBEAT_SECONDS = 15
@@ -43,11 +43,13 @@ def openai_routes() -> APIRouter:
     @router.post("/chat/completions")
     @requires_role("operate")
     async def complete(
-        caller: CurrentCaller, body: ChatRequest, request: Request, request_id: RequestId
+        caller: CurrentCaller, body: ChatCompletionsRequest, request: Request, request_id: RequestId
     ) -> Response:
         api_request = _with_workspace_header(body, request)
-        turn = await ChatTurn.begin(
-            caller, api_request, ClientRetryTracker(caller, api_request, request, request_id)
+        turn = await OpenAIConversationTurn.begin(
+            caller,
+            api_request,
+            RetriedRequestConversationTracker(caller, api_request, request, request_id),
         )
         with_usage = bool((body.stream_options or {}).get("include_usage"))
         return _HttpResponseAfterTurn(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
@@ -61,8 +63,11 @@ def openai_routes() -> APIRouter:
             responses.PREFIX
         )
         api_request = _with_workspace_header(body, request)
-        turn = await ChatTurn.begin(
-            caller, api_request, ClientRetryTracker(caller, api_request, request, request_id), after
+        turn = await OpenAIConversationTurn.begin(
+            caller,
+            api_request,
+            RetriedRequestConversationTracker(caller, api_request, request, request_id),
+            after,
         )
         return _HttpResponseAfterTurn(turn, responses.response, lambda: responses.events(turn))
 
@@ -86,8 +91,8 @@ class _HttpResponseAfterTurn(Response):
 
     def __init__(
         self,
-        turn: ChatTurn,
-        whole: Callable[[ChatTurn], Json],
+        turn: OpenAIConversationTurn,
+        whole: Callable[[OpenAIConversationTurn], Json],
         pieces: Callable[[], AsyncGenerator[Json | str]],
     ) -> None:
         super().__init__()

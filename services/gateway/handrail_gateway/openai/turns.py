@@ -15,9 +15,9 @@ from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import AuthenticatedCaller
 from handrail_gateway.openai.bodies import NormalizedMessage, OpenAIRequest
-from handrail_gateway.openai.errors import AgentStoppedError, NoSuchModel
-from handrail_gateway.openai.retries import ClientRetryTracker
-from handrail_schemas.errors import Invalid, NotFound, StateConflictError
+from handrail_gateway.openai.errors import AgentStoppedError, ModelNotFoundError
+from handrail_gateway.openai.retries import RetriedRequestConversationTracker
+from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, StateConflictError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event, content
@@ -34,12 +34,12 @@ _POINT = re.compile(r"([A-Za-z0-9_-]{1,64})_([0-9]{1,18})")
 
 
 @dataclass
-class ChatTurn:
+class OpenAIConversationTurn:
     """One request's turn in a conversation, from the user's message to the agent's result."""
 
     caller: AuthenticatedCaller
     request: OpenAIRequest
-    attempts: ClientRetryTracker
+    attempts: RetriedRequestConversationTracker
     history: list[NormalizedMessage]
     whole: bool
     """Whether `history` is the whole chat, and not only what follows a named response."""
@@ -53,7 +53,7 @@ class ChatTurn:
         cls,
         caller: AuthenticatedCaller,
         request: OpenAIRequest,
-        attempts: ClientRetryTracker,
+        attempts: RetriedRequestConversationTracker,
         after: str | None = None,
     ) -> Self:
         self = cls(caller, request, attempts, request.history(), whole=not after)
@@ -66,9 +66,9 @@ class ChatTurn:
             or history[-1].role != "user"
             or not (history[-1].text or history[-1].images)
         ):
-            raise Invalid("The last message must be the user's, and say something.")
+            raise InvalidInputError("The last message must be the user's, and say something.")
         if earlier := await attempts.earlier_attempt():
-            with suppress(NotFound):  # it has been deleted
+            with suppress(ResourceNotFoundError):  # it has been deleted
                 if await self._rejoin(*earlier):
                     return self
         known = max(
@@ -79,7 +79,7 @@ class ChatTurn:
         if after:
             id, known = await self._continue_from(after, history), 0
         elif known and (point := (await self._chats.get(self._name(history[:known]))).data):
-            with suppress(NotFound):  # it has been deleted
+            with suppress(ResourceNotFoundError):  # it has been deleted
                 id = await self._continue_from(point.decode(), history[known:])
         if id is None:
             ours = {"unattended": True} | ({"model": model} if model else {})
@@ -112,7 +112,7 @@ class ChatTurn:
                     self.seq, self.before = event.seq, self.state.cost
         settings_of(self.state)
         if self.seq and self.state.phase == "interrupted":  # The earlier attempt disconnected.
-            await conversations.submit(id, p.Resume())
+            await conversations.submit(id, p.ResumePayload())
             self.state = await conversations.load(id)
         return bool(self.seq)
 
@@ -148,7 +148,7 @@ class ChatTurn:
     async def abandon(self) -> None:
         """Interrupts the turn if it is still running, since a client cancels by disconnecting."""
         if self.state.seq < self.seq or not self.state.is_over:
-            await self.caller.tenant.conversations.post(self.state.id, p.Interrupt())
+            await self.caller.tenant.conversations.post(self.state.id, p.InterruptPayload())
         else:
             await self.attempts.mark_answered()
 
@@ -171,7 +171,7 @@ class ChatTurn:
         """
         conversations = self.caller.tenant.conversations
         if not (match := _POINT.fullmatch(point)):
-            raise NotFound("There is no such response.")
+            raise ResourceNotFoundError("There is no such response.")
         state, began, last = ConversationState(match[1]), int(match[2]), None
         again, attempted = await self._message(new), False
         async with aclosing(conversations.read(state)) as events:
@@ -189,7 +189,7 @@ class ChatTurn:
         settings_of(state)
         return state.id
 
-    async def _message(self, new: Sequence[NormalizedMessage]) -> p.UserMessage:
+    async def _message(self, new: Sequence[NormalizedMessage]) -> p.UserMessagePayload:
         *earlier, last = new
         labels = {"system": "Instructions", "user": "Earlier, I said", "assistant": "You answered"}
         parts = [f"{labels[message.role]}:\n{message.text}" for message in earlier if message.text]
@@ -198,18 +198,18 @@ class ChatTurn:
         images = [{"blob": await put(data), "media_type": media_type(data)} for data in shown]
         latest = last.text or "See the images."
         text = "\n\n".join([*parts, f"Now:\n{latest}" if parts else latest])
-        return p.UserMessage.model_validate({"text": text, "images": images})
+        return p.UserMessagePayload.model_validate({"text": text, "images": images})
 
 
 def model_in(name: str) -> str | None:
     agent, _, model = name.partition("/")
     if agent != AGENT or len(model) > 512:
-        raise NoSuchModel(f"There is no model {name[:80]}. Use {AGENT}, or {AGENT}/MODEL.")
+        raise ModelNotFoundError(f"There is no model {name[:80]}. Use {AGENT}, or {AGENT}/MODEL.")
     return model or None
 
 
 def _lines(payload: object) -> list[str]:
-    if not isinstance(payload, p.AgentAction):
+    if not isinstance(payload, p.AgentToolCallsPayload):
         return []
     calls = [headline(call) for call in payload.calls if call.tool != "finish"]
     return list(filter(None, [payload.text.strip(), *calls]))

@@ -22,7 +22,7 @@ from handrail_gateway.auth.origin_check import SAFE_HEADERS
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals.proxy import COOKIE, PortalProxy
 from handrail_gateway.portals.tokens import PortalToken, PortalTokenCipher
-from handrail_schemas.errors import NotFound, Unavailable
+from handrail_schemas.errors import ResourceNotFoundError, ServiceUnavailableError
 from handrail_schemas.limits import PORTAL_VISIT_SECONDS
 
 ENTRANCE, LOCAL = "/.handrail/enter", "localhost"
@@ -66,7 +66,7 @@ class PortalMiddleware:
             caller = await self._authenticator.by_id(token.key_id)
             try:
                 await _check_conversation(caller, token)
-            except Unavailable:
+            except ServiceUnavailableError:
                 raise HttpRejection(503, "The bus does not answer. Try again shortly.") from None
             serving = self._proxy.serve(
                 caller.tenant.conversations.log, token, scope, receive, answer
@@ -113,14 +113,14 @@ async def _check_conversation(caller: AuthenticatedCaller, token: PortalToken) -
     """A sandbox can outlast its conversation."""
     try:
         await caller.tenant.conversations.refuse_deleted(token.dial.conversation)
-    except NotFound:
+    except ResourceNotFoundError:
         raise HttpRejection(404, "The conversation was deleted.") from None
 
 
 async def _deletion(caller: AuthenticatedCaller, token: PortalToken) -> None:
     while True:
         await asyncio.sleep(RECHECK_SECONDS)
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             await _check_conversation(caller, token)
 
 

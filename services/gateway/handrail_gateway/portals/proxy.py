@@ -15,7 +15,7 @@ from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals import sockets
 from handrail_gateway.portals.tokens import PortalToken
 from handrail_gateway.portals.tunnel import SandboxTunnelConnector
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 
 COOKIE = "handrail_pass"
 CONNECTIONS = 32
@@ -62,9 +62,9 @@ class PortalProxy:
             else:
                 async with self._pool(log, token) as pool:
                     await _exchange(pool, target, headers, Request(scope, receive), send)
-        except (Unavailable, *_BROKEN) as error:
+        except (ServiceUnavailableError, *_BROKEN) as error:
             name = token.dial.destination.name
-            message = isinstance(error, Unavailable) and str(error)
+            message = isinstance(error, ServiceUnavailableError) and str(error)
             raise HttpRejection(502, message or f"No proper answer came from {name}.") from None
 
     @asynccontextmanager

@@ -11,9 +11,14 @@ from datetime import UTC, datetime, timedelta
 from handrail_core.conversations import ConversationStore
 from handrail_core.files import runtime_queries
 from handrail_schemas import limits
-from handrail_schemas.errors import Forbidden, StateConflictError, Unavailable
+from handrail_schemas.errors import ForbiddenError, ServiceUnavailableError, StateConflictError
 from handrail_schemas.events.envelope import Event, content
-from handrail_schemas.events.payloads import Approval, Opened, Portal, Verdict
+from handrail_schemas.events.payloads import (
+    ApprovalDecisionPayload,
+    SandboxPortalOpenedPayload,
+    SandboxPortalRequestPayload,
+    SecurityVerdictPayload,
+)
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 
@@ -23,7 +28,9 @@ APPROVAL_WAIT_SECONDS = 3.0
 APPROVAL_LASTS = timedelta(minutes=10)
 
 
-async def open_or_join(conversations: ConversationStore, id: str, portal: Portal) -> Opened:
+async def open_or_join(
+    conversations: ConversationStore, id: str, portal: SandboxPortalRequestPayload
+) -> SandboxPortalOpenedPayload:
     state = ConversationState(id)
     earlier, approved = await _read_requests(conversations, state, portal)
     settings_of(state)
@@ -36,8 +43,8 @@ async def open_or_join(conversations: ConversationStore, id: str, portal: Portal
 
 
 async def _read_requests(
-    conversations: ConversationStore, state: ConversationState, portal: Portal
-) -> tuple[Event | None, Opened | None]:
+    conversations: ConversationStore, state: ConversationState, portal: SandboxPortalRequestPayload
+) -> tuple[Event | None, SandboxPortalOpenedPayload | None]:
     """Folds the log. Returns an identical pending request and a recent approved opening, if any."""
     requests: dict[str, Event] = {}
     approved_at: dict[str, datetime] = {}
@@ -46,11 +53,11 @@ async def _read_requests(
         if event.void:
             continue
         match payload := content(event):
-            case Portal() if payload == portal:
+            case SandboxPortalRequestPayload() if payload == portal:
                 requests[event.event_id] = event
-            case Approval() if payload.action_id in requests:
+            case ApprovalDecisionPayload() if payload.action_id in requests:
                 approved_at[payload.action_id] = event.timestamp
-            case Opened() if payload.portal_id in approved_at:
+            case SandboxPortalOpenedPayload() if payload.portal_id in approved_at:
                 recent = datetime.now(UTC) - approved_at[payload.portal_id] < APPROVAL_LASTS
                 approved = payload if recent else None
     return next((event for id, event in requests.items() if id in state.portals), None), approved
@@ -58,7 +65,7 @@ async def _read_requests(
 
 async def _answer(
     conversations: ConversationStore, state: ConversationState, request_event: Event
-) -> Opened:
+) -> SandboxPortalOpenedPayload:
     try:
         async with aclosing(conversations.watch(state)) as log, asyncio.timeout(None) as deadline:
             waited = None
@@ -78,20 +85,22 @@ async def _answer(
                 f"The policy asks for approval of this portal, as action {request_event.event_id}. "
                 "Approve it, and then open the portal again."
             ) from None
-        raise Unavailable(f"It did not open within {WAIT_SECONDS} s. Try again.") from None
+        raise ServiceUnavailableError(
+            f"It did not open within {WAIT_SECONDS} s. Try again."
+        ) from None
 
 
 def _waits(state: ConversationState, event: Event) -> bool:
     return event.event_id in state.portals and state.portals[event.event_id].waiting
 
 
-def _outcome(event: Event) -> Opened:
+def _outcome(event: Event) -> SandboxPortalOpenedPayload:
     """`event` is the one that ended the request."""
     match ending := content(event):
-        case Opened():
+        case SandboxPortalOpenedPayload():
             return ending
-        case Verdict():
-            raise Forbidden(f"It was not opened: {ending.reason.rstrip('.')}.")
-        case Approval():
-            raise Forbidden(f"It was not opened, as it was rejected. {ending.reason}".strip())
+        case SecurityVerdictPayload():
+            raise ForbiddenError(f"It was not opened: {ending.reason.rstrip('.')}.")
+        case ApprovalDecisionPayload():
+            raise ForbiddenError(f"It was not opened, as it was rejected. {ending.reason}".strip())
     raise StateConflictError(f"It was not opened. {event.payload.get('message', '')}".strip())

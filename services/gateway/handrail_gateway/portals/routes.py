@@ -14,7 +14,7 @@ from handrail_gateway.portals.requests import open_or_join
 from handrail_gateway.portals.tokens import PortalToken, PortalTokenCipher
 from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas.errors import StateConflictError
-from handrail_schemas.events.payloads import Portal, PortalDestination
+from handrail_schemas.events.payloads import SandboxPortalDestination, SandboxPortalRequestPayload
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 
 
@@ -28,11 +28,13 @@ def add_portal_routes(router: APIRouter, cipher: PortalTokenCipher, configured: 
         base = URL(configured) if configured else _local(request.base_url)
         conversations = caller.tenant.conversations
         await conversations.load(checked_id(id))  # 404 comes before any fault of the body
-        portal = Portal(to=body.to, port=body.port, by=caller.attribution(body.by))
+        portal = SandboxPortalRequestPayload(
+            to=body.to, port=body.port, by=caller.attribution(body.by)
+        )
         opened = await open_or_join(conversations, id, portal)
         if not (opened.sandbox_id and opened.host):
             raise StateConflictError(opened.problem)
-        destination = PortalDestination(to=body.to, port=body.port)
+        destination = SandboxPortalDestination(to=body.to, port=body.port)
         ticket = PortalToken(
             form="ticket",
             key_id=caller.key_id,

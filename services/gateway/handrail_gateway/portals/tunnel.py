@@ -9,7 +9,7 @@ from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_gateway.portals.tokens import PortalToken
 from handrail_schemas import subjects
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.limits import PORTAL_LINK_SECONDS
 from handrail_schemas.rpc.tunnels import (
     PIECE_BYTES,
@@ -41,7 +41,7 @@ class SandboxTunnelStream(httpcore.AsyncNetworkStream):
                 raise httpcore.WriteError
 
     async def aclose(self) -> None:
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             await self._bus.publish(
                 self._subject,
                 TunnelDataRequest(close=True).model_dump_json().encode(),

@@ -14,9 +14,9 @@ from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import NewVerification
 from handrail_gateway.routes.conversations import checked_id
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events.hash_chain import Verification
-from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.fold.summary import Summary, summarize
 from handrail_schemas.limits import EXPORT_BYTES, MIB, TRANSFERS
 from handrail_schemas.rpc.queries import Deleted
@@ -32,13 +32,17 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
     def spooled() -> Iterator[IO[bytes]]:
         transfers[:] = [file for file in transfers if not file.closed]
         if len(transfers) >= TRANSFERS:
-            raise Unavailable(f"{TRANSFERS} exports or imports are under way. Try again shortly.")
+            raise ServiceUnavailableError(
+                f"{TRANSFERS} exports or imports are under way. Try again shortly."
+            )
         try:
             with tempfile.TemporaryFile(dir=spool) as file:
                 transfers.append(file)
                 yield file
         except OSError as error:
-            raise Unavailable(f"The gateway cannot hold the file: {error.strerror}.") from None
+            raise ServiceUnavailableError(
+                f"The gateway cannot hold the file: {error.strerror}."
+            ) from None
 
     @router.post("/conversations/{id}/verifications")
     @requires_role("observe")
@@ -83,7 +87,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
         reason: str = "",
     ) -> Deleted:
         """Delete a conversation and its sub-agents, for good."""
-        deletion = Delete(by=caller.attribution(by), reason=reason)
+        deletion = ConversationDeletedPayload(by=caller.attribution(by), reason=reason)
         return Deleted(conversations=list(await conversations.delete(checked_id(id), deletion)))
 
 

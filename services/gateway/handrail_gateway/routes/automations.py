@@ -15,7 +15,7 @@ from handrail_gateway.http_errors import too_large
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.webhooks import WebhookReceiver
 from handrail_schemas.api import automations as a
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.errors import InvalidInputError, one_line
 from handrail_schemas.events.payloads import Name
 from handrail_schemas.limits import KIB, WEBHOOK_BYTES
 
@@ -42,7 +42,9 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
         caller: CurrentCaller, name: Name, active_runs: a.ActiveRuns | None = None
     ) -> None:
         """Delete an automation. If a run is active, `active_runs` must say what to do with it."""
-        await _call_service(caller, "delete", name, a.AutomationDeletion(active_runs=active_runs))
+        await _call_service(
+            caller, "delete", name, a.AutomationDeleteOptions(active_runs=active_runs)
+        )
 
     @router.get("/automations/{name}/runs", response_model=list[a.Run])
     @requires_role("observe")
@@ -84,7 +86,7 @@ def add_hook_route(app: FastAPI, webhooks: WebhookReceiver) -> None:
             if len(body := body + piece) > WEBHOOK_BYTES:
                 raise too_large(WEBHOOK_BYTES)
         headers = {k: v[:KIB] for k, v in request.headers.items() if k.startswith(_SIGNED)}
-        delivery = a.WebhookDelivery(
+        delivery = a.IncomingWebhookRequest(
             automation=name, address=address, headers=headers, body=body, at=datetime.now(UTC)
         )
         receipt = await webhooks.receive(tenant, delivery)
@@ -101,7 +103,7 @@ async def _call_service(
     try:
         given = json.loads(body.model_dump_json(exclude_unset=True)) if body else {}
     except ValueError as error:  # half of a surrogate pair
-        raise Invalid(f"The body cannot be stored: {one_line(str(error))}") from None
+        raise InvalidInputError(f"The body cannot be stored: {one_line(str(error))}") from None
     request = a.AutomationRequest.model_validate(
         {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"} | more
     )

@@ -16,29 +16,29 @@ from handrail_gateway.bodies import (
     Stored,
 )
 from handrail_gateway.middleware.request_ids import RequestId
-from handrail_schemas.errors import Invalid, NotFound
+from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import (
     KINDS,
     Digest,
-    Resume,
+    ResumePayload,
     SecretName,
     SettingsChange,
-    UserMessage,
+    UserMessagePayload,
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import canonical, read_object
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderQuery,
     ConversationListQuery,
     CostQuery,
     CostReport,
-    FolderAccessQuery,
+    EventTextSearchQuery,
     FolderAnswer,
     Hits,
     Listing,
-    SearchQuery,
 )
 from handrail_schemas.subjects import SHARED_POOL, is_name
 
@@ -63,7 +63,7 @@ def add_conversation_routes(router: APIRouter) -> None:
             conversations, body, make_settings, body.secrets, request_id
         )
         if body.task:
-            task = UserMessage(text=body.task, images=body.images)
+            task = UserMessagePayload(text=body.task, images=body.images)
             await conversations.post(conversation, task, request_id)
         return summarize(await conversations.load(conversation))
 
@@ -118,7 +118,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         try:
             fields = read_object(canonical(body.payload))
         except ValueError as error:
-            raise Invalid(f"payload: {error}") from None
+            raise InvalidInputError(f"payload: {error}") from None
         model = KINDS["user", body.kind]
         if "by" in model.model_fields:
             fields["by"] = caller.attribution(str(fields.get("by") or ""))
@@ -126,8 +126,10 @@ def add_conversation_routes(router: APIRouter) -> None:
         if isinstance(payload, SettingsChange):
             caller.check_endpoint(dict(payload))
         # Any other pool belongs to a user's own run, whose workers may access any folder.
-        if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
-            raise Invalid("pool: a gateway's conversations must use its workers. Leave it out.")
+        if isinstance(payload, ResumePayload) and payload.pool not in (None, SHARED_POOL):
+            raise InvalidInputError(
+                "pool: a gateway's conversations must use its workers. Leave it out."
+            )
         key = body.idempotency_key or request_id
         event = await conversations.submit(checked_id(id), payload, key)
         if event.void:
@@ -154,7 +156,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     @router.get("/search")
     @requires_role("observe")
     async def search(
-        conversations: CallerConversations, query: Annotated[SearchQuery, Query()]
+        conversations: CallerConversations, query: Annotated[EventTextSearchQuery, Query()]
     ) -> Hits:
         """Find messages, calls and results by their words."""
         return await conversations.search(query)
@@ -162,7 +164,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     @router.get("/folder")
     @requires_role("observe")
     async def get_folder(
-        conversations: CallerConversations, query: Annotated[FolderAccessQuery, Query()]
+        conversations: CallerConversations, query: Annotated[CanWorkInFolderQuery, Query()]
     ) -> FolderAnswer:
         """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.check_folder_access(query)
@@ -179,18 +181,18 @@ def add_conversation_routes(router: APIRouter) -> None:
         """Keep a blob for another day, even if no event refers to it."""
         is_deleted = await conversations.deleted_blobs.includes(digest)
         if is_deleted or not await conversations.blobs.protect(digest):
-            raise NotFound("There is no such blob.")
+            raise ResourceNotFoundError("There is no such blob.")
 
     @router.get("/blobs/{digest}", response_class=Response, responses={200: BYTES})
     @requires_role("observe")
     async def get_blob(conversations: CallerConversations, digest: Digest) -> Response:
         is_deleted = await conversations.deleted_blobs.includes(digest)
         if is_deleted or (data := await conversations.blobs.get(digest)) is None:
-            raise NotFound("There is no such blob.")
+            raise ResourceNotFoundError("There is no such blob.")
         return Response(data, media_type=BINARY)
 
 
 def checked_id(id: str) -> str:
     if not is_name(id):
-        raise NotFound("There is no such conversation.")
+        raise ResourceNotFoundError("There is no such conversation.")
     return id

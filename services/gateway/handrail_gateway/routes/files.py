@@ -15,7 +15,7 @@ from handrail_gateway.bodies import Point
 from handrail_gateway.routes.conversations import BINARY, BYTES, checked_id
 from handrail_schemas.api.keys import covers
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.rpc.files import ChangeList, FileList, FilesQuery, Since
+from handrail_schemas.rpc.files import ChangeList, FileList, Since, WorkspaceFilesQuery
 
 SOURCE, MASKED = "Handrail-Source", "Handrail-Masked"
 
@@ -111,7 +111,7 @@ async def _answer(
     # could get those through the agent anyway, but an observer must see only what the log holds.
     params = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
     params["path"] = runtime_queries.relative_path(path, state)
-    query = FilesQuery.model_validate(params | more)
+    query = WorkspaceFilesQuery.model_validate(params | more)
     answer = await runtime_queries.query_files(conversations.log, state.sandbox.host, query)
     headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
     headers |= {MASKED: "true"} if answer.masked else {}

@@ -20,7 +20,11 @@ from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas import subjects
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Created, Rewind, UserMessage
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    RewindRequestPayload,
+    UserMessagePayload,
+)
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, summarize
 from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
@@ -45,7 +49,7 @@ def add_history_routes(router: APIRouter) -> None:
             checked_id(id), body.at, changes
         )
         if body.message:
-            await conversations.post(fork, UserMessage(text=body.message), request_id)
+            await conversations.post(fork, UserMessagePayload(text=body.message), request_id)
         return summarize(await conversations.load(fork))
 
     @router.post("/conversations/{id}/rewinds", status_code=201)
@@ -93,7 +97,7 @@ def add_history_routes(router: APIRouter) -> None:
 
 async def _rewind(
     conversations: ConversationStore, id: str, body: NewRewind
-) -> tuple[ConversationState, Rewind]:
+) -> tuple[ConversationState, RewindRequestPayload]:
     state = await conversations.load(checked_id(id))
     return state, await rewinds.request(conversations, id, **body.model_dump())
 
@@ -105,7 +109,7 @@ class _SharedPoolConversationStore(ConversationStore):
         super().__init__(conversations.log)
         self._conversations, self._fork_id = conversations, fork_id
 
-    async def create(self, settings: Created, id: str | None = None) -> str:
+    async def create(self, settings: ConversationCreatedPayload, id: str | None = None) -> str:
         return await self._conversations.create(settings, id or self._fork_id)
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:

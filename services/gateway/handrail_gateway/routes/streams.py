@@ -19,7 +19,7 @@ from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.config import TenantContext
 from handrail_gateway.fanout import EventFanout
 from handrail_gateway.routes.conversations import After, checked_id
-from handrail_schemas.errors import NotFound, Unavailable, one_line
+from handrail_schemas.errors import ResourceNotFoundError, ServiceUnavailableError, one_line
 
 CLOSE_SECONDS = 30
 
@@ -37,7 +37,7 @@ def add_stream_routes(
         caller: CurrentCaller, socket: WebSocket, id: str, after: After = 0, summaries: bool = False
     ) -> None:
         if not await caller.tenant.conversations.last_seq(checked_id(id)):
-            raise NotFound(f"There is no conversation {id}.")
+            raise ResourceNotFoundError(f"There is no conversation {id}.")
         await caller.tenant.conversations.refuse_deleted(id)
         fanout = fanouts[caller.tenant_name]
         await relay(socket, fanout.serve(id, after, socket.send_text, summaries))
@@ -65,9 +65,9 @@ def add_stream_routes(
                     return
                 reason = refusal.detail
                 code = code if refusal.status_code == 503 else status.WS_1008_POLICY_VIOLATION
-            except Unavailable as error:
+            except ServiceUnavailableError as error:
                 reason = str(error)
-            except NotFound as error:
+            except ResourceNotFoundError as error:
                 code, reason = status.WS_1008_POLICY_VIOLATION, str(error)
             async with asyncio.timeout(CLOSE_SECONDS):  # a stalled client cannot be told
                 await socket.close(code, one_line(reason, 120))

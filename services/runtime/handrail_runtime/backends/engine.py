@@ -21,7 +21,7 @@ class DockerEngineError(HandrailError):
 
 
 @dataclass(frozen=True)
-class DockerEngine:
+class DockerEngineInfo:
     """The address, API version and system information of a Docker engine."""
 
     address: str
@@ -40,7 +40,7 @@ class DockerEngine:
         return None
 
 
-def find() -> DockerEngine:
+def find() -> DockerEngineInfo:
     """Return the engine that the `docker` command would use."""
     if address := os.environ.get("DOCKER_HOST"):
         encrypted = bool(os.environ.get("DOCKER_TLS_VERIFY"))
@@ -71,9 +71,9 @@ def _of_the_context(name: str | None) -> tuple[str, bool]:
 
 
 @cache
-def _examined(address: str) -> DockerEngine:
+def _examined(address: str) -> DockerEngineInfo:
     with docker_client(address, "auto") as api:
-        engine = DockerEngine(address, api.api_version, api.info())
+        engine = DockerEngineInfo(address, api.api_version, api.info())
     if engine.info.get("OSType") != "linux":
         raise DockerEngineError("Docker runs no Linux containers here. Switch it to those.")
     if not (engine.info.get("MemoryLimit") and engine.info.get("PidsLimit")):

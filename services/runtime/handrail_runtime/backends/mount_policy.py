@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail_schemas import tools
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Created
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import FENCED_PATHS
 from handrail_schemas.policy.patterns import covers, is_outside
@@ -55,7 +55,7 @@ class MountPolicy:
 
 def build_mount_policy(
     folder: Path,
-    settings: Created,
+    settings: ConversationCreatedPayload,
     policy: SecurityPolicy,
     policy_file: Path | None,
     in_place: bool,
@@ -67,7 +67,7 @@ def build_mount_policy(
     settings = policy.restrict(settings)
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
-            raise Invalid("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
+            raise InvalidInputError("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
         return MountPolicy(workspace=inode(folder))
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
@@ -79,7 +79,9 @@ def build_mount_policy(
     inside = _outermost(path for path in real if path.is_relative_to(folder))
     frozen = [path for path in inside if not any(map(path.is_relative_to, hidden))]
     if len(hidden) + len(frozen) > FENCED_PATHS:
-        raise Invalid(f"The policy restricts over {FENCED_PATHS:,} paths. Name their folders.")
+        raise InvalidInputError(
+            f"The policy restricts over {FENCED_PATHS:,} paths. Name their folders."
+        )
     has_network = settings.network != "off" or settings.allow_hosts or settings.agent
     return MountPolicy(
         read_only=settings.mode == "plan",

@@ -25,7 +25,7 @@ INLINE = "module://matplotlib_inline.backend_inline"
 SPARED = 400
 
 
-class IPythonKernel:
+class IPythonCellRunner:
     """Reads cells from the supervisor, runs them in IPython, and signals their progress."""
 
     def __init__(self, token: str, folder: str) -> None:
@@ -98,7 +98,7 @@ def children() -> list[str]:
     return found
 
 
-def make_shell(kernel: IPythonKernel) -> Any:
+def make_shell(kernel: IPythonCellRunner) -> Any:
     ipython = import_module("IPython.core.interactiveshell")
 
     class HeadlessIPythonShell(ipython.InteractiveShell):  # type: ignore[misc,name-defined]
@@ -144,7 +144,7 @@ def make_shell(kernel: IPythonKernel) -> Any:
 
 
 def main(token: str, folder: str) -> None:
-    kernel = IPythonKernel(token, folder)
+    kernel = IPythonCellRunner(token, folder)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     os.makedirs(folder, exist_ok=True)
     # Handrail's copy of IPython goes last on the path. The project's folder is added only after

@@ -4,8 +4,11 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from handrail_runtime.project_config.syntax.front_matter import MarkdownPage, read_page
-from handrail_schemas.events.payloads import AgentType
+from handrail_runtime.project_config.syntax.front_matter import (
+    MarkdownFileWithFrontMatter,
+    read_page,
+)
+from handrail_schemas.events.payloads import SubagentDefinition
 from handrail_schemas.tools import (
     ALIASES,
     TOOLS,
@@ -40,16 +43,16 @@ _NAMES = {
 
 
 @cache
-def _built_in() -> tuple[AgentType, ...]:
+def _built_in() -> tuple[SubagentDefinition, ...]:
     pages = sorted((files(__package__) / "agents").iterdir(), key=lambda file: file.name)
     return tuple(agent_type(read_page(file.read_text("utf-8")), "", "") for file in pages)
 
 
-def built_in() -> list[AgentType]:
+def built_in() -> list[SubagentDefinition]:
     return list(_built_in())
 
 
-def agent_type(page: MarkdownPage, name: str, source: str) -> AgentType:
+def agent_type(page: MarkdownFileWithFrontMatter, name: str, source: str) -> SubagentDefinition:
     """Builds an agent type. `name` is the file's name, which is used if the page gives none."""
     page.expect(_FIELDS)
     tools, only_reads = _tools(page)
@@ -58,7 +61,7 @@ def agent_type(page: MarkdownPage, name: str, source: str) -> AgentType:
         page.note(_MODE, f"the mode {mode[:64]} is not supported, and ignored")
     if page.line("tools") and page.line("allowed-tools"):
         page.note("allowed-tools", "allowed-tools is ignored, because tools is given")
-    return AgentType(
+    return SubagentDefinition(
         name=page.text("name") or name,
         description=page.text("description"),
         prompt=page.body,
@@ -69,7 +72,7 @@ def agent_type(page: MarkdownPage, name: str, source: str) -> AgentType:
     )
 
 
-def _tools(page: MarkdownPage) -> tuple[list[str] | None, bool]:
+def _tools(page: MarkdownFileWithFrontMatter) -> tuple[list[str] | None, bool]:
     """Returns Handrail's names for the allowed tools, and whether the editor may only read."""
     given = _named(page, "tools" if page.line("tools") else "allowed-tools")
     excluded = _named(page, _BARRED) or []
@@ -96,7 +99,7 @@ def _overlap(one: str, other: str) -> bool:
     return tool_names.matches_tool(one, other) or tool_names.matches_tool(other, one)
 
 
-def _named(page: MarkdownPage, key: str) -> list[str] | None:
+def _named(page: MarkdownFileWithFrontMatter, key: str) -> list[str] | None:
     if (items := page.items(key)) is None:
         return None
     found = []

@@ -22,15 +22,22 @@ from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_runtime.project_config.skills import all_in, command, skill
 from handrail_runtime.project_config.syntax.front_matter import (
     ConfigFileError,
-    MarkdownPage,
+    MarkdownFileWithFrontMatter,
     read_page,
 )
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import AgentType, Created, Guidance, Guide, Hook, Server
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    HookCommandDefinition,
+    InstructionFileOrSkill,
+    McpServerDefinition,
+    ProjectInstructionsPayload,
+    SubagentDefinition,
+)
 from handrail_workspace.masking.masker import SecretMasker
 
-ItemFactory = Callable[[MarkdownPage, Path, str], GuideOrAgentType]
+ItemFactory = Callable[[MarkdownFileWithFrontMatter, Path, str], GuideOrAgentType]
 
 _POINTER = re.compile(r"@?(\.\.?/)?([\w.]+)")
 """Matches a file that only imports another, or a link that git checked out as a file."""
@@ -40,11 +47,15 @@ def load_project_config(
     reader: InstructionFileReader,
     home: Path | None,
     masker: SecretMasker,
-    settings: Created | None = None,
+    settings: ConversationCreatedPayload | None = None,
     plugins: Mapping[str, UnpackedPlugin] | None = None,
-) -> Guidance:
+) -> ProjectInstructionsPayload:
     """Loads everything. Earlier files win name clashes and limits. Raises InvalidHooksError."""
-    found, plugins, hooks = _ProjectConfigLoader(reader), plugins or {}, list[Hook]()
+    found, plugins, hooks = (
+        _ProjectConfigLoader(reader),
+        plugins or {},
+        list[HookCommandDefinition](),
+    )
     if settings and settings.hooks:
         hooks, found.warnings = find_hooks(reader, list(plugins.values()), settings)
     finder, wanted = InstructionFileFinder(reader, found.warn), not settings or settings.guidance
@@ -68,12 +79,12 @@ class _ProjectConfigLoader:
 
     def __init__(self, reader: InstructionFileReader) -> None:
         self.items: list[GuideOrAgentType] = []
-        self.servers: list[Server] = []
+        self.servers: list[McpServerDefinition] = []
         self.warnings: list[str] = []
         self._reader = reader
         self._files = 0
         self._named: dict[tuple[type, str], GuideOrAgentType] = {}
-        self._texts: dict[str, Guide] = {}
+        self._texts: dict[str, InstructionFileOrSkill] = {}
 
     def warn(self, path: Path, fault: ConfigFileError | OSError) -> None:
         if isinstance(fault, OSError):
@@ -92,7 +103,9 @@ class _ProjectConfigLoader:
                     continue
                 scope = [all_in(source.rpartition("/")[0])] if nested else []
                 self._add(
-                    Guide(name=source, source=source, text=text, always=not nested, paths=scope)
+                    InstructionFileOrSkill(
+                        name=source, source=source, text=text, always=not nested, paths=scope
+                    )
                 )
 
     def pages(self, paths: Iterable[Path], make: ItemFactory) -> None:
@@ -100,7 +113,7 @@ class _ProjectConfigLoader:
             with self._warning(path):
                 page = read_page(text := self._reader.text(path))
                 item = _within_limits(make(page, path, self._reader.source(path)), page)
-                if not (item.text if isinstance(item, Guide) else text.strip()):
+                if not (item.text if isinstance(item, InstructionFileOrSkill) else text.strip()):
                     raise ConfigFileError("it is empty")
                 if self._is_first(item, page):
                     self._add(item)
@@ -142,7 +155,7 @@ class _ProjectConfigLoader:
                 self.servers += servers
                 self.warnings += warnings
 
-    def _is_first(self, item: GuideOrAgentType, page: MarkdownPage) -> bool:
+    def _is_first(self, item: GuideOrAgentType, page: MarkdownFileWithFrontMatter) -> bool:
         first = self._named.setdefault((type(item), item.name.lower()), item)
         same = first.model_dump(exclude={"source"}) == item.model_dump(exclude={"source"})
         if not same and first.source.startswith("/") == item.source.startswith("/"):
@@ -151,7 +164,7 @@ class _ProjectConfigLoader:
 
     def _add(self, item: GuideOrAgentType) -> None:
         """Adds an item. A text that the model is given without asking is kept only once."""
-        if isinstance(item, Guide) and (item.always or item.name == item.source):
+        if isinstance(item, InstructionFileOrSkill) and (item.always or item.name == item.source):
             first = self._texts.setdefault(" ".join(item.text.split()), item)
             if first is not item and not (item.always and first.paths):
                 first.paths.extend(p for p in item.paths if not (first.always or p in first.paths))
@@ -180,17 +193,17 @@ class _ProjectConfigLoader:
 
 
 def _rooted(
-    make: ItemFactory, root: str, page: MarkdownPage, path: Path, source: str
+    make: ItemFactory, root: str, page: MarkdownFileWithFrontMatter, path: Path, source: str
 ) -> GuideOrAgentType:
     page.body = PLUGIN_ROOT.sub(lambda _: root, page.body)
     return make(page, path, source)
 
 
-def _agent_type(page: MarkdownPage, path: Path, source: str) -> AgentType:
+def _agent_type(page: MarkdownFileWithFrontMatter, path: Path, source: str) -> SubagentDefinition:
     return agent_type(page, path.stem, source)
 
 
-def _within_limits(item: GuideOrAgentType, page: MarkdownPage) -> GuideOrAgentType:
+def _within_limits(item: GuideOrAgentType, page: MarkdownFileWithFrontMatter) -> GuideOrAgentType:
     for key in ("name", "model"):
         if len(getattr(item, key, None) or "") > limits.GUIDE_NAME_CHARS:
             raise ConfigFileError(

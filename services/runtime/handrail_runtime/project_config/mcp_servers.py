@@ -10,7 +10,7 @@ from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_runtime.project_config.syntax.json_file import fields, read_json
 from handrail_runtime.project_config.syntax.keys import normalize_key, unsupported
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.tools import tool_names
 from handrail_workspace.credentials.discovery import credential_in
@@ -44,13 +44,13 @@ _URL_KEYS = (*_COMMON_KEYS, "url", "serverurl", "httpurl", "headers")
 _COMMAND_KEYS = (*_COMMON_KEYS, "command", "args", "env", "cwd")
 
 
-class _UnusableServerEntry(Exception):
+class _InvalidMcpServerEntryError(Exception):
     """One server's entry cannot be used. The file's other servers are still loaded."""
 
 
 def read_servers(
     text: str, source: str, plugin_root: str = "", own: bool = False
-) -> tuple[list[Server], list[str]]:
+) -> tuple[list[McpServerDefinition], list[str]]:
     """The servers, and warnings for what cannot be used. Never raises.
 
     `plugin_root` is where the sandbox sees the plugin that the file is part of. `own` says that
@@ -67,11 +67,11 @@ def read_servers(
             if given := _fields(entry, plugin_root):
                 _refuse_credentials(given)
                 named = " ".join(well_formed(name).split())[: limits.GUIDE_NAME_CHARS]
-                servers.append(Server(name=named, source=source, own=own, **given))
+                servers.append(McpServerDefinition(name=named, source=source, own=own, **given))
                 known = _URL_KEYS if "url" in given else _COMMAND_KEYS
                 if ignored := unsupported(_keys_in_use(entry), known):
                     warnings.append(f"{source}: in the server {name[:64]}, {ignored}.")
-        except (_UnusableServerEntry, ConfigFileError) as fault:
+        except (_InvalidMcpServerEntryError, ConfigFileError) as fault:
             warnings.append(f"{source}: the server {name[:64]} is not loaded: {fault}.")
     return servers, warnings
 
@@ -95,21 +95,21 @@ def _keys_in_use(table: dict[str, Any]) -> list[str]:
 
 
 def _fields(entry: object, root: str) -> dict[str, Any] | None:
-    """Returns the fields of a `Server`, or None if the entry is disabled."""
+    """Returns the fields of an `McpServerDefinition`, or None if the entry is disabled."""
     if not isinstance(entry, dict):
-        raise _UnusableServerEntry("it must be an object, with a command or a url")
+        raise _InvalidMcpServerEntryError("it must be an object, with a command or a url")
     given = fields(entry)
     off, on = (str(given.get(key)).lower() for key in ("disabled", "enabled"))
     if off == "true" or on == "false":
         return None
     if len(json.dumps(entry)) > limits.MCP_SERVER_CHARS:
-        raise _UnusableServerEntry(f"it is over {limits.MCP_SERVER_CHARS:,} characters")
+        raise _InvalidMcpServerEntryError(f"it is over {limits.MCP_SERVER_CHARS:,} characters")
     url = given.get("url") or given.get("serverurl") or given.get("httpurl")
     if bool(url) == bool(given.get("command")):
-        raise _UnusableServerEntry("it needs either a command or a url")
+        raise _InvalidMcpServerEntryError("it needs either a command or a url")
     kind = given.get("type") or given.get("transport")
     if kind and normalize_key(str(kind)) not in (_HTTP if url else ("stdio",)):
-        raise _UnusableServerEntry(
+        raise _InvalidMcpServerEntryError(
             f"its type is {str(kind)[:20]}. Give a command for stdio, or a url for streamable HTTP"
         )
     common = _timeouts(given) | _tool_filters(given)
@@ -126,7 +126,7 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
 def _refuse_credentials(given: dict[str, Any]) -> None:
     """A server's entry goes on the log, and only a workspace's own files are masked before that."""
     if found := credential_in(".mcp.json", json.dumps(given).encode()):
-        raise _UnusableServerEntry(
+        raise _InvalidMcpServerEntryError(
             f"it holds a credential ({found}) that would be on the log. Write ${{NAME}} there, "
             "and give it with --secret NAME"
         )
@@ -136,7 +136,7 @@ def _tool_filters(given: dict[str, Any]) -> dict[str, Any]:
     """A filter that cannot be read stops the server, since ignoring it would offer every tool."""
     included = [_tool_names(given, key) for key in _INCLUDE_KEYS if key in given]
     if len(included) > 1:
-        raise _UnusableServerEntry("it has two lists of the tools to include. Keep one")
+        raise _InvalidMcpServerEntryError("it has two lists of the tools to include. Keep one")
     excluded = [name for key in _EXCLUDE_KEYS if key in given for name in _tool_names(given, key)]
     return {"include_tools": included[0] if included else None, "exclude_tools": excluded}
 
@@ -144,7 +144,7 @@ def _tool_filters(given: dict[str, Any]) -> dict[str, Any]:
 def _tool_names(given: dict[str, Any], key: str) -> list[str]:
     names = given[key].replace(",", " ").split() if isinstance(given[key], str) else given[key]
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-        raise _UnusableServerEntry(f"{key} must be a list of the names of tools")
+        raise _InvalidMcpServerEntryError(f"{key} must be a list of the names of tools")
     return [well_formed(name).strip() for name in names]
 
 
@@ -157,7 +157,9 @@ def _timeouts(given: dict[str, Any]) -> dict[str, float]:
             number = float(found[0]) if found else 0
             timeouts[name] = number / 1000 if number >= MILLISECONDS_FROM else number
             if not 0 < timeouts[name] <= limits.TIMEOUT_SECONDS:
-                raise _UnusableServerEntry(f"its {name} must be a number of seconds, within a day")
+                raise _InvalidMcpServerEntryError(
+                    f"its {name} must be a number of seconds, within a day"
+                )
     return timeouts
 
 
@@ -169,32 +171,32 @@ def _words(given: dict[str, Any], root: str) -> list[str]:
             command = shlex.split(command) if line else [command.strip()]
         args = shlex.split(args) if isinstance(args, str) else args
     except ValueError:
-        raise _UnusableServerEntry(
+        raise _InvalidMcpServerEntryError(
             "a quotation mark in its command or args is not closed"
         ) from None
     if not (isinstance(command, list) and command and isinstance(args, list)):
-        raise _UnusableServerEntry("command must be a text, and args a list")
+        raise _InvalidMcpServerEntryError("command must be a text, and args a list")
     return [_text(word, "args", root) for word in (*command, *args)]
 
 
 def _url(url: str) -> str:
     if not re.match(r"(?i)https?://[^\s/]|\$\{", url):
-        raise _UnusableServerEntry("its url must start with http:// or https://")
+        raise _InvalidMcpServerEntryError("its url must start with http:// or https://")
     if re.match(r"[^/]*//[^/]*@", url):
-        raise _UnusableServerEntry("its url holds a password. Put a secret in its headers")
+        raise _InvalidMcpServerEntryError("its url holds a password. Put a secret in its headers")
     return url
 
 
 def _table(given: dict[str, Any], key: str, root: str, names: str) -> dict[str, str]:
     table = given.get(key) or {}
     if not isinstance(table, dict):
-        raise _UnusableServerEntry(f"{key} must be an object of names and values")
+        raise _InvalidMcpServerEntryError(f"{key} must be an object of names and values")
     texts = {name: _text(value, key, root) for name, value in table.items() if value is not None}
     for name, value in texts.items():
         if not re.fullmatch(names, name, re.ASCII):
-            raise _UnusableServerEntry(f"{name[:64]!r} cannot be a name in {key}")
+            raise _InvalidMcpServerEntryError(f"{name[:64]!r} cannot be a name in {key}")
         if _CREDENTIAL.search(name) and "${" not in value and len(value) >= limits.SHORTEST_SECRET:
-            raise _UnusableServerEntry(
+            raise _InvalidMcpServerEntryError(
                 f"the value of {name} would be on the log. Write ${{NAME}} there, and give it "
                 "with --secret NAME"
             )
@@ -203,7 +205,7 @@ def _table(given: dict[str, Any], key: str, root: str, names: str) -> dict[str, 
 
 def _text(value: object, key: str, root: str) -> str:
     if isinstance(value, dict | list) or "\0" in str(value):
-        raise _UnusableServerEntry(f"{key} holds something that is not text")
+        raise _InvalidMcpServerEntryError(f"{key} holds something that is not text")
     text = well_formed(value) if isinstance(value, str) else json.dumps(value)
     text = re.sub(
         r"\$\{env:(\w+)\}|<secret:(\w+)>", lambda item: f"${{{item[1] or item[2]}}}", text
@@ -211,9 +213,11 @@ def _text(value: object, key: str, root: str) -> str:
     return PLUGIN_ROOT.sub(lambda item: root or item[0], text)
 
 
-def select_servers(servers: list[Server]) -> tuple[list[Server], list[str]]:
+def select_servers(
+    servers: list[McpServerDefinition],
+) -> tuple[list[McpServerDefinition], list[str]]:
     """Keeps one server for each name, within the limit, preferring the user's. Adds warnings."""
-    kept: dict[str, Server] = {}
+    kept: dict[str, McpServerDefinition] = {}
     warnings = []
     for server in sorted(servers, key=lambda server: not server.own):
         first = kept.get(name := tool_names.of_server(server.name).lower())

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas.limits import EVENT_BYTES, MIB, PLUGIN_BYTES, PLUGIN_FILES
-from handrail_schemas.rpc.secret_masks import KnownSecrets
+from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 from handrail_workspace.credentials.discovery import credential_in
 from handrail_workspace.credentials.index import scan
 from handrail_workspace.credentials.paths import (
@@ -33,7 +33,7 @@ _TOO_LARGE = f"it has over {PLUGIN_FILES:,} files and folders, or over {PLUGIN_B
 def pack(
     folder: Path,
     on_left_out: Callable[[str], None] = lambda _: None,
-    secrets: KnownSecrets | None = None,
+    secrets: SecretsToExcludeFromUpload | None = None,
 ) -> bytes:
     """Packs a folder, given by its real path. The same files always give the same bytes.
 
@@ -43,7 +43,7 @@ def pack(
     files = [path for path in paths if path.is_file()]
     if len(paths) > PLUGIN_FILES or sum(path.stat().st_size for path in files) > PLUGIN_BYTES:
         raise ConfigFileError(_TOO_LARGE)
-    given, fingerprints = secrets or KnownSecrets({})
+    given, fingerprints = secrets or SecretsToExcludeFromUpload({})
     masker = FingerprintMasker([*given.items(), *scan(folder, Path(os.devnull))], fingerprints)
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         for path in files:

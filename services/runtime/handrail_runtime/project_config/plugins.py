@@ -11,7 +11,7 @@ from handrail_runtime.project_config.file_reader import InstructionFileReader
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, describe_fault
 from handrail_runtime.project_config.syntax.json_file import fields, read_json
 from handrail_runtime.project_config.syntax.keys import unsupported
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.masking.masker import SecretMasker
@@ -30,7 +30,7 @@ PluginPart = tuple[Path, dict[str, Any] | None]
 """A file or folder with None, or the manifest's path with a part that is written inline there."""
 
 
-class InvalidPluginError(Invalid):
+class InvalidPluginError(InvalidInputError):
     """A plugin cannot be loaded."""
 
     code = "plugin"

@@ -10,11 +10,11 @@ from handrail_runtime.project_config.file_finder import SKILLS, InstructionFileF
 from handrail_runtime.project_config.file_reader import SKILL, InstructionFileReader
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Guidance
+from handrail_schemas.events.payloads import ProjectInstructionsPayload
 
 
 def bundles(
-    reader: InstructionFileReader, home: Path | None, guidance: Guidance | None
+    reader: InstructionFileReader, home: Path | None, guidance: ProjectInstructionsPayload | None
 ) -> list[Path]:
     """Returns the real paths to mount. They are found afresh, so no event can choose them."""
     guides = guidance.guides if guidance else []

@@ -5,18 +5,21 @@ import re
 from pathlib import Path
 
 from handrail_runtime.project_config.file_reader import SKILL
-from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, MarkdownPage
+from handrail_runtime.project_config.syntax.front_matter import (
+    ConfigFileError,
+    MarkdownFileWithFrontMatter,
+)
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.shared.file_patterns import alternatives
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import Guide
+from handrail_schemas.events.payloads import InstructionFileOrSkill
 from handrail_schemas.limits import GUIDE_CUES
 from handrail_schemas.policy.patterns import is_outside
 
 _FIELDS = ("name", "description", "triggers", "paths", "disable-model-invocation")
 
 
-def skill(page: MarkdownPage, path: Path, source: str) -> Guide:
+def skill(page: MarkdownFileWithFrontMatter, path: Path, source: str) -> InstructionFileOrSkill:
     page.expect(_FIELDS)
     has_folder = path.name.lower() == SKILL
     description, is_manual_only = page.text("description"), page.flag("disable-model-invocation")
@@ -29,7 +32,7 @@ def skill(page: MarkdownPage, path: Path, source: str) -> Guide:
         page.note("name", "repo.md is always loaded, so its conditions are ignored")
     if has_folder and not description:
         description = one_line(page.body.partition("\n")[0].lstrip("# "))
-    return Guide(
+    return InstructionFileOrSkill(
         name=page.text("name") or (path.parent.name if has_folder else path.stem),
         source=source,
         text=page.body or description,
@@ -41,10 +44,14 @@ def skill(page: MarkdownPage, path: Path, source: str) -> Guide:
     )
 
 
-def command(plugin: str, page: MarkdownPage, path: Path, source: str) -> Guide:
+def command(
+    plugin: str, page: MarkdownFileWithFrontMatter, path: Path, source: str
+) -> InstructionFileOrSkill:
     page.expect(["description"])
     name, description = f"{plugin}:{path.stem}", page.text("description")
-    return Guide(name=name, source=source, text=page.body, description=description, command=True)
+    return InstructionFileOrSkill(
+        name=name, source=source, text=page.body, description=description, command=True
+    )
 
 
 def all_in(folder: str) -> str:
@@ -53,13 +60,13 @@ def all_in(folder: str) -> str:
     return f"{prefix}{glob.escape(folder)}/**"
 
 
-def _few(page: MarkdownPage, key: str, items: list[str]) -> list[str]:
+def _few(page: MarkdownFileWithFrontMatter, key: str, items: list[str]) -> list[str]:
     if len(items := list(dict.fromkeys(items))) > GUIDE_CUES:
         raise ConfigFileError(f"it has over {GUIDE_CUES} {key}", page.line(key))
     return items
 
 
-def _patterns(page: MarkdownPage, written: str) -> list[str]:
+def _patterns(page: MarkdownFileWithFrontMatter, written: str) -> list[str]:
     if written.startswith("!"):
         page.note("paths", f"{written} is passed over, as a pattern cannot exclude")
         return []

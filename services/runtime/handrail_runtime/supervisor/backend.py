@@ -11,22 +11,22 @@ from typing import Protocol
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
     OWN_PROCESSES,
-    SandboxFailed,
     SandboxLimits,
+    SandboxOperationError,
     SupervisorActionResult,
 )
 from handrail_runtime.shared.processes import process_tree
 from handrail_runtime.supervisor.confinement import confine
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.limit_monitors import (
-    DiskAndMountMonitor,
-    ProcessTreeMonitor,
+    DiskLimitAndProtectedPathMonitor,
+    ProcessTreeResourceLimitMonitor,
     is_running,
 )
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
-from handrail_runtime.supervisor.shells.tty import Pty
+from handrail_runtime.supervisor.shells.tty import HostPseudoTerminal
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import SANDBOX_START_SECONDS
 
@@ -44,7 +44,9 @@ class SandboxBackend(Protocol):
     shell: ShellSession
     script_runner: SandboxScriptRunner
 
-    async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor | None:
+    async def start(
+        self, context: ToolContext, proxy: EgressProxy
+    ) -> DiskLimitAndProtectedPathMonitor | None:
         """Return once the shell is at its prompt and the sandbox is confined."""
 
     async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
@@ -81,7 +83,7 @@ class HostProcessSandboxBackend:
 
     def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
         self._plan, self._limits = plan, limits
-        self.shell = ShellSession(token, pty := Pty())
+        self.shell = ShellSession(token, pty := HostPseudoTerminal())
         try:
             self._process = subprocess.Popen(
                 [*plan.launcher, "/bin/sh"],
@@ -102,13 +104,15 @@ class HostProcessSandboxBackend:
         )
         run_init_script(self.script_runner, plan, token, "init.sh")
 
-    async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor | None:
+    async def start(
+        self, context: ToolContext, proxy: EgressProxy
+    ) -> DiskLimitAndProtectedPathMonitor | None:
         if output := await wait_for_prompt(self.shell):
             forbidden = output.startswith("bwrap") and (
                 "namespace" in output or "not permitted" in output.lower() or "uid map" in output
             )
             remedy = NO_NAMESPACES if forbidden else "`handrail doctor` may say more."
-            raise SandboxFailed(f"The sandbox did not start: {output}. {remedy}")
+            raise SandboxOperationError(f"The sandbox did not start: {output}. {remedy}")
         if not self._plan.metered:
             return None
         inside = list(process_tree(self._process.pid))[1:]
@@ -116,7 +120,7 @@ class HostProcessSandboxBackend:
         (context.folder / OWN_PROCESSES).write_text(" ".join(map(str, inside)))
         if self._plan.proxy_port:
             await proxy.listen(inside[0], self._plan.proxy_port)
-        return ProcessTreeMonitor(inside[0], self._plan, self._limits)
+        return ProcessTreeResourceLimitMonitor(inside[0], self._plan, self._limits)
 
     async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
         return []

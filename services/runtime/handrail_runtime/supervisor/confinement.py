@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_runtime.backends.plan import SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxFailed, SandboxLimits
+from handrail_runtime.protocol import SandboxLimits, SandboxOperationError
 
 THREADS_PER_PROCESS = 8
 
 
 def confine(pids: list[int], plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
     if not pids:
-        raise SandboxFailed(
+        raise SandboxOperationError(
             "This kernel does not show a process's children, so none can be limited."
         )
     if plan.mounts:
@@ -46,4 +46,6 @@ def check_mounts(
     }
     for path, inode in plan.mounts.items():
         if path not in points or inode not in (0, inode_at(path)):
-            raise SandboxFailed(f"{path} was replaced while the sandbox started. Try again.")
+            raise SandboxOperationError(
+                f"{path} was replaced while the sandbox started. Try again."
+            )

@@ -12,9 +12,17 @@ from pathlib import Path
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner, ShortScriptResult
+from handrail_runtime.supervisor.shells.script_runner import (
+    QuickHelperScriptResult,
+    SandboxScriptRunner,
+)
 from handrail_runtime.supervisor.shells.shell import ShellSession
-from handrail_schemas.events.payloads import Outcome, Ruling, ToolSpec, Turn
+from handrail_schemas.events.payloads import (
+    CombinedHookDecision,
+    ExternalAgentProgress,
+    Outcome,
+    ToolSpec,
+)
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
 from handrail_workspace.credentials.workspace_masker import WorkspaceMasker
 
@@ -40,8 +48,8 @@ class ExecutorResult:
     images: list[bytes] = field(default_factory=list, repr=False)
     """Whole image files. An image that no model would accept is replaced by a note."""
     registered: list[ToolSpec] = field(default_factory=list)
-    ruling: Ruling | None = None
-    turn: Turn | None = None
+    ruling: CombinedHookDecision | None = None
+    turn: ExternalAgentProgress | None = None
 
 
 @dataclass
@@ -93,7 +101,7 @@ class ToolContext:
         limit: int = FILE_BYTES,
         interruptible: bool = True,
         masked: bool = True,
-    ) -> ShortScriptResult:
+    ) -> QuickHelperScriptResult:
         """Run a POSIX sh script inside the sandbox, beside the shell and without disturbing it."""
         cancel = self.interrupted if interruptible else asyncio.Event()
         async with self._turn:

@@ -20,7 +20,7 @@ DISK_STEPS = 20
 MOST_SKIPS = 10  # a process that changes parents while they are listed can be missed
 
 
-class DiskAndMountMonitor:
+class DiskLimitAndProtectedPathMonitor:
     """Checks that a sandbox's protected paths are intact, and that it is within its disk limit."""
 
     def __init__(self, workspace: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
@@ -68,7 +68,7 @@ class DiskAndMountMonitor:
         return max(total, self._free_at_first - self._free) if hidden else total
 
 
-class ProcessTreeMonitor(DiskAndMountMonitor):
+class ProcessTreeResourceLimitMonitor(DiskLimitAndProtectedPathMonitor):
     """Also checks the memory use and the size of a process tree."""
 
     def __init__(self, pid: int, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:

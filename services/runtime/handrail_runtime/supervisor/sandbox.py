@@ -31,8 +31,11 @@ from handrail_runtime.supervisor.guards.committed_credentials import (
     may_show_history,
 )
 from handrail_runtime.supervisor.guards.credential_repair import restore_values
-from handrail_runtime.supervisor.guards.git_guard import GitGuard
-from handrail_runtime.supervisor.limit_monitors import DiskAndMountMonitor, replaced_path_reason
+from handrail_runtime.supervisor.guards.git_guard import GitHookAndConfigTamperGuard
+from handrail_runtime.supervisor.limit_monitors import (
+    DiskLimitAndProtectedPathMonitor,
+    replaced_path_reason,
+)
 from handrail_runtime.supervisor.mcp import McpExecutor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.portals.port_forwarder import PortForwarder
@@ -75,13 +78,13 @@ class Sandbox:
         self.port_forwarder = PortForwarder(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys(
-            (tools.ListMcpToolsTool, tools.McpTool), McpExecutor(self._context)
+            (tools.ListMcpToolsSystemAction, tools.McpTool), McpExecutor(self._context)
         )
-        self._executors[tools.ExternalAgentTurn] = ExternalAgentExecutor(self._context)
-        self._git_guard: GitGuard | None = None
+        self._executors[tools.AdvanceExternalAgentAction] = ExternalAgentExecutor(self._context)
+        self._git_guard: GitHookAndConfigTamperGuard | None = None
         if plan.defuse:
             data = data_folder_of(folder)
-            self._git_guard = GitGuard(
+            self._git_guard = GitHookAndConfigTamperGuard(
                 data, self.id, plan, self._has_jobs, self._end_for_replaced_path
             )
         self._idle_processes = 0
@@ -178,7 +181,7 @@ class Sandbox:
         self._killed_as = self._killed_as or replaced_path_reason(path)
         await self._backend.kill()
 
-    async def _keep_within_limits(self, monitor: DiskAndMountMonitor | None) -> None:
+    async def _keep_within_limits(self, monitor: DiskLimitAndProtectedPathMonitor | None) -> None:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._limits.seconds
         while self.alive and not self._killed_as:

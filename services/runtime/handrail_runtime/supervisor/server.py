@@ -18,16 +18,16 @@ from handrail_common.tasks import AsyncioTaskSet, wait_for_event
 from handrail_runtime import protocol
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.protocol import (
+    ConnectToSandboxPortalRequest,
     EgressDecision,
+    EnableSandboxPortalRequest,
     InterruptActionRequest,
-    OpenPortalRequest,
     OpenSandboxRequest,
-    PortalConnectRequest,
     RunActionRequest,
     SupervisorActionResult,
     SupervisorReply,
     SupervisorRequest,
-    WorkerExitRequest,
+    WorkerExitingNotification,
 )
 from handrail_runtime.supervisor.docker import container_records
 from handrail_runtime.supervisor.guards import git_guard
@@ -109,7 +109,7 @@ class SupervisorServer:
             with suppress(ConnectionError):
                 while (line := await reader.readline()).endswith(b"\n"):
                     request = SupervisorRequest.model_validate_json(line)
-                    if isinstance(request.body, PortalConnectRequest):
+                    if isinstance(request.body, ConnectToSandboxPortalRequest):
                         return await self._connect(request.body, reader, worker)
                     self._tasks.start(self._answer(request, worker))
         finally:
@@ -153,7 +153,7 @@ class SupervisorServer:
                     if entry and entry.sandbox.id == body.sandbox_id:
                         await entry.sandbox.stop_command()
                     send()
-                case OpenPortalRequest():
+                case EnableSandboxPortalRequest():
                     await self._entry(
                         body.name, body.sandbox_id
                     ).sandbox.port_forwarder.open_portal(body.destination)
@@ -164,12 +164,12 @@ class SupervisorServer:
                     ]
                     await self._reap(lambda entry: any(entry is each for each in entries))
                     send()
-                case WorkerExitRequest():
+                case WorkerExitingNotification():
                     await self._reap(lambda entry: entry.owner is worker and not entry.limits.keep)
                     self._workers.discard(worker)
                     send(exiting=not self._workers and not self._entries)
                     self._changed.set()
-        except (protocol.SandboxFailed, DockerEngineError) as error:
+        except (protocol.SandboxOperationError, DockerEngineError) as error:
             send(error=str(error))
         except Exception as error:
             traceback.print_exc()
@@ -180,11 +180,11 @@ class SupervisorServer:
         for each, entry in self._entries.items():
             if entry.sandbox.id == sandbox_id and f"{each}.".startswith(f"{name}."):
                 return entry
-        raise protocol.SandboxFailed(protocol.CLOSED)
+        raise protocol.SandboxOperationError(protocol.CLOSED)
 
     async def _connect(
         self,
-        request: PortalConnectRequest,
+        request: ConnectToSandboxPortalRequest,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
@@ -210,7 +210,7 @@ class SupervisorServer:
                 await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
                 for each in both:
                     each.cancel()
-        except protocol.SandboxFailed as error:
+        except protocol.SandboxOperationError as error:
             writer.write(SupervisorReply(id=0, error=str(error)).model_dump_json().encode() + b"\n")
 
     async def _end_if_outdated(self, request: OpenSandboxRequest) -> bool:
@@ -271,7 +271,7 @@ def main(data: Path) -> None:
     if not try_lock(open_lock(protocol.supervisor_folder(data) / "lock")):
         return
     raise_open_file_limit()
-    awake_clock.SuspendAwareEventLoop().run_until_complete(SupervisorServer(data).serve())
+    awake_clock.SuspendExcludingEventLoop().run_until_complete(SupervisorServer(data).serve())
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 
 

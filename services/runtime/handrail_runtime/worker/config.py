@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail_runtime.protocol import SandboxLimits
-from handrail_runtime.worker.vault import VaultConfig
+from handrail_runtime.worker.secret_resolver import SecretResolverConfig
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.policy.policy_file import SecurityPolicy
 
@@ -24,7 +24,7 @@ class RuntimeConfig:
     sandbox_limits: SandboxLimits
     policy: SecurityPolicy
     policy_file: Path | None
-    vault: VaultConfig
+    vault: SecretResolverConfig
     guidance_home: Path | None = None
     """The folder to treat as the home folder, where a user keeps skills and agent types."""
     images: Sequence[str] = ()

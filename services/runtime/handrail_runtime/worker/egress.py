@@ -8,7 +8,7 @@ from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort
 from handrail_runtime.worker.verdict_check import verify_verdict
-from handrail_schemas.events.payloads import Connection
+from handrail_schemas.events.payloads import EgressRequestPayload
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id
@@ -49,7 +49,7 @@ class EgressAuthorizer:
     async def _settle(self, target: HostAndPort) -> None:
         session, (host, port) = self._session, target
         if not self._find(target):
-            wanted = Connection(action_id=new_id(), host=host, port=port)
+            wanted = EgressRequestPayload(action_id=new_id(), host=host, port=port)
             await session.append(wanted, f"connection:{wanted.action_id}")
         refusal: str | None = "the action has ended, or has asked for too many hosts"
         if found := self._find(target):

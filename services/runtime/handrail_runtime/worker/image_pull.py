@@ -8,8 +8,8 @@ from handrail_common import awake_clock
 from handrail_common.tasks import background, run_in_thread
 from handrail_runtime.backends import engine as engines
 from handrail_runtime.backends.engine import (
-    DockerEngine,
     DockerEngineError,
+    DockerEngineInfo,
     cause_of,
     docker_client,
 )
@@ -41,7 +41,7 @@ async def ensure_image(name: str, report: Callable[[str], Awaitable[None]]) -> N
 class _ImagePull:
     """One blocking pull of an image, whose progress another thread can read."""
 
-    def __init__(self, engine: DockerEngine, name: str) -> None:
+    def __init__(self, engine: DockerEngineInfo, name: str) -> None:
         self.progress, self.heard_at = f"Pulling {name}", awake_clock.clock().monotonic()
         self._engine, self._name = engine, name
         self._layers: dict[str, bool] = {}

@@ -4,8 +4,8 @@ from contextlib import aclosing
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.worker.session import WorkerConversationSession
-from handrail_core.secrets.credential_registry import CredentialRegistry
-from handrail_runtime.worker.vault import SecretVault, VaultConfig
+from handrail_core.secrets.credential_registry import SecretsToMaskProvider
+from handrail_runtime.worker.secret_resolver import ConversationSecretResolver, SecretResolverConfig
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -20,12 +20,12 @@ from handrail_workspace.masking.fingerprints import fingerprints_of
 
 
 async def mask_typed_text(
-    log: EventLog, config: VaultConfig, registry: CredentialRegistry, data: bytes
+    log: EventLog, config: SecretResolverConfig, registry: SecretsToMaskProvider, data: bytes
 ) -> MaskSecretsAnswer:
     query = MaskSecretsQuery.model_validate_json(data)
     session = WorkerConversationSession(log, query.conversation, "runtime")
     session.state = await _state_with_every_secret(log, query.conversation)
-    masker = await SecretVault(session, log.blobs, config, registry).masker()
+    masker = await ConversationSecretResolver(session, log.blobs, config, registry).masker()
     return MaskSecretsAnswer(text=masker.whole_text(query.text))
 
 
@@ -37,12 +37,12 @@ async def _state_with_every_secret(log: EventLog, conversation: str) -> Conversa
             fold(state, event)
             if state.settings and event.seq >= last:
                 break
-    settings_of(state)  # This raises NotFound if there is no such conversation.
+    settings_of(state)  # This raises ResourceNotFoundError if there is no such conversation.
     return state
 
 
 async def saved_fingerprints(
-    config: VaultConfig, registry: CredentialRegistry, data: bytes
+    config: SecretResolverConfig, registry: SecretsToMaskProvider, data: bytes
 ) -> SecretFingerprintPage:
     """Return a page of the saved secrets' fingerprints.
 

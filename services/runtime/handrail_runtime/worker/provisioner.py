@@ -17,12 +17,12 @@ from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.image_pull import ensure_image
-from handrail_runtime.worker.sandbox_assets import SandboxPluginAndHookInstaller
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.sandbox_assets import SandboxPluginAndGitHookInstaller
+from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import RepositoryPolicy
+from handrail_schemas.events.payloads import RepositorySecurityPolicyPayload
 from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.system_actions import effective_settings
 from handrail_schemas.limits import GUIDE_WARNINGS
@@ -41,12 +41,16 @@ class SandboxProvisioner:
         session: WorkerConversationSession,
         config: RuntimeConfig,
         supervisor: SupervisorClient,
-        workspace_sync: WorkspaceSync,
-        vault: SecretVault,
+        workspace_sync: WorkspaceCheckpointSynchronizer,
+        vault: ConversationSecretResolver,
     ) -> None:
         self._session, self._state, self._config = session, session.state, config
-        self._supervisor, self._workspace_sync, self._vault = supervisor, workspace_sync, vault
-        self._assets = SandboxPluginAndHookInstaller(
+        self._supervisor, self._workspace_sync, self._secret_resolver = (
+            supervisor,
+            workspace_sync,
+            vault,
+        )
+        self._assets = SandboxPluginAndGitHookInstaller(
             session.state, session.log.blobs, config.data, session.tenant
         )
         self._mount_policy: MountPolicy | None = None
@@ -71,13 +75,15 @@ class SandboxProvisioner:
 
     async def checkpoint_filter(self, folder: Path | None = None) -> CheckpointFilter:
         """A caller that has just found the workspace's `folder` can spare a second search."""
-        masker = await self._vault.masker(folder or self._workspace_sync.locator.existing_folder)
+        masker = await self._secret_resolver.masker(
+            folder or self._workspace_sync.locator.existing_folder
+        )
         seen_at = self._session.settings.workspace
         return CheckpointFilter(self.policy.denied_paths(writing=False), seen_at, masker)
 
     async def read_policy(self, work: Work) -> None:
         text = await asyncio.to_thread(read_policy, (await self._folder(work))[0])
-        await self._session.append(RepositoryPolicy(text=text), "policy")
+        await self._session.append(RepositorySecurityPolicyPayload(text=text), "policy")
 
     async def read_guidance(self, work: Work) -> None:
         folder = (await self._folder(work))[0]  # first, so that its credentials are masked

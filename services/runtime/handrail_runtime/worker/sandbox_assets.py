@@ -33,7 +33,7 @@ _GIT_HOOKS = """
 """.split()  # noqa: SIM905
 
 
-class SandboxPluginAndHookInstaller:
+class SandboxPluginAndGitHookInstaller:
     """Fetches a conversation's plugins, and adds them and the git hooks to a launch plan."""
 
     def __init__(self, state: ConversationState, blobs: BlobStore, data: Path, tenant: str) -> None:
@@ -41,7 +41,7 @@ class SandboxPluginAndHookInstaller:
         self._kept = supervisor_folder(data) / "plugins" / tenant
 
     async def fetch(self) -> None:
-        """Download and unpack each plugin that this host lacks. Raises BadPlugin."""
+        """Download and unpack each plugin that this host lacks. Raises InvalidPluginError."""
         plugins = settings_of(self._state).plugins
         if len({plugin.name.lower() for plugin in plugins}) < len(plugins):
             raise InvalidPluginError("Two plugins have the same name. Leave one out.")

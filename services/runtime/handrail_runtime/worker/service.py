@@ -21,7 +21,7 @@ from handrail_bus.worker.worker import Worker, WorkerConfig
 from handrail_common import telemetry
 from handrail_common.tasks import background
 from handrail_core import sealing
-from handrail_core.secrets.credential_registry import CredentialRegistry
+from handrail_core.secrets.credential_registry import SecretsToMaskProvider
 from handrail_runtime.external_agent import external_agent_call
 from handrail_runtime.protocol import RunActionRequest, unknown_outcome
 from handrail_runtime.worker.cleanup import keep_cleaning_up
@@ -30,34 +30,38 @@ from handrail_runtime.worker.egress import EgressAuthorizer
 from handrail_runtime.worker.files.query_server import serve_file_queries
 from handrail_runtime.worker.files.upload_handler import write_upload
 from handrail_runtime.worker.mask_queries import mask_typed_text, saved_fingerprints
-from handrail_runtime.worker.portals.opener import PortalOpener
+from handrail_runtime.worker.portals.opener import SandboxPortalOpener
 from handrail_runtime.worker.portals.tunnel_relay import tunnel_relay
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.result_images import store_images
 from handrail_runtime.worker.rewinds.previews import rewind_previews
 from handrail_runtime.worker.rewinds.rewinder import ConversationRewinder
+from handrail_runtime.worker.secret_resolver import ConversationSecretResolver, SecretLookupError
 from handrail_runtime.worker.storage.background_checkpointer import BackgroundChangeCheckpointer
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import (
     WorkspaceLocator,
     WorkspaceReplacedError,
 )
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
-from handrail_runtime.worker.subagents import SubagentDelegator
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
+from handrail_runtime.worker.subagents import DelegateToolCallHandler
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_runtime.worker.tools import hook_jobs, log_tools, registered_tools
 from handrail_runtime.worker.tools.take_changes import take_changes
-from handrail_runtime.worker.vault import SecretLookupFailed, SecretVault
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas import subjects, tools
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import CommandStopped, Observation, Started
+from handrail_schemas.events.payloads import (
+    ActionStartedPayload,
+    CommandStoppedPayload,
+    ObservationPayload,
+)
 from handrail_schemas.fold import budgets
 from handrail_schemas.fold.due_work import (
     ApplyRewindWork,
     ExecuteActionWork,
-    OpenPortalWork,
+    OpenSandboxPortalWork,
     SaveCheckpointWork,
     StopRunningCommandWork,
     Work,
@@ -66,7 +70,11 @@ from handrail_schemas.fold.due_work import (
 )
 from handrail_schemas.fold.state import ActionClaim, ConversationState, ToolCallState
 from handrail_schemas.fold.system_actions import effective_settings
-from handrail_schemas.rpc.queries import FolderAccessQuery, FolderAnswer, SecretEncryptionPublicKey
+from handrail_schemas.rpc.queries import (
+    CanWorkInFolderQuery,
+    FolderAnswer,
+    SecretEncryptionPublicKey,
+)
 from handrail_schemas.tools import ToolCallError
 from handrail_workspace.changesets.atomic.transaction import recover_all
 from handrail_workspace.host_checks import InvalidWorkspaceError, check_workspace, folder_id
@@ -82,7 +90,7 @@ async def serve(
     log: EventLog, worker_config: WorkerConfig, config: RuntimeConfig
 ) -> AsyncIterator[None]:
     async def folder(data: bytes) -> FolderAnswer:
-        request = FolderAccessQuery.model_validate_json(data)
+        request = CanWorkInFolderQuery.model_validate_json(data)
         with suppress(InvalidWorkspaceError):
             ours = check_workspace(request.path, config.data, config.roots)
             return FolderAnswer(in_place=folder_id(ours) == request.folder_id)
@@ -103,7 +111,7 @@ async def serve(
             )
         )
         registry = await exits.enter_async_context(
-            CredentialRegistry(log, config.data, config.vault.key)
+            SecretsToMaskProvider(log, config.data, config.vault.key)
         )
         if worker_config.pool == subjects.SHARED_POOL:
             queries: dict[str, Callable[[bytes], Awaitable[BaseModel]]] = {
@@ -142,7 +150,7 @@ class RuntimeHandler:
         config: RuntimeConfig,
         supervisor: SupervisorClient,
         storage: HostWorkspaceStorage,
-        registry: CredentialRegistry,
+        registry: SecretsToMaskProvider,
     ) -> None:
         self._session = session
         self._config = config
@@ -151,13 +159,17 @@ class RuntimeHandler:
         self._locator = WorkspaceLocator(
             session, storage, config.data, config.roots, config.sandbox_limits.keep
         )
-        self._workspace_sync = WorkspaceSync(session, storage, config.data, self._locator)
-        self._vault = SecretVault(session, session.log.blobs, config.vault, registry)
-        self._provisioner = SandboxProvisioner(
-            session, config, supervisor, self._workspace_sync, self._vault
+        self._workspace_sync = WorkspaceCheckpointSynchronizer(
+            session, storage, config.data, self._locator
         )
-        self._delegator = SubagentDelegator(session, self._workspace_sync)
-        self._portals = PortalOpener(
+        self._secret_resolver = ConversationSecretResolver(
+            session, session.log.blobs, config.vault, registry
+        )
+        self._provisioner = SandboxProvisioner(
+            session, config, supervisor, self._workspace_sync, self._secret_resolver
+        )
+        self._delegator = DelegateToolCallHandler(session, self._workspace_sync)
+        self._portals = SandboxPortalOpener(
             session, config, supervisor, self._provisioner, self._workspace_sync, storage.id
         )
         self.rewinder = ConversationRewinder(
@@ -165,7 +177,7 @@ class RuntimeHandler:
         )
 
     @property
-    def workspace_sync(self) -> WorkspaceSync:
+    def workspace_sync(self) -> WorkspaceCheckpointSynchronizer:
         return self._workspace_sync
 
     async def save_late_changes(self) -> str:
@@ -201,7 +213,7 @@ class RuntimeHandler:
             await self._supervisor.stop_command(self._provisioner.name, work.command.sandbox_id)
             changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
             await session.append(
-                CommandStopped(action_id=work.command.action_id, changed=changed), work.id
+                CommandStoppedPayload(action_id=work.command.action_id, changed=changed), work.id
             )
         elif isinstance(work, SaveCheckpointWork):
             while self._is_due(work):
@@ -216,7 +228,7 @@ class RuntimeHandler:
                 await write_upload(
                     work, session, self._config, self._workspace_sync, self._provisioner
                 )
-        elif isinstance(work, OpenPortalWork):
+        elif isinstance(work, OpenSandboxPortalWork):
             await self._portals.open(work.action, work)
         elif session.state.repository_policy is None:
             await self._provisioner.read_policy(work)
@@ -229,7 +241,7 @@ class RuntimeHandler:
     def _is_due(self, work: Work) -> bool:
         return (now := due(self._session.state, "runtime")) is not None and now.id == work.id
 
-    async def _execute(self, work: ExecuteActionWork) -> Observation | None:
+    async def _execute(self, work: ExecuteActionWork) -> ObservationPayload | None:
         session, action = self._session, work.action
         if why := verify_verdict(
             action, session.tenant, session.state.id, self._config.verdict_key()
@@ -248,7 +260,7 @@ class RuntimeHandler:
         try:
             while action.claim is None and self._is_due(work):
                 await self._claim(work, tool)
-        except (SecretLookupFailed, ToolCallError) as error:
+        except (SecretLookupError, ToolCallError) as error:
             return _refused(action.id, str(error))
         if action.claim is None or action.result:
             return None
@@ -264,15 +276,15 @@ class RuntimeHandler:
                     return await self._function(action)
             output = await log_tools.answer(session, tool)
         except ToolCallError as error:
-            return Observation(action_id=action.id, outcome="failed", output=f"{error}.")
-        return Observation(action_id=action.id, outcome="done", output=output)
+            return ObservationPayload(action_id=action.id, outcome="failed", output=f"{error}.")
+        return ObservationPayload(action_id=action.id, outcome="done", output=output)
 
     async def _claim(self, work: ExecuteActionWork, tool: tools.Tool) -> None:
         sandbox_id, copy_id = None, self._session.state.files.copy_id
         if tool.sandboxed:
             # This raises any configuration error before the claim.
             self._external_agent_fields(work.action)
-            await self._vault.look_up(tool)
+            await self._secret_resolver.look_up(tool)
             sandbox_id, copy_id = await self._provisioner.ready(work)
         elif isinstance(tool, tools.DelegateTool | tools.UserFunctionTool):
             copy_id = (await self._provisioner.ready(work))[1]
@@ -280,10 +292,10 @@ class RuntimeHandler:
             await self._workspace_sync.save_before_finish(
                 await self._provisioner.checkpoint_filter()
             )
-        elif isinstance(tool, tools.RunHooksTool):
+        elif isinstance(tool, tools.RunHooksSystemAction):
             hook_jobs.check(self._session.state, tool, await self._locator.ensure_folder())
         self._delegator.check(tool)
-        started = Started(
+        started = ActionStartedPayload(
             action_id=work.action.id,
             sandbox_id=sandbox_id,
             host=self._host,
@@ -295,7 +307,9 @@ class RuntimeHandler:
         )
         await self._session.append(started, f"started:{work.action.id}")
 
-    async def _delegate(self, action: ToolCallState, call: tools.DelegateTool) -> Observation:
+    async def _delegate(
+        self, action: ToolCallState, call: tools.DelegateTool
+    ) -> ObservationPayload:
         observation = await self._delegator.delegate(action, call)
         checkpoint_filter = await self._provisioner.checkpoint_filter()
         more = {
@@ -306,7 +320,7 @@ class RuntimeHandler:
 
     async def _take_changes(
         self, work: ExecuteActionWork, call: tools.ApplySubagentChangesTool, claim: ActionClaim
-    ) -> Observation:
+    ) -> ObservationPayload:
         if (folder := self._locator.existing_folder) is None:
             return unknown_outcome(work.action.id, "its workspace was lost").observation()
         await self._delegator.attachment(call)  # raises Impossible if there is nothing to take
@@ -318,17 +332,21 @@ class RuntimeHandler:
             why = (await self._provisioner.checkpoint_filter()).masker.text(str(error))
             return failed.model_copy(update={"output": f"{why}\n{failed.output}"})
         changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
-        return Observation(action_id=work.action.id, outcome="done", output=output, changed=changed)
+        return ObservationPayload(
+            action_id=work.action.id, outcome="done", output=output, changed=changed
+        )
 
-    async def _function(self, action: ToolCallState) -> Observation:
+    async def _function(self, action: ToolCallState) -> ObservationPayload:
         key = self._config.vault.key()
-        observation = await registered_tools.await_function(self._session, action, key, self._vault)
+        observation = await registered_tools.await_function(
+            self._session, action, key, self._secret_resolver
+        )
         changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
         return observation.model_copy(update={"changed": changed})
 
     async def _run(
         self, work: ExecuteActionWork, tool: tools.Tool, claim: ActionClaim
-    ) -> Observation:
+    ) -> ObservationPayload:
         action, folder = work.action, self._locator.existing_folder
         checkpoint_filter = await self._provisioner.checkpoint_filter(folder)
         run = RunActionRequest(
@@ -337,14 +355,14 @@ class RuntimeHandler:
             claim=claim.seq,
             call=action.call,
             interrupted=action.interrupted,
-            bound=self._vault.secrets_for(tool),
+            bound=self._secret_resolver.secrets_for(tool),
             masked=list(checkpoint_filter.masker.secrets),
             folder=str(folder or ""),
             attachment=await self._delegator.attachment(tool)
             or registered_tools.server_for(self._session.state, tool)
             or hook_jobs.attachment(self._session.state, tool)
             or _editor_attachment(self._session.state, tool),
-            registered=[tool.spec] if isinstance(tool, tools.RegisteredTool) else [],
+            registered=[tool.spec] if isinstance(tool, tools.UserFunctionOrMcpTool) else [],
         )
         run = run.model_copy(update=self._external_agent_fields(action))
         show = partial(self._session.show, work, "output")
@@ -395,8 +413,8 @@ def _sealing_key(config: RuntimeConfig) -> str:
     return b64encode(sealing.public_key_of(config.vault.key())).decode()
 
 
-def _refused(action_id: str, why: str) -> Observation:
-    return Observation(action_id=action_id, outcome="refused", notes=[f"Not run: {why}."])
+def _refused(action_id: str, why: str) -> ObservationPayload:
+    return ObservationPayload(action_id=action_id, outcome="refused", notes=[f"Not run: {why}."])
 
 
 def _editor_attachment(state: ConversationState, tool: tools.Tool) -> str:

@@ -21,20 +21,20 @@ from handrail_common.tasks import stop
 from handrail_runtime import protocol
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
+    ConnectToSandboxPortalRequest,
     EgressDecision,
+    EnableSandboxPortalRequest,
     HostAndPort,
     InterruptActionRequest,
-    OpenPortalRequest,
     OpenSandboxRequest,
-    PortalConnectRequest,
     RunActionRequest,
     SandboxLimits,
     SupervisorActionResult,
     SupervisorReply,
     SupervisorRequest,
-    WorkerExitRequest,
+    WorkerExitingNotification,
 )
-from handrail_schemas.events.payloads import PortalDestination
+from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.rpc.tunnels import PIECE_BYTES, TunnelOpenRequest
 
 START_SECONDS = 60
@@ -63,12 +63,12 @@ class SupervisorClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(OSError, protocol.SandboxFailed):
+        with suppress(OSError, protocol.SandboxOperationError):
             async with asyncio.timeout(LEAVE_SECONDS):
                 # A supervisor that is still starting would otherwise wait for a worker that has
                 # gone.
                 if self._writer or (self._process and self._process.poll() is None):
-                    exiting = (await self._ask(WorkerExitRequest())).exiting
+                    exiting = (await self._ask(WorkerExitingNotification())).exiting
                     if exiting and self._listener:
                         await asyncio.wait([self._listener])
                     if exiting and self._process:
@@ -107,9 +107,11 @@ class SupervisorClient:
     async def stop_command(self, name: str, sandbox_id: str) -> None:
         await self._ask(protocol.StopCommandRequest(name=name, sandbox_id=sandbox_id))
 
-    async def open_portal(self, name: str, sandbox_id: str, destination: PortalDestination) -> None:
+    async def open_portal(
+        self, name: str, sandbox_id: str, destination: SandboxPortalDestination
+    ) -> None:
         await self._ask(
-            OpenPortalRequest(name=name, sandbox_id=sandbox_id, destination=destination)
+            EnableSandboxPortalRequest(name=name, sandbox_id=sandbox_id, destination=destination)
         )
 
     async def discard(self, name: str) -> None:
@@ -128,10 +130,10 @@ class SupervisorClient:
         try:
             reader, writer = await self._open_socket(PIECE_BYTES)
         except (FileNotFoundError, ConnectionError):
-            raise protocol.SandboxFailed(protocol.CLOSED) from None
+            raise protocol.SandboxOperationError(protocol.CLOSED) from None
         try:
             request = SupervisorRequest(
-                id=0, body=PortalConnectRequest(tenant=tenant, dial=open_request)
+                id=0, body=ConnectToSandboxPortalRequest(tenant=tenant, dial=open_request)
             )
             writer.write(request.model_dump_json().encode() + b"\n")
             line = await reader.readline()
@@ -140,7 +142,7 @@ class SupervisorClient:
                 if line
                 else protocol.CLOSED
             ):
-                raise protocol.SandboxFailed(error)
+                raise protocol.SandboxOperationError(error)
         except BaseException:
             writer.close()
             raise
@@ -160,7 +162,7 @@ class SupervisorClient:
                 writer.write(request.model_dump_json().encode() + b"\n")
                 while reply := await replies.get():
                     if reply.error:
-                        raise protocol.SandboxFailed(reply.error)
+                        raise protocol.SandboxOperationError(reply.error)
                     if reply.live is None and reply.wants is None:
                         return reply
                     if reply.live and on_output:
@@ -232,9 +234,9 @@ class SupervisorClient:
             for replies in self._waiting.values():
                 replies.put_nowait(None)
 
-    def _broken(self, description: str) -> protocol.SandboxFailed:
+    def _broken(self, description: str) -> protocol.SandboxOperationError:
         log = protocol.supervisor_folder(self._data) / "log"
-        return protocol.SandboxFailed(f"The sandbox supervisor {description}. See {log}.")
+        return protocol.SandboxOperationError(f"The sandbox supervisor {description}. See {log}.")
 
 
 def _terminate_peer(writer: asyncio.StreamWriter) -> None:

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import patterns
 from handrail_security.shell.arguments import CommandOptionGrammar, ParsedArguments, ParsedOption
-from handrail_security.shell.patterns import ArgumentPattern, GlobAlternatives
+from handrail_security.shell.patterns import ArgumentPattern, CommandWordPattern
 
 _ITEM = re.compile(
     r"(?:-\[(?P<letters>[^\]]+)\]|(?P<name>-[^=?]+))(?:(?P<mark>[=?])(?P<values>.*))?"
@@ -24,11 +24,11 @@ _ITEM = re.compile(
 _COMPUTED, _ANY_WORD = "$", "*"
 
 
-class AllowlistedOption(NamedTuple):
+class AllowedOptionValueRule(NamedTuple):
     """How an allowlisted option takes its value, and which values are harmless."""
 
     takes: Literal["no value", "a value", "an attached value"]
-    values: GlobAlternatives | None
+    values: CommandWordPattern | None
     """None allows every value."""
 
     def allows(self, value: str | None) -> bool:
@@ -40,10 +40,10 @@ class AllowlistedOption(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class AllowedOptions:
+class ProgramOptionAllowlist:
     """The allowlisted options of one program, or of one of its subcommands."""
 
-    options: dict[str, AllowlistedOption]
+    options: dict[str, AllowedOptionValueRule]
     computed: bool
     """Whether an argument may be computed, because no option of the program changes anything."""
     any_word: bool
@@ -81,27 +81,31 @@ def subcommand_key(key: str, parsed: ParsedArguments) -> str | None:
     return inner if inner in tables()["options"] else None
 
 
-def allowed(*keys: str) -> AllowedOptions:
+def allowed(*keys: str) -> ProgramOptionAllowlist:
     """Merge the options listed under the keys. If two keys list an option, the later one wins."""
     return _parse(" ".join(tables()["options"].get(key, "") for key in keys))
 
 
 @cache
-def _parse(text: str) -> AllowedOptions:
+def _parse(text: str) -> ProgramOptionAllowlist:
     items, options = text.split(), {}
     for item in items:
         if item in (_COMPUTED, _ANY_WORD):
             continue
         if not (match := _ITEM.fullmatch(item)):
             raise ValueError(f"{item!r} in harmless/ is not an option")
-        values = GlobAlternatives(match["values"]) if match["values"] else None
+        values = CommandWordPattern(match["values"]) if match["values"] else None
         if match["mark"] == "=":
-            listed = AllowlistedOption("a value", values)
+            listed = AllowedOptionValueRule("a value", values)
         else:
-            listed = AllowlistedOption("an attached value" if match["mark"] else "no value", values)
+            listed = AllowedOptionValueRule(
+                "an attached value" if match["mark"] else "no value", values
+            )
         for name in _letters(match["letters"]) if match["letters"] else [match["name"]]:
             options[name] = listed
-    return AllowedOptions(options, _COMPUTED in items or _ANY_WORD in items, _ANY_WORD in items)
+    return ProgramOptionAllowlist(
+        options, _COMPUTED in items or _ANY_WORD in items, _ANY_WORD in items
+    )
 
 
 def _letters(text: str) -> list[str]:
@@ -110,7 +114,9 @@ def _letters(text: str) -> list[str]:
 
 
 @cache
-def grammar(entry_grammar: CommandOptionGrammar, listed: AllowedOptions) -> CommandOptionGrammar:
+def grammar(
+    entry_grammar: CommandOptionGrammar, listed: ProgramOptionAllowlist
+) -> CommandOptionGrammar:
     """Return the entry's grammar, corrected by the allowlist of this particular program."""
     value_options = listed.names("a value")
     others = listed.options.keys() - value_options

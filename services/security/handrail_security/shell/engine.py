@@ -2,7 +2,7 @@
 
 from handrail_security.risk import RiskFinding, worst
 from handrail_security.shell import command, limits, statements
-from handrail_security.shell.scope import ShellAnalysisReport, ShellScope
+from handrail_security.shell.scope import ShellRiskFindingCollector, ShellScope
 
 EXAMPLE_WORKSPACE = "/work/project"
 
@@ -10,14 +10,15 @@ EXAMPLE_WORKSPACE = "/work/project"
 def start(workspace: str) -> ShellScope:
     workspace = workspace.rstrip("/") or "/"
     return ShellScope(
-        ShellAnalysisReport(workspace, statements.script, command.run, grade_example), workspace
+        ShellRiskFindingCollector(workspace, statements.script, command.run, grade_example),
+        workspace,
     )
 
 
 def analyze_script(text: str, scope: ShellScope) -> None:
     try:
         statements.script(text, scope, None)
-    except limits.AnalysisLimitExceeded as error:
+    except limits.ShellAnalysisLimitExceededError as error:
         scope.add("HIGH", "limit", f"it is {error} to be analyzed")
 
 

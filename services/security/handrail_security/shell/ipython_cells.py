@@ -33,9 +33,9 @@ def analyze_cell(text: str, scope: ShellScope) -> None:
     scope.add("MEDIUM", "changes", "it runs Python code")
     try:
         if len(text) > limits.TEXT_CHARS:
-            raise limits.AnalysisLimitExceeded("too long")
+            raise limits.ShellAnalysisLimitExceededError("too long")
         _cell(_PROMPTS.sub("", "\n".join(text.splitlines())), scope)
-    except limits.AnalysisLimitExceeded as error:
+    except limits.ShellAnalysisLimitExceededError as error:
         scope.add("HIGH", "limit", f"it is {error} to be analyzed")
 
 

@@ -7,5 +7,5 @@ SECONDS = 1.0  # of the thread's processor time, so that a busy machine changes 
 ALTERNATIVES = 64  # the words that one word may expand to, and the turns of a loop that are read
 
 
-class AnalysisLimitExceeded(Exception):
+class ShellAnalysisLimitExceededError(Exception):
     """An analysis exceeded a limit. The message completes the sentence "it is …"."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from handrail_security.shell.arguments import ParsedArguments, ParsedOption, abbreviates
 
 
-class GlobAlternatives:
+class CommandWordPattern:
     """A set of words and globs, written with `|` between them."""
 
     def __init__(self, text: str) -> None:
@@ -27,8 +27,8 @@ class GlobAlternatives:
 class _OptionRequirement(NamedTuple):
     """An option that a pattern requires, or requires to be absent."""
 
-    names: GlobAlternatives
-    value: GlobAlternatives | None
+    names: CommandWordPattern
+    value: CommandWordPattern | None
     leading: bool
     absent: bool
 
@@ -57,23 +57,23 @@ class ArgumentPattern:
 
     def __init__(self, text: str, raises: bool) -> None:
         self._raises = raises
-        self.operands: list[GlobAlternatives] = []
-        self._without: list[GlobAlternatives] = []
+        self.operands: list[CommandWordPattern] = []
+        self._without: list[CommandWordPattern] = []
         self.flags: list[_OptionRequirement] = []
         for token in text.split():
             bare = token.lstrip("!^")
             if bare.startswith("-"):
                 names, equals, value = bare.partition("=")
-                choice = GlobAlternatives(value) if equals else None
+                choice = CommandWordPattern(value) if equals else None
                 self.flags.append(
                     _OptionRequirement(
-                        GlobAlternatives(names), choice, "^" in token[:2], token[0] == "!"
+                        CommandWordPattern(names), choice, "^" in token[:2], token[0] == "!"
                     )
                 )
             elif token.startswith("!"):
-                self._without.append(GlobAlternatives(bare))
+                self._without.append(CommandWordPattern(bare))
             else:
-                self.operands.append(GlobAlternatives(token))
+                self.operands.append(CommandWordPattern(token))
 
     @property
     def length(self) -> int:

@@ -13,7 +13,7 @@ KINDS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 
 
 @dataclass
-class RedirectionEffects:
+class RedirectedStdinAndTrailingSyntax:
     """What a statement's redirections supply: its input, and parts that the grammar misplaces."""
 
     stdin: PipeContent | None
@@ -26,8 +26,8 @@ class RedirectionEffects:
 
 def read(
     nodes: list[Node], scope: ShellScope, expand: ShellWordExpander, stdin: PipeContent | None
-) -> RedirectionEffects:
-    result = RedirectionEffects(stdin)
+) -> RedirectedStdinAndTrailingSyntax:
+    result = RedirectedStdinAndTrailingSyntax(stdin)
     todo = nodes[::-1]
     while todo:
         node = todo.pop()
@@ -43,7 +43,10 @@ def read(
 
 
 def _file(
-    node: Node, scope: ShellScope, expand: ShellWordExpander, result: RedirectionEffects
+    node: Node,
+    scope: ShellScope,
+    expand: ShellWordExpander,
+    result: RedirectedStdinAndTrailingSyntax,
 ) -> None:
     operator = next((child.type for child in node.children if not child.is_named), "")
     destinations = node.children_by_field_name("destination")
@@ -58,7 +61,9 @@ def _file(
     result.words += expand.words(destinations[taken:])
 
 
-def _here_document(node: Node, expand: ShellWordExpander, result: RedirectionEffects) -> list[Node]:
+def _here_document(
+    node: Node, expand: ShellWordExpander, result: RedirectedStdinAndTrailingSyntax
+) -> list[Node]:
     quoted, more = False, []
     for at, part in enumerate(node.children):
         if part.type == "heredoc_start":

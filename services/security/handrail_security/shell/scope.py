@@ -31,7 +31,7 @@ OPAQUE = PipeContent()
 
 
 @dataclass
-class ShellAnalysisReport:
+class ShellRiskFindingCollector:
     """Collects the results of one analysis, and enforces its limits.
 
     Dictionaries serve as ordered sets. The callables are passed in, because they call each other
@@ -61,7 +61,7 @@ class ShellAnalysisReport:
     def step(self) -> None:
         self.steps += 1
         if self.steps > limits.STEPS or self.past_deadline():
-            raise limits.AnalysisLimitExceeded("too complex")
+            raise limits.ShellAnalysisLimitExceededError("too complex")
 
     @contextmanager
     def inside(self, row: int, source: Node | str) -> Iterator[None]:
@@ -81,7 +81,7 @@ class ShellAnalysisReport:
         self.step()
         self.depth += 1
         if self.depth > limits.DEPTH:
-            raise limits.AnalysisLimitExceeded("nested too deeply")
+            raise limits.ShellAnalysisLimitExceededError("nested too deeply")
 
     def __exit__(self, *_: object) -> None:
         self.depth -= 1
@@ -91,7 +91,7 @@ class ShellAnalysisReport:
 class ShellScope:
     """What is known about the shell at one point of a script."""
 
-    report: ShellAnalysisReport
+    report: ShellRiskFindingCollector
     folder: str
     variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The values that each variable may have."""

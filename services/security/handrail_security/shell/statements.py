@@ -123,7 +123,7 @@ def _together(printed: list[PipeContent]) -> PipeContent:
     origin = max((each.origin for each in printed), key=bool, default=OPAQUE.origin)
     text = "".join(each.text if each.exact else each.text + "\n" for each in printed)
     if len(text) > limits.TEXT_CHARS:
-        raise limits.AnalysisLimitExceeded("too long")
+        raise limits.ShellAnalysisLimitExceededError("too long")
     return PipeContent(text, all(each.exact for each in printed), origin)
 
 
@@ -194,7 +194,7 @@ def _command(
     node: Node,
     scope: ShellScope,
     expand: ShellWordExpander,
-    redirected: redirections.RedirectionEffects,
+    redirected: redirections.RedirectedStdinAndTrailingSyntax,
 ) -> PipeContent:
     settings: list[str] = []
     words: list[str] = []

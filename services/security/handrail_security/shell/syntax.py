@@ -14,7 +14,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from handrail_security.shell import limits
-from handrail_security.shell.scope import ShellAnalysisReport
+from handrail_security.shell.scope import ShellRiskFindingCollector
 
 _BASH = Language(tree_sitter_bash.language())
 _CHUNK = 256
@@ -37,16 +37,16 @@ def text_of(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def parse(text: str, report: ShellAnalysisReport) -> Node:
+def parse(text: str, report: ShellRiskFindingCollector) -> Node:
     if len(text) > limits.TEXT_CHARS:
-        raise limits.AnalysisLimitExceeded("too long")
+        raise limits.ShellAnalysisLimitExceededError("too long")
     source = text.encode(errors="replace")
     # A pipeline that ends in a mistake takes quadratic time, in a step that cannot be stopped. With
     # `&` for `|` the parse is cheap, and shows whether the bars are code or a here-document's text.
     if source.count(b"|") > _BARS:
         trial = _parse(source.replace(b"|", b"&"), report)
         if trial.descendant_count > 4 * _BARS:
-            raise limits.AnalysisLimitExceeded("too complex")
+            raise limits.ShellAnalysisLimitExceededError("too complex")
     for _ in range(_REPAIRS):
         root = _parse(source, report)
         edits = sorted(set(_repairs(root, source, report))) if re.search(r"[\n#]", text) else []
@@ -57,10 +57,10 @@ def parse(text: str, report: ShellAnalysisReport) -> Node:
             pieces += [source[at:start], new]
             at = end
         source = b"".join([*pieces, source[at:]])
-    raise limits.AnalysisLimitExceeded("too complex")
+    raise limits.ShellAnalysisLimitExceededError("too complex")
 
 
-def _parse(source: bytes, report: ShellAnalysisReport) -> Node:
+def _parse(source: bytes, report: ShellRiskFindingCollector) -> Node:
     if len(source) <= _CHUNK:
         return Parser(_BASH).parse(source).root_node
     # Some text takes the parser minutes. It is stopped by ending its input early, because its
@@ -78,7 +78,7 @@ def _parse(source: bytes, report: ShellAnalysisReport) -> Node:
     return tree.root_node
 
 
-def _repairs(root: Node, source: bytes, report: ShellAnalysisReport) -> Iterator[Edit]:
+def _repairs(root: Node, source: bytes, report: ShellRiskFindingCollector) -> Iterator[Edit]:
     todo = [root]
     while todo:
         node = todo.pop()

@@ -179,7 +179,7 @@ def _in_quotes(source: bytes) -> str:
 
 def _joined(parts: list[list[str]]) -> list[str]:
     if sum(max(map(len, part)) for part in parts) > limits.TEXT_CHARS:
-        raise limits.AnalysisLimitExceeded("too long")
+        raise limits.ShellAnalysisLimitExceededError("too long")
     values = ["".join(each) for each in islice(product(*parts), limits.ALTERNATIVES + 1)]
     return values if len(values) <= limits.ALTERNATIVES else [*values[:-1], HOLE]
 
@@ -190,7 +190,7 @@ def _braces(word: str) -> list[str]:
     todo, done = [word], list[str]()
     while todo:
         if len(todo) + len(done) > limits.ALTERNATIVES:
-            raise limits.AnalysisLimitExceeded("too complex")
+            raise limits.ShellAnalysisLimitExceededError("too complex")
         word = todo.pop()
         if match := _ALTERNATIVES.search(word):
             head, tail = word[: match.start()], word[match.end() :]

@@ -12,7 +12,7 @@ import re
 from collections.abc import Sequence
 
 from handrail_schemas.formats.json_values import well_formed
-from handrail_workspace.changesets.authorship.intervals import CheckpointInterval
+from handrail_workspace.changesets.authorship.intervals import SpanBetweenCheckpoints
 from handrail_workspace.changesets.path_state import is_folder
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import changes
@@ -25,7 +25,7 @@ _MOVES_OUT = re.compile(r"""(?:\b|\\n)mv\s[^;&|]*\s[\\'"]*(?:/|~|\$|\.\.|\.git\b
 
 
 def maybe_moved(
-    reader: SnapshotReader, first: str, latest: str, intervals: Sequence[CheckpointInterval]
+    reader: SnapshotReader, first: str, latest: str, intervals: Sequence[SpanBetweenCheckpoints]
 ) -> set[str]:
     """Finds the files that the tree `first` has and that may be hidden in the tree `latest`.
 
@@ -49,11 +49,11 @@ def maybe_moved(
     return suspects - _renamed(reader, first, latest) if suspects else suspects
 
 
-def _text(interval: CheckpointInterval) -> str:
+def _text(interval: SpanBetweenCheckpoints) -> str:
     return json.dumps([call.arguments for call in interval.calls], ensure_ascii=False)
 
 
-def _actions_on(path: str, texts: Sequence[tuple[CheckpointInterval, str]]) -> list[str]:
+def _actions_on(path: str, texts: Sequence[tuple[SpanBetweenCheckpoints, str]]) -> list[str]:
     """Returns the text of the actions that may have changed the path.
 
     A checkpoint names only its first changed files, so a full list may stand for any path.

@@ -17,7 +17,7 @@ from handrail_workspace.changesets.authorship.editor_edits import EditorEdits, e
 
 
 @dataclass
-class CheckpointInterval:
+class SpanBetweenCheckpoints:
     """The time between two snapshots of one conversation."""
 
     before: str
@@ -25,8 +25,8 @@ class CheckpointInterval:
     began: int = 0
     ended: int = 0
     """The stream positions of the two checkpoints."""
-    checkpoint: p.Checkpoint | None = None
-    previous: p.Checkpoint | None = None
+    checkpoint: p.CheckpointPayload | None = None
+    previous: p.CheckpointPayload | None = None
     calls: list[p.Call] = field(default_factory=list)
     """The actions that may have changed files meanwhile."""
     doubtful: bool = False
@@ -37,7 +37,7 @@ class CheckpointInterval:
     """What the agent asked of the file editor, if the checkpoint does not name authors."""
     rewind: str = ""
     """The id of the rewind that was under way."""
-    rewound: p.Rewound | None = None
+    rewound: p.RewindCompletedPayload | None = None
     """How that rewind ended, if it was completed."""
 
     @property
@@ -64,9 +64,9 @@ class CheckpointInterval:
         return "unknown" if author == "action" and self.doubtful else author
 
 
-def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
+def intervals(events: Sequence[Event]) -> list[SpanBetweenCheckpoints]:
     """Splits one conversation's log into intervals. `events` must not include void ones."""
-    state, found = ConversationState(events[0].conversation_id), list[CheckpointInterval]()
+    state, found = ConversationState(events[0].conversation_id), list[SpanBetweenCheckpoints]()
     by_people: set[str] = set()
     began, failed = events[0].seq, False
     for event in events:
@@ -74,13 +74,13 @@ def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
         before, previous, calls = files.snapshot, files.checkpoint, list(files.unsaved)
         fold(state, event)
         match content(event):
-            case p.UserAction(action_id=action_id):
+            case p.UserToolCallPayload(action_id=action_id):
                 by_people.add(action_id)
-            case p.Checkpoint(snapshot=None):
+            case p.CheckpointPayload(snapshot=None):
                 failed = True
-            case p.Checkpoint(snapshot=str(after)) as checkpoint:
+            case p.CheckpointPayload(snapshot=str(after)) as checkpoint:
                 if before:
-                    interval = CheckpointInterval(
+                    interval = SpanBetweenCheckpoints(
                         before, after, began, event.seq, checkpoint, previous, calls
                     )
                     interval.doubtful = failed or any(c.action_id in by_people for c in calls)
@@ -89,9 +89,11 @@ def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
                         interval.edits = editor_edits(calls, settings_of(state).workspace)
                     found.append(interval)
                 began, failed = event.seq, False
-            case p.Placed(path=path, problem="") if found and not found[-1].calls:
+            case p.UploadWrittenToWorkspacePayload(path=path, problem="") if (
+                found and not found[-1].calls
+            ):
                 found[-1].known[path] = "outside"
-            case p.Rewound() as rewound:
+            case p.RewindCompletedPayload() as rewound:
                 for interval in found:
                     if interval.rewind == rewound.rewind:
                         interval.rewound = rewound
@@ -99,19 +101,22 @@ def intervals(events: Sequence[Event]) -> list[CheckpointInterval]:
 
 
 def unrecorded_interval(
-    found: Sequence[CheckpointInterval], state: ConversationState, before: str, now: p.Checkpoint
-) -> CheckpointInterval:
+    found: Sequence[SpanBetweenCheckpoints],
+    state: ConversationState,
+    before: str,
+    now: p.CheckpointPayload,
+) -> SpanBetweenCheckpoints:
     """The interval that `now` would end, if it were appended."""
     files, began = state.files, found[-1].ended if found else 0
     after, doubtful = now.snapshot or before, bool(files.problem)
-    return CheckpointInterval(
+    return SpanBetweenCheckpoints(
         before, after, began, sys.maxsize, now, files.checkpoint, files.unsaved, doubtful
     )
 
 
 def after_point(
-    found: Sequence[CheckpointInterval], point: ConversationStateAtEvent
-) -> list[CheckpointInterval]:
+    found: Sequence[SpanBetweenCheckpoints], point: ConversationStateAtEvent
+) -> list[SpanBetweenCheckpoints]:
     """Returns the intervals after a point, whose own checkpoint may come later in the log."""
     later = [interval for interval in found if interval.ended > point.events[-1].seq]
     if later and later[0].before != point.snapshot == later[0].after:

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from handrail_schemas import tools
-from handrail_workspace.changesets.authorship.intervals import CheckpointInterval
+from handrail_workspace.changesets.authorship.intervals import SpanBetweenCheckpoints
 from handrail_workspace.changesets.path_state import PathChange, PathState
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 
@@ -19,7 +19,7 @@ _MOVES = re.compile(
 )
 
 
-def moving_commands(interval: CheckpointInterval) -> list[str]:
+def moving_commands(interval: SpanBetweenCheckpoints) -> list[str]:
     texts = [
         str(call.arguments.get("command") or call.arguments.get("code"))
         for call in interval.calls
@@ -30,7 +30,7 @@ def moving_commands(interval: CheckpointInterval) -> list[str]:
 
 
 def from_unprotected(
-    interval: CheckpointInterval, changes: Sequence[PathChange], unprotected: Collection[str]
+    interval: SpanBetweenCheckpoints, changes: Sequence[PathChange], unprotected: Collection[str]
 ) -> set[str]:
     """The changed paths whose content may have come from where no checkpoint has it."""
     previous, checkpoint = interval.previous, interval.checkpoint

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from handrail_workspace.changesets.authorship.editor_edits import explained_by
-from handrail_workspace.changesets.authorship.intervals import CheckpointInterval
+from handrail_workspace.changesets.authorship.intervals import SpanBetweenCheckpoints
 from handrail_workspace.changesets.authorship.moved_files import from_unprotected, moving_commands
 from handrail_workspace.changesets.path_state import PathState, same_state
-from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
+from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.store import CheckpointStore
 
@@ -22,7 +22,7 @@ _MOST_CERTAIN_FIRST: tuple[Author, ...] = ("action", "rewind", "unknown", "outsi
 
 
 @dataclass(frozen=True, slots=True)
-class PathRevision:
+class AuthoredPathChange:
     """One change to one path."""
 
     before: PathState | None
@@ -31,15 +31,15 @@ class PathRevision:
     seq: int = 0
 
 
-PathHistories = dict[str, list[PathRevision]]
+PathHistories = dict[str, list[AuthoredPathChange]]
 
 
 @dataclass
 class FileChangeTimeline:
     """A stretch of a conversation, with everything that is needed to attribute its changes."""
 
-    intervals: list[CheckpointInterval]
-    sub_agents: list[list[CheckpointInterval]] = field(default_factory=list)
+    intervals: list[SpanBetweenCheckpoints]
+    sub_agents: list[list[SpanBetweenCheckpoints]] = field(default_factory=list)
     """The intervals of each sub-agent, at any depth, that worked in the same folder."""
     trees: dict[str, str] = field(default_factory=dict)
     """The tree of each snapshot."""
@@ -71,8 +71,8 @@ class FileChangeTimeline:
 def histories(
     reader: SnapshotReader,
     file_timeline: FileChangeTimeline,
-    first: SnapshotPaths,
-    last: SnapshotPaths,
+    first: SnapshotPathStates,
+    last: SnapshotPathStates,
 ) -> PathHistories:
     """For each path that changed, an unbroken series of revisions from `first` to `last`."""
     seen_below: PathHistories = defaultdict(list)
@@ -104,9 +104,9 @@ def histories(
 def _revisions(
     reader: SnapshotReader,
     file_timeline: FileChangeTimeline,
-    interval: CheckpointInterval,
-    first: SnapshotPaths,
-) -> Iterator[tuple[str, PathRevision]]:
+    interval: SpanBetweenCheckpoints,
+    first: SnapshotPathStates,
+) -> Iterator[tuple[str, AuthoredPathChange]]:
     changes = reader.changes(
         file_timeline.trees[interval.before], file_timeline.trees[interval.after]
     )
@@ -117,10 +117,12 @@ def _revisions(
             author = "action"
         if author == "action" and change.path in only_copies:
             author = "unknown"
-        yield change.path, PathRevision(change.before, change.after, author, interval.ended)
+        yield change.path, AuthoredPathChange(change.before, change.after, author, interval.ended)
 
 
-def _retraced(whole: PathRevision, parts: list[PathRevision]) -> list[PathRevision]:
+def _retraced(
+    whole: AuthoredPathChange, parts: list[AuthoredPathChange]
+) -> list[AuthoredPathChange]:
     """Splits a revision by what the sub-agents recorded.
 
     Each sub-agent sees the others' changes as outside ones, so the most certain author is taken.
@@ -138,7 +140,7 @@ def _retraced(whole: PathRevision, parts: list[PathRevision]) -> list[PathRevisi
 
 
 def _credit_rewind(
-    found: PathHistories, file_timeline: FileChangeTimeline, last: CheckpointInterval
+    found: PathHistories, file_timeline: FileChangeTimeline, last: SpanBetweenCheckpoints
 ) -> None:
     """Marks the revisions that a completed rewind made. `last` is the rewind's final interval."""
     assert last.rewound
@@ -155,21 +157,21 @@ def _credit_rewind(
 
 
 def _unbroken(
-    first: PathState | None, revisions: list[PathRevision], last: PathState | None
-) -> list[PathRevision]:
+    first: PathState | None, revisions: list[AuthoredPathChange], last: PathState | None
+) -> list[AuthoredPathChange]:
     """Fills the gaps in which the path was unprotected, and joins each author's adjacent edits."""
-    series, state = list[PathRevision](), first
+    series, state = list[AuthoredPathChange](), first
     for revision in revisions:
         if not same_state(state, revision.before):
-            _append(series, PathRevision(state, revision.before, "unknown"))
+            _append(series, AuthoredPathChange(state, revision.before, "unknown"))
         _append(series, revision)
         state = revision.after
     if not same_state(state, last):
-        _append(series, PathRevision(state, last, "unknown"))
+        _append(series, AuthoredPathChange(state, last, "unknown"))
     return series
 
 
-def _append(series: list[PathRevision], revision: PathRevision) -> None:
+def _append(series: list[AuthoredPathChange], revision: AuthoredPathChange) -> None:
     if revision.author == "rewind":  # A rewind cancels out the revisions that it undid.
         for index in reversed(range(len(series))):
             if series[index].author == "outside":
@@ -184,9 +186,9 @@ def _append(series: list[PathRevision], revision: PathRevision) -> None:
         series.append(revision)
 
 
-def _joined(intervals: Sequence[CheckpointInterval]) -> list[CheckpointInterval]:
+def _joined(intervals: Sequence[SpanBetweenCheckpoints]) -> list[SpanBetweenCheckpoints]:
     """Join the agent's consecutive steps, so that fewer snapshots have to be compared."""
-    joined = list[CheckpointInterval]()
+    joined = list[SpanBetweenCheckpoints]()
     for interval in intervals:
         if joined and _is_plain(joined[-1]) and _is_plain(interval):
             first = joined.pop()
@@ -195,14 +197,17 @@ def _joined(intervals: Sequence[CheckpointInterval]) -> list[CheckpointInterval]
     return joined
 
 
-def _is_plain(interval: CheckpointInterval) -> bool:
+def _is_plain(interval: SpanBetweenCheckpoints) -> bool:
     checkpoint, previous = interval.checkpoint, interval.previous
     alike = checkpoint and previous and checkpoint.left_out == previous.left_out
     return bool(alike) and interval.only_by_action and not moving_commands(interval)
 
 
 def _read(blob: bytes | None) -> dict[str, Author]:
-    """Reads `Rewound.changes`. Without it, the rewind's changes count as somebody else's."""
+    """Reads `RewindCompletedPayload.changes`.
+
+    Without it, the rewind's changes count as somebody else's.
+    """
     try:
         listed = json.loads(blob or b"")
         exact: dict[str, Author] = dict.fromkeys(listed["exact"], "rewind")

@@ -104,7 +104,7 @@ class EncryptedFileCopyRecorder:
                 unchanged = top not in stale or "" != stamps[path] == self._stamps.get(path)
                 try:
                     contents.paths[path] = known if known and unchanged else self._read(path, info)
-                except _UnreadableFile:
+                except _UnreadableFileError:
                     contents.unprotected[path] = "unreadable"
         return contents, stamps
 
@@ -120,7 +120,7 @@ class EncryptedFileCopyRecorder:
                 with open_file(self._root, path) as file:
                     data = file.read(info.st_size)
         except OSError:
-            raise _UnreadableFile from None
+            raise _UnreadableFileError from None
         id = self._copies.put(data)
         self._unpruned_bytes += len(data)
         if is_link:
@@ -168,7 +168,7 @@ class EncryptedFileCopyRecorder:
                 return [entry.name for entry in islice(entries, limits.LOCAL_COPY_FOLDER_PATHS)]
 
 
-class _UnreadableFile(Exception):
+class _UnreadableFileError(Exception):
     """A file of the workspace cannot be read. A failure to write its copy raises another error."""
 
 

@@ -28,9 +28,13 @@ from handrail_workspace.checkpoints.record.local_copy_recorder import EncryptedF
 from handrail_workspace.checkpoints.record.scanner import (
     FolderScanner,
     ScannedFolderEntry,
-    WorkspaceTooLarge,
+    WorkspaceTooLargeError,
 )
-from handrail_workspace.checkpoints.store import CheckpointStore, GitFailed, GitTreeWrite
+from handrail_workspace.checkpoints.store import (
+    CheckpointStore,
+    GitBlobToWrite,
+    GitCommandFailedError,
+)
 from handrail_workspace.credentials.discovery import credential_in
 from handrail_workspace.safe_open import open_file, read_link
 
@@ -45,7 +49,7 @@ _LOGINS = re.compile(
 Edits = dict[str, tuple[ScannedFolderEntry | None, ScannedFolderEntry | None]]
 
 
-class _FileHoldsSecret(Exception):
+class _FileHoldsSecretError(Exception):
     """A file holds the named secret, so it must be left out of the snapshot."""
 
     def __init__(self, name: str, withheld: WithheldObjects | None = None) -> None:
@@ -112,7 +116,7 @@ class FolderSnapshotRecorder:
         tree, self.tree = self.tree or self._load(), None
         try:
             edits = self._scanner.scan(changed)
-        except WorkspaceTooLarge:
+        except WorkspaceTooLargeError:
             if not self._with_history:
                 self._with_history = True
                 raise
@@ -180,7 +184,7 @@ class FolderSnapshotRecorder:
 
     def _writes(
         self, tree: str, edits: Edits, changed: set[str] | None
-    ) -> Iterator[GitTreeWrite | str]:
+    ) -> Iterator[GitBlobToWrite | str]:
         if tree == EMPTY_TREE:
             yield _whole(layout.HAS_MODES, layout.REGULAR, b"")
         for path, folder in self._scanner.new_modes.items():
@@ -193,7 +197,7 @@ class FolderSnapshotRecorder:
             self._reference, place = reference, layout.LOCAL_COPIES
             yield _whole(place, layout.REGULAR, reference) if reference else place
 
-    def _edits(self, edits: Edits) -> Iterator[GitTreeWrite | str]:
+    def _edits(self, edits: Edits) -> Iterator[GitBlobToWrite | str]:
         for path, (old, new) in sorted(edits.items()):
             if old:
                 yield from layout.possible_tree_paths(path)
@@ -202,10 +206,14 @@ class FolderSnapshotRecorder:
                     yield from self._file(path, new)
                     yield from _mode(path, new)
                     continue
-                except (OSError, GitFailed, zlib.error):  # the last two for damaged git objects
+                except (
+                    OSError,
+                    GitCommandFailedError,
+                    zlib.error,
+                ):  # the last two for damaged git objects
                     self.store.check_open()
                     why = "unreadable"
-                except _FileHoldsSecret as secret:
+                except _FileHoldsSecretError as secret:
                     why = f"{HOLDS_SECRET} {secret.name}"
                     if secret.withheld:
                         yield _withheld(path, secret.withheld)
@@ -214,7 +222,7 @@ class FolderSnapshotRecorder:
                 yield _whole(layout.tree_path(new.kind, path), layout.REGULAR, new.detail.encode())
                 yield from _mode(path, new)
 
-    def _file(self, path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
+    def _file(self, path: str, entry: ScannedFolderEntry) -> Iterator[GitBlobToWrite]:
         place, mode = layout.tree_path(SnapshotEntryKind.FILE, path, entry.detail), entry.detail
         if mode == layout.LINK:
             data = read_link(self._root, path)
@@ -225,7 +233,7 @@ class FolderSnapshotRecorder:
             with open_file(self._root, path) as file:
                 if entry.size > PIECE_BYTES:
                     self._search(path, file)
-                    yield GitTreeWrite(place, mode, entry.size, _pieces(file, entry.size))
+                    yield GitBlobToWrite(place, mode, entry.size, _pieces(file, entry.size))
                     return
                 data = file.read(entry.size)
         if layout.is_git_data(path) and path.endswith("/config"):
@@ -233,10 +241,10 @@ class FolderSnapshotRecorder:
         self._search(path, BytesIO(data))
         # The masker does not yet know a credential that was written a moment ago.
         if mode != layout.LINK and (name := credential_in(path, data)):
-            raise _FileHoldsSecret(name)
+            raise _FileHoldsSecretError(name)
         yield _whole(place, mode, data)
 
-    def _pack(self, path: str, place: str) -> Iterator[GitTreeWrite]:
+    def _pack(self, path: str, place: str) -> Iterator[GitBlobToWrite]:
         with (
             open_file(self._root, path) as file,
             filtered_pack(self.store, path, file, self._checkpoint_filter.masker) as (
@@ -246,7 +254,7 @@ class FolderSnapshotRecorder:
         ):
             size = pack.seek(0, os.SEEK_END)
             pack.seek(0)
-            yield GitTreeWrite(place, layout.REGULAR, size, _pieces(pack, size))
+            yield GitBlobToWrite(place, layout.REGULAR, size, _pieces(pack, size))
         if withheld:
             yield _withheld(path, withheld)
 
@@ -254,13 +262,13 @@ class FolderSnapshotRecorder:
         if name := self._checkpoint_filter.secret_in(path, file):
             if loose := LOOSE_OBJECT.fullmatch(path):
                 id = loose["id"].replace("/", "")
-                raise _FileHoldsSecret(
+                raise _FileHoldsSecretError(
                     name, withheld_loose(id, file, self._checkpoint_filter.masker)
                 )
-            raise _FileHoldsSecret(name)
+            raise _FileHoldsSecretError(name)
 
 
-def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
+def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[GitBlobToWrite]:
     """Yields the entry that records a path's mode, unless the mode is the usual one."""
     if (
         entry.kind is SnapshotEntryKind.LEFT_OUT
@@ -276,13 +284,13 @@ def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[GitTreeWrite]:
         )
 
 
-def _withheld(path: str, withheld: WithheldObjects) -> GitTreeWrite:
+def _withheld(path: str, withheld: WithheldObjects) -> GitBlobToWrite:
     listed = json.dumps(withheld, sort_keys=True).encode()
     return _whole(layout.tree_path(SnapshotEntryKind.WITHHELD, path), layout.REGULAR, listed)
 
 
-def _whole(place: str, mode: str, data: bytes) -> GitTreeWrite:
-    return GitTreeWrite(place, mode, len(data), [data])
+def _whole(place: str, mode: str, data: bytes) -> GitBlobToWrite:
+    return GitBlobToWrite(place, mode, len(data), [data])
 
 
 def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:

@@ -30,7 +30,7 @@ GIT_TEMPORARY_PREFIXES = ("tmp_obj_", "tmp_pack_", ".tmp-")
 """A partly written object or pack is of no use, and cannot be searched for secrets."""
 
 
-class WorkspaceTooLarge(CheckpointError):
+class WorkspaceTooLargeError(CheckpointError):
     """The folder has more paths or bytes than a checkpoint may hold."""
 
 
@@ -166,12 +166,12 @@ class FolderScanner:
 
     def _check_size(self, more: int = 0) -> None:
         if self._paths > limits.CHECKPOINT_PATHS or more > limits.CHECKPOINT_PATHS:
-            raise WorkspaceTooLarge(
+            raise WorkspaceTooLargeError(
                 f"it has over {limits.CHECKPOINT_PATHS:,} paths that are not ignored"
             )
         if self._bytes > limits.CHECKPOINT_BYTES:
             limit = limits.CHECKPOINT_BYTES // limits.MIB
-            raise WorkspaceTooLarge(f"it has over {limit:,} MiB that are not ignored")
+            raise WorkspaceTooLargeError(f"it has over {limit:,} MiB that are not ignored")
 
     def _is_new(self, path: str, info: os.stat_result) -> bool:
         """False for a path that was already a file, which the ignore rules have let through."""

@@ -25,8 +25,8 @@ from handrail_agent.models.drivers.interface import (
 )
 from handrail_agent.models.drivers.options import options, purpose_header
 from handrail_agent.models.drivers.reply_assembler import (
+    ModelReplyTooLongError,
     ReplyAssembler,
-    ReplyTooLong,
     StreamedServerError,
     error_text,
 )
@@ -115,7 +115,7 @@ class ChatCompletionsDriver:
             raise unusable_reply(endpoint, "the stream was cut short") from None
         except (aiohttp.ClientError, OSError) as error:
             raise unreachable(endpoint, _describe_failure(error)) from None
-        except ReplyTooLong:
+        except ModelReplyTooLongError:
             raise too_long(endpoint) from None
         except StreamedServerError as error:
             raise classify_error(unusable_reply(endpoint, str(error)), str(error.body)) from None
@@ -168,7 +168,7 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
     async for data in response.content.iter_any():
         size += len(data)
         if size > (MODEL_STREAM_BYTES if streamed else EVENT_BYTES):
-            raise ReplyTooLong
+            raise ModelReplyTooLongError
         if streamed is None and data.strip():  # the content type is too often wrong to go by
             streamed = not data.lstrip().startswith(b"{")
         if streamed:

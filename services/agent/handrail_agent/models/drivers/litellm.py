@@ -26,7 +26,11 @@ from handrail_agent.models.drivers.interface import (
     unusable_reply,
 )
 from handrail_agent.models.drivers.options import options, purpose_header
-from handrail_agent.models.drivers.reply_assembler import ReplyAssembler, ReplyTooLong, error_text
+from handrail_agent.models.drivers.reply_assembler import (
+    ModelReplyTooLongError,
+    ReplyAssembler,
+    error_text,
+)
 from handrail_agent.models.drivers.unsupported_requests import classify_error
 from handrail_agent.models.drivers.usage import UsageAccumulator
 from handrail_agent.models.endpoint import ModelEndpoint
@@ -78,7 +82,7 @@ class LiteLLMDriver:
                 )
                 await _read(stream, assembler, on_text)
         except Exception as error:
-            if guard.overflowed or isinstance(error, ReplyTooLong):
+            if guard.overflowed or isinstance(error, ModelReplyTooLongError):
                 raise too_long(endpoint) from None
             raise _translate(endpoint, error, stream is not None, guard.refusal) from None
         finally:

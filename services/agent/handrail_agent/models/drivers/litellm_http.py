@@ -19,7 +19,7 @@ import httpx
 import httpx2
 
 from handrail_agent.models import provider_environment
-from handrail_agent.models.drivers.reply_assembler import ReplyTooLong
+from handrail_agent.models.drivers.reply_assembler import ModelReplyTooLongError
 from handrail_schemas.limits import EVENT_BYTES, MODEL_STREAM_BYTES
 
 _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie")
@@ -117,7 +117,7 @@ def _wrap_send(client_class: Any) -> None:
 
 
 class _SizeLimitedReplyStream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
-    """A response body that raises ReplyTooLong once it, or one of its lines, is over the limit."""
+    """A response body that raises an error once it, or one of its lines, is over the limit."""
 
     def __init__(
         self, stream: httpx.AsyncByteStream, guard: LiteLLMCredentialGuard, streamed: bool
@@ -133,7 +133,7 @@ class _SizeLimitedReplyStream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
             if total > self._limit or line > EVENT_BYTES:
                 self._guard.overflowed = True
                 await self.aclose()
-                raise ReplyTooLong
+                raise ModelReplyTooLongError
             yield data
 
     async def aclose(self) -> None:

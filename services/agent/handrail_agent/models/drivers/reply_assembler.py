@@ -35,7 +35,7 @@ class StreamedServerError(ValueError):
         self.body = body
 
 
-class ReplyTooLong(Exception):
+class ModelReplyTooLongError(Exception):
     """The reply, or the stream that carries it, is over its limit."""
 
 
@@ -64,7 +64,8 @@ class ReplyAssembler:
     def add(self, chunk: dict[str, Any]) -> str:
         """Adds a chunk or a whole completion, and returns the new text.
 
-        Raises ValueError if `chunk` is neither, and ReplyTooLong if the reply is over its limit.
+        Raises ValueError if `chunk` is neither, and ModelReplyTooLongError if the reply is over its
+        limit.
         """
         try:
             choice = (chunk.get("choices") or [{}])[0]
@@ -82,7 +83,7 @@ class ReplyAssembler:
         except (AttributeError, KeyError, TypeError):
             raise ValueError("it is not in the Chat Completions format") from None
         if self.size > limits.MODEL_REPLY_BYTES:
-            raise ReplyTooLong
+            raise ModelReplyTooLongError
         return text
 
     def reply(self, prices: ModelTraits | None = None) -> ModelReply:

@@ -8,7 +8,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any
 
-from handrail_agent.models.drivers.reply_assembler import ReplyTooLong
+from handrail_agent.models.drivers.reply_assembler import ModelReplyTooLongError
 from handrail_schemas.limits import EVENT_BYTES
 
 DONE = object()
@@ -31,7 +31,7 @@ class SseParser:
             for line in lines:
                 yield from self._line(bytes(line))
         if len(self._rest) + len(self._data) > EVENT_BYTES:
-            raise ReplyTooLong
+            raise ModelReplyTooLongError
 
     def end(self) -> Iterator[Any]:
         try:

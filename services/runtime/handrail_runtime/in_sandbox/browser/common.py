@@ -31,7 +31,7 @@ class BrowserActionError(Exception):
     """An action could not be taken. The message is for the model."""
 
 
-class PageTimeout(BrowserActionError):
+class PageTimeoutError(BrowserActionError):
     """The page did not answer or load in time."""
 
 
@@ -42,7 +42,7 @@ async def with_timeout(
     try:
         await asyncio.wait([task], timeout=seconds)
         if not task.done():
-            raise PageTimeout(f"{why} within {seconds:g} seconds")
+            raise PageTimeoutError(f"{why} within {seconds:g} seconds")
         return task.result()
     finally:
         task.cancel()

@@ -28,7 +28,7 @@ FLAGS = [
 _ONLINE = "Object.defineProperty(Navigator.prototype, 'onLine', {get: () => true})"
 
 
-class ChromiumMissing(Exception):
+class ChromiumMissingError(Exception):
     """No Chromium is installed."""
 
 
@@ -48,7 +48,7 @@ async def launch(playwright: Playwright) -> Browser:
                     re.findall(r"\[err\] (.+)", error.message) or error.message.splitlines()[:1]
                 )
                 causes.append(f"{program or 'Chromium'} did not start: {error_lines[-1]}")
-    raise BrowserActionError(causes[0]) if causes else ChromiumMissing()
+    raise BrowserActionError(causes[0]) if causes else ChromiumMissingError()
 
 
 async def new_context(browser: Browser) -> BrowserContext:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from playwright.async_api import Error, TimeoutError as PlaywrightTimeout, async_playwright
 
 from .actions import BrowserActions
-from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, with_timeout
-from .launcher import ChromiumMissing, launch, new_context, process_of
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeoutError, with_timeout
+from .launcher import ChromiumMissingError, launch, new_context, process_of
 from .tab import BrowserTab
 from .window import BrowserWindow
 
@@ -38,7 +38,7 @@ class BrowserSession:
     async def start(self, limits: Json) -> Json:
         try:
             self._browser = await launch(await async_playwright().start())
-        except ChromiumMissing:
+        except ChromiumMissingError:
             return {"missing": "chromium"}
         except BrowserActionError as error:
             return {"error": str(error)}
@@ -81,7 +81,7 @@ class BrowserSession:
 
     async def _error_reply(self, error: BrowserActionError | Error, navigating: bool) -> Json:
         limits, message = self._window.limits, str(error)
-        late = isinstance(error, PageTimeout | PlaywrightTimeout)
+        late = isinstance(error, PageTimeoutError | PlaywrightTimeout)
         if isinstance(error, PlaywrightTimeout):
             at, obstacle = max((message.rfind(sign), why) for sign, why in _OBSTACLES.items())
             if at >= 0 and "performing click action" not in message[at:]:
@@ -93,7 +93,9 @@ class BrowserSession:
         if late and tab.loading:
             await tab.stop("Page.stopLoading")
         elif navigating:
-            with suppress(PageTimeout):  # or the error page would cut the next navigation short
+            with suppress(
+                PageTimeoutError
+            ):  # or the error page would cut the next navigation short
                 await tab.wait_until_loaded()
         message = re.sub(r"^\w+\.\w+: (Error: )*", "", message.partition("\n")[0])
         return {"error": re.sub(_REFUSED, _NO_WAY, message), "late": late}
@@ -108,7 +110,7 @@ class BrowserSession:
                     window.limits.load_seconds, self._read(tab, tree, secrets)
                 )
                 break
-            except (PageTimeout, Error):
+            except (PageTimeoutError, Error):
                 if last and not tab.is_closed and not await tab.is_responsive():
                     await window.give_up(tab)
                 elif last:

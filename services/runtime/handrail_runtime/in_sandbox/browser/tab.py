@@ -8,9 +8,9 @@ from itertools import count
 
 from playwright.async_api import CDPSession, ElementHandle, Error, Frame, Page, Request
 
-from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, with_timeout
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeoutError, until, with_timeout
 from .layout import STYLES, DomLayoutNode, PageLayout
-from .tree import AccessibilityTree
+from .tree import AccessibilityTreeRenderer
 
 QUIET_SECONDS = 0.08
 FETCH_SECONDS = 2
@@ -64,7 +64,9 @@ class BrowserTab:
             if self.is_closed or not (self.loading or self._fetches):
                 break
             if not await until(deadline - clock(), lambda: not self.loading or self.is_closed):
-                raise PageTimeout(f"the page did not finish loading within {seconds:g} seconds")
+                raise PageTimeoutError(
+                    f"the page did not finish loading within {seconds:g} seconds"
+                )
             if not await until(FETCH_SECONDS, lambda: not self._fetches):
                 break
         await until(self._limits.action_seconds, lambda: self.popups <= 0)
@@ -88,7 +90,7 @@ class BrowserTab:
         return self.crashed or self.page.is_closed()
 
     async def is_responsive(self) -> bool:
-        with suppress(PageTimeout, Error):
+        with suppress(PageTimeoutError, Error):
             await with_timeout(self._limits.action_seconds, self.send("Page.getLayoutMetrics"))
             return True
         return False
@@ -96,7 +98,7 @@ class BrowserTab:
     async def stop(self, what: str) -> None:
         """Both `Page.stopLoading` and `Runtime.terminateExecution` get through to a busy page."""
         self.loading = False
-        with suppress(PageTimeout, Error):
+        with suppress(PageTimeoutError, Error):
             await with_timeout(self._limits.action_seconds, self.send(what))
 
     async def title(self) -> str:
@@ -132,7 +134,7 @@ class BrowserTab:
         for frame, layout_nodes in layout.frames.items():
             with suppress(Error):  # the frame has gone meanwhile
                 nodes[frame] = await (self._near(layout_nodes) if huge else self._whole(frame))
-        tree = AccessibilityTree(layout, nodes, self._limits)
+        tree = AccessibilityTreeRenderer(layout, nodes, self._limits)
         partial = huge or not tree.fits()
         return tree.text(id_of, only_near=partial), partial
 
@@ -141,7 +143,7 @@ class BrowserTab:
 
         A page that waits for its styles draws nothing.
         """
-        with suppress(PageTimeout):
+        with suppress(PageTimeoutError):
             for options in ({"format": "png"}, {"format": "jpeg", "quality": 50}):
                 shot = self.send("Page.captureScreenshot", options)
                 data = str((await with_timeout(2 * self._limits.action_seconds, shot))["data"])

@@ -35,7 +35,7 @@ class AccessibilityTreeRow:
     """For a row of text, the block that the text flows in."""
 
 
-class AccessibilityTree:
+class AccessibilityTreeRenderer:
     """Renders a page's accessibility nodes as indented text."""
 
     def __init__(

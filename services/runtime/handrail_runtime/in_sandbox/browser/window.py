@@ -17,7 +17,7 @@ from playwright.async_api import (
     Route,
 )
 
-from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, until, with_timeout
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeoutError, until, with_timeout
 from .tab import BrowserTab
 
 
@@ -67,7 +67,7 @@ class BrowserWindow:
     async def close(self, tab: BrowserTab) -> None:
         self.tabs.remove(tab)
         self._recent.remove(tab)
-        with suppress(PageTimeout, Error):
+        with suppress(PageTimeoutError, Error):
             await with_timeout(self.limits.action_seconds, tab.page.close())
 
     def begin(self, tab: BrowserTab) -> None:
@@ -144,7 +144,7 @@ class BrowserWindow:
                     await page.close()
                     return
                 tab = BrowserTab(page, await self.context.new_cdp_session(page), self.limits)
-                with suppress(PageTimeout, Error):
+                with suppress(PageTimeoutError, Error):
                     await with_timeout(self.limits.action_seconds, tab.attach())
                 self.tabs.append(tab)
                 self.focus(tab)

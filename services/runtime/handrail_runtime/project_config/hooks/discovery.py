@@ -13,8 +13,8 @@ from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, describe_fault
 from handrail_runtime.project_config.syntax.json_file import read_json
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import Created, Hook
+from handrail_schemas.errors import InvalidInputError
+from handrail_schemas.events.payloads import ConversationCreatedPayload, HookCommandDefinition
 from handrail_schemas.fold.hooks import is_guard
 from handrail_schemas.formats.json_values import well_formed
 
@@ -26,17 +26,19 @@ _SCRIPTS: dict[str, Literal["setup", "pre-commit"]] = {
 }
 
 
-class InvalidHooksError(Invalid):
+class InvalidHooksError(InvalidInputError):
     """A hook file cannot be used, or the hooks cannot be run safely."""
 
     code = "hooks"
 
 
 def find_hooks(
-    reader: InstructionFileReader, plugins: Sequence[UnpackedPlugin], settings: Created
-) -> tuple[list[Hook], list[str]]:
+    reader: InstructionFileReader,
+    plugins: Sequence[UnpackedPlugin],
+    settings: ConversationCreatedPayload,
+) -> tuple[list[HookCommandDefinition], list[str]]:
     """Returns the hooks and a list of warnings. Raises InvalidHooksError."""
-    hooks, warnings = list[Hook](), list[str]()
+    hooks, warnings = list[HookCommandDefinition](), list[str]()
 
     def add(top: object, source: str, plugin_root: str = "") -> None:
         found, notes = read_hooks(top, source, plugin_root)
@@ -74,13 +76,15 @@ def _names(folder: Path) -> list[str]:
         return sorted(os.listdir(folder)) if folder.is_dir() else []
 
 
-def _script(event: Literal["setup", "pre-commit"], text: str, source: str) -> Hook:
+def _script(event: Literal["setup", "pre-commit"], text: str, source: str) -> HookCommandDefinition:
     if len(text.encode()) > limits.SCRIPT_BYTES:
         raise ConfigFileError(f"it is over {limits.SCRIPT_BYTES // limits.KIB} KiB")
-    return Hook(event=event, command=text.strip(), source=source, seconds=limits.SETUP_SECONDS)
+    return HookCommandDefinition(
+        event=event, command=text.strip(), source=source, seconds=limits.SETUP_SECONDS
+    )
 
 
-def _not_run(hooks: list[Hook]) -> list[str]:
+def _not_run(hooks: list[HookCommandDefinition]) -> list[str]:
     why = "what a repository asks to run never runs without a sandbox"
     if guard := next(filter(is_guard, hooks), None):
         raise InvalidHooksError(

@@ -16,7 +16,7 @@ from handrail_runtime.project_config.syntax.json_file import fields
 from handrail_runtime.project_config.syntax.keys import normalize_key
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import Hook, HookEvent
+from handrail_schemas.events.payloads import HookCommandDefinition, HookEvent
 from handrail_schemas.fold.hooks import GUARDING
 from handrail_schemas.formats.json_values import well_formed
 
@@ -28,9 +28,11 @@ _SHAPE = '{"hooks": {"PreToolUse": [{"matcher": "terminal", "hooks": [{"command"
 PLUGIN_ROOT = re.compile(r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}")
 
 
-def read_hooks(top: object, source: str, plugin_root: str = "") -> tuple[list[Hook], list[str]]:
+def read_hooks(
+    top: object, source: str, plugin_root: str = ""
+) -> tuple[list[HookCommandDefinition], list[str]]:
     """Returns the hooks, and notes about what was ignored. Raises ConfigFileError."""
-    hooks, notes = list[Hook](), list[str]()
+    hooks, notes = list[HookCommandDefinition](), list[str]()
     for key, groups in _events(top):
         if event := _EVENTS.get(key):
             for matcher, given in _entries(event, groups, notes):
@@ -74,7 +76,7 @@ def _entries(event: str, groups: object, notes: list[str]) -> Iterator[tuple[str
 
 def _hook(
     event: HookEvent, matcher: str, given: dict[str, Any], source: str, root: str, notes: list[str]
-) -> Hook | None:
+) -> HookCommandDefinition | None:
     advisory = str(given.pop("async", "")).strip().lower() == "true"
     guard = event in GUARDING and not advisory
     if (kind := normalize_key(str(given.pop("type", "command")))) != "command":
@@ -105,7 +107,7 @@ def _hook(
             notes.append(f"the matcher {matcher} names no built-in tool")
     elif matcher not in ("", "*", ".*"):
         notes.append(f"the matcher of a {event} hook is ignored, so the hook always runs")
-    return Hook(
+    return HookCommandDefinition(
         event=event,
         command=well_formed(command),
         source=source,

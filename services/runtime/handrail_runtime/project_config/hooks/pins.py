@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_runtime.shared.file_patterns import SKIPPED
-from handrail_schemas.events.payloads import Guidance, Hook
+from handrail_schemas.events.payloads import HookCommandDefinition, ProjectInstructionsPayload
 from handrail_schemas.fold.hooks import is_guard
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import FILE_BYTES
@@ -30,18 +30,18 @@ _RUNNERS = re.compile(
 )
 
 
-def pinned(hook: Hook, folder: Path, seen_at: str) -> Hook:
+def pinned(hook: HookCommandDefinition, folder: Path, seen_at: str) -> HookCommandDefinition:
     if not is_guard(hook) or hook.plugin_root or hook.event == "pre-commit":
         return hook
     paths = _scripts(hook.command, folder, seen_at)
     return hook.model_copy(update={"files": {path: _digest(folder, path) for path in paths}})
 
 
-def changed(hook: Hook, folder: Path) -> str | None:
+def changed(hook: HookCommandDefinition, folder: Path) -> str | None:
     return next((path for path, was in hook.files.items() if _digest(folder, path) != was), None)
 
 
-def read_only_paths(guidance: Guidance | None, folder: Path) -> Iterator[Path]:
+def read_only_paths(guidance: ProjectInstructionsPayload | None, folder: Path) -> Iterator[Path]:
     for hook in guidance.hooks if guidance else ():
         if is_guard(hook) and not hook.plugin_root:
             yield from (folder / hook.source, folder / HOOKS_FOLDER)

@@ -54,7 +54,7 @@ class _FrontMatterField:
 
 
 @dataclass
-class MarkdownPage:
+class MarkdownFileWithFrontMatter:
     """A Markdown file's body and its front matter, whose fields are parsed on demand."""
 
     body: str
@@ -152,17 +152,19 @@ class MarkdownPage:
         return found["key"]
 
 
-def read_page(text: str) -> MarkdownPage:
+def read_page(text: str) -> MarkdownFileWithFrontMatter:
     rows = text.lstrip("\ufeff").split("\n")
     first = next((at for at, row in enumerate(rows) if row.strip()), 0)
     if not _OPENING.fullmatch(rows[first]):
-        return MarkdownPage(text.strip())
+        return MarkdownFileWithFrontMatter(text.strip())
     indent = rows[first][: rows[first].index("-")]
     ends = (at for at in range(first + 1, len(rows)) if _CLOSING.fullmatch(rows[at][len(indent) :]))
     if (last := next(ends, None)) is None:
         raise ConfigFileError("the front matter is not closed with ---", first + 1)
     head = "\n".join(rows[first + 1 : last]).replace("\xa0", " ").replace("\t", "    ")
-    return MarkdownPage("\n".join(rows[last + 1 :]).strip(), _fields=_fields(head, first + 2))
+    return MarkdownFileWithFrontMatter(
+        "\n".join(rows[last + 1 :]).strip(), _fields=_fields(head, first + 2)
+    )
 
 
 def _fields(head: str, start: int) -> dict[str, _FrontMatterField]:

@@ -11,7 +11,7 @@ from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxFailed, SandboxLimits, SupervisorActionResult
+from handrail_runtime.protocol import SandboxLimits, SandboxOperationError, SupervisorActionResult
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
 from handrail_runtime.supervisor.confinement import check_mounts
@@ -20,7 +20,7 @@ from handrail_runtime.supervisor.docker import container_records, engine_calls, 
 from handrail_runtime.supervisor.docker.engine_calls import DID_NOT_START
 from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge
 from handrail_runtime.supervisor.docker.tty import ContainerTty
-from handrail_runtime.supervisor.limit_monitors import DiskAndMountMonitor
+from handrail_runtime.supervisor.limit_monitors import DiskLimitAndProtectedPathMonitor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
@@ -66,18 +66,20 @@ class DockerBackend:
         self.script_runner = SandboxScriptRunner(stdin, stdout, self.shell.end)
         run_init_script(self.script_runner, plan, token, "container.sh")
 
-    async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor:
+    async def start(
+        self, context: ToolContext, proxy: EgressProxy
+    ) -> DiskLimitAndProtectedPathMonitor:
         self._tty.context, context.execute = context, self._execute
         try:
             await self._make()
             async with asyncio.timeout(SANDBOX_START_SECONDS):
                 await self._set_up(context, proxy)
         except TimeoutError:
-            raise SandboxFailed(f"{DID_NOT_START}: it took too long. Try again.") from None
+            raise SandboxOperationError(f"{DID_NOT_START}: it took too long. Try again.") from None
         except DockerEngineError as error:
             unseen = "bind source path" in str(error) or "Mounts denied" in str(error)
-            raise SandboxFailed(f"{error} {NOT_SHARED}" if unseen else str(error)) from None
-        return _ContainerMonitor(self._name, self._plan, self._limits)
+            raise SandboxOperationError(f"{error} {NOT_SHARED}" if unseen else str(error)) from None
+        return _ContainerDiskLimitMonitor(self._name, self._plan, self._limits)
 
     async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
         if seen.exit_code is None and seen.outcome != "running":
@@ -117,7 +119,7 @@ class DockerBackend:
 
         async with self._being_made:
             if self.shell.ended:
-                raise SandboxFailed(f"{DID_NOT_START}: it was ended first.")
+                raise SandboxOperationError(f"{DID_NOT_START}: it was ended first.")
             self._entry = container_records.record_container(self._container, self._token)
             stream = await asyncio.to_thread(
                 engine_calls.start,
@@ -159,7 +161,7 @@ class DockerBackend:
                 if "exec /bin/sh failed: No such" in output_text
                 else output_text
             )
-            raise SandboxFailed(f"{DID_NOT_START}: {cause}. Use another image.") from None
+            raise SandboxOperationError(f"{DID_NOT_START}: {cause}. Use another image.") from None
         bash, _, table = table.partition(b"\n")
         if not bash:
             context.shell_name, self._pending_notes = "sh", [NO_BASH]
@@ -174,7 +176,7 @@ class DockerBackend:
         relay = self._relay(stream, self._terminal_end, None)
         relay.add_done_callback(lambda _: self.shell.end())
         if output := await wait_for_prompt(self.shell):
-            raise SandboxFailed(f"{DID_NOT_START}: {output}. Use another image.")
+            raise SandboxOperationError(f"{DID_NOT_START}: {output}. Use another image.")
 
     async def _execute(
         self, script: str, arguments: Sequence[str], on_stderr: OnStderr
@@ -201,7 +203,7 @@ class DockerBackend:
         return self._relays.start(streams.relay(remote, local, on_stderr))
 
 
-class _ContainerMonitor(DiskAndMountMonitor):
+class _ContainerDiskLimitMonitor(DiskLimitAndProtectedPathMonitor):
     """Also limits writes to the container's own layer. The kernel limits memory and processes."""
 
     def __init__(self, name: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.plan import SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxFailed
+from handrail_runtime.protocol import SandboxOperationError
 from handrail_runtime.supervisor.context import ContainerExec
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_schemas.errors import one_line
@@ -44,7 +44,7 @@ class ContainerProxyBridge:
         if (greeting := await reader.readline()) != b"ready\n":
             writer.close()
             cause = one_line(greeting.decode(errors="replace")) or "it ended at once"
-            raise SandboxFailed(
+            raise SandboxOperationError(
                 f"The sandbox's proxy did not start: {cause}. Use another image, or no network."
             )
         self._tasks.start(self._read_announcements(reader, writer))

@@ -8,7 +8,7 @@ import shlex
 from typing import Any
 
 from handrail_schemas.events.payloads import Call
-from handrail_schemas.tools import ExternalAgentToolUse
+from handrail_schemas.tools import ExternalAgentUnmappedToolCall
 
 Json = dict[str, Any]
 _PATHS = ("file_path", "filePath", "path")
@@ -46,4 +46,9 @@ def _translated(fields: Json) -> tuple[str, Json]:
         )
     access = "reads" if kind in ("read", "search") else "writes"
     shown = json.dumps(raw, ensure_ascii=False) if raw else ""
-    return ExternalAgentToolUse.name, {"kind": kind, "title": title, access: paths, "input": shown}
+    return ExternalAgentUnmappedToolCall.name, {
+        "kind": kind,
+        "title": title,
+        access: paths,
+        "input": shown,
+    }

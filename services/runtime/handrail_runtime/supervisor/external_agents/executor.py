@@ -10,14 +10,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from handrail_common.tasks import first_completed
-from handrail_runtime.external_agent import ExternalAgentRequest
+from handrail_runtime.external_agent import ExternalAgentActionAttachment
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json, as_call, output_of
 from handrail_runtime.supervisor.network.model_route import ModelProxyRoute
 from handrail_schemas import limits, tools
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import Call, Turn
+from handrail_schemas.events.payloads import Call, ExternalAgentProgress
 from handrail_schemas.formats.json_values import map_leaves
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import shorten
@@ -37,14 +37,14 @@ class ExternalAgentExecutor:
         self._peer: AcpAgentConnection | None = None
         context.exits.push_async_callback(self._close)
 
-    async def __call__(self, tool: tools.ExternalAgentTurn) -> ExecutorResult:
+    async def __call__(self, tool: tools.AdvanceExternalAgentAction) -> ExecutorResult:
         from handrail_runtime.supervisor.external_agents.acp_connection import (
             AcpAgentConnection,  # the ACP package is slow to import
         )
 
         context, agent_request = (
             self._context,
-            ExternalAgentRequest.model_validate_json(self._context.attachment),
+            ExternalAgentActionAttachment.model_validate_json(self._context.attachment),
         )
         agent, result = agent_request.agent, ExecutorResult("done")
         context.proxy.model = ModelProxyRoute(
@@ -65,7 +65,9 @@ class ExternalAgentExecutor:
         elif agent_request.allow or tool.refuse:
             oldest_id = peer.requests[0].id if peer.requests else None
             if agent_request.allow and agent_request.allow != oldest_id:
-                return ExecutorResult("failed", "It no longer asks for that.", turn=Turn())
+                return ExecutorResult(
+                    "failed", "It no longer asks for that.", turn=ExternalAgentProgress()
+                )
             if peer.requests:
                 (request := peer.requests.pop(0)).answer.set_result(bool(agent_request.allow))
                 if agent_request.allow:
@@ -79,7 +81,7 @@ class ExternalAgentExecutor:
             if not await peer.cancel(CANCEL_SECONDS):
                 await self._close()
             if budget.expired():
-                turn = Turn(ended="the time budget was spent")
+                turn = ExternalAgentProgress(ended="the time budget was spent")
                 return ExecutorResult("timeout", notes=["The time budget was spent."], turn=turn)
             if not context.interrupted.is_set():
                 raise ToolExecutionError(
@@ -125,7 +127,7 @@ class ExternalAgentExecutor:
             fields |= await self._ending(peer)
         elif peer.requests:
             fields["wants"] = _masked_call(peer.requests[0].call, mask, peer.requests[0].id)
-        result.turn = Turn(**fields)
+        result.turn = ExternalAgentProgress(**fields)
         return result
 
     async def _ending(self, peer: "AcpAgentConnection") -> Json:
@@ -151,10 +153,12 @@ class ExternalAgentExecutor:
             await peer.close()
 
 
-def _lost(agent_request: ExternalAgentRequest) -> ExecutorResult:
+def _lost(agent_request: ExternalAgentActionAttachment) -> ExecutorResult:
     notes = ["The outside agent had ended, and is started anew."]
     return ExecutorResult(
-        "failed" if agent_request.allow else "done", notes=notes, turn=Turn(ended="lost")
+        "failed" if agent_request.allow else "done",
+        notes=notes,
+        turn=ExternalAgentProgress(ended="lost"),
     )
 
 

@@ -32,7 +32,7 @@ class _InotifyDispatcher:
 
     def __init__(self) -> None:
         self.watcher = InotifyWatcher()
-        self.guards: set[GitGuard] = set()
+        self.guards: set[GitHookAndConfigTamperGuard] = set()
         self._listening_to: int | None = None
 
     def wake(self) -> None:
@@ -44,7 +44,7 @@ class _InotifyDispatcher:
         for guard in self.guards:
             guard.notice_changes()
 
-    def remove(self, guard: "GitGuard") -> None:
+    def remove(self, guard: "GitHookAndConfigTamperGuard") -> None:
         self.guards.discard(guard)
         if not self.guards:
             if self._listening_to is not None:
@@ -85,7 +85,7 @@ def _recover(record: dict[str, Any], last_armed: float) -> None:
     monitor.inspect_unfinished(suspect)
 
 
-class GitGuard:
+class GitHookAndConfigTamperGuard:
     """Keeps the agent in one sandbox from leaving hooks or settings for the user's git to run."""
 
     def __init__(

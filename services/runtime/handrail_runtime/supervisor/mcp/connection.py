@@ -14,16 +14,16 @@ from handrail_common import awake_clock
 from handrail_common.tasks import background, stop
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.mcp.errors import (
-    McpCallDeclined,
-    McpCallUnanswered,
+    McpCallUnansweredError,
     McpServerError,
-    McpSessionExpired,
+    McpServerReportedCallError,
+    McpSessionExpiredError,
 )
 from handrail_runtime.supervisor.mcp.http import McpHttpTransport
 from handrail_runtime.supervisor.mcp.stdio import McpStdioTransport
 from handrail_schemas import __version__, limits
 from handrail_schemas.errors import explain, one_line
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 
 LOOK_SECONDS = 0.25
 CLOSE_SECONDS = 2
@@ -40,7 +40,7 @@ for _name in ("mcp", "client"):
 class McpConnection:
     """One session with an MCP server. It has a task of its own, as the `mcp` client requires."""
 
-    def __init__(self, context: ToolContext, server: Server) -> None:
+    def __init__(self, context: ToolContext, server: McpServerDefinition) -> None:
         """`server` has its variables filled in."""
         self.server = server
         self.tools: list[dict[str, Any]] = []
@@ -64,7 +64,7 @@ class McpConnection:
             )
         except Exception as error:
             await self.close()
-            late = isinstance(error, McpCallUnanswered) and error.outcome == "timeout"
+            late = isinstance(error, McpCallUnansweredError) and error.outcome == "timeout"
             advice = ". If it is only slow, give it a longer startup_timeout" if late else ""
             raise McpServerError(self._cause(error) + advice) from None
 
@@ -79,16 +79,16 @@ class McpConnection:
             result = await self._with_timeout(call, self.server.timeout)
         except Exception as error:
             if type(error) is MCPError and not self._transport.problem:
-                raise McpCallDeclined(
+                raise McpServerReportedCallError(
                     f"answered with an error: {self._masked(error.message)}"
                 ) from None
             await self.close()
             if isinstance(error, SessionNotFoundError):
-                raise McpSessionExpired("does not keep its sessions") from None
+                raise McpSessionExpiredError("does not keep its sessions") from None
             if self._transport.unsent:
                 raise McpServerError(self._cause(error)) from None
-            outcome = error.outcome if isinstance(error, McpCallUnanswered) else "unknown"
-            raise McpCallUnanswered(outcome, self._cause(error)) from None
+            outcome = error.outcome if isinstance(error, McpCallUnansweredError) else "unknown"
+            raise McpCallUnansweredError(outcome, self._cause(error)) from None
         return result.model_dump(by_alias=True, exclude_none=True)
 
     async def close(self) -> None:
@@ -159,16 +159,18 @@ class McpConnection:
                     result: T = task.result()
                     return result
                 if interrupt.done():
-                    raise McpCallUnanswered("interrupted", "was interrupted by the user")
+                    raise McpCallUnansweredError("interrupted", "was interrupted by the user")
                 passed, then = now() - then, now()
                 if not context.proxy.has_pending_requests:
                     spent, idle = spent + passed, idle + passed
                 if spent > seconds:
-                    raise McpCallUnanswered("timeout", f"gave no answer in {seconds:g} seconds")
+                    raise McpCallUnansweredError(
+                        "timeout", f"gave no answer in {seconds:g} seconds"
+                    )
                 if must_be_active and idle > 1 and await self._transport.is_active():
                     idle = 0
                 elif must_be_active and idle > limits.MCP_IDLE_START_SECONDS:
-                    raise McpCallUnanswered("timeout", "does nothing, and gives no answer")
+                    raise McpCallUnansweredError("timeout", "does nothing, and gives no answer")
 
     def _cause(self, error: BaseException) -> str:
         error = _innermost(error)

@@ -7,11 +7,11 @@ class McpServerError(Exception):
     """An MCP server failed. Except in the next two subclasses, the call did not reach the tool."""
 
 
-class McpCallDeclined(McpServerError):
+class McpServerReportedCallError(McpServerError):
     """The server says that the call failed."""
 
 
-class McpCallUnanswered(McpServerError):
+class McpCallUnansweredError(McpServerError):
     """The call was sent, and no answer came."""
 
     def __init__(self, outcome: Outcome, why: str) -> None:
@@ -19,5 +19,5 @@ class McpCallUnanswered(McpServerError):
         self.outcome = outcome
 
 
-class McpSessionExpired(McpServerError):
+class McpSessionExpiredError(McpServerError):
     """The server no longer knows the session, as after a restart."""

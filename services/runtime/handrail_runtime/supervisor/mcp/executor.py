@@ -15,13 +15,13 @@ from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.mcp import results, tool_catalog
 from handrail_runtime.supervisor.mcp.errors import (
-    McpCallDeclined,
-    McpCallUnanswered,
+    McpCallUnansweredError,
     McpServerError,
-    McpSessionExpired,
+    McpServerReportedCallError,
+    McpSessionExpiredError,
 )
 from handrail_schemas import limits, tools
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 from handrail_schemas.tools import mcp_variables
 from handrail_schemas.tools.results import shorten
 
@@ -41,26 +41,34 @@ class McpExecutor:
         self._saved: deque[Path] = deque()
         context.exits.push_async_callback(self._close)
 
-    async def __call__(self, tool: tools.ListMcpToolsTool | tools.McpTool) -> ExecutorResult:
+    async def __call__(
+        self, tool: tools.ListMcpToolsSystemAction | tools.McpTool
+    ) -> ExecutorResult:
         # The import takes a second, and must not block the supervisor's other sandboxes.
         await asyncio.to_thread(import_module, "handrail_runtime.supervisor.mcp.connection")
-        if isinstance(tool, tools.ListMcpToolsTool):
+        if isinstance(tool, tools.ListMcpToolsSystemAction):
             return await self._list(tool)
-        server = Server.model_validate_json(self._context.attachment)
+        server = McpServerDefinition.model_validate_json(self._context.attachment)
         try:
             return await self._call(server, tool)
         except McpServerError as fault:
             if self._context.shell.ended:
                 raise SandboxDiedError from None
             message = f"The MCP server {server.name} {fault}."
-            if not isinstance(fault, McpCallUnanswered):
-                unsent = "" if isinstance(fault, McpCallDeclined) else " The call was not made."
+            if not isinstance(fault, McpCallUnansweredError):
+                unsent = (
+                    ""
+                    if isinstance(fault, McpServerReportedCallError)
+                    else " The call was not made."
+                )
                 raise ToolExecutionError(message + unsent) from None
             note = "The call may have had its effect. It was not repeated. The next one reconnects."
             return ExecutorResult(fault.outcome, message, notes=[note])
 
-    async def _list(self, call: tools.ListMcpToolsTool) -> ExecutorResult:
-        async def ask(use: tools.UseMcpServerTool) -> list[dict[str, Any]] | McpServerError:
+    async def _list(self, call: tools.ListMcpToolsSystemAction) -> ExecutorResult:
+        async def ask(
+            use: tools.AuthorizeMcpServerSystemAction,
+        ) -> list[dict[str, Any]] | McpServerError:
             try:
                 return (await self._link(use.server, use.secrets)).tools
             except McpServerError as fault:
@@ -76,12 +84,12 @@ class McpExecutor:
             "done", "\n".join(catalog.counts), notes=catalog.notes, registered=catalog.specs
         )
 
-    async def _call(self, server: Server, tool: tools.McpTool) -> ExecutorResult:
+    async def _call(self, server: McpServerDefinition, tool: tools.McpTool) -> ExecutorResult:
         before = self._connections.get(server.name)
         connection = await self._link(server, tool.spec.secrets)
         try:
             answer = await connection.call(tool.spec.own_name, tool.arguments)
-        except McpSessionExpired:  # the server rejected the call without running it
+        except McpSessionExpiredError:  # the server rejected the call without running it
             connection = await self._link(server, tool.spec.secrets)
             answer = await connection.call(tool.spec.own_name, tool.arguments)
         result = results.read(answer)
@@ -89,7 +97,7 @@ class McpExecutor:
             result.notes.append(RESTARTED_NOTE)
         return self._cut(result)
 
-    async def _link(self, server: Server, secrets: list[str]) -> "McpConnection":
+    async def _link(self, server: McpServerDefinition, secrets: list[str]) -> "McpConnection":
         """Return the server's connection, replacing one that has ended or has outdated secrets."""
         from handrail_runtime.supervisor.mcp.connection import McpConnection
 
@@ -106,7 +114,7 @@ class McpExecutor:
         await connection.open()
         return connection
 
-    def _expanded(self, server: Server, secrets: list[str]) -> Server:
+    def _expanded(self, server: McpServerDefinition, secrets: list[str]) -> McpServerDefinition:
         plan, values = self._context.plan, {}
         if server.command:
             values = dict.fromkeys(mcp_variables.OF_THE_WORKSPACE, plan.workspace)

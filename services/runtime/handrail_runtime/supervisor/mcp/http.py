@@ -18,10 +18,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.mcp.errors import McpServerError
-from handrail_runtime.supervisor.network.proxy import CONNECT_SECONDS, ProxyRefusal
+from handrail_runtime.supervisor.network.proxy import CONNECT_SECONDS, ProxyConnectionRefusedError
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 
 _PORTS = {"http": 80, "https": 443}
 _ADVICE = {
@@ -36,7 +36,7 @@ class McpHttpTransport(httpx2.AsyncBaseTransport):
     ended = False
     stderr_tail = ""
 
-    def __init__(self, context: ToolContext, server: Server) -> None:
+    def __init__(self, context: ToolContext, server: McpServerDefinition) -> None:
         self.start_seconds = limits.MCP_REMOTE_START_SECONDS
         self.problem = ""
         self.unsent = False
@@ -110,9 +110,11 @@ class McpHttpTransport(httpx2.AsyncBaseTransport):
         headers["Host"], headers["Accept-Encoding"] = url.netloc.decode(), "identity"
         try:
             if not re.fullmatch(r"[a-z0-9_.:-]{1,253}", host) or not 0 < port < 65536:
-                raise ProxyRefusal("400 Bad request", "its url has no valid host and port.")
+                raise ProxyConnectionRefusedError(
+                    "400 Bad request", "its url has no valid host and port."
+                )
             addresses = await self._context.proxy.addresses_for((host, port))
-        except ProxyRefusal as refusal:
+        except ProxyConnectionRefusedError as refusal:
             advice = ""
             if refusal.unlisted:
                 advice = f". Allow it with --allow-host {host}:{port}"

@@ -17,7 +17,7 @@ from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Server
+from handrail_schemas.events.payloads import McpServerDefinition
 from handrail_schemas.formats.json_values import well_formed
 
 STRAY_LINES = 1000
@@ -33,7 +33,7 @@ class McpStdioTransport:
     unsent = False
     """Always False, because a pipe cannot show that a call did not reach the server."""
 
-    def __init__(self, context: ToolContext, server: Server) -> None:
+    def __init__(self, context: ToolContext, server: McpServerDefinition) -> None:
         self.start_seconds = limits.MCP_START_SECONDS
         self.ended, self.problem = False, ""
         self._context, self._server = context, server

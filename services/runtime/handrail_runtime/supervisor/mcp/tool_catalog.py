@@ -8,9 +8,14 @@ from typing import Any
 
 from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Risk, Server, ToolSpec
+from handrail_schemas.events.payloads import McpServerDefinition, Risk, ToolSpec
 from handrail_schemas.formats.json_values import map_strings
-from handrail_schemas.tools import UseMcpServerTool, is_among, portable_schema, tool_names
+from handrail_schemas.tools import (
+    AuthorizeMcpServerSystemAction,
+    is_among,
+    portable_schema,
+    tool_names,
+)
 from handrail_workspace.masking.masker import SecretMasker
 
 
@@ -25,7 +30,9 @@ class McpToolCatalog:
         self._masker, self._only, self._room = masker, only, room
         self._bytes = 0
 
-    def add(self, use: UseMcpServerTool, answer: list[dict[str, Any]] | McpServerError) -> None:
+    def add(
+        self, use: AuthorizeMcpServerSystemAction, answer: list[dict[str, Any]] | McpServerError
+    ) -> None:
         server = use.server.name
         if isinstance(answer, McpServerError):
             self.notes.append(f"The MCP server {server} {answer}.")
@@ -44,7 +51,7 @@ class McpToolCatalog:
                 "that you need in HANDRAIL_TOOLS."
             )
 
-    def _enabled(self, server: Server, names: dict[str, str]) -> set[str]:
+    def _enabled(self, server: McpServerDefinition, names: dict[str, str]) -> set[str]:
         """The tools that the user's file leaves on. `names` maps the server's names to ours."""
 
         def matching(patterns: list[str]) -> set[str]:
@@ -75,7 +82,7 @@ class McpToolCatalog:
         return True
 
 
-def _spec(name: str, tool: dict[str, Any], use: UseMcpServerTool) -> ToolSpec:
+def _spec(name: str, tool: dict[str, Any], use: AuthorizeMcpServerSystemAction) -> ToolSpec:
     parameters, own_keys = portable_schema.parameters(tool.get("inputSchema"))
     return ToolSpec(
         name=name,

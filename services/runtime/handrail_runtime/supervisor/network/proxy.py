@@ -12,8 +12,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from handrail_common.tasks import AsyncioTaskSet, stop
-from handrail_runtime.protocol import EgressDecision, HostAndPort, SandboxFailed
-from handrail_runtime.supervisor.network.model_body import BadRequestBody, masked_body, read_body
+from handrail_runtime.protocol import EgressDecision, HostAndPort, SandboxOperationError
+from handrail_runtime.supervisor.network.model_body import (
+    InvalidModelRequestBodyError,
+    masked_body,
+    read_body,
+)
 from handrail_runtime.supervisor.network.model_route import ModelProxyRoute, with_body
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
@@ -26,7 +30,7 @@ _HOP_BY_HOP = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class ProxyRefusal(Exception):
+class ProxyConnectionRefusedError(Exception):
     """The proxy will not make a connection. `answer` is the HTTP response that says why."""
 
     def __init__(self, status: str, why: str, *, unlisted: bool = False) -> None:
@@ -83,13 +87,15 @@ class EgressProxy:
         """Get permission for a host and resolve it, for the supervisor to use on the sandbox's
         behalf.
 
-        Raises ProxyRefusal.
+        Raises ProxyConnectionRefusedError.
         """
         return await _addresses(await self._permission_for(target))
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._connections) >= limits.OPEN_CONNECTIONS:
-            writer.write(ProxyRefusal("503 Too many connections", "close some first.").answer)
+            writer.write(
+                ProxyConnectionRefusedError("503 Too many connections", "close some first.").answer
+            )
             writer.close()
             return
         self._connections.start(self._link(reader, writer))
@@ -112,7 +118,7 @@ class EgressProxy:
             else:
                 writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
             await asyncio.gather(_copy(reader, upstream), _copy(upstream_reader, writer))
-        except ProxyRefusal as refusal:
+        except ProxyConnectionRefusedError as refusal:
             self.refusal = refusal.why
             writer.write(refusal.answer)
         except (OSError, EOFError, asyncio.LimitOverrunError):
@@ -127,27 +133,33 @@ class EgressProxy:
         try:
             async with self._reading_bodies, asyncio.timeout(HEAD_SECONDS):
                 return masked_body(head, await read_body(head, reader, writer), self.masker)
-        except BadRequestBody as error:
-            raise ProxyRefusal("400 Bad request", str(error)) from None
+        except InvalidModelRequestBodyError as error:
+            raise ProxyConnectionRefusedError("400 Bad request", str(error)) from None
 
     async def _permission_for(self, target: HostAndPort) -> EgressDecision:
         if target not in self._grants:
             if self.masker.secret_name_in([target[0].encode()]) or any(
                 each.value.lower() in target[0] for each in self.masker.secrets if not each.before
             ):
-                raise ProxyRefusal("403 Refused by policy", "the host's name holds a secret.")
+                raise ProxyConnectionRefusedError(
+                    "403 Refused by policy", "the host's name holds a secret."
+                )
             unsettled = [g for g in self._grants.values() if not g.done() or g.result().refusal]
             if len(unsettled) >= limits.HOSTS_PER_ACTION:
-                raise ProxyRefusal("403 Too many hosts", "one action has asked for too many hosts.")
+                raise ProxyConnectionRefusedError(
+                    "403 Too many hosts", "one action has asked for too many hosts."
+                )
             self._grants[target] = asyncio.get_running_loop().create_future()
             self._ask(target)
         waiting = self._grants[target]
         await asyncio.wait([waiting], timeout=limits.CONNECTION_WAIT_SECONDS)
         if not waiting.done():
-            raise ProxyRefusal("504 Not approved yet", "nobody has approved this host yet.")
+            raise ProxyConnectionRefusedError(
+                "504 Not approved yet", "nobody has approved this host yet."
+            )
         decision = waiting.result()
         if decision.refusal:
-            raise ProxyRefusal(
+            raise ProxyConnectionRefusedError(
                 "403 Refused by policy", decision.refusal, unlisted=decision.unlisted
             )
         return decision
@@ -169,7 +181,9 @@ def _read_head(head: bytes) -> tuple[HostAndPort, bytes]:
             kept = [line for line in headers if not line.lower().startswith(_HOP_BY_HOP)]
             lines = [*map(str.encode, ours), *kept, b"Connection: close", b"", b""]
             return (host, port), b"\r\n".join(lines)
-    raise ProxyRefusal("400 Bad request", "this is an HTTP proxy. Use CONNECT, or an http:// URL.")
+    raise ProxyConnectionRefusedError(
+        "400 Bad request", "this is an HTTP proxy. Use CONNECT, or an http:// URL."
+    )
 
 
 async def _addresses(grant: EgressDecision) -> list[str]:
@@ -181,7 +195,7 @@ async def _addresses(grant: EgressDecision) -> list[str]:
     addresses = [str(each[4][0]) for each in found]
     allowed = [address for address in addresses if grant.private or is_public(address)]
     if addresses and not allowed:
-        raise ProxyRefusal(
+        raise ProxyConnectionRefusedError(
             "403 Private address", f"{host} is private, and must be allowed by name.", unlisted=True
         )
     return allowed[:4]
@@ -196,7 +210,7 @@ async def _connect(grant: EgressDecision) -> Streams:
                 return await asyncio.open_connection(address, port)
         except OSError as error:
             cause = error.strerror or "no answer"
-    raise ProxyRefusal("502 Unreachable", f"cannot reach {host}: {cause}.")
+    raise ProxyConnectionRefusedError("502 Unreachable", f"cannot reach {host}: {cause}.")
 
 
 async def _reach(host: str, port: int, secure: bool) -> Streams:
@@ -206,7 +220,9 @@ async def _reach(host: str, port: int, secure: bool) -> Streams:
             return await asyncio.open_connection(host, port, ssl=secure or None)
     except OSError as error:
         cause = str(error) or "no answer"
-        raise ProxyRefusal("502 Unreachable", f"cannot reach {host}: {cause}.") from None
+        raise ProxyConnectionRefusedError(
+            "502 Unreachable", f"cannot reach {host}: {cause}."
+        ) from None
 
 
 def is_public(address: str) -> bool:
@@ -254,5 +270,7 @@ def _listener_inside(pid: int, port: int) -> socket.socket:
         )
         if done.returncode:
             cause = one_line(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-            raise SandboxFailed(f"The sandbox's proxy did not start: {cause}. Use --network off.")
+            raise SandboxOperationError(
+                f"The sandbox's proxy did not start: {cause}. Use --network off."
+            )
         return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])

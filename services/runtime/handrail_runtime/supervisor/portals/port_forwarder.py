@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from handrail_runtime.protocol import CLOSED, SandboxFailed
+from handrail_runtime.protocol import CLOSED, SandboxOperationError
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
-from handrail_schemas.events.payloads import PortalDestination
+from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.limits import PORTAL_LINKS
 
 CONNECT_SECONDS = 10
@@ -35,22 +35,24 @@ class PortForwarder:
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
-        self._ports: dict[PortalDestination, int] = {}
+        self._ports: dict[SandboxPortalDestination, int] = {}
         self._connection_count = 0
 
-    async def open_portal(self, destination: PortalDestination) -> None:
+    async def open_portal(self, destination: SandboxPortalDestination) -> None:
         with _explained():
             for program in (needed := programs.NEEDED[destination.to]):
                 await programs.start(self._context, program)
         self._ports[destination] = destination.port or needed[-1].port
 
     @asynccontextmanager
-    async def link(self, destination: PortalDestination) -> AsyncIterator[SandboxProcess]:
+    async def link(self, destination: SandboxPortalDestination) -> AsyncIterator[SandboxProcess]:
         """The sandbox has a network of its own, so a program inside makes the connection."""
         if (port := self._ports.get(destination)) is None:
-            raise SandboxFailed(CLOSED)
+            raise SandboxOperationError(CLOSED)
         if self._connection_count >= PORTAL_LINKS:
-            raise SandboxFailed(f"A sandbox takes {PORTAL_LINKS} connections. Close some tabs.")
+            raise SandboxOperationError(
+                f"A sandbox takes {PORTAL_LINKS} connections. Close some tabs."
+            )
         shell = self._context.shell_name
         command = [shell, "-c", _WITH_BASH if shell == "bash" else _WITH_BUSYBOX, shell, str(port)]
         self._connection_count += 1
@@ -62,9 +64,13 @@ class PortForwarder:
                 with suppress(TimeoutError, ValueError):
                     greeting = await asyncio.wait_for(process.stdout.readline(), CONNECT_SECONDS)
                 if greeting == b"-\n":
-                    raise SandboxFailed("A portal needs bash or busybox in the sandbox's image.")
+                    raise SandboxOperationError(
+                        "A portal needs bash or busybox in the sandbox's image."
+                    )
                 if greeting != b"+\n":
-                    raise SandboxFailed(f"Nothing answers at {destination.name} in the sandbox.")
+                    raise SandboxOperationError(
+                        f"Nothing answers at {destination.name} in the sandbox."
+                    )
                 yield process
             finally:
                 await process.close()
@@ -77,6 +83,6 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except ToolExecutionError as error:
-        raise SandboxFailed(str(error)) from None
+        raise SandboxOperationError(str(error)) from None
     except SandboxDiedError:
-        raise SandboxFailed(CLOSED) from None
+        raise SandboxOperationError(CLOSED) from None

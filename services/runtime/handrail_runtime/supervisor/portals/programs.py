@@ -15,7 +15,7 @@ _LISTENS = 'grep -qs ":$1 0*:0000 0A" /proc/net/tcp /proc/net/tcp6'
 
 
 @dataclass(frozen=True)
-class PortalServerProgram:
+class EditorOrDesktopServerProgram:
     """A server program that a portal needs, with how to start it and how to install it."""
 
     name: str
@@ -25,7 +25,7 @@ class PortalServerProgram:
     remedy: str
 
 
-EDITOR = PortalServerProgram(
+EDITOR = EditorOrDesktopServerProgram(
     "openvscode-server",
     31281,
     """exec openvscode-server --host 127.0.0.1 --port "$1" --without-connection-token \
@@ -33,14 +33,14 @@ EDITOR = PortalServerProgram(
         --disable-workspace-trust""",
     "micromamba install -c conda-forge openvscode-server",
 )
-SCREEN = PortalServerProgram(
+SCREEN = EditorOrDesktopServerProgram(
     "Xvnc",
     31282,
     f"""exec Xvnc {DISPLAY} -rfbport "$1" -interface 127.0.0.1 -SecurityTypes None -AlwaysShared \
         -geometry 1296x880 -AcceptSetDesktopSize=0 -desktop Handrail -nolisten tcp""",
     "apt install tigervnc-standalone-server",
 )
-VIEWER = PortalServerProgram(
+VIEWER = EditorOrDesktopServerProgram(
     "websockify",
     31283,
     f"""pages=$(dirname "$(command -v websockify)")/../share/novnc
@@ -52,11 +52,11 @@ VIEWER = PortalServerProgram(
 NEEDED = {"editor": [EDITOR], "desktop": [SCREEN, VIEWER], "port": []}
 
 
-async def is_installed(context: ToolContext, program: PortalServerProgram) -> bool:
+async def is_installed(context: ToolContext, program: EditorOrDesktopServerProgram) -> bool:
     return (await context.run('command -v "$1"', program.name, interruptible=False)).status == 0
 
 
-async def start(context: ToolContext, program: PortalServerProgram) -> None:
+async def start(context: ToolContext, program: EditorOrDesktopServerProgram) -> None:
     """Start the program if needed, and wait until it listens. Raises ToolExecutionError."""
     async with context.starting[program.name]:
         if await _listens(context, program):
@@ -84,5 +84,5 @@ async def start(context: ToolContext, program: PortalServerProgram) -> None:
         raise ToolExecutionError(f"{program.name} did not start: {cause}")
 
 
-async def _listens(context: ToolContext, program: PortalServerProgram) -> bool:
+async def _listens(context: ToolContext, program: EditorOrDesktopServerProgram) -> bool:
     return (await context.run(_LISTENS, f"{program.port:04X}", interruptible=False)).status == 0

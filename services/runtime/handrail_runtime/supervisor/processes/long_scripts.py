@@ -27,7 +27,7 @@ _draining = AsyncioTaskSet()
 
 
 @dataclass
-class LongScriptResult:
+class HookOrCloneScriptResult:
     """The exit status and masked output of a long script."""
 
     status: int | None = None
@@ -48,9 +48,9 @@ async def run_script(
     name: str = "sh",
     before: str = "",
     stdin: str = "",
-) -> LongScriptResult:
+) -> HookOrCloneScriptResult:
     """Run the script after the shell code in `before`. All output is masked."""
-    ran, start, end = LongScriptResult(), new_id(), new_id()
+    ran, start, end = HookOrCloneScriptResult(), new_id(), new_id()
     lines = [before, *(f"export {key}={shlex.quote(value)}" for key, value in env.items())]
     lines += [f'"$0" -c {shlex.join([script, name])}', f"""printf '{end}%03d' "$?" """]
     program = await SandboxProcess.start(
@@ -81,7 +81,7 @@ async def run_script(
 
 
 async def _read(
-    context: ToolContext, program: SandboxProcess, end: bytes, ran: LongScriptResult
+    context: ToolContext, program: SandboxProcess, end: bytes, ran: HookOrCloneScriptResult
 ) -> None:
     masking, held = StreamMasker(context.masker), b""
 

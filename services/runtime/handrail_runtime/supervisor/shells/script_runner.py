@@ -19,7 +19,7 @@ _ENDING_BYTES = 16 + 5  # an id, a space, three digits and a newline
 
 
 @dataclass(frozen=True)
-class ShortScriptResult:
+class QuickHelperScriptResult:
     """The exit status and output of a short script."""
 
     status: int | None
@@ -63,7 +63,7 @@ class SandboxScriptRunner:
         limit: int,
         seconds: float,
         cancel: asyncio.Event,
-    ) -> ShortScriptResult:
+    ) -> QuickHelperScriptResult:
         marker, output = new_id(), bytearray()
         begun, over = False, self._loop.create_future()
 
@@ -94,7 +94,9 @@ class SandboxScriptRunner:
         status = over.result() if over.done() else None
         if status is None:
             self.send('kill -s KILL -- "-$!" "$!" 2>/dev/null')
-        return ShortScriptResult(status, bytes(output[:limit]), overflowed=len(output) > limit)
+        return QuickHelperScriptResult(
+            status, bytes(output[:limit]), overflowed=len(output) > limit
+        )
 
     def close(self) -> None:
         if not self._stdout.closed:

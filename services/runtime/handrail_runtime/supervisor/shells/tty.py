@@ -28,7 +28,7 @@ class Tty(Protocol):
     def close(self) -> None: ...
 
 
-class Pty:
+class HostPseudoTerminal:
     """A pseudo-terminal on the host."""
 
     def __init__(self) -> None:

@@ -36,14 +36,14 @@ _TELLING = re.compile(r"(fatal|error|remote): (?!.*\d+%|Enumerating|Total)")
 _ASKED = re.compile(r"could not read (Username|Password)|Authentication failed|error: 40[13]")
 
 
-@executes(tools.CloneRepositoryTool)
-class CloneExecutor:
+@executes(tools.CloneRepositorySystemAction)
+class GitCloneExecutor:
     """Runs `git clone` in the sandbox, and explains a failure in one line."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
 
-    async def __call__(self, call: tools.CloneRepositoryTool) -> ExecutorResult:
+    async def __call__(self, call: tools.CloneRepositorySystemAction) -> ExecutorResult:
         context, url = self._context, urlsplit(call.url)
         token = context.bound.get(REPO_TOKEN, "")
         login, _, password = token.partition(":") if ":" in token else (ANY_USER, "", token)

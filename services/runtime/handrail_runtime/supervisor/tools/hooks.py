@@ -8,10 +8,10 @@ from typing import Any
 from handrail_runtime.protocol import JOBS, HookJob
 from handrail_runtime.shared.project_scripts import as_code
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
-from handrail_runtime.supervisor.processes.long_scripts import LongScriptResult, run_script
+from handrail_runtime.supervisor.processes.long_scripts import HookOrCloneScriptResult, run_script
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import Ruling
+from handrail_schemas.events.payloads import CombinedHookDecision
 from handrail_schemas.fold.hooks import is_guard
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.limits import HOOK_REPLY_CHARS, OUTPUT_CHARS
@@ -36,7 +36,7 @@ __status=$?; __export; exit $__status
 _HAND_OVER = '[ ! -e "$1" ] || { cat "$1" && echo; } | tee -a "$2"; rm -f "$1"'
 
 
-@executes(tools.RunHooksTool)
+@executes(tools.RunHooksSystemAction)
 class HookExecutor:
     """Runs a project's hooks in the sandbox."""
 
@@ -45,7 +45,7 @@ class HookExecutor:
         self._exported = ""
         """What earlier hooks exported. It is kept here, as the agent could add to a file."""
 
-    async def __call__(self, call: tools.RunHooksTool) -> ExecutorResult:
+    async def __call__(self, call: tools.RunHooksSystemAction) -> ExecutorResult:
         context, rulings, shown, notes = self._context, [], [], []
         for job in JOBS.validate_json(context.attachment):
             assert job.hook.command in call.commands
@@ -61,16 +61,18 @@ class HookExecutor:
                 notes.append(answer.failure)
             if is_guard(job.hook) and ruling.decision in ("block", "halt"):
                 break
-        worst = max(rulings, key=lambda each: _SEVERITY.index(each.decision), default=Ruling())
+        worst = max(
+            rulings, key=lambda each: _SEVERITY.index(each.decision), default=CombinedHookDecision()
+        )
         reasons = [each.reason for each in rulings if each.decision == worst.decision]
-        ruling = Ruling(
+        ruling = CombinedHookDecision(
             decision=worst.decision,
             reason=context.masker.text(_joined(reasons, HOOK_REPLY_CHARS)),
             context=context.masker.text(_joined([r.context for r in rulings], HOOK_REPLY_CHARS)),
         )
         return ExecutorResult("done", _joined(shown, OUTPUT_CHARS), notes=notes, ruling=ruling)
 
-    async def _run(self, job: HookJob) -> LongScriptResult:
+    async def _run(self, job: HookJob) -> HookOrCloneScriptResult:
         context, hook, plan = self._context, job.hook, self._context.plan
         env = {name: context.bound[name] for name in job.secrets if name in context.bound}
         env |= dict.fromkeys(("CLAUDE_PROJECT_DIR", "OPENHANDS_PROJECT_DIR"), plan.workspace)
@@ -103,7 +105,7 @@ class HookExecutor:
 class _ParsedHookOutput:
     """What one hook meant, by the conventions of Claude Code and of OpenHands."""
 
-    def __init__(self, job: HookJob, ran: LongScriptResult) -> None:
+    def __init__(self, job: HookJob, ran: HookOrCloneScriptResult) -> None:
         self._job, self._hook, self._ran = job, job.hook, ran
         setup = job.hook.event == "setup"
         what = "The set-up script" if setup else f"A {job.hook.event} hook in"
@@ -115,22 +117,26 @@ class _ParsedHookOutput:
         self.failure = self._failure()
         self.for_the_user = [self._printed, ran.stderr, self._text("systemMessage")]
 
-    def ruling(self) -> Ruling:
+    def ruling(self) -> CombinedHookDecision:
         hook, context = self._hook, self._text("additionalContext")
         details = self._ran.stderr or self._printed
         if hook.event == "setup" and not self.failure:
-            return Ruling(context=f"{self._label} has run.")
+            return CombinedHookDecision(context=f"{self._label} has run.")
         if self.failure:
-            blocked = Ruling(decision="block", reason=_joined([self.failure, details]))
-            return blocked if is_guard(hook) or hook.event == "setup" else Ruling()
+            blocked = CombinedHookDecision(
+                decision="block", reason=_joined([self.failure, details])
+            )
+            return blocked if is_guard(hook) or hook.event == "setup" else CombinedHookDecision()
         if hook.event in _PLAIN_TEXT_EVENTS and self._ran.status == 0:
             context = context or self._printed
         decision, why = self._decision(details)
         if hook.advisory or decision == "pass":
-            return Ruling(context=context)
+            return CombinedHookDecision(context=context)
         verb = {"ask": "asks for approval", "block": "objects", "halt": "says to stop"}[decision]
         reason = f"{self._label} {verb}: {why}" if why else f"{self._label} {verb}."
-        return Ruling.model_validate({"decision": decision, "reason": reason, "context": context})
+        return CombinedHookDecision.model_validate(
+            {"decision": decision, "reason": reason, "context": context}
+        )
 
     def _decision(self, details: str) -> tuple[str, str]:
         event, output = self._hook.event, self._output

@@ -10,7 +10,7 @@ _KEEP = 'cat "$1" >"$2"'
 
 
 @executes(tools.ApplySubagentChangesTool)
-class ApplySubagentChangesExecutor:
+class UnappliedSubagentPatchSaver:
     """Leaves a diff that could not be applied in the sandbox, and tells the model where."""
 
     def __init__(self, context: ToolContext) -> None:

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pydantic import Field, ValidationError
 
 from handrail_runtime.worker.attribution.processes import CpuTimes
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.limits import TIMEOUT_SECONDS
 from handrail_workspace.checkpoints.store import CheckpointStore
 
 FOLDER = "activity"
 
 
-class ConversationFolderActivity(LazyModel):
+class ConversationWriteActivityRecord(LazyPydanticModel):
     """What one conversation is doing in a folder: its running action, its jobs, its sub-agents."""
 
     sandbox: str = ""
@@ -33,19 +33,19 @@ class ConversationFolderActivity(LazyModel):
     """The files that the jobs were told to append to."""
 
 
-class FolderActivityStore:
+class ConversationWriteActivityStore:
     """Reads and writes the activity records of one folder, with a file for each conversation."""
 
     def __init__(self, store: CheckpointStore) -> None:
         self._store, self._folder = store, store.folder / FOLDER
 
-    def read(self, conversation: str) -> ConversationFolderActivity:
+    def read(self, conversation: str) -> ConversationWriteActivityRecord:
         with suppress(OSError, ValidationError), open(self._folder / conversation, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            return ConversationFolderActivity.model_validate_json(file.read())
-        return ConversationFolderActivity()
+            return ConversationWriteActivityRecord.model_validate_json(file.read())
+        return ConversationWriteActivityRecord()
 
-    def write(self, conversation: str, activity: ConversationFolderActivity) -> None:
+    def write(self, conversation: str, activity: ConversationWriteActivityRecord) -> None:
         """Writes in place, because ext4 starts a disk write for a file that replaces another."""
         path, data = self._folder / conversation, activity.model_dump_json().encode()
         with suppress(OSError):  # a full disk also fails the checkpoint, which says so
@@ -57,15 +57,15 @@ class FolderActivityStore:
                 file.write(data.ljust(os.fstat(file.fileno()).st_size))
 
     def descendants(
-        self, activity: ConversationFolderActivity
-    ) -> Iterator[tuple[str, ConversationFolderActivity]]:
+        self, activity: ConversationWriteActivityRecord
+    ) -> Iterator[tuple[str, ConversationWriteActivityRecord]]:
         """The sub-agents, at any depth, that have worked in this folder."""
         for child in activity.children:
             if (child_activity := self.read(child)).sandbox:
                 yield child, child_activity
                 yield from self.descendants(child_activity)
 
-    def others(self, excluded: set[str]) -> Iterator[ConversationFolderActivity]:
+    def others(self, excluded: set[str]) -> Iterator[ConversationWriteActivityRecord]:
         """Yields the other conversations' records, and deletes those that have expired."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:

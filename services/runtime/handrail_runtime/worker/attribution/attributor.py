@@ -11,8 +11,8 @@ from pathlib import Path
 from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.attribution import commands
 from handrail_runtime.worker.attribution.activity import (
-    ConversationFolderActivity,
-    FolderActivityStore,
+    ConversationWriteActivityRecord,
+    ConversationWriteActivityStore,
 )
 from handrail_runtime.worker.attribution.commands import PathWrittenByCommand
 from handrail_runtime.worker.attribution.evidence import (
@@ -48,7 +48,7 @@ class FileChangeAttributor:
     ) -> None:
         self.folder = folder
         self._state, self._data, self._sandbox = state, data, sandbox
-        self._records = FolderActivityStore(store)
+        self._records = ConversationWriteActivityStore(store)
         self._listener: FileEventListener | None = None
         self._trace: ActionFileEvents | None = None
 
@@ -65,7 +65,9 @@ class FileChangeAttributor:
         writes = not (tool.only_reads() or isinstance(tool, tools.DelegateTool))
         if writes:
             self._update(acting=True, acted_at=time.time())
-        if trace and isinstance(tool, tools.TerminalTool | tools.PythonTool | tools.RunHooksTool):
+        if trace and isinstance(
+            tool, tools.TerminalTool | tools.PythonTool | tools.RunHooksSystemAction
+        ):
             trace.follow(self._processes(self._sandbox))
         try:
             yield
@@ -209,7 +211,7 @@ class FileChangeAttributor:
             hidden_jobs=own.hidden_jobs or hidden,
         )
 
-    def _acted_since(self, other: ConversationFolderActivity, moment: float) -> bool:
+    def _acted_since(self, other: ConversationWriteActivityRecord, moment: float) -> bool:
         """A worker that died in an action leaves it marked as running, until its sandbox ends."""
         running = other.acting and sandbox_folder(self._data, other.sandbox).exists()
         return running or other.acted_at >= moment
@@ -218,11 +220,11 @@ class FileChangeAttributor:
         family = self._family().values()
         return any(each.hidden_jobs and self._processes(each.sandbox).hidden for each in family)
 
-    def _family(self) -> dict[str, ConversationFolderActivity]:
+    def _family(self) -> dict[str, ConversationWriteActivityRecord]:
         own = self._own()
         return {self._state.id: own, **dict(self._records.descendants(own))}
 
-    def _own(self) -> ConversationFolderActivity:
+    def _own(self) -> ConversationWriteActivityRecord:
         known = {"sandbox": self._sandbox, "children": list(self._state.children)}
         return self._records.read(self._state.id).model_copy(update=known)
 
@@ -237,6 +239,6 @@ def _text(tool: tools.Tool) -> str:
     match tool:
         case tools.TerminalTool(command=text) | tools.PythonTool(code=text):
             return text
-        case tools.RunHooksTool():
+        case tools.RunHooksSystemAction():
             return "\n".join(tool.commands)
     return ""

@@ -9,8 +9,8 @@ from pathlib import Path
 from handrail_runtime.backends.mount_policy import expand
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.worker.config import RuntimeConfig
-from handrail_schemas.errors import Forbidden
-from handrail_schemas.events.payloads import Guidance
+from handrail_schemas.errors import ForbiddenError
+from handrail_schemas.events.payloads import ProjectInstructionsPayload
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, SecurityPolicy
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.layout import is_git_data
@@ -18,7 +18,7 @@ from handrail_workspace.git_safety.protected_paths import paths_run_by_host_git
 
 
 @dataclass(frozen=True)
-class FileAccessRules:
+class UserFileTransferDenylist:
     """The paths that are withheld from a person who reads or uploads files."""
 
     checkpoint_filter: CheckpointFilter
@@ -36,16 +36,16 @@ class FileAccessRules:
 
     def check(self, path: str) -> None:
         if why := self.withheld_reason(path):
-            raise Forbidden(
+            raise ForbiddenError(
                 f"{self.checkpoint_filter.masker.text(path)} is withheld, as it is {why}."
             )
 
 
 def for_reading(
     folder: Path, checkpoint_filter: CheckpointFilter, config: RuntimeConfig
-) -> FileAccessRules:
+) -> UserFileTransferDenylist:
     hidden = expand(checkpoint_filter.forbidden, folder, checkpoint_filter.workspace)
-    return FileAccessRules(checkpoint_filter, _within(folder, [*hidden, config.data]))
+    return UserFileTransferDenylist(checkpoint_filter, _within(folder, [*hidden, config.data]))
 
 
 def for_writing(
@@ -53,8 +53,8 @@ def for_writing(
     checkpoint_filter: CheckpointFilter,
     config: RuntimeConfig,
     policy: SecurityPolicy,
-    guidance: Guidance | None,
-) -> FileAccessRules:
+    guidance: ProjectInstructionsPayload | None,
+) -> UserFileTransferDenylist:
     """An upload may change no more than the agent may, since the same API key allows both."""
     patterns = checkpoint_filter.forbidden + policy.denied_paths(writing=True)
     paths = [
@@ -66,7 +66,7 @@ def for_writing(
         None,
         [folder / REPOSITORY_FILE, config.policy_file, *pins.read_only_paths(guidance, folder)],
     )
-    return FileAccessRules(
+    return UserFileTransferDenylist(
         CheckpointFilter(patterns, checkpoint_filter.workspace, checkpoint_filter.masker),
         _within(folder, paths),
     )

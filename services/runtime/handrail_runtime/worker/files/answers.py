@@ -10,21 +10,24 @@ from gzip import GzipFile
 from itertools import islice
 from typing import IO, cast
 
-from handrail_runtime.worker.files.access_rules import FileAccessRules
-from handrail_runtime.worker.files.download_buffer import DownloadBuffer, check_size
-from handrail_runtime.worker.files.views import FileNode, PathNotTraversable, WorkspaceView
-from handrail_schemas.errors import Forbidden, Invalid, NotFound
+from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist
+from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer, check_size
+from handrail_runtime.worker.files.views import FileNode, PathComponentNotFolderError, WorkspaceView
+from handrail_schemas.errors import ForbiddenError, InvalidInputError, ResourceNotFoundError
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import CHECKPOINT_DEPTH, DOWNLOAD_PATHS, PAGE_SIZE
-from handrail_schemas.rpc.files import FileEntry, FileKind, FileList, FilesQuery
+from handrail_schemas.rpc.files import FileEntry, FileKind, FileList, WorkspaceFilesQuery
 
 TOO_MANY = f"That is over {DOWNLOAD_PATHS:,} paths. Ask for a smaller part."
-PASSED_OVER = (NotFound, PathNotTraversable, Forbidden)
+PASSED_OVER = (ResourceNotFoundError, PathComponentNotFolderError, ForbiddenError)
 """An archive skips a path that is forbidden, or that has gone or become a link meanwhile."""
 
 
 def listing(
-    view: WorkspaceView, access_rules: FileAccessRules, query: FilesQuery, out: DownloadBuffer
+    view: WorkspaceView,
+    access_rules: UserFileTransferDenylist,
+    query: WorkspaceFilesQuery,
+    out: WorkspaceFileDownloadBuffer,
 ) -> None:
     def name(node: FileNode) -> str:
         return well_formed(posixpath.basename(node.path))
@@ -50,14 +53,20 @@ def listing(
 
 
 def file(
-    view: WorkspaceView, access_rules: FileAccessRules, query: FilesQuery, out: DownloadBuffer
+    view: WorkspaceView,
+    access_rules: UserFileTransferDenylist,
+    query: WorkspaceFilesQuery,
+    out: WorkspaceFileDownloadBuffer,
 ) -> None:
     check_size(_expect(view, query.path, "file").size)
     out.fill(out.masking(view.read(query.path), access_rules.checkpoint_filter.masker))
 
 
 def archive(
-    view: WorkspaceView, access_rules: FileAccessRules, query: FilesQuery, out: DownloadBuffer
+    view: WorkspaceView,
+    access_rules: UserFileTransferDenylist,
+    query: WorkspaceFilesQuery,
+    out: WorkspaceFileDownloadBuffer,
 ) -> None:
     """Writes a folder as a tar.gz. Each file is masked first, as its header needs the size."""
     nodes, now = (
@@ -98,20 +107,24 @@ def archive(
 def _expect(view: WorkspaceView, path: str, kind: FileKind) -> FileNode:
     node = view.node(path)
     if node.lacking is not None:
-        raise NotFound(f"The latest checkpoint leaves out {path} ({node.lacking}).")
+        raise ResourceNotFoundError(f"The latest checkpoint leaves out {path} ({node.lacking}).")
     if node.kind != kind:
         what = {"link": "a link, and no link is followed", "other": "neither a file nor a folder"}
-        raise Invalid(f"{path or 'The workspace'} is {what.get(node.kind, f'a {node.kind}')}.")
+        raise InvalidInputError(
+            f"{path or 'The workspace'} is {what.get(node.kind, f'a {node.kind}')}."
+        )
     return node
 
 
 def _children(view: WorkspaceView, path: str, limit: int) -> list[FileNode]:
     if len(nodes := list(islice(view.children(path), limit + 1))) > limit:
-        raise Invalid(TOO_MANY)
+        raise InvalidInputError(TOO_MANY)
     return nodes
 
 
-def _walk(view: WorkspaceView, access_rules: FileAccessRules, top: FileNode) -> Iterator[FileNode]:
+def _walk(
+    view: WorkspaceView, access_rules: UserFileTransferDenylist, top: FileNode
+) -> Iterator[FileNode]:
     """Yields the allowed nodes, and refuses too large a folder before any file is read."""
     todo, room, size = [top], DOWNLOAD_PATHS, 0
     while todo:

@@ -6,15 +6,20 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from handrail_runtime.worker.files import head_tree
-from handrail_runtime.worker.files.access_rules import FileAccessRules
+from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist
 from handrail_runtime.worker.files.conversions import as_committed
-from handrail_runtime.worker.files.download_buffer import DownloadBuffer
+from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer
 from handrail_runtime.worker.files.views import CheckpointView
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import DOWNLOAD_SECONDS, MIB, PAGE_SIZE
-from handrail_schemas.rpc.files import Change, ChangeList, FilesQuery, WithheldChange
+from handrail_schemas.rpc.files import (
+    Change,
+    ChangedFileWithHiddenContent,
+    ChangeList,
+    WorkspaceFilesQuery,
+)
 from handrail_workspace.checkpoints import withheld_changes
 from handrail_workspace.checkpoints.changes import ordinary_files_tree
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
@@ -30,9 +35,9 @@ def compare(
     store: CheckpointStore,
     first: str,
     now: str,
-    access_rules: FileAccessRules,
-    query: FilesQuery,
-    out: DownloadBuffer,
+    access_rules: UserFileTransferDenylist,
+    query: WorkspaceFilesQuery,
+    out: WorkspaceFileDownloadBuffer,
     copied: bool,
 ) -> None:
     with ExitStack() as exits:
@@ -73,7 +78,7 @@ def compare(
         and not (is_git_data(path) or access_rules.checkpoint_filter.name_holds_secret(path))
     }
     named = [
-        WithheldChange(path=well_formed(path), status=status, reason=well_formed(why))
+        ChangedFileWithHiddenContent(path=well_formed(path), status=status, reason=well_formed(why))
         for path, status, why in withheld
         if query.path in ("", *path_and_parents(path)) and not access_rules.withheld_reason(path)
     ]
@@ -87,7 +92,7 @@ def compare(
 
 
 def _hidden(
-    store: CheckpointStore, before: str, after: str, access_rules: FileAccessRules
+    store: CheckpointStore, before: str, after: str, access_rules: UserFileTransferDenylist
 ) -> Iterator[tuple[str, str]]:
     """The changed paths that cannot be shown, each with the reason."""
     fields = _fields(store, "--raw", before, after)
@@ -124,7 +129,7 @@ def _fields(store: CheckpointStore, *arguments: str) -> Iterator[str]:
     for piece in _output(store, "-z", *arguments):
         whole += piece
         if len(whole) > LIST_BYTES:
-            raise Invalid("Too many files differ to be compared.")
+            raise InvalidInputError("Too many files differ to be compared.")
     return iter(os.fsdecode(bytes(whole)).split("\0")[:-1])
 
 

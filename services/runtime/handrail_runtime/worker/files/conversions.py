@@ -15,7 +15,7 @@ from handrail_runtime.worker.files.views import CheckpointView
 from handrail_schemas.limits import FILE_BYTES, GIT_CONFIG_BYTES
 from handrail_workspace.checkpoints.git_history.git_objects import pieces_of
 from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeWrite
+from handrail_workspace.checkpoints.store import CheckpointStore, GitBlobToWrite
 
 _ATTRIBUTES = ("filter", "text", "eol")
 _POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
@@ -48,7 +48,7 @@ def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files:
                 return False
             return b"\r\n" in b"".join(pieces_of(answers, int(kind_and_size[1])))
 
-        def converted() -> Iterator[GitTreeWrite]:
+        def converted() -> Iterator[GitBlobToWrite]:
             for path, (filter_, text, eol) in attributes.items():
                 item, data = plain[path], None
                 if filter_ == "lfs" and item.size:
@@ -60,7 +60,7 @@ def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files:
                     ):
                         data = whole.replace(b"\r\n", b"\n")
                 if data is not None:
-                    yield GitTreeWrite(path, item.mode, len(data), [data])
+                    yield GitBlobToWrite(path, item.mode, len(data), [data])
 
         return store.write(files, converted())
 

@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.limits import DOWNLOAD_BYTES, INLINE_BYTES, MIB
 from handrail_workspace.masking.masker import SecretMasker, StreamMasker
 
 PIECE_BYTES = INLINE_BYTES * 3 // 4  # it travels in base64
 
 
-class DownloadBuffer:
+class WorkspaceFileDownloadBuffer:
     """Holds one answer of limited size, in memory or in an unnamed temporary file."""
 
     def __init__(self, folder: Path) -> None:
@@ -21,8 +21,8 @@ class DownloadBuffer:
         self._folder = folder
         self.file = tempfile.SpooledTemporaryFile(PIECE_BYTES, dir=str(folder))  # noqa: SIM115
 
-    def new_buffer(self) -> "DownloadBuffer":
-        return DownloadBuffer(self._folder)
+    def new_buffer(self) -> "WorkspaceFileDownloadBuffer":
+        return WorkspaceFileDownloadBuffer(self._folder)
 
     def write(self, data: bytes) -> int:
         """Fails once the buffer is closed, which ends a thread whose answer nobody waits for."""
@@ -52,4 +52,6 @@ class DownloadBuffer:
 
 def check_size(size: int) -> None:
     if size > DOWNLOAD_BYTES:
-        raise Invalid(f"That is over {DOWNLOAD_BYTES // MIB} MiB. Ask for a smaller part.")
+        raise InvalidInputError(
+            f"That is over {DOWNLOAD_BYTES // MIB} MiB. Ask for a smaller part."
+        )

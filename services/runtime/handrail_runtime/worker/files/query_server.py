@@ -15,22 +15,33 @@ from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_core.retention.deletions import read_visible
-from handrail_core.secrets.credential_registry import CredentialRegistry
+from handrail_core.secrets.credential_registry import SecretsToMaskProvider
 from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files import answers
-from handrail_runtime.worker.files.access_rules import FileAccessRules, for_reading
+from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist, for_reading
 from handrail_runtime.worker.files.comparison import compare
-from handrail_runtime.worker.files.download_buffer import DownloadBuffer
+from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer
 from handrail_runtime.worker.files.views import CheckpointView, LiveFolderView
+from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator
-from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, StateConflictError, Unavailable, of_code
+from handrail_schemas.errors import (
+    HandrailError,
+    ServiceUnavailableError,
+    StateConflictError,
+    of_code,
+)
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.limits import DOWNLOAD_SECONDS, DOWNLOADS
-from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery, Source
+from handrail_schemas.rpc.files import (
+    Source,
+    WorkspaceFilesAnswerChunk,
+    WorkspaceFilesAnswerChunkQuery,
+    WorkspaceFilesAnswerFirstChunk,
+    WorkspaceFilesQuery,
+)
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
@@ -50,7 +61,7 @@ async def serve_file_queries(
     log: EventLog,
     config: RuntimeConfig,
     storage: HostWorkspaceStorage,
-    registry: CredentialRegistry,
+    registry: SecretsToMaskProvider,
 ) -> AsyncIterator[None]:
     server = _FileQueryServer(log, config, storage, registry)
     query = with_errors_in_answer(server.answer)
@@ -69,10 +80,10 @@ async def serve_file_queries(
 
 
 @dataclass
-class _PendingDownload:
+class _PendingWorkspaceFileDownload:
     """An answer whose remaining pieces have yet to be fetched, and the time of its last use."""
 
-    spool: DownloadBuffer
+    spool: WorkspaceFileDownloadBuffer
     used: float
 
 
@@ -84,32 +95,36 @@ class _FileQueryServer:
         log: EventLog,
         config: RuntimeConfig,
         storage: HostWorkspaceStorage,
-        registry: CredentialRegistry,
+        registry: SecretsToMaskProvider,
     ) -> None:
         self.id = new_id()
         self._log, self._config, self._storage = log, config, storage
         self._registry = registry
         self._semaphore = asyncio.Semaphore(MAX_CONCURRENT_QUERIES)
-        self._held: dict[str, _PendingDownload] = {}
+        self._held: dict[str, _PendingWorkspaceFileDownload] = {}
 
-    async def answer(self, data: bytes) -> FilesAnswer:
+    async def answer(self, data: bytes) -> WorkspaceFilesAnswerFirstChunk:
         if not data:  # An empty query only asks whether a runtime is listening.
-            return FilesAnswer()
-        query, masker = FilesQuery.model_validate_json(data), SecretMasker()
+            return WorkspaceFilesAnswerFirstChunk()
+        query, masker = WorkspaceFilesQuery.model_validate_json(data), SecretMasker()
         with ExitStack() as exits:
-            out = exits.enter_context(closing(DownloadBuffer(supervisor_folder(self._config.data))))
+            out = exits.enter_context(
+                closing(WorkspaceFileDownloadBuffer(supervisor_folder(self._config.data)))
+            )
             try:
                 async with asyncio.timeout(DOWNLOAD_SECONDS), self._semaphore:
                     session = WorkerConversationSession(self._log, query.conversation, "runtime")
                     async for _ in read_visible(self._log, session.state):
                         pass
                     # Mask with the current secrets, as an old checkpoint may hold one added later.
-                    vault = SecretVault(
+                    vault = ConversationSecretResolver(
                         session, self._log.blobs, self._config.vault, self._registry
                     )
                     masker = await vault.masker(self._folder(session))
                     if query.wants == "sensitivity":
-                        return FilesAnswer(masked=bool(masker or format_of(query.path)))
+                        return WorkspaceFilesAnswerFirstChunk(
+                            masked=bool(masker or format_of(query.path))
+                        )
                     if query.start or query.to:
                         span = query.conversation, query.start, query.to
                         session.state = await inherited_history.state_between(
@@ -124,7 +139,7 @@ class _FileQueryServer:
                 raise of_code(message.code, masker.text(well_formed(str(message)))) from None
             if ticket:
                 exits.pop_all()
-        return FilesAnswer(
+        return WorkspaceFilesAnswerFirstChunk(
             data=first,
             size=out.size,
             source=source,
@@ -133,14 +148,14 @@ class _FileQueryServer:
             ticket=ticket,
         )
 
-    async def read_chunk(self, data: bytes) -> FileChunk:
-        request = FileChunkQuery.model_validate_json(data)
+    async def read_chunk(self, data: bytes) -> WorkspaceFilesAnswerChunk:
+        request = WorkspaceFilesAnswerChunkQuery.model_validate_json(data)
         if (held := self._held.get(request.ticket)) is None:
-            raise Unavailable("The download was left waiting for too long. Ask again.")
+            raise ServiceUnavailableError("The download was left waiting for too long. Ask again.")
         held.used, piece = time.monotonic(), held.spool.read_chunk(request.offset)
         if request.offset + len(piece) >= held.spool.size:
             self._held.pop(request.ticket).spool.close()
-        return FileChunk(data=piece)
+        return WorkspaceFilesAnswerChunk(data=piece)
 
     async def expire_downloads_forever(self) -> None:
         while True:
@@ -152,12 +167,12 @@ class _FileQueryServer:
             if time.monotonic() - held.used > older_than:
                 self._held.pop(ticket).spool.close()
 
-    def _hold(self, spool: DownloadBuffer) -> str:
+    def _hold(self, spool: WorkspaceFileDownloadBuffer) -> str:
         if len(self._held) >= DOWNLOADS:
             self.forget(ABANDONED_SECONDS)
         if len(self._held) >= DOWNLOADS:
-            raise Unavailable("Too many downloads at once. Try again shortly.")
-        self._held[ticket := new_id()] = _PendingDownload(spool, time.monotonic())
+            raise ServiceUnavailableError("Too many downloads at once. Try again shortly.")
+        self._held[ticket := new_id()] = _PendingWorkspaceFileDownload(spool, time.monotonic())
         return ticket
 
     def _folder(self, session: WorkerConversationSession) -> Path | None:
@@ -168,10 +183,10 @@ class _FileQueryServer:
 
     async def _make(
         self,
-        query: FilesQuery,
+        query: WorkspaceFilesQuery,
         session: WorkerConversationSession,
         masker: SecretMasker,
-        out: DownloadBuffer,
+        out: WorkspaceFileDownloadBuffer,
     ) -> Source:
         config, state, workspace = self._config, session.state, session.settings.workspace
         folder = self._folder(session)
@@ -183,7 +198,7 @@ class _FileQueryServer:
         access_rules = (
             await in_thread(for_reading, folder, checkpoint_filter, config)
             if folder
-            else FileAccessRules(checkpoint_filter)
+            else UserFileTransferDenylist(checkpoint_filter)
         )
         access_rules.check(query.path)
         live, answer = folder if query.live else None, _ANSWERS.get(query.wants)
@@ -219,7 +234,7 @@ class _FileQueryServer:
         return "live" if live else "checkpoint"
 
     async def _first(
-        self, store: CheckpointStore, session: WorkerConversationSession, query: FilesQuery
+        self, store: CheckpointStore, session: WorkerConversationSession, query: WorkspaceFilesQuery
     ) -> str | None:
         """Returns the first checkpoint's tree. None if nothing has run, or `since` is HEAD."""
         state = session.state
@@ -237,7 +252,9 @@ class _FileQueryServer:
 
 def _explained(error: HandrailError | OSError) -> HandrailError:
     if isinstance(error, TimeoutError):
-        return Unavailable(f"That took over {DOWNLOAD_SECONDS} s. Try again, or ask for less.")
+        return ServiceUnavailableError(
+            f"That took over {DOWNLOAD_SECONDS} s. Try again, or ask for less."
+        )
     if isinstance(error, CheckpointError | OSError):
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         return StateConflictError(f"The workspace cannot be read: {cause}.")

@@ -1,4 +1,4 @@
-"""Handles an upload: writes the file, saves a checkpoint, and only then appends `Placed`.
+"""Handles an upload: writes the file, saves a checkpoint, and only then appends `placed`.
 
 Until that event is on the log, the upload stays due and no action starts. So a worker that takes
 over after a crash simply repeats the upload, and the model never hears of a file that was lost with
@@ -14,9 +14,9 @@ from handrail_core import sealing
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
-from handrail_schemas.errors import HandrailError, Invalid, Unavailable
-from handrail_schemas.events.payloads import Placed, Upload
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
+from handrail_schemas.errors import HandrailError, InvalidInputError, ServiceUnavailableError
+from handrail_schemas.events.payloads import FileUploadPayload, UploadWrittenToWorkspacePayload
 from handrail_schemas.fold.due_work import WriteUploadedFileWork
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import FILE_BYTES
@@ -31,7 +31,7 @@ async def write_upload(
     work: WriteUploadedFileWork,
     session: WorkerConversationSession,
     config: RuntimeConfig,
-    workspace_sync: WorkspaceSync,
+    workspace_sync: WorkspaceCheckpointSynchronizer,
     provisioner: SandboxProvisioner,
 ) -> None:
     files, problem = session.state.files, ""
@@ -53,12 +53,14 @@ async def write_upload(
         await in_thread(place_file, config.data, folder, upload.path, data, note)
         if workspace_sync.changed(checkpoint_filter):
             await workspace_sync.save(checkpoint_filter)
-    except Unavailable:
+    except ServiceUnavailableError:
         await asyncio.sleep(RETRY_SECONDS)
         return
     except HandrailError as error:
         problem, copy_id = well_formed(str(error)), files.copy_id
-    placed = Placed(upload_id=work.upload_id, path=upload.path, problem=problem, copy_id=copy_id)
+    placed = UploadWrittenToWorkspacePayload(
+        upload_id=work.upload_id, path=upload.path, problem=problem, copy_id=copy_id
+    )
     try:
         await session.append(placed, f"placed:{work.upload_id}", work.upload_id)
     finally:
@@ -67,15 +69,17 @@ async def write_upload(
 
 
 async def _content(
-    upload: Upload, session: WorkerConversationSession, config: RuntimeConfig
+    upload: FileUploadPayload, session: WorkerConversationSession, config: RuntimeConfig
 ) -> bytes:
     if (data := await session.log.blobs.get(upload.blob)) is None:
-        raise Invalid("Its blob is missing.")
+        raise InvalidInputError("Its blob is missing.")
     if upload.sealed:
         where = session.tenant, session.state.id, UPLOAD
         data = await in_thread(sealing.unseal_bytes, config.vault.key(), data, *where)
     if data is None:
-        raise Invalid("It cannot be opened. Give every runtime the same HANDRAIL_SECRETS_KEY.")
+        raise InvalidInputError(
+            "It cannot be opened. Give every runtime the same HANDRAIL_SECRETS_KEY."
+        )
     return data
 
 
@@ -87,5 +91,5 @@ def _unmasked(root: Path, path: str, data: bytes, masker: SecretMasker) -> bytes
     try:
         text = masker.unmask(data.decode(errors="surrogateescape"), present)
     except UnresolvableSecretMaskError as error:
-        raise Invalid(str(error)) from None
+        raise InvalidInputError(str(error)) from None
     return text.encode(errors="surrogateescape")

@@ -10,7 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from handrail_schemas.errors import Forbidden, Invalid, NotFound, StateConflictError
+from handrail_schemas.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    ResourceNotFoundError,
+    StateConflictError,
+)
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.files import FileKind
 from handrail_workspace.checkpoints import layout
@@ -22,7 +27,7 @@ from handrail_workspace.safe_open import open_file, open_folder
 LINK_BYTES = 4096
 
 
-class PathNotTraversable(Invalid):
+class PathComponentNotFolderError(InvalidInputError):
     """A link or a file stands where a path needs a folder."""
 
 
@@ -91,7 +96,7 @@ class CheckpointView:
         if path in self._children or (item and item.kind is SnapshotEntryKind.FOLDER):
             return FileNode(path, "folder")
         if item is None:
-            raise NotFound(f"There is no {path} in the latest checkpoint.")
+            raise ResourceNotFoundError(f"There is no {path} in the latest checkpoint.")
         if item.kind is SnapshotEntryKind.LEFT_OUT:
             return FileNode(path, "other", lacking=self.text(item, 100))
         if item.mode == layout.LINK:
@@ -123,12 +128,12 @@ def explain_os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise NotFound(f"There is no {path} in the workspace.") from None
+        raise ResourceNotFoundError(f"There is no {path} in the workspace.") from None
     except PermissionError:
-        raise Forbidden(f"The runtime has no right to {path or 'the workspace'}.") from None
+        raise ForbiddenError(f"The runtime has no right to {path or 'the workspace'}.") from None
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
-            raise PathNotTraversable(
+            raise PathComponentNotFolderError(
                 f"The way to {path} leads through a link or a file. No link is followed."
             ) from None
         raise StateConflictError(f"{path}: {error.strerror}.") from None

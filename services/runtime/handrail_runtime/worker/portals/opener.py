@@ -6,28 +6,28 @@ from dataclasses import dataclass
 
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import RETRY_SECONDS
-from handrail_runtime.protocol import SandboxFailed
+from handrail_runtime.protocol import SandboxOperationError
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.provisioner import SandboxProvisioner
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_runtime.worker.verdict_check import verify_verdict
-from handrail_schemas.errors import HandrailError, StateConflictError, Unavailable
-from handrail_schemas.events.payloads import Opened, PortalDestination
-from handrail_schemas.fold.due_work import ExecuteActionWork, OpenPortalWork
+from handrail_schemas.errors import HandrailError, ServiceUnavailableError, StateConflictError
+from handrail_schemas.events.payloads import SandboxPortalDestination, SandboxPortalOpenedPayload
+from handrail_schemas.fold.due_work import ExecuteActionWork, OpenSandboxPortalWork
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import well_formed
 
 
 @dataclass(frozen=True)
-class PortalOpener:
+class SandboxPortalOpener:
     """Checks the verdict on each portal of a conversation, and has the supervisor open it."""
 
     session: WorkerConversationSession
     config: RuntimeConfig
     supervisor: SupervisorClient
     provisioner: SandboxProvisioner
-    workspace_sync: WorkspaceSync
+    workspace_sync: WorkspaceCheckpointSynchronizer
     host: str
 
     def open_during_action(self, work: ExecuteActionWork) -> AbstractAsyncContextManager[None]:
@@ -45,17 +45,23 @@ class PortalOpener:
 
         return self.session.run_when(wanted, keep_opening)
 
-    async def open(self, portal: ToolCallState, work: ExecuteActionWork | OpenPortalWork) -> None:
+    async def open(
+        self, portal: ToolCallState, work: ExecuteActionWork | OpenSandboxPortalWork
+    ) -> None:
         while portal.id in self.session.state.portals:
             try:
                 sandbox_id = await self._open(portal, work)
-                opened = Opened(portal_id=portal.id, sandbox_id=sandbox_id, host=self.host)
+                opened = SandboxPortalOpenedPayload(
+                    portal_id=portal.id, sandbox_id=sandbox_id, host=self.host
+                )
                 self.workspace_sync.note_job()
-            except Unavailable:
+            except ServiceUnavailableError:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             except HandrailError as error:
-                opened = Opened(portal_id=portal.id, problem=well_formed(str(error)))
+                opened = SandboxPortalOpenedPayload(
+                    portal_id=portal.id, problem=well_formed(str(error))
+                )
             await self.session.append(opened, f"opened:{portal.id}", portal.id)
 
     @property
@@ -68,17 +74,19 @@ class PortalOpener:
             return False
         return self.workspace_sync.may_have_jobs()
 
-    async def _open(self, portal: ToolCallState, work: ExecuteActionWork | OpenPortalWork) -> str:
+    async def _open(
+        self, portal: ToolCallState, work: ExecuteActionWork | OpenSandboxPortalWork
+    ) -> str:
         session = self.session
         if why := verify_verdict(
             portal, session.tenant, session.state.id, self.config.verdict_key()
         ):
             raise StateConflictError(f"It was not opened: {why}.")
-        destination = PortalDestination.model_validate(portal.call.arguments)
+        destination = SandboxPortalDestination.model_validate(portal.call.arguments)
         if (last := session.state.sandbox.id) and (destination.port or self._can_spare_jobs):
             # `ready` replaces a sandbox whose mount policy is out of date, which would end the
             # server.
-            with suppress(SandboxFailed):
+            with suppress(SandboxOperationError):
                 await self.supervisor.open_portal(self.provisioner.name, last, destination)
                 return last
         running = session.state.claimed

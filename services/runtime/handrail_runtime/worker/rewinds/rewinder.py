@@ -19,11 +19,11 @@ from handrail_core.history import inherited_history
 from handrail_core.history.subagent_logs import descendants, shared_intervals
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Rewind, Rewound
+from handrail_schemas.events.payloads import RewindCompletedPayload, RewindRequestPayload
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import RewindInProgress
 from handrail_schemas.rpc.rewinds import RewindPreview
@@ -33,7 +33,7 @@ from handrail_workspace.changesets.atomic.transaction import (
     transaction,
 )
 from handrail_workspace.changesets.authorship.intervals import (
-    CheckpointInterval,
+    SpanBetweenCheckpoints,
     after_point,
     intervals,
     unrecorded_interval,
@@ -46,7 +46,7 @@ from handrail_workspace.changesets.planner import (
     TargetFolderReader,
 )
 from handrail_workspace.changesets.rewind_plan import FileRewindPlan, plan_undo
-from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
+from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 from handrail_workspace.checkpoints.tracker import MAX_NAMED_PATHS
@@ -67,7 +67,7 @@ def undo_files(
     folder: Path,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
-    request: Rewind,
+    request: RewindRequestPayload,
     marker: Path,
 ) -> RewindOutcome:
     """Undo the changes between two snapshots, unless the receipt exists already.
@@ -89,7 +89,7 @@ def undo_files(
 
 
 def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange]) -> bytes:
-    """Build the content of `Rewound.changes` from the latest checkpoint's tree.
+    """Build the content of `RewindCompletedPayload.changes` from the latest checkpoint's tree.
 
     It does blocking I/O.
     """
@@ -107,14 +107,14 @@ def preview_undo(
     folder: Path | None,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
-    request: Rewind,
+    request: RewindRequestPayload,
 ) -> RewindPreview:
     """Preview an undo from the second snapshot, as a job may still be writing.
 
     It does blocking I/O.
     """
 
-    def present(saved: SnapshotPaths) -> TargetFolderReader:
+    def present(saved: SnapshotPathStates) -> TargetFolderReader:
         return SnapshotFolderReader(saved, folder) if folder else saved
 
     with SnapshotReader(store) as reader:
@@ -125,8 +125,8 @@ def _plan(
     reader: SnapshotReader,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
-    present: Callable[[SnapshotPaths], TargetFolderReader],
-    request: Rewind,
+    present: Callable[[SnapshotPathStates], TargetFolderReader],
+    request: RewindRequestPayload,
 ) -> FileRewindPlan:
     """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
     then, now = (file_timeline.trees[snapshot] for snapshot in span)
@@ -146,13 +146,13 @@ class ConversationRewinder:
     data: Path
     supervisor: SupervisorClient
     storage: HostWorkspaceStorage
-    workspace_sync: WorkspaceSync
+    workspace_sync: WorkspaceCheckpointSynchronizer
     provisioner: SandboxProvisioner
 
     async def rewind(self, request: RewindInProgress) -> None:
         session = self.session
         point = timeline.find_point(await self._events(), request.rewind.to)
-        rewound = Rewound(rewind=request.event_id, **point.snapshot_fields)
+        rewound = RewindCompletedPayload(rewind=request.event_id, **point.snapshot_fields)
         marker = self.data / "applied" / f"{session.tenant}.{session.state.id}.{request.event_id}"
         if request.rewind.files:
             await self._end_sandboxes()
@@ -176,7 +176,7 @@ class ConversationRewinder:
             if session.state.rewinding != request:
                 marker.unlink(missing_ok=True)
 
-    async def preview(self, request: Rewind) -> RewindPreview:
+    async def preview(self, request: RewindRequestPayload) -> RewindPreview:
         """Say what a rewind would do, without changing a file or appending an event."""
         state, folder = self.session.state, self.workspace_sync.locator.existing_folder
         point = timeline.find_point(events := await self._events(), request.to)
@@ -195,9 +195,12 @@ class ConversationRewinder:
             return await in_thread(preview_undo, store, folder, file_timeline, span, request)
 
     async def _undo(
-        self, point: timeline.ConversationStateAtEvent, request: Rewind, marker: Path
+        self, point: timeline.ConversationStateAtEvent, request: RewindRequestPayload, marker: Path
     ) -> tuple[RewindPreview, str]:
-        """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
+        """Undo the changes.
+
+        Returns a summary, and the blob for `RewindCompletedPayload.changes`.
+        """
         files, blobs = self.session.state.files, self.session.log.blobs
         folder, checkpoint_filter = (
             await self.workspace_sync.locator.ensure_folder(),
@@ -226,7 +229,7 @@ class ConversationRewinder:
     async def _record(
         self,
         store: CheckpointStore,
-        found: Sequence[CheckpointInterval],
+        found: Sequence[SpanBetweenCheckpoints],
         point: timeline.ConversationStateAtEvent,
         latest: str,
     ) -> FileChangeTimeline:

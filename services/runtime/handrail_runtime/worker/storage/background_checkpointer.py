@@ -23,7 +23,7 @@ from handrail_core.history.checkpoint_requests import (
 )
 from handrail_core.retention.deletions import read_visible
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.due_work import due
@@ -34,11 +34,11 @@ LONGEST_PAUSE_SECONDS = 30
 EXIT_SECONDS = 10
 
 
-class BackgroundChangeHandler(Protocol):
-    """The part of the runtime's handler that the late change saver uses."""
+class BackgroundFileChangeSaver(Protocol):
+    """The part of the runtime's handler that the background checkpointer uses."""
 
     @property
-    def workspace_sync(self) -> WorkspaceSync: ...
+    def workspace_sync(self) -> WorkspaceCheckpointSynchronizer: ...
 
     def on_event(self, event: Event) -> None: ...
 
@@ -46,7 +46,7 @@ class BackgroundChangeHandler(Protocol):
         """Returns why the changes could not be recorded, or an empty string."""
 
 
-class _PollingConversationSession(WorkerConversationSession):
+class _OnDemandLogReadingSession(WorkerConversationSession):
     """A session that reads the log on demand. A worker's session follows the log instead."""
 
     on_event: Callable[[Event], None]
@@ -66,8 +66,8 @@ class _PollingConversationSession(WorkerConversationSession):
 class _PolledConversation:
     """A conversation that is being polled for late changes."""
 
-    session: _PollingConversationSession
-    handler: BackgroundChangeHandler
+    session: _OnDemandLogReadingSession
+    handler: BackgroundFileChangeSaver
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stale: bool = True
     """The conversation may have a job or a copy that the session has not yet read about."""
@@ -82,7 +82,7 @@ class BackgroundChangeCheckpointer:
         self,
         log: EventLog,
         storage: HostWorkspaceStorage,
-        handler: Callable[[WorkerConversationSession], BackgroundChangeHandler],
+        handler: Callable[[WorkerConversationSession], BackgroundFileChangeSaver],
     ) -> None:
         self._log, self._storage, self._handler = log, storage, handler
         self._watched: dict[str, _PolledConversation] = {}
@@ -124,7 +124,7 @@ class BackgroundChangeCheckpointer:
         return problem or ("it is in use again" if due(watched.session.state, "runtime") else "")
 
     def _load(self, conversation: str) -> _PolledConversation:
-        session = _PollingConversationSession(self._log, conversation, "runtime")
+        session = _OnDemandLogReadingSession(self._log, conversation, "runtime")
         handler = self._handler(session)
         session.on_event = handler.on_event
         return _PolledConversation(session, handler)

@@ -8,7 +8,7 @@ from handrail_runtime.backends import path_in_sandbox
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Call, Restored
+from handrail_schemas.events.payloads import Call, WorkspaceRestoredPayload
 from handrail_schemas.events.snapshots import describe
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.checkpoints.tracker import collapse_ignored_folders, left_out_sample
@@ -50,7 +50,7 @@ class WorkspaceRestorer:
             raise CheckpointError(f"The workspace cannot be restored: {cause}.") from None
         copy, settings = self._storage.copy(session.state.id, copy_id), session.settings
         path = str(path_in_sandbox(settings.sandbox, settings.workspace, copy))
-        restored = Restored(
+        restored = WorkspaceRestoredPayload(
             copy_id=copy_id,
             snapshot=snapshot,
             path=path,

@@ -14,7 +14,7 @@ from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator, 
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Call, Checkpoint
+from handrail_schemas.events.payloads import Call, CheckpointPayload
 from handrail_schemas.events.payloads.runtime import ChangedBy
 from handrail_schemas.fold.due_work import PrepareSandboxWork, due
 from handrail_schemas.fold.state import ToolCallState
@@ -28,7 +28,7 @@ from handrail_workspace.host_checks import (
 )
 
 
-class WorkspaceSync:
+class WorkspaceCheckpointSynchronizer:
     """Keeps one conversation's files on this host in step with the checkpoints on its log."""
 
     def __init__(
@@ -141,10 +141,10 @@ class WorkspaceSync:
 
     async def pending(
         self, checkpoint_filter: CheckpointFilter, thorough: bool = False
-    ) -> Checkpoint:
+    ) -> CheckpointPayload:
         """Store a snapshot of the files as they are now. Returns its event, without appending."""
         folder, state, files = await self.locator.ensure_folder(), self._session.state, self._files
-        checkpoint = Checkpoint(
+        checkpoint = CheckpointPayload(
             action_id=state.sandbox.last_started,
             snapshot=None,
             host=self._storage.id,

@@ -1,5 +1,5 @@
 """The `delegate` tool. A sub-agent is an ordinary conversation whose user is its parent."""
 
-from handrail_runtime.worker.subagents.delegator import SubagentDelegator
+from handrail_runtime.worker.subagents.delegator import DelegateToolCallHandler
 
-__all__ = ["SubagentDelegator"]
+__all__ = ["DelegateToolCallHandler"]

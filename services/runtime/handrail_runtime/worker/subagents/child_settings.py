@@ -32,7 +32,7 @@ def check(state: ConversationState, call: tools.DelegateTool, left: RemainingBud
         raise tools.ToolCallError("too little of the budget is left to share")
 
 
-def agent_type(state: ConversationState, name: str) -> p.AgentType:
+def agent_type(state: ConversationState, name: str) -> p.SubagentDefinition:
     known = (state.guidance and state.guidance.agents) or built_in()
     for each in known:
         if each.name.casefold() == name.casefold():
@@ -47,7 +47,7 @@ def settings_for(
     subtask: tools.SubagentTask,
     left: RemainingBudget,
     children: int,
-) -> p.Created:
+) -> p.ConversationCreatedPayload:
     ours, agent, share = (
         settings_of(state),
         agent_type(state, subtask.agent),
@@ -59,7 +59,7 @@ def settings_for(
         allowed = [name for name in allowed if not tools.runs_code(name)]
     parent_tools = tools.offered(ours, state.tools.registered)
     added = [spec for spec in parent_tools if tools.is_among(spec.name, agent.tools)]
-    lineage = p.Lineage(
+    lineage = p.SubagentAncestry(
         ancestors=[*(ours.lineage.ancestors if ours.lineage else ()), state.id],
         action_id=action_id,
         agent=agent,
@@ -84,21 +84,21 @@ def settings_for(
     )
 
 
-def inherited_change(change: p.SettingsChange, agent: p.AgentType) -> p.SettingsChange:
+def inherited_change(change: p.SettingsChange, agent: p.SubagentDefinition) -> p.SettingsChange:
     """Return the part of a change to the parent's settings that a running sub-agent gets."""
     own_names = _OWN | ({"mode"} if agent.read_only else set())
     fields: dict[str, Any] = change.model_dump(exclude_unset=True, exclude=own_names)
     return p.SettingsChange(**fields)
 
 
-def works_in(state: ConversationState, place: p.Place) -> bool:
+def works_in(state: ConversationState, place: p.AncestorWorkspaceLocation) -> bool:
     ours = _place_of(state)
     return (ours.conversation, ours.copy_id) == (place.conversation, place.copy_id)
 
 
-def _place_of(state: ConversationState) -> p.Place:
+def _place_of(state: ConversationState) -> p.AncestorWorkspaceLocation:
     checkpoint = state.files.checkpoint
-    return state.shares or p.Place(
+    return state.shares or p.AncestorWorkspaceLocation(
         conversation=state.id,
         copy_id=state.files.copy_id,
         folder_id=checkpoint.folder_id if checkpoint else "",

@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.subagents import child_settings
-from handrail_runtime.worker.subagents.runner import SubagentRunner
+from handrail_runtime.worker.subagents.runner import SubagentEventAndProgressRelay
 from handrail_schemas import tools
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Observation, Outcome
+from handrail_schemas.events.payloads import ObservationPayload, Outcome
 from handrail_schemas.fold import budgets
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.limits import MIB, OUTPUT_CHARS, PATCH_BYTES
@@ -20,10 +20,12 @@ from handrail_schemas.tools.results import shorten
 from handrail_workspace.checkpoints.store import CheckpointError
 
 
-class SubagentDelegator:
+class DelegateToolCallHandler:
     """Carries out one conversation's `delegate` calls, and gets its sub-agents' diffs."""
 
-    def __init__(self, session: WorkerConversationSession, workspace_sync: WorkspaceSync) -> None:
+    def __init__(
+        self, session: WorkerConversationSession, workspace_sync: WorkspaceCheckpointSynchronizer
+    ) -> None:
         self._session, self._state, self._workspace_sync = session, session.state, workspace_sync
         self._new_events: list[Event] = []
         self._left: budgets.RemainingBudget | None = None
@@ -49,11 +51,11 @@ class SubagentDelegator:
         ):
             raise tools.ToolCallError(f"{tool.conversation} is not one of your sub-agents")
 
-    async def delegate(self, action: ToolCallState, call: tools.DelegateTool) -> Observation:
+    async def delegate(self, action: ToolCallState, call: tools.DelegateTool) -> ObservationPayload:
         state, count = self._state, len(call.tasks)
         assert self._left
         runners = [
-            SubagentRunner(
+            SubagentEventAndProgressRelay(
                 self._session,
                 action,
                 child_settings.child_id(state, action.id, index),
@@ -78,7 +80,9 @@ class SubagentDelegator:
         summaries = [await self._summary(runner, OUTPUT_CHARS // count) for runner in runners]
         finished = any(runner.child.phase == "finished" for runner in runners)
         outcome: Outcome = "interrupted" if action.interrupted else "done" if finished else "failed"
-        return Observation(action_id=action.id, outcome=outcome, output="\n\n".join(summaries))
+        return ObservationPayload(
+            action_id=action.id, outcome=outcome, output="\n\n".join(summaries)
+        )
 
     async def attachment(self, tool: tools.Tool) -> str:
         """Return the sub-agent's diff for `take_changes`. Raises ToolCallError if there is none."""
@@ -108,7 +112,7 @@ class SubagentDelegator:
         except CheckpointError as error:
             raise tools.ToolCallError(f"its changes cannot be read: {error}") from None
 
-    async def _summary(self, runner: SubagentRunner, chars: int) -> str:
+    async def _summary(self, runner: SubagentEventAndProgressRelay, chars: int) -> str:
         child = runner.child
         if child.phase == "finished":
             ending, message = "finished", child.result or ""

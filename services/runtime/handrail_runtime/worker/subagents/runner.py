@@ -15,9 +15,9 @@ from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import first_completed
 from handrail_runtime.worker.subagents import child_settings
-from handrail_schemas.errors import Unavailable
+from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event, content
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, PublishedEventBody, content
 from handrail_schemas.fold import budgets
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState, ToolCallState
@@ -35,11 +35,11 @@ UNCHECKED_MESSAGE = (
     "Change nothing more, and finish with a report of how far you have got."
 )
 
-ChildEvent = tuple[str, str, p.Payload]
+ChildEvent = tuple[str, str, p.EventPayload]
 """The actor, idempotency key and payload of an event for the sub-agent's log."""
 
 
-class SubagentRunner:
+class SubagentEventAndProgressRelay:
     """Sends a sub-agent the events that it is due, and reports its progress to the parent."""
 
     def __init__(
@@ -47,7 +47,7 @@ class SubagentRunner:
         session: WorkerConversationSession,
         action: ToolCallState,
         child_id: str,
-        created: p.Created,
+        created: p.ConversationCreatedPayload,
         task: str,
         new_events: Sequence[Event],
     ) -> None:
@@ -77,8 +77,10 @@ class SubagentRunner:
     async def abandon(self) -> None:
         """Interrupt the child without waiting for it, as its parent's call is over."""
         if self.child.phase in ("running", "paused"):
-            body = Body(schema_version=SCHEMA_VERSION, idempotency_key="abandoned", payload={})
-            with suppress(Unavailable):
+            body = PublishedEventBody(
+                schema_version=SCHEMA_VERSION, idempotency_key="abandoned", payload={}
+            )
+            with suppress(ServiceUnavailableError):
                 await self._session.log.append(self.child.id, "parent", "interrupt", body)
 
     async def _follow(self) -> None:
@@ -133,23 +135,27 @@ class SubagentRunner:
         if child.phase == "idle" and not self._action.interrupted:
             yield "parent", "created", self._created
             # The files are not read again, as the parent may have changed them.
-            yield "runtime", "policy", p.RepositoryPolicy(text=parent.repository_policy or "")
-            yield "runtime", "guidance", parent.guidance or p.Guidance()
+            yield (
+                "runtime",
+                "policy",
+                p.RepositorySecurityPolicyPayload(text=parent.repository_policy or ""),
+            )
+            yield "runtime", "guidance", parent.guidance or p.ProjectInstructionsPayload()
             yield from self._passed_on()
-            yield "parent", "task", p.UserMessage(text=self._task)
+            yield "parent", "task", p.UserMessagePayload(text=self._task)
         if self._over or child.settings is None:
             return
         if child.settings.pool != pool:
-            yield "parent", f"pool:{pool}:{child.seq}", p.Resume(pool=pool, hold=True)
+            yield "parent", f"pool:{pool}:{child.seq}", p.ResumePayload(pool=pool, hold=True)
         if self._must_stop:
             if child.phase in ("running", "paused") or self._is_stopped:
                 why = "timeout" if self.out_of_time else "interrupt"
                 again = f":{child.turn}" if ("parent", why) in child.seen.keys else ""
-                yield "parent", why + again, p.Interrupt()
+                yield "parent", why + again, p.InterruptPayload()
             return
         parent_works = parent.phase == "running" and not parent.holder
         if not parent_works and child.phase == "running":
-            yield "parent", f"pause:{parent.turn}", p.Pause()
+            yield "parent", f"pause:{parent.turn}", p.PausePayload()
         yield from self._passed_on()
         yield from self._messages()
         yield from self._answers()
@@ -157,20 +163,20 @@ class SubagentRunner:
         # its parent.
         wanted = self._paused_by == "parent" or parent.progress.woken_at > self._stopped_at
         if parent_works and self._is_stopped and wanted:
-            yield "parent", f"resume:{child.turn}", p.Resume()
+            yield "parent", f"resume:{child.turn}", p.ResumePayload()
 
     def _messages(self) -> Iterator[ChildEvent]:
         """Forward the user's new messages to the parent, as they may concern the sub-agent."""
         assert self._action.claim
         for event in self._new_events:
             payload = content(event)
-            if isinstance(payload, p.UserMessage) and event.seq > self._action.claim.seq:
+            if isinstance(payload, p.UserMessagePayload) and event.seq > self._action.claim.seq:
                 # No model may read a message before the hooks have, and they run after this call.
                 text = UNCHECKED_MESSAGE
                 if not self._parent.inbox.unchecked:
                     text = FORWARDED + shorten(payload.text, FORWARDED_CHARS)
                 if self.child.phase in ("running", "paused"):
-                    yield "parent", f"message:{event.event_id}", p.UserMessage(text=text)
+                    yield "parent", f"message:{event.event_id}", p.UserMessagePayload(text=text)
 
     def _passed_on(self) -> Iterator[ChildEvent]:
         claim = self._action.claim
@@ -178,7 +184,7 @@ class SubagentRunner:
         for event in self._new_events:
             actor = "runtime" if event.actor == "runtime" else "parent"
             match payload := content(event):
-                case p.Secret():  # withdrawn secrets too, as they must still be masked
+                case p.SecretUpdatePayload():  # withdrawn secrets too, as they must still be masked
                     yield actor, f"secret:{event.event_id}", payload
                 case p.SettingsChange() if event.seq > claim.seq:
                     if (
@@ -191,16 +197,18 @@ class SubagentRunner:
         for question in self._parent.subagents.questions:
             if question.id in waiting and not question.waiting:
                 why = "The user wrote a message instead of approving."
-                refusal = p.Approval(action_id=question.id, approved=False, reason=why)
+                refusal = p.ApprovalDecisionPayload(
+                    action_id=question.id, approved=False, reason=why
+                )
                 yield "parent", f"approval:{question.id}", question.answer or refusal
 
     def _is_new(self, event: ChildEvent) -> bool:
         return event[1] not in self._sent_keys and event[:2] not in self.child.seen.keys
 
-    async def _send(self, actor: str, key: str, payload: p.Payload) -> None:
+    async def _send(self, actor: str, key: str, payload: p.EventPayload) -> None:
         fields = payload.model_dump(exclude_unset=isinstance(payload, p.SettingsChange))
         blobs = [fields[name] for name in ("upload", "sealed") if fields.get(name)]
-        body = Body(
+        body = PublishedEventBody(
             schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs
         )
         kind = p.KIND_OF[type(payload)]
@@ -219,12 +227,12 @@ class SubagentRunner:
             return "taken_over" if child.holder else "paused"
         return child.status
 
-    def _report(self) -> p.Child | None:
+    def _report(self) -> p.SubagentProgressPayload | None:
         """Describe the sub-agent's state, or return None if the parent's log already has it."""
         child, last = self.child, self._parent.subagents.reports.get(self.child.id)
         if child.phase == "idle" or (last and last.progress >= len(child.seen.event_ids)):
             return None
-        report = p.Child(
+        report = p.SubagentProgressPayload(
             action_id=self._action.id,
             conversation=child.id,
             agent=self.agent.name,
@@ -237,7 +245,9 @@ class SubagentRunner:
             unpriced_tokens=child.unpriced_tokens,
             resumes=self._resumes + sum(each.resumes for each in child.subagents.reports.values()),
             questions=[
-                p.Question(conversation=a.subagent_id or child.id, call=a.call, verdict=a.verdict)
+                p.SubagentApprovalRequest(
+                    conversation=a.subagent_id or child.id, call=a.call, verdict=a.verdict
+                )
                 for a in child.questions
                 if a.verdict
             ],

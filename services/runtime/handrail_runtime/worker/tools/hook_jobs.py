@@ -24,7 +24,7 @@ _ALSO_CALLED = {
 }
 
 
-def check(state: ConversationState, call: tools.RunHooksTool, folder: Path) -> None:
+def check(state: ConversationState, call: tools.RunHooksSystemAction, folder: Path) -> None:
     """Before the claim, raise Impossible if the hooks cannot run. The due guards then block."""
     due, action = (
         hooks.invocations(state, call.event, state.action_awaiting_hooks),
@@ -45,7 +45,7 @@ def check(state: ConversationState, call: tools.RunHooksTool, folder: Path) -> N
 
 def attachment(state: ConversationState, call: tools.Tool) -> str:
     """Encode the due hooks for the supervisor. Raises ToolCallError if they are too large."""
-    if not isinstance(call, tools.RunHooksTool):
+    if not isinstance(call, tools.RunHooksSystemAction):
         return ""
     jobs, size = [], 0
     for each in hooks.invocations(state, call.event, state.action_awaiting_hooks):

@@ -38,7 +38,7 @@ async def answer(session: WorkerConversationSession, tool: tools.Tool) -> str:
                     f"there is no skill {tool.skill[:64]!r}. The skills are: {known}"
                 )
             return "The skill follows."
-        case tools.UseMcpServerTool():
+        case tools.AuthorizeMcpServerSystemAction():
             return ""
         case tools.RecallHistoryTool(step=int() as step):
             return await _step(session, step, tool.offset)
@@ -84,17 +84,17 @@ async def _past_steps(
         match event and content(event):
             case None:
                 step_text, unsent, heard = None, {}, []
-            case p.UserMessage() as message:
+            case p.UserMessagePayload() as message:
                 unsent[state.inbox.count] = f"[Before this step, the user said:]\n{message.text}"
-            case p.AgentMessage() as reply:
+            case p.AgentMessagePayload() as reply:
                 new = {n: unsent.pop(n) for n in list(unsent) if n <= reply.heard}
                 heard = [text for number, text in new.items() if number not in state.inbox.withheld]
                 step_text, label, actions = reply.text, "Step", state.actions
-            case p.UserAction() if (
+            case p.UserToolCallPayload() if (
                 state.suspended_model_step
             ):  # shown with the step that it suspends
                 actions = [*actions, *state.actions]
-            case p.UserAction():
+            case p.UserToolCallPayload():
                 step_text, label, actions = "", "The user after step", state.actions
         if step_text is not None and not state.actions:
             rendered = [

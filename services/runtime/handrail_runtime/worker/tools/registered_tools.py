@@ -15,10 +15,14 @@ from handrail_core import sealing
 from handrail_runtime.protocol import SupervisorActionResult, unknown_outcome
 from handrail_runtime.shared import images
 from handrail_runtime.worker.result_images import store_images
-from handrail_runtime.worker.vault import SecretVault
+from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
 from handrail_schemas import limits, tools
-from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.payloads import Handling, Observation, Outcome
+from handrail_schemas.errors import ServiceUnavailableError
+from handrail_schemas.events.payloads import (
+    ObservationPayload,
+    Outcome,
+    UserFunctionCallClaimPayload,
+)
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.rpc.function_results import UserFunctionResult, encryption_label
 from handrail_schemas.tools import tool_names
@@ -39,8 +43,11 @@ def server_for(state: ConversationState, tool: tools.Tool) -> str:
 
 
 async def await_function(
-    session: WorkerConversationSession, action: ToolCallState, key: bytes, vault: SecretVault
-) -> Observation:
+    session: WorkerConversationSession,
+    action: ToolCallState,
+    key: bytes,
+    vault: ConversationSecretResolver,
+) -> ObservationPayload:
     deadline = awake_clock.clock().monotonic() + limits.FUNCTION_SECONDS
     while not action.result:
         held = action.handling
@@ -59,7 +66,8 @@ async def await_function(
             if held:
                 break
             await session.append(
-                Handling(action_id=action.id, holder=NOBODY), f"nobody:{action.id}"
+                UserFunctionCallClaimPayload(action_id=action.id, holder=NOBODY),
+                f"nobody:{action.id}",
             )
     return unknown_outcome(action.id, "the program that was running it is gone").observation()
 
@@ -72,7 +80,7 @@ async def _wait_for_news(session: WorkerConversationSession, action: ToolCallSta
             async with awake_clock.timeout(limits.FUNCTION_SILENCE_SECONDS):
                 await session.until(lambda: action.handling is not before or action.interrupted)
             return True
-        with suppress(Unavailable):
+        with suppress(ServiceUnavailableError):
             newest = await session.log.last_seq(session.state.id)
             break
     await session.until(lambda: session.state.seq >= newest)
@@ -80,8 +88,11 @@ async def _wait_for_news(session: WorkerConversationSession, action: ToolCallSta
 
 
 async def _unseal_result(
-    session: WorkerConversationSession, held: Handling, key: bytes, masker: SecretMasker
-) -> Observation:
+    session: WorkerConversationSession,
+    held: UserFunctionCallClaimPayload,
+    key: bytes,
+    masker: SecretMasker,
+) -> ObservationPayload:
     assert held.sealed
     sealed = await retry_while_unavailable(session.log.blobs.get, held.sealed)
     text = sealing.unseal(key, sealed or b"", *encryption_label(session.state.id, held))
@@ -101,5 +112,5 @@ async def _unseal_result(
     return await store_images(report, session.log.blobs)
 
 
-def _observation(action: ToolCallState, outcome: Outcome, output: str) -> Observation:
-    return Observation(action_id=action.id, outcome=outcome, output=output)
+def _observation(action: ToolCallState, outcome: Outcome, output: str) -> ObservationPayload:
+    return ObservationPayload(action_id=action.id, outcome=outcome, output=output)

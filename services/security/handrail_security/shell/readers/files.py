@@ -81,7 +81,7 @@ def find(call: ProgramInvocation) -> PipeContent:
     def found() -> list[str]:
         leaves = names if named and not unbounded else [HOLE]
         if len(roots) * len(leaves) > 4 * limits.ALTERNATIVES:
-            raise limits.AnalysisLimitExceeded("too complex")
+            raise limits.ShellAnalysisLimitExceededError("too complex")
         return [f"{root}/**/{leaf}" for root in roots for leaf in leaves]
 
     own = words[:]
@@ -172,7 +172,7 @@ def xargs(call: ProgramInvocation) -> PipeContent:
 def _for_each(call: ProgramInvocation, words: list[str], mark: str, items: list[str]) -> None:
     for item in _few(items):
         if sum(word.count(mark) for word in words) * len(item) > limits.TEXT_CHARS:
-            raise limits.AnalysisLimitExceeded("too long")
+            raise limits.ShellAnalysisLimitExceededError("too long")
         call.run([word.replace(mark, item) for word in words])
 
 

@@ -18,7 +18,7 @@ from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits
-from handrail_schemas.base_model import LazyModel
+from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import one_line
 from handrail_schemas.tools.browser_code import LOCAL_HOSTS
 
@@ -39,11 +39,11 @@ class BrowserDiedError(Exception):
     """The browser is gone, with its tabs. The message says how."""
 
 
-class BrowserCallInterrupted(Exception):
+class BrowserCallInterruptedError(Exception):
     """The user interrupted the call. The browser is still running."""
 
 
-class TabInfo(LazyModel):
+class TabInfo(LazyPydanticModel):
     """The URL and title of one open tab."""
 
     url: str
@@ -51,7 +51,7 @@ class TabInfo(LazyModel):
     current: bool
 
 
-class BrowserReply(LazyModel):
+class BrowserHelperProcessReply(LazyPydanticModel):
     """The browser program's answer to one request."""
 
     missing: Literal["playwright", "chromium"] | None = None
@@ -69,7 +69,7 @@ class BrowserReply(LazyModel):
     """The text in and around the screenshot. None if there was too much to send."""
 
 
-class BrowserConnection:
+class BrowserHelperProcessClient:
     """Starts the browser program in a sandbox, and exchanges JSON lines with it."""
 
     def __init__(self, context: ToolContext, process: SandboxProcess) -> None:
@@ -99,10 +99,10 @@ class BrowserConnection:
         self._chromium = reply.pid
         return self
 
-    async def ask(self, seconds: float, **request: object) -> BrowserReply:
+    async def ask(self, seconds: float, **request: object) -> BrowserHelperProcessReply:
         """Send a request and await its reply. An interrupt leaves the browser running."""
         if self._context.interrupted.is_set():
-            raise BrowserCallInterrupted
+            raise BrowserCallInterruptedError
         self._process.write(json.dumps(request).encode() + b"\n")
         line = asyncio.create_task(self._process.stdout.readline())
         interrupt = asyncio.create_task(self._context.interrupted.wait())
@@ -114,7 +114,7 @@ class BrowserConnection:
             if not line.done():
                 await self._end_chromium()
                 raise BrowserDiedError("stopped answering")
-            reply = BrowserReply.model_validate_json(line.result())
+            reply = BrowserHelperProcessReply.model_validate_json(line.result())
         except ValueError:
             if self._context.shell.ended:
                 raise SandboxDiedError from None
@@ -123,7 +123,7 @@ class BrowserConnection:
             line.cancel()
             interrupt.cancel()
         if cancelled:
-            raise BrowserCallInterrupted
+            raise BrowserCallInterruptedError
         return reply
 
     async def close(self) -> None:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.tools.browser import page_text
 from handrail_runtime.supervisor.tools.browser.connection import (
-    BrowserCallInterrupted,
-    BrowserConnection,
+    BrowserCallInterruptedError,
     BrowserDiedError,
-    BrowserReply,
+    BrowserHelperProcessClient,
+    BrowserHelperProcessReply,
 )
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
@@ -23,7 +23,7 @@ class BrowserExecutor:
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
-        self._connection: BrowserConnection | None = None
+        self._connection: BrowserHelperProcessClient | None = None
         context.exits.push_async_callback(self._close)
 
     async def __call__(self, tool: tools.BrowserTool) -> ExecutorResult:
@@ -35,7 +35,7 @@ class BrowserExecutor:
             seen = await self._ask(
                 connection, do="look", tree=not readings, secrets=self._has_secrets
             )
-        except BrowserCallInterrupted:
+        except BrowserCallInterruptedError:
             result.notes.append("Interrupted by the user. Actions may have taken effect.")
             return ExecutorResult("interrupted", notes=result.notes)
         except BrowserDiedError as how:
@@ -53,19 +53,19 @@ class BrowserExecutor:
     def _has_secrets(self) -> bool:
         return bool(self._context.masker)
 
-    async def _connect(self, result: ExecutorResult) -> BrowserConnection:
+    async def _connect(self, result: ExecutorResult) -> BrowserHelperProcessClient:
         if self._connection:
             with suppress(BrowserDiedError):
                 await self._connection.ask(limits.BROWSER_LOAD_SECONDS, do="begin")
                 return self._connection
             await self._close()
             result.notes.append("The browser had ended. This is a new one, with no old tabs.")
-        self._connection = await BrowserConnection.start(self._context)
+        self._connection = await BrowserHelperProcessClient.start(self._context)
         return self._connection
 
     async def _act(
         self,
-        connection: BrowserConnection,
+        connection: BrowserHelperProcessClient,
         steps: list[BrowserStep],
         result: ExecutorResult,
         readings: list[page_text.PageTextResult],
@@ -92,7 +92,9 @@ class BrowserExecutor:
             if reply.text is not None:
                 readings.append(page_text.PageTextResult(reply, start))
 
-    async def _ask(self, connection: BrowserConnection, **request: object) -> BrowserReply:
+    async def _ask(
+        self, connection: BrowserHelperProcessClient, **request: object
+    ) -> BrowserHelperProcessReply:
         return await connection.ask(limits.BROWSER_SILENCE_SECONDS, **request)
 
     async def _close(self) -> None:

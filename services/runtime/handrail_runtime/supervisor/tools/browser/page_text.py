@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from handrail_runtime.supervisor.shells.capture import plain_text
-from handrail_runtime.supervisor.tools.browser.connection import BrowserReply
+from handrail_runtime.supervisor.tools.browser.connection import BrowserHelperProcessReply
 from handrail_schemas import limits
 from handrail_workspace.masking.masker import SecretMasker
 
@@ -14,7 +14,7 @@ HEAD_LINE_CHARS = 300
 class PageTextResult:
     """The reply to `get_text` or `get_html`, and the offset from which to show it."""
 
-    reply: BrowserReply
+    reply: BrowserHelperProcessReply
     start: int
 
 
@@ -22,7 +22,9 @@ def line(text: str, masker: SecretMasker) -> str:
     return _clipped(" ".join(_masked(text, masker).split()), HEAD_LINE_CHARS)
 
 
-def page(seen: BrowserReply, readings: list[PageTextResult], masker: SecretMasker) -> str:
+def page(
+    seen: BrowserHelperProcessReply, readings: list[PageTextResult], masker: SecretMasker
+) -> str:
     head = [
         f"Tab {index}{' (current)' if tab.current else ''}: {line(tab.url, masker)} "
         f'"{line(_title(tab.title, tab.url), masker)}"'
@@ -34,7 +36,9 @@ def page(seen: BrowserReply, readings: list[PageTextResult], masker: SecretMaske
     return "\n\n".join(filter(None, ["\n".join(head), *parts]))
 
 
-def screenshot(seen: BrowserReply, masker: SecretMasker) -> tuple[list[bytes], list[str]]:
+def screenshot(
+    seen: BrowserHelperProcessReply, masker: SecretMasker
+) -> tuple[list[bytes], list[str]]:
     """Return the screenshot, or a note on why there is none. Pixels cannot be masked."""
     if not seen.screenshot:
         return [], ["The page could not be drawn, so there is no screenshot."]
@@ -45,7 +49,7 @@ def screenshot(seen: BrowserReply, masker: SecretMasker) -> tuple[list[bytes], l
     return [seen.screenshot], []
 
 
-def _tree(seen: BrowserReply, masker: SecretMasker) -> str:
+def _tree(seen: BrowserHelperProcessReply, masker: SecretMasker) -> str:
     lines = _masked(seen.text or "", masker).split("\n")
     tree = "\n".join(_clipped(each, limits.BROWSER_LINE_CHARS) for each in lines)
     if len(tree) > limits.BROWSER_PAGE_CHARS:

@@ -15,10 +15,10 @@ from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common import awake_clock
 from handrail_common.retry import retry_while_unavailable
 from handrail_core import sealing
-from handrail_core.secrets.credential_registry import CredentialRegistry
+from handrail_core.secrets.credential_registry import SecretsToMaskProvider
 from handrail_schemas import limits, tools
-from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.events.payloads import Secret
+from handrail_schemas.errors import HandrailError, InvalidInputError
+from handrail_schemas.events.payloads import SecretUpdatePayload
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.text import decode
 from handrail_schemas.policy.secrets import ANY_CONVERSATION, REPO_TOKEN, checked_value
@@ -31,12 +31,12 @@ class SecretUnsealError(HandrailError):
     code = "secret"
 
 
-class SecretLookupFailed(Exception):
+class SecretLookupError(Exception):
     """A secret could not be fetched from the operator's secret store, or not be recorded."""
 
 
 @dataclass(frozen=True)
-class VaultConfig:
+class SecretResolverConfig:
     """The key that unseals secrets, and the command that looks them up."""
 
     key: Callable[[], bytes]
@@ -44,15 +44,15 @@ class VaultConfig:
     """The command is given the tenant and the key to look up, and prints the value."""
 
 
-class SecretVault:
+class ConversationSecretResolver:
     """Unseals and looks up one conversation's secrets, to give to commands and to mask."""
 
     def __init__(
         self,
         session: WorkerConversationSession,
         blobs: BlobStore,
-        config: VaultConfig,
-        registry: CredentialRegistry | None = None,
+        config: SecretResolverConfig,
+        registry: SecretsToMaskProvider | None = None,
     ) -> None:
         self._session, self._state = session, session.state
         self._blobs, self._config = blobs, config
@@ -118,16 +118,16 @@ class SecretVault:
                 if value != self._latest(name):
                     public = sealing.public_key_of(self._config.key())
                     blob = await self._blobs.put(sealing.seal(public, value, *self._where(name)))
-                    self._opened[blob], found = value, Secret(name=name, sealed=blob)
+                    self._opened[blob], found = value, SecretUpdatePayload(name=name, sealed=blob)
                     if not await self._session.append(found, f"secret:{new_id()}", blobs=[blob]):
-                        raise SecretLookupFailed(f"the value of {name} could not be recorded")
+                        raise SecretLookupError(f"the value of {name} could not be recorded")
 
     def secrets_for(self, tool: tools.Tool) -> dict[str, str]:
         """Return the secret values that the call gets. Call `masker` first."""
         return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
 
     def _named_by(self, tool: tools.Tool) -> list[str]:
-        if isinstance(tool, tools.CloneRepositoryTool):
+        if isinstance(tool, tools.CloneRepositorySystemAction):
             return [REPO_TOKEN] if REPO_TOKEN in self._state.secrets.by_name else []
         kept_back = REPO_TOKEN if self._session.settings.repo else None
         return [name for name in self._asked_for_by(tool) if name != kept_back]
@@ -137,7 +137,7 @@ class SecretVault:
             case tools.TerminalTool(is_input=False, command=text) | tools.PythonTool(code=text):
                 words = re.findall(r"\w+", text) if self._state.secrets.by_name else ()
                 return sorted(self._state.secrets.by_name.keys() & set(words))
-            case tools.McpTool() | tools.ListMcpToolsTool() | tools.RunHooksTool():
+            case tools.McpTool() | tools.ListMcpToolsSystemAction() | tools.RunHooksSystemAction():
                 return sorted(self._state.secrets.by_name.keys() & tool.secrets)
         return []
 
@@ -158,14 +158,14 @@ class SecretVault:
         for owner in (self._state.id, *(lineage.ancestors if lineage else ()), ANY_CONVERSATION):
             where = self._session.tenant, owner, name
             value = value or (sealed and sealing.unseal(self._config.key(), sealed, *where))
-        with suppress(Invalid):  # anybody can seal anything
+        with suppress(InvalidInputError):  # anybody can seal anything
             return checked_value(name, value or "")
         return None
 
     async def _ask_store(self, name: str, key: str) -> str:
         """Run the lookup command. Its stderr goes to the operator, and never to the model."""
         if not self._config.command:
-            raise SecretLookupFailed(
+            raise SecretLookupError(
                 f"{name} is to be looked up, and HANDRAIL_SECRET_COMMAND is not set"
             )
         try:
@@ -177,7 +177,7 @@ class SecretVault:
                 start_new_session=True,
             )
         except OSError as error:
-            raise SecretLookupFailed(
+            raise SecretLookupError(
                 f"HANDRAIL_SECRET_COMMAND did not start: {error.strerror}"
             ) from None
         try:
@@ -186,16 +186,14 @@ class SecretVault:
                 output = b""
                 while piece := await process.stdout.read(limits.SECRET_BYTES):
                     if len(output := output + piece) > 4 * limits.SECRET_BYTES:
-                        raise SecretLookupFailed(f"the lookup of {name} gave far too much")
+                        raise SecretLookupError(f"the lookup of {name} gave far too much")
                 if status := await process.wait():
-                    raise SecretLookupFailed(
-                        f"the lookup of {name} failed, with exit code {status}"
-                    )
+                    raise SecretLookupError(f"the lookup of {name} failed, with exit code {status}")
             return checked_value(name, decode(output))
         except TimeoutError:
-            raise SecretLookupFailed(f"the lookup of {name} took too long") from None
-        except Invalid as error:
-            raise SecretLookupFailed(str(error).rstrip(".")) from None
+            raise SecretLookupError(f"the lookup of {name} took too long") from None
+        except InvalidInputError as error:
+            raise SecretLookupError(str(error).rstrip(".")) from None
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
