@@ -31,12 +31,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-SERVER_FIXTURES = {"bus", "postgres"}
+SERVER_FIXTURES = {"bus", "postgres", "shared_browser", "start_browser"}
+SERVER_IMPORTS = {"open_bus", "run_gateway", "Conversation", "AsyncConversation"}
 
 
 def pytest_itemcollected(item):
-    """Mark the tests that start a server through a fixture."""
-    if SERVER_FIXTURES & set(item.fixturenames):
+    """Mark the tests that start a server, through a fixture or through what their file imports."""
+    if SERVER_FIXTURES & set(item.fixturenames) or SERVER_IMPORTS & vars(item.module).keys():
         item.add_marker("server")
 
 
