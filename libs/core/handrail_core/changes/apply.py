@@ -141,6 +141,6 @@ def _warnings(plan: MergePlan, folder: Path, by_others: Collection[str]) -> list
         )
     if by_others:
         warnings.append(
-            f"This leaves out changes to {name_some(by_others)} that are not the agent's."
+            f"The diff leaves out changes to {name_some(by_others)} that are not the agent's."
         )
     return warnings

@@ -72,7 +72,7 @@ async def own_diff(
             f"It is not known who changed {name_some(conversation_changes.unattributed)}."
         )
     if settings_of(state).heritage and not since:
-        warnings.append("This leaves out the inherited changes. --from step:0 shows them too.")
+        warnings.append("The diff leaves out the inherited changes. --from step:0 shows them too.")
     return DiffReport(patch, warnings)
 
 
