@@ -1,4 +1,4 @@
-"""Writes the CLI's flags and the SDK's arguments. Run it with `scripts/generate-settings`.
+"""Writes the CLI's flags and the SDK's arguments. Run it with `scripts/generate`.
 
 Neither can be built at run time: importing the payloads would slow down `--help`, and type checkers
 and editors see only the arguments that are written in a source file.
@@ -13,7 +13,7 @@ from handrail_schemas.events.payloads.setting_markers import flag_of, value_type
 from tests.support import ROOT
 
 HEADER = """\
-# Generated from `ConversationSettings` by scripts/generate-settings. Do not edit.
+# Generated from `ConversationSettings` by scripts/generate. Do not edit.
 """
 
 FLAGS_MODULE = '''\

@@ -15,7 +15,7 @@ from tests.support import ROOT
 @pytest.mark.parametrize("path", generate_settings.GENERATORS)
 def test_generated_modules_are_current(path):
     written = (ROOT / path).read_text()
-    assert written == generate_settings.render(path), "Run scripts/generate-settings."
+    assert written == generate_settings.render(path), "Run scripts/generate."
 
 
 def test_an_agent_is_an_immutable_value_whose_only_positional_argument_is_the_model():

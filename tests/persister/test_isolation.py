@@ -15,7 +15,7 @@ from handrail_persister import rows
 from handrail_persister.service import rebuild
 from handrail_schemas.events import payloads
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.fold import reducer
+from handrail_schemas.fold.rules.registry import RULE_BY_PAYLOAD
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, EventTextSearchQuery
 from tests.support.bus import append_event, append_raw
 from tests.support.gateway import request_api, run_gateway
@@ -23,14 +23,14 @@ from tests.support.services import run_services
 
 
 def break_a_rule(monkeypatch):
-    rule = reducer._RULES[payloads.UserMessagePayload]
+    rule = RULE_BY_PAYLOAD[payloads.UserMessagePayload]
 
     def broken(state, message, event):
         if state.id == "bad":
             raise KeyError("planted")
         return rule(state, message, event)
 
-    monkeypatch.setitem(reducer._RULES, payloads.UserMessagePayload, broken)
+    monkeypatch.setitem(RULE_BY_PAYLOAD, payloads.UserMessagePayload, broken)
 
 
 def break_for_one(monkeypatch, name, is_bad):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from handrail_schemas.events import payloads as p
-from handrail_schemas.fold.reducer import _RULES
+from handrail_schemas.fold.rules.registry import RULE_BY_PAYLOAD
 from handrail_schemas.fold.summary import summarize
 from tests.support.log_builder import LogBuilder
 
@@ -89,7 +89,7 @@ def test_a_rule_that_raises_leaves_a_conversation_that_can_be_listed_and_deleted
     builder.reply("a")
     builder.verdict("a")
     builder.start("a")
-    monkeypatch.setitem(_RULES, p.PausePayload, lambda *_: 1 / 0)
+    monkeypatch.setitem(RULE_BY_PAYLOAD, p.PausePayload, lambda *_: 1 / 0)
     assert "ZeroDivisionError" in builder.add("user.pause").void
     summary = summarize(builder.state)
     assert (summary.status, "ZeroDivisionError" in summary.error) == ("error", True)
@@ -97,3 +97,7 @@ def test_a_rule_that_raises_leaves_a_conversation_that_can_be_listed_and_deleted
     assert builder.add("user.resume").void
     assert not builder.add("user.delete", by="pat").void
     assert builder.state.deleted
+
+
+def test_every_kind_of_event_has_a_rule():
+    assert RULE_BY_PAYLOAD.keys() == set(p.KINDS.values())

@@ -1,4 +1,4 @@
-# Generated from `ConversationSettings` by scripts/generate-settings. Do not edit.
+# Generated from `ConversationSettings` by scripts/generate. Do not edit.
 """The Typer annotation of each conversation setting that has a flag."""
 
 from typing import Annotated, Any

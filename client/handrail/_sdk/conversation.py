@@ -38,6 +38,14 @@ from handrail_schemas.policy.secrets import check_name
 from handrail_schemas.rpc.replay import ModelRequest, Rerun
 from handrail_schemas.rpc.rewinds import RewindPreview
 
+_PROMPTS = (
+    payloads.UserMessagePayload,
+    payloads.ApprovalDecisionPayload,
+    payloads.UserTakeoverPayload,
+    payloads.UserControlReleasedPayload,
+)
+"""After one of these events, `run` waits for its outcome and does not resume a stopped run."""
+
 
 class AsyncConversation:
     """One conversation. Use it as a context manager.
@@ -366,8 +374,10 @@ class AsyncConversation:
             event = await self._open().conversations.submit(self.id, kind(**fields), key)
         except ValidationError as error:
             raise InvalidInputError(explain(error)) from None
-        if kind not in (payloads.SettingsChange, payloads.SecretUpdatePayload):
-            self._prompted = kind not in (payloads.PausePayload, payloads.InterruptPayload)
+        if kind in _PROMPTS:
+            self._prompted = True
+        elif kind in (payloads.PausePayload, payloads.InterruptPayload):
+            self._prompted = False
         return event
 
 

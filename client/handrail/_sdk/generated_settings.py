@@ -1,4 +1,4 @@
-# Generated from `ConversationSettings` by scripts/generate-settings. Do not edit.
+# Generated from `ConversationSettings` by scripts/generate. Do not edit.
 """The conversation settings as keyword arguments of the SDK."""
 
 from collections.abc import Sequence

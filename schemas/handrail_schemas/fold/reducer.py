@@ -36,15 +36,12 @@ which applies to the conversations that were created with it. Each difference te
 Each rule returns why the event is void, or None. A rule makes every check before its first change.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content, voided
 from handrail_schemas.fold.control import AgentControlsConversation
 from handrail_schemas.fold.due_work import due
-from handrail_schemas.fold.rules import (
+from handrail_schemas.fold.rules import (  # noqa: F401 (each module registers its rules)
     actions,
     agent,
     control,
@@ -57,54 +54,9 @@ from handrail_schemas.fold.rules import (
     workspace,
 )
 from handrail_schemas.fold.rules.completion import close_finished_steps
+from handrail_schemas.fold.rules.registry import RULE_BY_PAYLOAD
 from handrail_schemas.fold.rules.transitions import hand_over, stop
 from handrail_schemas.fold.state import ConversationState
-
-_RULES: dict[type[p.EventPayload], Callable[[ConversationState, Any, Event], str | None]] = {
-    p.ConversationCreatedPayload: user.on_created,
-    p.SettingsChange: user.on_settings,
-    p.SecretUpdatePayload: user.on_secret,
-    p.UserMessagePayload: user.on_message,
-    p.PausePayload: user.on_pause,
-    p.InterruptPayload: user.on_interrupt,
-    p.ResumePayload: user.on_resume,
-    p.UserTakeoverPayload: control.on_takeover,
-    p.UserToolCallPayload: control.on_action,
-    p.UserControlReleasedPayload: control.on_release,
-    p.RewindRequestPayload: control.on_rewind,
-    p.RewindCompletedPayload: control.on_rewound,
-    p.ConversationDeletedPayload: control.on_delete,
-    p.SystemPromptAndToolsPayload: agent.on_briefing,
-    p.AgentMessagePayload: agent.on_reply,
-    p.AgentToolCallsPayload: agent.on_reply,
-    p.StuckAgentReminderPayload: agent.on_nudge,
-    p.HistoryCondensationPayload: agent.on_condensation,
-    p.LearnedModelLimitsPayload: agent.on_adaptation,
-    p.SystemActionDuePayload: agent.on_routine,
-    p.ConversationTitlePayload: agent.on_title,
-    p.SecurityVerdictPayload: actions.on_progress,
-    p.ApprovalDecisionPayload: actions.on_progress,
-    p.ActionStartedPayload: actions.on_progress,
-    p.ObservationPayload: actions.on_progress,
-    p.CommandStoppedPayload: actions.on_stopped,
-    p.EgressRequestPayload: actions.on_connection,
-    p.SubagentProgressPayload: actions.on_child,
-    p.UserFunctionCallClaimPayload: registered_tools.on_handling,
-    p.RepositorySecurityPolicyPayload: workspace.on_policy,
-    p.ProjectInstructionsPayload: workspace.on_guidance,
-    p.CheckpointPayload: workspace.on_checkpoint,
-    p.WorkspaceRestoredPayload: workspace.on_restored,
-    p.FileUploadPayload: workspace.on_upload,
-    p.UploadWrittenToWorkspacePayload: workspace.on_placed,
-    p.SandboxPortalRequestPayload: portals.on_portal,
-    p.SandboxPortalOpenedPayload: portals.on_opened,
-    p.WorkQueuedPayload: workers.on_queued,
-    p.QueuedWorkStartedPayload: workers.on_admitted,
-    p.WorkerDowntimePayload: workers.on_downtime,
-    p.ServiceFailurePayload: workers.on_failure,
-    p.BenchmarkScorePayload: scores.on_score,
-    p.EventLogDataLossPayload: losses.on_lost,
-}
 
 
 def fold(state: ConversationState, event: Event) -> Event:
@@ -193,7 +145,7 @@ def _apply(state: ConversationState, event: Event) -> str | None:
         return "the conversation was not created yet"
     if event.actor == "parent" and state.settings and not state.settings.lineage:
         return "the conversation has no parent"
-    return _RULES[type(payload)](state, payload, event)
+    return RULE_BY_PAYLOAD[type(payload)](state, payload, event)
 
 
 def _keep_time(state: ConversationState, event: Event) -> None:

@@ -70,7 +70,7 @@ class ConversationSettings(LazyPydanticModel):
     """The one declaration of each conversation setting.
 
     The payloads and the client's `Settings` inherit these fields, and `Setup` makes them optional.
-    `scripts/generate-settings` writes the CLI's flags, the SDK's arguments and the reference tables
+    `scripts/generate` writes the CLI's flags, the SDK's arguments and the reference tables
     from them.
     """
 

@@ -8,12 +8,19 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.rules import interruptions, portals
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import close, schedule_setup, wake
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import ActionClaim, StillRunningCommand, ToolCallState
 from handrail_schemas.limits import HOSTS_PER_ACTION
 
 
+@rule_for(
+    p.SecurityVerdictPayload,
+    p.ApprovalDecisionPayload,
+    p.ActionStartedPayload,
+    p.ObservationPayload,
+)
 def on_progress(
     state: ConversationState,
     step: p.SecurityVerdictPayload
@@ -125,6 +132,7 @@ def _note_still_running_command(
         state.still_running_command = None
 
 
+@rule_for(p.CommandStoppedPayload)
 def on_stopped(state: ConversationState, stopped: p.CommandStoppedPayload, _: Event) -> str | None:
     command = state.still_running_command
     if state.claimed or not (command and command.must_stop):
@@ -161,6 +169,7 @@ def _claim(
     state.sandbox.last_started = action.id
 
 
+@rule_for(p.EgressRequestPayload)
 def on_connection(
     state: ConversationState, wanted: p.EgressRequestPayload, event: Event
 ) -> str | None:
@@ -175,6 +184,7 @@ def on_connection(
     return None
 
 
+@rule_for(p.SubagentProgressPayload)
 def on_child(
     state: ConversationState, child: p.SubagentProgressPayload, event: Event
 ) -> str | None:

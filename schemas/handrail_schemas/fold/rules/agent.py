@@ -4,11 +4,13 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.due_work import RequestModelReplyWork, RequestSystemActionWork, due
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import finish
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import ModelStep, SystemActionStep, ToolCallState
 
 
+@rule_for(p.SystemPromptAndToolsPayload)
 def on_briefing(
     state: ConversationState, briefing: p.SystemPromptAndToolsPayload, _: Event
 ) -> str | None:
@@ -18,6 +20,7 @@ def on_briefing(
     return None
 
 
+@rule_for(p.AgentMessagePayload, p.AgentToolCallsPayload)
 def on_reply(state: ConversationState, reply: p.AgentMessagePayload, event: Event) -> str | None:
     if state.phase != "running" or state.actions or reply.turn != state.turn:
         return "out of turn"
@@ -52,6 +55,7 @@ def on_reply(state: ConversationState, reply: p.AgentMessagePayload, event: Even
     return None
 
 
+@rule_for(p.StuckAgentReminderPayload)
 def on_nudge(state: ConversationState, nudge: p.StuckAgentReminderPayload, _: Event) -> str | None:
     if not isinstance(due(state, "agent"), RequestModelReplyWork) or nudge.turn != state.turn:
         return "out of turn"
@@ -60,6 +64,7 @@ def on_nudge(state: ConversationState, nudge: p.StuckAgentReminderPayload, _: Ev
     return None
 
 
+@rule_for(p.HistoryCondensationPayload)
 def on_condensation(
     state: ConversationState, condensation: p.HistoryCondensationPayload, _: Event
 ) -> str | None:
@@ -71,10 +76,12 @@ def on_condensation(
     return None
 
 
+@rule_for(p.LearnedModelLimitsPayload)
 def on_adaptation(_: ConversationState, __: p.LearnedModelLimitsPayload, ___: Event) -> None:
     pass  # only the agent service reads this event
 
 
+@rule_for(p.SystemActionDuePayload)
 def on_routine(
     state: ConversationState, routine: p.SystemActionDuePayload, event: Event
 ) -> str | None:
@@ -95,6 +102,7 @@ def on_routine(
     return None
 
 
+@rule_for(p.ConversationTitlePayload)
 def on_title(state: ConversationState, title: p.ConversationTitlePayload, _: Event) -> str | None:
     if state.titled:
         return "the conversation has a title already"

@@ -11,6 +11,7 @@ from handrail_schemas.fold.control import (
     UserControlsConversation,
 )
 from handrail_schemas.fold.rules import interruptions
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
     can_hand_over,
@@ -26,6 +27,7 @@ ACTION_STILL_OPEN = "another action is still open"
 """Why a person's call is void if it came too early. Clients may then send it again."""
 
 
+@rule_for(p.UserTakeoverPayload)
 def on_takeover(state: ConversationState, takeover: p.UserTakeoverPayload, _: Event) -> str | None:
     if holder := state.holder:
         if holder.by != takeover.by and not takeover.force:
@@ -47,6 +49,7 @@ def on_takeover(state: ConversationState, takeover: p.UserTakeoverPayload, _: Ev
     return None
 
 
+@rule_for(p.UserToolCallPayload)
 def on_action(state: ConversationState, act: p.UserToolCallPayload, event: Event) -> str | None:
     if why := _not_in_control(state, act.by):
         return why
@@ -70,6 +73,7 @@ def on_action(state: ConversationState, act: p.UserToolCallPayload, event: Event
     return None
 
 
+@rule_for(p.UserControlReleasedPayload)
 def on_release(
     state: ConversationState, release: p.UserControlReleasedPayload, _: Event
 ) -> str | None:
@@ -97,6 +101,7 @@ def _not_in_control(state: ConversationState, by: str) -> str | None:
     return None if state.holder.by == by else f"{state.holder.by} has control"
 
 
+@rule_for(p.RewindRequestPayload)
 def on_rewind(state: ConversationState, rewind: p.RewindRequestPayload, event: Event) -> str | None:
     assert state.settings
     if not any((actor, rewind.to) in state.seen.event_ids for actor in ("user", *p.WORKERS)):
@@ -124,6 +129,7 @@ def on_rewind(state: ConversationState, rewind: p.RewindRequestPayload, event: E
     return None
 
 
+@rule_for(p.RewindCompletedPayload)
 def on_rewound(state: ConversationState, rewound: p.RewindCompletedPayload, _: Event) -> str | None:
     rewind = state.rewinding
     if not rewind or rewind.event_id != rewound.rewind or state.files.saving:
@@ -140,6 +146,7 @@ def on_rewound(state: ConversationState, rewound: p.RewindCompletedPayload, _: E
     return None
 
 
+@rule_for(p.ConversationDeletedPayload)
 def on_delete(state: ConversationState, delete: p.ConversationDeletedPayload, event: Event) -> None:
     blank = ConversationState(state.id, state.seq, deleted=(delete, event.timestamp))
     for each in fields(ConversationState):

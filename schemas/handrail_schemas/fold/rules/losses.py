@@ -4,10 +4,12 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.control import AgentControlsConversation
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
 
+@rule_for(p.EventLogDataLossPayload)
 def on_lost(state: ConversationState, lost: p.EventLogDataLossPayload, _: Event) -> None:
     cause = ActionEndReason("events_lost")
     cancel_unapproved(state.connections + state.subagents.questions, cause)

@@ -5,11 +5,13 @@ The agent keeps working meanwhile.
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import ToolCallState
 from handrail_schemas.limits import WAITING_PORTALS
 
 
+@rule_for(p.SandboxPortalRequestPayload)
 def on_portal(
     state: ConversationState, portal: p.SandboxPortalRequestPayload, event: Event
 ) -> str | None:
@@ -49,6 +51,7 @@ def on_approval(state: ConversationState, approval: p.ApprovalDecisionPayload) -
     return None
 
 
+@rule_for(p.SandboxPortalOpenedPayload)
 def on_opened(
     state: ConversationState, opened: p.SandboxPortalOpenedPayload, _: Event
 ) -> str | None:

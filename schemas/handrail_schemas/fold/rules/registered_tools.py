@@ -2,6 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.limits import REGISTERED_TOOLS
 from handrail_schemas.tools import tool_names
@@ -49,6 +50,7 @@ def end_routine(state: ConversationState, moment: p.Moment, action: ToolCallStat
         state.system_actions.due.insert(at, "mcp_tools")
 
 
+@rule_for(p.UserFunctionCallClaimPayload)
 def on_handling(
     state: ConversationState, handling: p.UserFunctionCallClaimPayload, _: Event
 ) -> str | None:

@@ -6,6 +6,7 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import control, interruptions, registered_tools
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
     cancel_unapproved,
@@ -21,6 +22,7 @@ ANNOUNCED_SETTINGS = ("mode", "network", "allow_hosts")
 """The model is told when these settings change, in the same way as it is told of a message."""
 
 
+@rule_for(p.ConversationCreatedPayload)
 def on_created(
     state: ConversationState, created: p.ConversationCreatedPayload, event: Event
 ) -> str | None:
@@ -48,6 +50,7 @@ def on_created(
     return None
 
 
+@rule_for(p.SettingsChange)
 def on_settings(state: ConversationState, change: p.SettingsChange, _: Event) -> None:
     assert state.settings
     changes = change.model_dump(exclude_unset=True)
@@ -58,6 +61,7 @@ def on_settings(state: ConversationState, change: p.SettingsChange, _: Event) ->
         state.inbox.add_notice()
 
 
+@rule_for(p.SecretUpdatePayload)
 def on_secret(state: ConversationState, secret: p.SecretUpdatePayload, event: Event) -> str | None:
     had, has = secret.name in state.secrets.by_name, bool(secret.sealed or secret.lookup)
     if event.actor == "runtime" and not (had and state.secrets.by_name[secret.name].lookup):
@@ -81,6 +85,7 @@ def on_secret(state: ConversationState, secret: p.SecretUpdatePayload, event: Ev
     return None
 
 
+@rule_for(p.UserMessagePayload)
 def on_message(state: ConversationState, message: p.UserMessagePayload, _: Event) -> None:
     assert state.settings
     state.inbox.add_user_message()
@@ -98,12 +103,14 @@ def on_message(state: ConversationState, message: p.UserMessagePayload, _: Event
         wake(state)
 
 
+@rule_for(p.PausePayload)
 def on_pause(state: ConversationState, _: p.PausePayload, __: Event) -> str | None:
     if state.holder or not apply_trigger(state, "pause"):
         return f"nothing to pause, as the status is {state.status}"
     return None
 
 
+@rule_for(p.InterruptPayload)
 def on_interrupt(state: ConversationState, _: p.InterruptPayload, __: Event) -> str | None:
     stops_a_command = interruptions.stop_still_running_command(state)
     # After the runtime has failed at a `delegate` call, its sub-agents wait to be resumed.
@@ -122,6 +129,7 @@ def on_interrupt(state: ConversationState, _: p.InterruptPayload, __: Event) -> 
     return None
 
 
+@rule_for(p.ResumePayload)
 def on_resume(state: ConversationState, resume: p.ResumePayload, _: Event) -> str | None:
     assert state.settings
     accepts_loss, state.loss = bool(state.loss), ""  # no other resume counts during a loss

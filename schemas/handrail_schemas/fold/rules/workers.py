@@ -12,10 +12,12 @@ from handrail_schemas.fold.due_work import (
     WriteUploadedFileWork,
     due,
 )
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
 
+@rule_for(p.WorkQueuedPayload)
 def on_queued(state: ConversationState, _: p.WorkQueuedPayload, event: Event) -> str | None:
     if event.actor in state.queued or not due(state, event.actor):
         return "no work is newly waiting for that service"
@@ -23,12 +25,14 @@ def on_queued(state: ConversationState, _: p.WorkQueuedPayload, event: Event) ->
     return None
 
 
+@rule_for(p.QueuedWorkStartedPayload)
 def on_admitted(
     state: ConversationState, _: p.QueuedWorkStartedPayload, event: Event
 ) -> str | None:
     return None if event.actor in state.queued else "nothing is queued for that service"
 
 
+@rule_for(p.ServiceFailurePayload)
 def on_failure(
     state: ConversationState, failure: p.ServiceFailurePayload, event: Event
 ) -> str | None:
@@ -70,6 +74,7 @@ def _give_up_runtime_work(
         close(action, "unknown", ActionEndReason("runtime_failed", failure.message))
 
 
+@rule_for(p.WorkerDowntimePayload)
 def on_downtime(
     state: ConversationState, downtime: p.WorkerDowntimePayload, event: Event
 ) -> str | None:

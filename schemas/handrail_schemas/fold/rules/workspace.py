@@ -5,12 +5,14 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionEndReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import registered_tools
+from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import cancel_unstarted, schedule_setup, wake
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.limits import WAITING_UPLOADS
 from handrail_schemas.tools import CloneRepositorySystemAction
 
 
+@rule_for(p.RepositorySecurityPolicyPayload)
 def on_policy(
     state: ConversationState, policy: p.RepositorySecurityPolicyPayload, _: Event
 ) -> str | None:
@@ -20,6 +22,7 @@ def on_policy(
     return None
 
 
+@rule_for(p.ProjectInstructionsPayload)
 def on_guidance(
     state: ConversationState, guidance: p.ProjectInstructionsPayload, _: Event
 ) -> str | None:
@@ -34,6 +37,7 @@ def on_guidance(
     return None
 
 
+@rule_for(p.CheckpointPayload)
 def on_checkpoint(
     state: ConversationState, checkpoint: p.CheckpointPayload, _: Event
 ) -> str | None:
@@ -50,6 +54,7 @@ def on_checkpoint(
     return None
 
 
+@rule_for(p.WorkspaceRestoredPayload)
 def on_restored(
     state: ConversationState, restored: p.WorkspaceRestoredPayload, _: Event
 ) -> str | None:
@@ -80,6 +85,7 @@ def on_restored(
     return None
 
 
+@rule_for(p.FileUploadPayload)
 def on_upload(state: ConversationState, upload: p.FileUploadPayload, event: Event) -> str | None:
     if len(state.files.uploads) >= WAITING_UPLOADS:
         return "too many uploads are waiting"
@@ -87,6 +93,7 @@ def on_upload(state: ConversationState, upload: p.FileUploadPayload, event: Even
     return None
 
 
+@rule_for(p.UploadWrittenToWorkspacePayload)
 def on_placed(
     state: ConversationState, placed: p.UploadWrittenToWorkspacePayload, _: Event
 ) -> str | None:
