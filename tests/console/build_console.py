@@ -12,6 +12,7 @@ from handrail_gateway.console_routes import FOLDER
 from handrail_schemas.events.json_schema import event_schema
 from handrail_schemas.events.payloads import KINDS
 from handrail_schemas.formats.json_values import digest
+from handrail_schemas.published_names import with_published_names
 from tests.support import ROOT
 from tests.support.gateway import unserved_app
 from tests.support.nodejs import npm
@@ -31,7 +32,7 @@ def api():
     }
     events = json.loads(json.dumps(events).replace("#/$defs/", "#/components/schemas/"))
     document["components"]["schemas"] = events | document["components"]["schemas"]
-    return document
+    return with_published_names(document)
 
 
 def modules():

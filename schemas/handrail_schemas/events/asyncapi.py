@@ -6,6 +6,7 @@ from typing import Any
 
 from handrail_schemas import __version__
 from handrail_schemas.events.payloads import KINDS
+from handrail_schemas.published_names import with_published_names
 
 SCHEMAS = "events.schema.json#/$defs"
 _WHERE = {
@@ -33,7 +34,7 @@ def document() -> dict[str, Any]:
     channels["live"] = _channel(
         live, "Progress, which is not stored.", _schema("LiveProgressFrame")
     )
-    return {
+    description = {
         "asyncapi": "3.0.0",
         "info": {"title": "Handrail's log", "version": __version__},
         "defaultContentType": "application/json",
@@ -46,6 +47,7 @@ def document() -> dict[str, Any]:
             for name in channels
         },
     }
+    return with_published_names(description)
 
 
 def _channel(address: str, description: str, payload: dict[str, Any]) -> dict[str, Any]:

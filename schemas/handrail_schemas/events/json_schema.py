@@ -9,6 +9,7 @@ from pydantic.json_schema import models_json_schema
 from handrail_schemas.events.envelope import Event, PublishedEventBody
 from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.payloads import KINDS
+from handrail_schemas.published_names import with_published_names
 
 
 def event_schema() -> dict[str, Any]:
@@ -36,12 +37,13 @@ def event_schema() -> dict[str, Any]:
         }
         for (actor, kind), model in KINDS.items()
     ]
-    return {
+    document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Handrail event",
         "allOf": [{"$ref": "#/$defs/Event"}, *payloads],
         **schema,
     }
+    return with_published_names(document)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ from handrail_schemas.errors import (
     explain,
 )
 from handrail_schemas.limits import CLIENT_MESSAGE_BYTES
+from handrail_schemas.published_names import with_published_names
 
 STATUSES = {
     ForbiddenError: 403,
@@ -76,7 +77,7 @@ class _GatewayApp(FastAPI):
         """Build the document when it is first asked for, as that takes longer than a start."""
         if self.openapi_schema:
             return self.openapi_schema
-        schema = super().openapi()
+        schema = self.openapi_schema = with_published_names(super().openapi())
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in schema["paths"].items():
             for method, operation in operations.items():
