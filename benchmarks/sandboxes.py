@@ -23,7 +23,7 @@ from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
 from handrail_runtime.worker.image_pull import ensure_image
 from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
+from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.policy_file import SecurityPolicy
 from tests.support import CACHE
@@ -56,7 +56,7 @@ async def _first_command(
         image=settings.image or "",
     )
     sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](spec))
-    call = Call(action_id=name, tool="terminal", arguments={"command": COMMAND})
+    call = RecordedToolCall(action_id=name, tool="terminal", arguments={"command": COMMAND})
     result = await supervisor.run(
         RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)
     )

@@ -945,6 +945,11 @@ export interface components {
             calls: components["schemas"]["Call"][];
         };
         /**
+         * AllWorkersBusyPayload
+         * @description Work is due, and every replica of the service is full.
+         */
+        AllWorkersBusyPayload: Record<string, never>;
+        /**
          * AncestorWorkspaceLocation
          * @description A folder that an ancestor works in.
          */
@@ -1039,36 +1044,6 @@ export interface components {
              * @description The conversations in whose sandboxes the task was scored.
              */
             checks?: string[];
-        };
-        /**
-         * Call
-         * @description One tool call of a model reply.
-         */
-        Call: {
-            /**
-             * Action Id
-             * @description Handrail's id for the call, unique in the conversation.
-             */
-            action_id: string;
-            /** Tool */
-            tool: string;
-            /**
-             * Arguments
-             * @description A string when what the model wrote is not a JSON object.
-             */
-            arguments: {
-                [key: string]: unknown;
-            } | string;
-            /**
-             * Call Id
-             * @description The provider's id for the call, unaltered.
-             * @default
-             */
-            call_id?: string;
-            /** Provider Fields */
-            provider_fields?: {
-                [key: string]: unknown;
-            };
         };
         /**
          * CheckpointPayload
@@ -1685,19 +1660,6 @@ export interface components {
             };
         };
         /**
-         * Image
-         * @description An image for the model to see.
-         */
-        Image: {
-            /** Blob */
-            blob: string;
-            /**
-             * Media Type
-             * @enum {string}
-             */
-            media_type: "image/png" | "image/jpeg" | "image/gif" | "image/webp";
-        };
-        /**
          * InheritedForkHistory
          * @description The inherited history that a fork begins with. No work in it is ever due.
          */
@@ -1865,6 +1827,54 @@ export interface components {
             text: string;
         };
         /**
+         * ToolSpec
+         * @description Everything that the services need to know of a tool to offer, judge and run it.
+         */
+        ToolSpec: {
+            /**
+             * Name
+             * @description `user__FUNCTION`, or `mcp__SERVER__TOOL`.
+             */
+            name: string;
+            /**
+             * Description
+             * @default
+             */
+            description?: string;
+            /**
+             * Parameters
+             * @description A JSON Schema, as the model is shown it.
+             */
+            parameters: {
+                [key: string]: unknown;
+            };
+            /**
+             * Risk
+             * @description The risk of any call to the tool.
+             * @default UNKNOWN
+             * @enum {string}
+             */
+            risk?: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
+            /**
+             * Own Name
+             * @description The server's own name for the tool.
+             * @default
+             */
+            own_name?: string;
+            /**
+             * Own Keys
+             * @description The original names of the parameters that had to be renamed.
+             */
+            own_keys?: {
+                [key: string]: string;
+            };
+            /**
+             * Secrets
+             * @description The secrets that the tool's server was allowed to have.
+             */
+            secrets?: string[];
+        };
+        /**
          * McpServerDefinition
          * @description An MCP server, given as a command or a URL. `${NAME}` in its fields is stored unexpanded.
          */
@@ -1930,6 +1940,19 @@ export interface components {
              * @description Names or patterns of tools that are not offered, even if they are included.
              */
             exclude_tools?: string[];
+        };
+        /**
+         * Image
+         * @description An image for the model to see.
+         */
+        Image: {
+            /** Blob */
+            blob: string;
+            /**
+             * Media Type
+             * @enum {string}
+             */
+            media_type: "image/png" | "image/jpeg" | "image/gif" | "image/webp";
         };
         /**
          * ModelRequestFormatOptions
@@ -2123,6 +2146,36 @@ export interface components {
          * @description A replica has taken work that was queued.
          */
         QueuedWorkStartedPayload: Record<string, never>;
+        /**
+         * Call
+         * @description One tool call of a model reply.
+         */
+        Call: {
+            /**
+             * Action Id
+             * @description Handrail's id for the call, unique in the conversation.
+             */
+            action_id: string;
+            /** Tool */
+            tool: string;
+            /**
+             * Arguments
+             * @description A string when what the model wrote is not a JSON object.
+             */
+            arguments: {
+                [key: string]: unknown;
+            } | string;
+            /**
+             * Call Id
+             * @description The provider's id for the call, unaltered.
+             * @default
+             */
+            call_id?: string;
+            /** Provider Fields */
+            provider_fields?: {
+                [key: string]: unknown;
+            };
+        };
         /**
          * RepositorySecurityPolicyPayload
          * @description The workspace's own policy file, as it was before the first action.
@@ -2701,54 +2754,6 @@ export interface components {
             version: string;
         };
         /**
-         * ToolSpec
-         * @description Everything that the services need to know of a tool to offer, judge and run it.
-         */
-        ToolSpec: {
-            /**
-             * Name
-             * @description `user__FUNCTION`, or `mcp__SERVER__TOOL`.
-             */
-            name: string;
-            /**
-             * Description
-             * @default
-             */
-            description?: string;
-            /**
-             * Parameters
-             * @description A JSON Schema, as the model is shown it.
-             */
-            parameters: {
-                [key: string]: unknown;
-            };
-            /**
-             * Risk
-             * @description The risk of any call to the tool.
-             * @default UNKNOWN
-             * @enum {string}
-             */
-            risk?: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
-            /**
-             * Own Name
-             * @description The server's own name for the tool.
-             * @default
-             */
-            own_name?: string;
-            /**
-             * Own Keys
-             * @description The original names of the parameters that had to be renamed.
-             */
-            own_keys?: {
-                [key: string]: string;
-            };
-            /**
-             * Secrets
-             * @description The secrets that the tool's server was allowed to have.
-             */
-            secrets?: string[];
-        };
-        /**
          * UploadWrittenToWorkspacePayload
          * @description An upload is in the workspace, and in its latest checkpoint unless that must exclude it.
          */
@@ -2861,11 +2866,6 @@ export interface components {
             as_agent?: boolean;
         };
         /**
-         * WorkQueuedPayload
-         * @description Work is due, and every replica of the service is full.
-         */
-        WorkQueuedPayload: Record<string, never>;
-        /**
          * WorkerDowntimePayload
          * @description The worker was frozen or not running for part of the time since the previous event.
          */
@@ -2917,7 +2917,7 @@ export interface components {
             "agent.error": components["schemas"]["ServiceFailurePayload"];
             "agent.message": components["schemas"]["AgentMessagePayload"];
             "agent.nudge": components["schemas"]["StuckAgentReminderPayload"];
-            "agent.queued": components["schemas"]["WorkQueuedPayload"];
+            "agent.queued": components["schemas"]["AllWorkersBusyPayload"];
             "agent.routine": components["schemas"]["SystemActionDuePayload"];
             "agent.title": components["schemas"]["ConversationTitlePayload"];
             "evaluator.score": components["schemas"]["BenchmarkScorePayload"];
@@ -2942,7 +2942,7 @@ export interface components {
             "runtime.opened": components["schemas"]["SandboxPortalOpenedPayload"];
             "runtime.placed": components["schemas"]["UploadWrittenToWorkspacePayload"];
             "runtime.policy": components["schemas"]["RepositorySecurityPolicyPayload"];
-            "runtime.queued": components["schemas"]["WorkQueuedPayload"];
+            "runtime.queued": components["schemas"]["AllWorkersBusyPayload"];
             "runtime.restored": components["schemas"]["WorkspaceRestoredPayload"];
             "runtime.rewound": components["schemas"]["RewindCompletedPayload"];
             "runtime.secret": components["schemas"]["SecretUpdatePayload"];
@@ -2951,7 +2951,7 @@ export interface components {
             "security.admitted": components["schemas"]["QueuedWorkStartedPayload"];
             "security.downtime": components["schemas"]["WorkerDowntimePayload"];
             "security.error": components["schemas"]["ServiceFailurePayload"];
-            "security.queued": components["schemas"]["WorkQueuedPayload"];
+            "security.queued": components["schemas"]["AllWorkersBusyPayload"];
             "security.verdict": components["schemas"]["SecurityVerdictPayload"];
             "user.action": components["schemas"]["UserToolCallPayload"];
             "user.approval": components["schemas"]["ApprovalDecisionPayload"];
@@ -2969,6 +2969,148 @@ export interface components {
             "user.settings": components["schemas"]["SettingsChange"];
             "user.takeover": components["schemas"]["UserTakeoverPayload"];
             "user.upload": components["schemas"]["FileUploadPayload"];
+        };
+        /**
+         * PendingAction
+         * @description An action that waits for approval.
+         */
+        PendingAction: {
+            /** Action Id */
+            action_id: string;
+            /** Tool */
+            tool: string;
+            /** Arguments */
+            arguments: {
+                [key: string]: unknown;
+            } | string;
+            /** Risk */
+            risk: string;
+            /** Reason */
+            reason: string;
+            /**
+             * Conversation
+             * @description The sub-agent that asks, if the action belongs to one.
+             */
+            conversation?: string | null;
+            /**
+             * Risks
+             * @description Each risk of the action, with its line.
+             */
+            risks?: components["schemas"]["RiskWarning"][];
+        };
+        /**
+         * KeyList
+         * @description A list of API keys.
+         */
+        KeyList: {
+            /** Keys */
+            keys: components["schemas"]["KeyInfo"][];
+        };
+        /**
+         * Automation
+         * @description An automation as the API returns it, without its secrets.
+         */
+        Automation: {
+            /**
+             * Task
+             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
+             */
+            task: string;
+            schedule?: components["schemas"]["Schedule"] | null;
+            webhook?: components["schemas"]["Webhook"] | null;
+            conversation?: components["schemas"]["Setup"];
+            /**
+             * Concurrency
+             * @description How many conversations may run at once. Further runs wait.
+             * @default 1
+             */
+            concurrency?: number;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /** Name */
+            name: string;
+            /**
+             * Path
+             * @description The path on the gateway that receives the automation's webhook.
+             */
+            path?: string | null;
+            /** Next Run */
+            next_run?: string | null;
+            /**
+             * Has Token
+             * @default false
+             */
+            has_token?: boolean;
+        };
+        /**
+         * Run
+         * @description One run of an automation.
+         */
+        Run: {
+            /** Id */
+            id: string;
+            /** Automation */
+            automation: string;
+            /** Cause */
+            cause: string;
+            /**
+             * Status
+             * @default queued
+             * @enum {string}
+             */
+            status?: "queued" | "running" | "reporting" | "finished" | "failed" | "skipped";
+            /**
+             * At
+             * Format: date-time
+             * @description When the run was triggered.
+             */
+            at: string;
+            /** Conversation */
+            conversation?: string | null;
+            /**
+             * Result
+             * @description The start of the agent's final message, or what went wrong.
+             * @default
+             */
+            result?: string;
+            /** Pull Request */
+            pull_request?: string | null;
+            /**
+             * Problem
+             * @description Why the result has not been sent back.
+             * @default
+             */
+            problem?: string;
+        };
+        /**
+         * FolderAnswer
+         * @description Says whether the runtimes can work directly in the folder.
+         */
+        FolderAnswer: {
+            /** In Place */
+            in_place: boolean;
+        };
+        /**
+         * ChangeList
+         * @description A list of changed files.
+         */
+        ChangeList: {
+            /** Changes */
+            changes: components["schemas"]["Change"][];
+            /** More */
+            more: boolean;
+            /**
+             * Left Out
+             * @description Some of the paths that could not be compared, each with the reason.
+             */
+            left_out: {
+                [key: string]: string;
+            };
+            /** Withheld */
+            withheld?: components["schemas"]["ChangedFileWithHiddenContent"][];
         };
         /**
          * Adjustable
@@ -3082,45 +3224,6 @@ export interface components {
             unattended?: boolean;
         };
         /**
-         * Automation
-         * @description An automation as the API returns it, without its secrets.
-         */
-        Automation: {
-            /**
-             * Task
-             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
-             */
-            task: string;
-            schedule?: components["schemas"]["Schedule"] | null;
-            webhook?: components["schemas"]["Webhook"] | null;
-            conversation?: components["schemas"]["Setup"];
-            /**
-             * Concurrency
-             * @description How many conversations may run at once. Further runs wait.
-             * @default 1
-             */
-            concurrency?: number;
-            /**
-             * Enabled
-             * @default true
-             */
-            enabled?: boolean;
-            /** Name */
-            name: string;
-            /**
-             * Path
-             * @description The path on the gateway that receives the automation's webhook.
-             */
-            path?: string | null;
-            /** Next Run */
-            next_run?: string | null;
-            /**
-             * Has Token
-             * @default false
-             */
-            has_token?: boolean;
-        };
-        /**
          * Change
          * @description A file that has changed.
          */
@@ -3143,25 +3246,6 @@ export interface components {
             deletions: number | null;
         };
         /**
-         * ChangeList
-         * @description A list of changed files.
-         */
-        ChangeList: {
-            /** Changes */
-            changes: components["schemas"]["Change"][];
-            /** More */
-            more: boolean;
-            /**
-             * Left Out
-             * @description Some of the paths that could not be compared, each with the reason.
-             */
-            left_out: {
-                [key: string]: string;
-            };
-            /** Withheld */
-            withheld?: components["schemas"]["ChangedFileWithHiddenContent"][];
-        };
-        /**
          * ChangedFileWithHiddenContent
          * @description A file that has changed, and whose content cannot be shown.
          */
@@ -3177,12 +3261,51 @@ export interface components {
             reason: string;
         };
         /**
-         * Cluster
-         * @description The service replicas that are running, with their load.
+         * Deleted
+         * @description The result of a deletion.
          */
-        Cluster: {
-            /** Replicas */
-            replicas: components["schemas"]["Load"][];
+        Deleted: {
+            /**
+             * Conversations
+             * @description The conversation that was named, and its sub-agents.
+             */
+            conversations: string[];
+        };
+        /**
+         * Listing
+         * @description A page of conversations.
+         */
+        Listing: {
+            /**
+             * Conversations
+             * @description The summaries have no pending actions, and their long texts are shortened.
+             */
+            conversations: components["schemas"]["Summary"][];
+            /** More */
+            more: boolean;
+        };
+        /**
+         * Rerun
+         * @description The result of running a conversation's actions again.
+         */
+        Rerun: {
+            /**
+             * Conversation
+             * @description The fork in which the actions ran.
+             */
+            conversation: string;
+            /**
+             * Matched
+             * @default 0
+             */
+            matched?: number;
+            /**
+             * Skipped
+             * @description The tools of calls that had an effect, and cannot be made without their agent.
+             */
+            skipped?: string[];
+            /** @description The first difference. Nothing was run after it. */
+            difference?: components["schemas"]["Difference"] | null;
         };
         /**
          * CostReport
@@ -3200,46 +3323,67 @@ export interface components {
             };
         };
         /**
-         * Deleted
-         * @description The result of a deletion.
+         * NewKey
+         * @description A request to create an API key.
          */
-        Deleted: {
+        NewKey: {
             /**
-             * Conversations
-             * @description The conversation that was named, and its sub-agents.
+             * Name
+             * @description Who or what the key is for.
              */
-            conversations: string[];
+            name: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "observe" | "operate" | "admin";
+            /** Expires At */
+            expires_at?: string | null;
         };
         /**
-         * Difference
-         * @description A call whose result in a rerun differs from the recorded one.
+         * NewSubscription
+         * @description A request to have events delivered to a URL.
          */
-        Difference: {
-            /** Step */
-            step: number;
-            call: components["schemas"]["Call"];
-            /** Recorded */
-            recorded: string;
-            /** Now */
-            now: string;
-        };
-        /**
-         * Entrance
-         * @description The link to an open portal.
-         */
-        Entrance: {
+        NewSubscription: {
             /** Url */
             url: string;
+            /**
+             * Kinds
+             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
+             */
+            kinds?: string[];
         };
         /**
-         * EventPage
-         * @description One page of a conversation's events.
+         * NewAutomation
+         * @description A request to create or replace an automation. An omitted secret keeps its value.
          */
-        EventPage: {
-            /** Events */
-            events: components["schemas"]["Event"][];
-            /** More */
-            more: boolean;
+        NewAutomation: {
+            /**
+             * Task
+             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
+             */
+            task: string;
+            schedule?: components["schemas"]["Schedule"] | null;
+            webhook?: components["schemas"]["Webhook"] | null;
+            conversation?: components["schemas"]["Setup"];
+            /**
+             * Concurrency
+             * @description How many conversations may run at once. Further runs wait.
+             * @default 1
+             */
+            concurrency?: number;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /** Signing Secret */
+            signing_secret?: string | null;
+            /**
+             * Token
+             * @description The token for replies. With GitHub it is also used for the clone and the pull request.
+             */
+            token?: string | null;
         };
         /**
          * Fault
@@ -3279,93 +3423,14 @@ export interface components {
             last?: number | null;
         };
         /**
-         * FileEntry
-         * @description One entry of a folder.
+         * EventPage
+         * @description One page of a conversation's events.
          */
-        FileEntry: {
-            /** Name */
-            name: string;
-            /**
-             * Kind
-             * @enum {string}
-             */
-            kind: "file" | "folder" | "link" | "other";
-            /**
-             * Size
-             * @description A file's size, in bytes.
-             */
-            size?: number | null;
-            /**
-             * Target
-             * @description A link's target.
-             */
-            target?: string | null;
-            /**
-             * Withheld
-             * @description Why the entry cannot be read.
-             */
-            withheld?: string | null;
-        };
-        /**
-         * FileList
-         * @description A page of a folder's entries.
-         */
-        FileList: {
-            /** Entries */
-            entries: components["schemas"]["FileEntry"][];
+        EventPage: {
+            /** Events */
+            events: components["schemas"]["Event"][];
             /** More */
             more: boolean;
-        };
-        /**
-         * FolderAnswer
-         * @description Says whether the runtimes can work directly in the folder.
-         */
-        FolderAnswer: {
-            /** In Place */
-            in_place: boolean;
-        };
-        /**
-         * Head
-         * @description The persister's signed statement of a conversation's log, up to the last of `events`.
-         */
-        Head: {
-            /**
-             * Format
-             * @default 1
-             * @constant
-             */
-            format?: 1;
-            /** Tenant */
-            tenant: string;
-            /** Conversation */
-            conversation: string;
-            /**
-             * After
-             * @description The `seq` of the conversation's event before these, or 0.
-             */
-            after: number;
-            /**
-             * Before
-             * @description The link of that event.
-             */
-            before: string | "";
-            /** Events */
-            events: [
-                number,
-                string
-            ][];
-            /** Link */
-            link: string;
-            /**
-             * Key
-             * @description The Ed25519 public key, in base64.
-             */
-            key: string;
-            /**
-             * Signature
-             * @default
-             */
-            signature?: string;
         };
         /**
          * Hit
@@ -3395,6 +3460,154 @@ export interface components {
             hits: components["schemas"]["Hit"][];
             /** More */
             more: boolean;
+        };
+        /**
+         * FileList
+         * @description A page of a folder's entries.
+         */
+        FileList: {
+            /** Entries */
+            entries: components["schemas"]["FileEntry"][];
+            /** More */
+            more: boolean;
+        };
+        /**
+         * FileEntry
+         * @description One entry of a folder.
+         */
+        FileEntry: {
+            /** Name */
+            name: string;
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "file" | "folder" | "link" | "other";
+            /**
+             * Size
+             * @description A file's size, in bytes.
+             */
+            size?: number | null;
+            /**
+             * Target
+             * @description A link's target.
+             */
+            target?: string | null;
+            /**
+             * Withheld
+             * @description Why the entry cannot be read.
+             */
+            withheld?: string | null;
+        };
+        /**
+         * NewFork
+         * @description A request to fork a conversation.
+         */
+        NewFork: {
+            /**
+             * At
+             * @description The point to fork from. By default, this is the latest.
+             */
+            at?: string | null;
+            /**
+             * Message
+             * @description A message that starts the fork. Without one, the fork waits.
+             */
+            message?: string | null;
+            settings?: components["schemas"]["SettingsChange"];
+        };
+        /**
+         * Verification
+         * @description The result of checking a conversation's log against its signed heads.
+         */
+        Verification: {
+            /** Conversation */
+            conversation: string;
+            /**
+             * Events
+             * @description How many events the signed heads cover.
+             */
+            events: number;
+            /**
+             * Kept
+             * @description How many of the heads that an observer kept belong to this conversation.
+             */
+            kept: number;
+            /**
+             * Keys
+             * @description The public keys that signed the heads.
+             */
+            keys: string[];
+            /** @description The first fault that was found. */
+            fault: components["schemas"]["Fault"] | null;
+        };
+        /**
+         * Problem
+         * @description The body of an error response.
+         */
+        Problem: {
+            /** Detail */
+            detail: string;
+            /**
+             * Reason
+             * @description Names the cause, where the status alone does not tell a client what to do.
+             */
+            reason?: ("action_open" | "key_disabled") | null;
+        };
+        /**
+         * Webhook
+         * @description A trigger that fires on an incoming webhook.
+         */
+        Webhook: {
+            /**
+             * Source
+             * @enum {string}
+             */
+            source: "github" | "slack" | "linear" | "standard";
+            /**
+             * Senders
+             * @description Who may trigger the automation: GitHub logins, or Slack or Linear user ids.
+             */
+            senders?: string[];
+            /**
+             * Filter
+             * @description A JMESPath expression over `event`, `sender`, `title`, `text` and `payload`.
+             */
+            filter?: string | null;
+            /**
+             * Api Url
+             * @description Replaces the source's default API URL, for example for GitHub Enterprise.
+             */
+            api_url?: string | null;
+        };
+        /**
+         * Site
+         * @description The installation's version and defaults, and the caller's identity.
+         */
+        Site: {
+            defaults: components["schemas"]["Adjustable"];
+            /**
+             * Sandbox
+             * @enum {string}
+             */
+            sandbox: "bwrap" | "docker" | "local";
+            /** Image */
+            image: string | null;
+            /** Workspace Roots */
+            workspace_roots: string[];
+            /** Profiles */
+            profiles: components["schemas"]["ModelProfile"][];
+            /** Version */
+            version: string;
+            /** Tenant */
+            tenant: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "observe" | "operate" | "admin";
+            /** Key Id */
+            key_id: string;
         };
         /**
          * IssuedKey
@@ -3472,139 +3685,6 @@ export interface components {
              * @default true
              */
             enabled?: boolean;
-        };
-        /**
-         * KeyList
-         * @description A list of API keys.
-         */
-        KeyList: {
-            /** Keys */
-            keys: components["schemas"]["KeyInfo"][];
-        };
-        /**
-         * Listing
-         * @description A page of conversations.
-         */
-        Listing: {
-            /**
-             * Conversations
-             * @description The summaries have no pending actions, and their long texts are shortened.
-             */
-            conversations: components["schemas"]["Summary"][];
-            /** More */
-            more: boolean;
-        };
-        /**
-         * Load
-         * @description How busy one replica is. Each replica reports this every few seconds.
-         */
-        Load: {
-            /** Service */
-            service: string;
-            /** Id */
-            id: string;
-            /** Pool */
-            pool: string;
-            /** Machine */
-            machine: string;
-            /** Version */
-            version: string;
-            /**
-             * Conversations
-             * @default 0
-             */
-            conversations?: number;
-            /**
-             * Capacity
-             * @description Null for the persister, which serves all conversations.
-             */
-            capacity?: number | null;
-            /**
-             * Draining
-             * @default false
-             */
-            draining?: boolean;
-            /**
-             * Lag
-             * @description The longest that an event has waited for the replica since its last report, in seconds.
-             * @default 0
-             */
-            lag?: number;
-        };
-        /**
-         * ModelProfile
-         * @description A model profile that conversations may name.
-         */
-        ModelProfile: {
-            /** Name */
-            name: string;
-            /** Model */
-            model: string;
-            /** Context Window */
-            context_window?: number | null;
-            /** Input Price */
-            input_price?: number | null;
-            /** Output Price */
-            output_price?: number | null;
-            /** Fallbacks */
-            fallbacks?: string[];
-        };
-        /**
-         * ModelRequest
-         * @description What a model was asked at one step, in the Chat Completions format. Images are blobs.
-         */
-        ModelRequest: {
-            /** Step */
-            step: number;
-            /** Model */
-            model: string;
-            /** Messages */
-            messages: {
-                [key: string]: unknown;
-            }[];
-            /** Tools */
-            tools: {
-                [key: string]: unknown;
-            }[];
-            /** Digest */
-            digest: string;
-            /**
-             * Matches
-             * @description Whether the digest equals the one that was recorded with the reply.
-             */
-            matches: boolean;
-        };
-        /**
-         * NewAutomation
-         * @description A request to create or replace an automation. An omitted secret keeps its value.
-         */
-        NewAutomation: {
-            /**
-             * Task
-             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
-             */
-            task: string;
-            schedule?: components["schemas"]["Schedule"] | null;
-            webhook?: components["schemas"]["Webhook"] | null;
-            conversation?: components["schemas"]["Setup"];
-            /**
-             * Concurrency
-             * @description How many conversations may run at once. Further runs wait.
-             * @default 1
-             */
-            concurrency?: number;
-            /**
-             * Enabled
-             * @default true
-             */
-            enabled?: boolean;
-            /** Signing Secret */
-            signing_secret?: string | null;
-            /**
-             * Token
-             * @description The token for replies. With GitHub it is also used for the clone and the pull request.
-             */
-            token?: string | null;
         };
         /**
          * NewConversation
@@ -3774,365 +3854,6 @@ export interface components {
             registered?: components["schemas"]["ToolSpec"][] | null;
         };
         /**
-         * NewEvent
-         * @description An event to publish as the user.
-         */
-        NewEvent: {
-            /**
-             * Kind
-             * @enum {string}
-             */
-            kind: "action" | "approval" | "handling" | "interrupt" | "message" | "pause" | "release" | "resume" | "rewind" | "secret" | "settings" | "takeover";
-            /** Payload */
-            payload?: {
-                [key: string]: unknown;
-            };
-            /**
-             * Idempotency Key
-             * @description Posting again with the same key has no further effect.
-             */
-            idempotency_key?: string | null;
-            /**
-             * Schema Version
-             * @default 1
-             * @constant
-             */
-            schema_version?: 1;
-        };
-        /**
-         * NewFork
-         * @description A request to fork a conversation.
-         */
-        NewFork: {
-            /**
-             * At
-             * @description The point to fork from. By default, this is the latest.
-             */
-            at?: string | null;
-            /**
-             * Message
-             * @description A message that starts the fork. Without one, the fork waits.
-             */
-            message?: string | null;
-            settings?: components["schemas"]["SettingsChange"];
-        };
-        /**
-         * NewKey
-         * @description A request to create an API key.
-         */
-        NewKey: {
-            /**
-             * Name
-             * @description Who or what the key is for.
-             */
-            name: string;
-            /**
-             * Role
-             * @enum {string}
-             */
-            role: "observe" | "operate" | "admin";
-            /** Expires At */
-            expires_at?: string | null;
-        };
-        /**
-         * NewPortal
-         * @description A request to open the sandbox's editor, its desktop or one of its ports.
-         */
-        NewPortal: {
-            /**
-             * To
-             * @enum {string}
-             */
-            to: "editor" | "desktop" | "port";
-            /** Port */
-            port?: number | null;
-            /**
-             * By
-             * @default
-             */
-            by?: string;
-        };
-        /**
-         * NewRerun
-         * @description A request to run the recorded actions again in a fork.
-         */
-        NewRerun: {
-            /** To */
-            to?: string | null;
-        };
-        /**
-         * NewRewind
-         * @description A request to rewind a conversation, or to preview that rewind.
-         */
-        NewRewind: {
-            /**
-             * At
-             * @description `step:N`, or an event's id or `seq`.
-             */
-            at: string;
-            /**
-             * Files
-             * @default true
-             */
-            files?: boolean;
-            /**
-             * Unattributed
-             * @description What to do with changes whose author is not known. If there are any, null is refused.
-             */
-            unattributed?: ("keep" | "revert") | null;
-            /**
-             * Keep
-             * @description Files and folders to leave as they are, from the top of the workspace.
-             */
-            keep?: string[];
-            /**
-             * Reviewed
-             * @description The `digest` of a preview. If given, `revert` holds only for the paths that it listed.
-             * @default
-             */
-            reviewed?: string;
-        };
-        /**
-         * NewSubscription
-         * @description A request to have events delivered to a URL.
-         */
-        NewSubscription: {
-            /** Url */
-            url: string;
-            /**
-             * Kinds
-             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
-             */
-            kinds?: string[];
-        };
-        /**
-         * NewVerification
-         * @description A request to verify a conversation against signed heads.
-         */
-        NewVerification: {
-            /**
-             * Heads
-             * @description The signed heads that an observer has kept.
-             */
-            heads?: components["schemas"]["Head"][];
-            /**
-             * Keys
-             * @description The keys that may have signed the database's heads. By default, the persister's own.
-             */
-            keys?: string[];
-        };
-        /**
-         * PendingAction
-         * @description An action that waits for approval.
-         */
-        PendingAction: {
-            /** Action Id */
-            action_id: string;
-            /** Tool */
-            tool: string;
-            /** Arguments */
-            arguments: {
-                [key: string]: unknown;
-            } | string;
-            /** Risk */
-            risk: string;
-            /** Reason */
-            reason: string;
-            /**
-             * Conversation
-             * @description The sub-agent that asks, if the action belongs to one.
-             */
-            conversation?: string | null;
-            /**
-             * Risks
-             * @description Each risk of the action, with its line.
-             */
-            risks?: components["schemas"]["RiskWarning"][];
-        };
-        /** PlanItem */
-        PlanItem: {
-            /** Title */
-            title: string;
-            /**
-             * Status
-             * @default todo
-             * @enum {string}
-             */
-            status?: "todo" | "in_progress" | "done";
-            /**
-             * Notes
-             * @default
-             */
-            notes?: string;
-        };
-        /**
-         * Problem
-         * @description The body of an error response.
-         */
-        Problem: {
-            /** Detail */
-            detail: string;
-            /**
-             * Reason
-             * @description Names the cause, where the status alone does not tell a client what to do.
-             */
-            reason?: ("action_open" | "key_disabled") | null;
-        };
-        /**
-         * Rerun
-         * @description The result of running a conversation's actions again.
-         */
-        Rerun: {
-            /**
-             * Conversation
-             * @description The fork in which the actions ran.
-             */
-            conversation: string;
-            /**
-             * Matched
-             * @default 0
-             */
-            matched?: number;
-            /**
-             * Skipped
-             * @description The tools of calls that had an effect, and cannot be made without their agent.
-             */
-            skipped?: string[];
-            /** @description The first difference. Nothing was run after it. */
-            difference?: components["schemas"]["Difference"] | null;
-        };
-        /**
-         * RewindPreview
-         * @description What a rewind would do to the files as they are now.
-         */
-        RewindPreview: {
-            /** @description These would be put back or removed. */
-            restored?: components["schemas"]["TruncatedPathList"];
-            /** @description Somebody else changed these, or you chose to keep them. Those changes would stay. */
-            kept?: components["schemas"]["TruncatedPathList"];
-            /** @description The conversation's changes to these cannot be undone without losing later ones. */
-            clashes?: components["schemas"]["TruncatedPathList"];
-            /** @description It is not known who changed these. */
-            unattributed?: components["schemas"]["TruncatedPathList"];
-            /** @description Checkpoints leave these out, so changes to them cannot be undone. */
-            unprotected?: components["schemas"]["TruncatedPathList"];
-            /**
-             * Digest
-             * @description Identifies the whole `unattributed` list. A rewind takes it as `reviewed`.
-             * @default
-             */
-            digest?: string;
-        };
-        /**
-         * Run
-         * @description One run of an automation.
-         */
-        Run: {
-            /** Id */
-            id: string;
-            /** Automation */
-            automation: string;
-            /** Cause */
-            cause: string;
-            /**
-             * Status
-             * @default queued
-             * @enum {string}
-             */
-            status?: "queued" | "running" | "reporting" | "finished" | "failed" | "skipped";
-            /**
-             * At
-             * Format: date-time
-             * @description When the run was triggered.
-             */
-            at: string;
-            /** Conversation */
-            conversation?: string | null;
-            /**
-             * Result
-             * @description The start of the agent's final message, or what went wrong.
-             * @default
-             */
-            result?: string;
-            /** Pull Request */
-            pull_request?: string | null;
-            /**
-             * Problem
-             * @description Why the result has not been sent back.
-             * @default
-             */
-            problem?: string;
-        };
-        /**
-         * SavedSecret
-         * @description A saved secret's metadata, without its value.
-         */
-        SavedSecret: {
-            /** Name */
-            name: string;
-            /**
-             * Saved At
-             * Format: date-time
-             */
-            saved_at: string;
-            /**
-             * Saved By
-             * @description The id of the API key that saved the secret.
-             */
-            saved_by: string;
-        };
-        /**
-         * Schedule
-         * @description A trigger that fires on a cron schedule.
-         */
-        Schedule: {
-            /**
-             * Cron
-             * @description A cron expression of five fields, or of six with the seconds first.
-             */
-            cron: string;
-            /**
-             * Time Zone
-             * @default UTC
-             */
-            time_zone?: string;
-        };
-        /**
-         * SecretFingerprint
-         * @description Enough to recognise one form of a secret's value, without white space and backslashes.
-         */
-        SecretFingerprint: {
-            /** Name */
-            name: string;
-            /** Size */
-            size: number;
-            /**
-             * Hint
-             * @description The parity of each of the first bytes.
-             */
-            hint: string;
-            /** Salt */
-            salt: string;
-            /** Digest */
-            digest: string;
-        };
-        /**
-         * SecretFingerprintList
-         * @description A list of secrets' fingerprints.
-         */
-        SecretFingerprintList: {
-            /** Fingerprints */
-            fingerprints?: components["schemas"]["SecretFingerprint"][];
-        };
-        /**
-         * SecretValue
-         * @description The value of a secret to store.
-         */
-        SecretValue: {
-            /** Value */
-            value: string;
-        };
-        /**
          * Setup
          * @description The settings for a new conversation. Omitted ones take the installation's defaults.
          */
@@ -4278,33 +3999,360 @@ export interface components {
             tools?: string[] | null;
         };
         /**
-         * Site
-         * @description The installation's version and defaults, and the caller's identity.
+         * NewPortal
+         * @description A request to open the sandbox's editor, its desktop or one of its ports.
          */
-        Site: {
-            defaults: components["schemas"]["Adjustable"];
+        NewPortal: {
             /**
-             * Sandbox
+             * To
              * @enum {string}
              */
-            sandbox: "bwrap" | "docker" | "local";
-            /** Image */
-            image: string | null;
-            /** Workspace Roots */
-            workspace_roots: string[];
-            /** Profiles */
-            profiles: components["schemas"]["ModelProfile"][];
+            to: "editor" | "desktop" | "port";
+            /** Port */
+            port?: number | null;
+            /**
+             * By
+             * @default
+             */
+            by?: string;
+        };
+        /** PlanItem */
+        PlanItem: {
+            /** Title */
+            title: string;
+            /**
+             * Status
+             * @default todo
+             * @enum {string}
+             */
+            status?: "todo" | "in_progress" | "done";
+            /**
+             * Notes
+             * @default
+             */
+            notes?: string;
+        };
+        /**
+         * NewEvent
+         * @description An event to publish as the user.
+         */
+        NewEvent: {
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "action" | "approval" | "handling" | "interrupt" | "message" | "pause" | "release" | "resume" | "rewind" | "secret" | "settings" | "takeover";
+            /** Payload */
+            payload?: {
+                [key: string]: unknown;
+            };
+            /**
+             * Idempotency Key
+             * @description Posting again with the same key has no further effect.
+             */
+            idempotency_key?: string | null;
+            /**
+             * Schema Version
+             * @default 1
+             * @constant
+             */
+            schema_version?: 1;
+        };
+        /**
+         * ModelRequest
+         * @description What a model was asked at one step, in the Chat Completions format. Images are blobs.
+         */
+        ModelRequest: {
+            /** Step */
+            step: number;
+            /** Model */
+            model: string;
+            /** Messages */
+            messages: {
+                [key: string]: unknown;
+            }[];
+            /** Tools */
+            tools: {
+                [key: string]: unknown;
+            }[];
+            /** Digest */
+            digest: string;
+            /**
+             * Matches
+             * @description Whether the digest equals the one that was recorded with the reply.
+             */
+            matches: boolean;
+        };
+        /**
+         * Load
+         * @description How busy one replica is. Each replica reports this every few seconds.
+         */
+        Load: {
+            /** Service */
+            service: string;
+            /** Id */
+            id: string;
+            /** Pool */
+            pool: string;
+            /** Machine */
+            machine: string;
             /** Version */
             version: string;
+            /**
+             * Conversations
+             * @default 0
+             */
+            conversations?: number;
+            /**
+             * Capacity
+             * @description Null for the persister, which serves all conversations.
+             */
+            capacity?: number | null;
+            /**
+             * Draining
+             * @default false
+             */
+            draining?: boolean;
+            /**
+             * Lag
+             * @description The longest that an event has waited for the replica since its last report, in seconds.
+             * @default 0
+             */
+            lag?: number;
+        };
+        /**
+         * NewRerun
+         * @description A request to run the recorded actions again in a fork.
+         */
+        NewRerun: {
+            /** To */
+            to?: string | null;
+        };
+        /**
+         * Difference
+         * @description A call whose result in a rerun differs from the recorded one.
+         */
+        Difference: {
+            /** Step */
+            step: number;
+            call: components["schemas"]["Call"];
+            /** Recorded */
+            recorded: string;
+            /** Now */
+            now: string;
+        };
+        /**
+         * NewRewind
+         * @description A request to rewind a conversation, or to preview that rewind.
+         */
+        NewRewind: {
+            /**
+             * At
+             * @description `step:N`, or an event's id or `seq`.
+             */
+            at: string;
+            /**
+             * Files
+             * @default true
+             */
+            files?: boolean;
+            /**
+             * Unattributed
+             * @description What to do with changes whose author is not known. If there are any, null is refused.
+             */
+            unattributed?: ("keep" | "revert") | null;
+            /**
+             * Keep
+             * @description Files and folders to leave as they are, from the top of the workspace.
+             */
+            keep?: string[];
+            /**
+             * Reviewed
+             * @description The `digest` of a preview. If given, `revert` holds only for the paths that it listed.
+             * @default
+             */
+            reviewed?: string;
+        };
+        /**
+         * RewindFileChangesPreview
+         * @description What a rewind would do to the files as they are now.
+         */
+        RewindFileChangesPreview: {
+            /** @description These would be put back or removed. */
+            restored?: components["schemas"]["TruncatedPathList"];
+            /** @description Somebody else changed these, or you chose to keep them. Those changes would stay. */
+            kept?: components["schemas"]["TruncatedPathList"];
+            /** @description The conversation's changes to these cannot be undone without losing later ones. */
+            clashes?: components["schemas"]["TruncatedPathList"];
+            /** @description It is not known who changed these. */
+            unattributed?: components["schemas"]["TruncatedPathList"];
+            /** @description Checkpoints leave these out, so changes to them cannot be undone. */
+            unprotected?: components["schemas"]["TruncatedPathList"];
+            /**
+             * Digest
+             * @description Identifies the whole `unattributed` list. A rewind takes it as `reviewed`.
+             * @default
+             */
+            digest?: string;
+        };
+        /**
+         * Trigger
+         * @description A request to run an automation now.
+         */
+        Trigger: {
+            /**
+             * Payload
+             * @description The values for the task's template.
+             */
+            payload?: {
+                [key: string]: unknown;
+            };
+        };
+        /**
+         * Entrance
+         * @description The link to an open portal.
+         */
+        Entrance: {
+            /** Url */
+            url: string;
+        };
+        /**
+         * SavedSecret
+         * @description A saved secret's metadata, without its value.
+         */
+        SavedSecret: {
+            /** Name */
+            name: string;
+            /**
+             * Saved At
+             * Format: date-time
+             */
+            saved_at: string;
+            /**
+             * Saved By
+             * @description The id of the API key that saved the secret.
+             */
+            saved_by: string;
+        };
+        /**
+         * Schedule
+         * @description A trigger that fires on a cron schedule.
+         */
+        Schedule: {
+            /**
+             * Cron
+             * @description A cron expression of five fields, or of six with the seconds first.
+             */
+            cron: string;
+            /**
+             * Time Zone
+             * @default UTC
+             */
+            time_zone?: string;
+        };
+        /**
+         * SecretFingerprint
+         * @description Enough to recognise one form of a secret's value, without white space and backslashes.
+         */
+        SecretFingerprint: {
+            /** Name */
+            name: string;
+            /** Size */
+            size: number;
+            /**
+             * Hint
+             * @description The parity of each of the first bytes.
+             */
+            hint: string;
+            /** Salt */
+            salt: string;
+            /** Digest */
+            digest: string;
+        };
+        /**
+         * SecretFingerprintList
+         * @description A list of secrets' fingerprints.
+         */
+        SecretFingerprintList: {
+            /** Fingerprints */
+            fingerprints?: components["schemas"]["SecretFingerprint"][];
+        };
+        /**
+         * ModelProfile
+         * @description A model profile that conversations may name.
+         */
+        ModelProfile: {
+            /** Name */
+            name: string;
+            /** Model */
+            model: string;
+            /** Context Window */
+            context_window?: number | null;
+            /** Input Price */
+            input_price?: number | null;
+            /** Output Price */
+            output_price?: number | null;
+            /** Fallbacks */
+            fallbacks?: string[];
+        };
+        /**
+         * Cluster
+         * @description The service replicas that are running, with their load.
+         */
+        Cluster: {
+            /** Replicas */
+            replicas: components["schemas"]["Load"][];
+        };
+        /**
+         * Head
+         * @description The persister's signed statement of a conversation's log, up to the last of `events`.
+         */
+        Head: {
+            /**
+             * Format
+             * @default 1
+             * @constant
+             */
+            format?: 1;
             /** Tenant */
             tenant: string;
+            /** Conversation */
+            conversation: string;
             /**
-             * Role
-             * @enum {string}
+             * After
+             * @description The `seq` of the conversation's event before these, or 0.
              */
-            role: "observe" | "operate" | "admin";
-            /** Key Id */
-            key_id: string;
+            after: number;
+            /**
+             * Before
+             * @description The link of that event.
+             */
+            before: string | "";
+            /** Events */
+            events: [
+                number,
+                string
+            ][];
+            /** Link */
+            link: string;
+            /**
+             * Key
+             * @description The Ed25519 public key, in base64.
+             */
+            key: string;
+            /**
+             * Signature
+             * @default
+             */
+            signature?: string;
+        };
+        /**
+         * SecretValue
+         * @description The value of a secret to store.
+         */
+        SecretValue: {
+            /** Value */
+            value: string;
         };
         /**
          * Stored
@@ -4453,19 +4501,6 @@ export interface components {
             updated_at: string;
         };
         /**
-         * Trigger
-         * @description A request to run an automation now.
-         */
-        Trigger: {
-            /**
-             * Payload
-             * @description The values for the task's template.
-             */
-            payload?: {
-                [key: string]: unknown;
-            };
-        };
-        /**
          * TruncatedPathList
          * @description A sample of paths, with their total count.
          */
@@ -4482,55 +4517,20 @@ export interface components {
             count?: number;
         };
         /**
-         * Verification
-         * @description The result of checking a conversation's log against its signed heads.
+         * NewVerification
+         * @description A request to verify a conversation against signed heads.
          */
-        Verification: {
-            /** Conversation */
-            conversation: string;
+        NewVerification: {
             /**
-             * Events
-             * @description How many events the signed heads cover.
+             * Heads
+             * @description The signed heads that an observer has kept.
              */
-            events: number;
-            /**
-             * Kept
-             * @description How many of the heads that an observer kept belong to this conversation.
-             */
-            kept: number;
+            heads?: components["schemas"]["Head"][];
             /**
              * Keys
-             * @description The public keys that signed the heads.
+             * @description The keys that may have signed the database's heads. By default, the persister's own.
              */
-            keys: string[];
-            /** @description The first fault that was found. */
-            fault: components["schemas"]["Fault"] | null;
-        };
-        /**
-         * Webhook
-         * @description A trigger that fires on an incoming webhook.
-         */
-        Webhook: {
-            /**
-             * Source
-             * @enum {string}
-             */
-            source: "github" | "slack" | "linear" | "standard";
-            /**
-             * Senders
-             * @description Who may trigger the automation: GitHub logins, or Slack or Linear user ids.
-             */
-            senders?: string[];
-            /**
-             * Filter
-             * @description A JMESPath expression over `event`, `sender`, `title`, `text` and `payload`.
-             */
-            filter?: string | null;
-            /**
-             * Api Url
-             * @description Replaces the source's default API URL, for example for GitHub Enterprise.
-             */
-            api_url?: string | null;
+            keys?: string[];
         };
     };
     responses: never;
@@ -5599,7 +5599,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["RewindPreview"];
+                    "application/json": components["schemas"]["RewindFileChangesPreview"];
                 };
             };
             /** @description Unprocessable Entity */

@@ -13,8 +13,8 @@ from handrail.testing import Call, Fault, Reply, ScriptedModel, call
 from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import (
     CompletionRequest,
+    ModelCapabilityExceededError,
     ModelError,
-    UnsupportedRequestError,
 )
 from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_schemas.tools.specs import specs
@@ -335,7 +335,7 @@ OVERFLOW = {"message": "the request exceeds the available context size", "n_ctx"
 @pytest.mark.parametrize("before", ["", event({"content": "Hel"})])
 async def test_a_context_overflow_in_mid_stream_is_recognised(ask, before):
     async with server(streaming(before, f"data: {json.dumps({'error': OVERFLOW})}\n\n")) as url:
-        with pytest.raises(UnsupportedRequestError) as caught:
+        with pytest.raises(ModelCapabilityExceededError) as caught:
             await ask(url)
     assert caught.value.what == "window"
 
@@ -345,7 +345,7 @@ async def test_the_context_window_is_read_from_a_field_beside_the_error_message(
         return web.json_response({"error": OVERFLOW}, status=400)
 
     async with server(refuse) as url:
-        with pytest.raises(UnsupportedRequestError) as caught:
+        with pytest.raises(ModelCapabilityExceededError) as caught:
             await ask(url)
     assert caught.value.window == 4096
 

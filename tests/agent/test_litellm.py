@@ -7,8 +7,8 @@ from aiohttp import web
 
 from handrail_agent.models.drivers.interface import (
     CompletionRequest,
+    ModelCapabilityExceededError,
     ModelError,
-    UnsupportedRequestError,
 )
 from handrail_agent.models.drivers.litellm import LiteLLMDriver
 from handrail_agent.models.drivers.options import options
@@ -235,6 +235,6 @@ async def test_an_overflow_in_a_responses_api_stream_is_recognised(ask, failure)
     events = [{"type": "response.created", "response": RESPONSE}, failure]
     frames = [f"data: {json.dumps(e | {'sequence_number': n})}\n\n" for n, e in enumerate(events)]
     async with server(streaming(*frames)) as url:
-        with pytest.raises(UnsupportedRequestError) as caught:
+        with pytest.raises(ModelCapabilityExceededError) as caught:
             await ask("openai/responses/gpt-5", url, STEP)
     assert caught.value.what == "window"

@@ -10,7 +10,7 @@ import pytest
 from handrail.testing import Call, Fault, Reply, call
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Image, UserMessagePayload
+from handrail_schemas.events.payloads import MessageImageBlobReference, UserMessagePayload
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.images import PNG
 from tests.support.providers import FakeAnthropicMessages, FakeChatCompletions, FakeOpenAIResponses
@@ -250,7 +250,7 @@ async def test_images_reach_a_model_that_accepts_them_and_are_left_out_otherwise
     async with run.services():
         await run.start()
         await run.wait_until_idle()
-        image = Image(blob=await run.log.blobs.put(PNG), media_type="image/png")
+        image = MessageImageBlobReference(blob=await run.log.blobs.put(PNG), media_type="image/png")
         await ConversationStore(run.log).post(
             run.id, UserMessagePayload(text="Here.", images=[image])
         )

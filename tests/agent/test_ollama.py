@@ -8,7 +8,7 @@ from handrail._settings import load
 from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import (
     CompletionRequest,
-    UnsupportedRequestError,
+    ModelCapabilityExceededError,
     discard_text,
 )
 from handrail_agent.models.endpoint import resolve
@@ -34,7 +34,7 @@ async def test_ollama_is_told_not_to_truncate_and_its_refusal_counts_as_an_overf
             CompletionRequest([{"role": "user", "content": "x"}], []),
         )
         try:
-            with pytest.raises(UnsupportedRequestError) as refused:
+            with pytest.raises(ModelCapabilityExceededError) as refused:
                 await driver.complete(endpoint, request, discard_text)
         finally:
             await driver.close()

@@ -10,8 +10,8 @@ from handrail.testing import Fault, Reply, call
 from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import (
     CompletionRequest,
+    ModelCapabilityExceededError,
     ModelError,
-    UnsupportedRequestError,
 )
 from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_schemas.config.profiles import ModelTraits
@@ -189,7 +189,7 @@ async def test_reasoning_from_another_account_is_an_unsupported_request(session)
     session.traits = ModelTraits(reasoning_effort="low")
     with session.Wire([LS]) as first, session.Wire([LS, "Done."]) as second:
         await session.step(first)
-        with pytest.raises(UnsupportedRequestError) as caught:
+        with pytest.raises(ModelCapabilityExceededError) as caught:
             await session.step(second)
         session.forget_reasoning()
         assert (caught.value.what, (await session.step(second)).text) == ("reasoning", "Done.")
@@ -202,7 +202,7 @@ async def test_reasoning_for_a_server_that_takes_none_is_an_unsupported_request(
         FakeChatCompletions([LS, "Done."]) as second,
     ):
         await session.step(first)
-        with pytest.raises(UnsupportedRequestError) as caught:
+        with pytest.raises(ModelCapabilityExceededError) as caught:
             await session.step(second)
     assert caught.value.what == "reasoning"
 
@@ -211,7 +211,7 @@ async def test_reasoning_for_a_server_that_takes_none_is_an_unsupported_request(
 async def test_an_overflow_caused_by_the_prompt_or_the_output_limit_is_recognised(session, window):
     with (
         session.Wire(["Hi."], window=window) as wire,
-        pytest.raises(UnsupportedRequestError) as caught,
+        pytest.raises(ModelCapabilityExceededError) as caught,
     ):
         await session.ask(wire, max_output_tokens=5000)
     stated = None if session.Wire is FakeOpenAIResponses else window
@@ -226,7 +226,10 @@ async def test_tools_or_images_that_a_server_refuses_are_an_unsupported_request(
     session, server, data, feature
 ):
     session.say(picture(data))
-    with session.Wire(["Hi."], **server) as wire, pytest.raises(UnsupportedRequestError) as caught:
+    with (
+        session.Wire(["Hi."], **server) as wire,
+        pytest.raises(ModelCapabilityExceededError) as caught,
+    ):
         await session.ask(wire)
     assert caught.value.what == feature
 

@@ -7,7 +7,7 @@ import pytest
 from handrail._cli.commands import automations as commands
 from handrail_automation.store import AutomationStore
 from handrail_core import automation_client
-from handrail_schemas.api.automations import AutomationRequest
+from handrail_schemas.api.automations import AutomationServiceRpcRequest
 from handrail_schemas.errors import HandrailError
 from tests.automation.fake_vendors import put_vendor_webhook
 from tests.automation.test_shared_conversations import SlackWithoutReadAccess, wait_for_statuses
@@ -204,7 +204,7 @@ async def test_run_now_with_one_idempotency_key_makes_one_run(automation_stack):
     first, second, other = [run["id"] for run in await asyncio.gather(*clicks)]
     assert first == second != other
     # If a gateway dies before it stores the answer, another gateway repeats the request.
-    request = AutomationRequest(do="trigger", name="it", request_id="repeated")
+    request = AutomationServiceRpcRequest(do="trigger", name="it", request_id="repeated")
     again = [
         (await automation_client.send_request(automation_stack.log.connection, request))["id"]
         for _ in range(2)

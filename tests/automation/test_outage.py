@@ -11,7 +11,7 @@ from handrail_automation import signatures
 from handrail_automation.store import AutomationStore
 from handrail_core import automation_client, webhook_inbox
 from handrail_gateway import webhooks
-from handrail_schemas.api.automations import AutomationRequest
+from handrail_schemas.api.automations import AutomationServiceRpcRequest
 from tests.automation.fake_vendors import SECRET, FakeLinear, FakeSlack, hmac_sha256
 from tests.support.services import FINISH
 from tests.support.waiting import eventually
@@ -104,7 +104,7 @@ async def test_the_inbox_is_bounded_and_accepts_deliveries_again_once_emptied(au
 
 async def test_a_gateway_gets_the_secret_of_a_webhook_that_was_saved_on_the_bus(automation_stack):
     async def save(**more):
-        request = AutomationRequest(do="put", name="it", body=definition("slack") | more)
+        request = AutomationServiceRpcRequest(do="put", name="it", body=definition("slack") | more)
         automation_stack.path = (
             await automation_client.send_request(automation_stack.log.connection, request)
         )["path"]

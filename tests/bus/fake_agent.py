@@ -2,7 +2,7 @@
 
 import asyncio
 
-from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_bus.worker.worker import Worker, WorkerPoolAndCapacityConfig
 from handrail_schemas.events.payloads import AgentMessagePayload
 from tests.support.bus import append_event
 
@@ -20,7 +20,10 @@ class FakeAgent:
     def serve(self, log, pool="default", **options):
         """Return a context manager that runs a worker with this handler."""
         return Worker(
-            log, "agent", WorkerConfig(pool, **options), lambda session: _Handler(self, session)
+            log,
+            "agent",
+            WorkerPoolAndCapacityConfig(pool, **options),
+            lambda session: _Handler(self, session),
         ).running()
 
 

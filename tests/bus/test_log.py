@@ -14,7 +14,7 @@ from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail_bus.log import cursor
 from handrail_bus.nats.stale_replicas import MOST_REFUSALS
-from handrail_bus.worker.leases import ConversationLease, Lease, WorkerHeartbeat
+from handrail_bus.worker.leases import ConversationLease, Lease, WorkerLivenessTracker
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
 from handrail_schemas.errors import (
@@ -281,7 +281,7 @@ async def test_a_stale_replica_is_detected_once(log, monkeypatch, placements, us
 
 async def test_a_conversation_lease_lasts_as_long_as_its_workers_heartbeat(log, monkeypatch):
     monkeypatch.setattr("handrail_bus.worker.leases.HEARTBEAT_CACHE_SECONDS", 0)
-    one, two = (WorkerHeartbeat(log.connection, "crew", worker) for worker in ("one", "two"))
+    one, two = (WorkerLivenessTracker(log.connection, "crew", worker) for worker in ("one", "two"))
     ours, theirs = ConversationLease(one, "c"), ConversationLease(two, "c")
     assert [await each.hold() for each in (one.own, two.own)] == ["one", "two"]
     assert [await ours.hold(), await theirs.hold(), ours.is_valid] == ["one", "one", True]

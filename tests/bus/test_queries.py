@@ -16,7 +16,7 @@ from handrail_schemas.errors import (
     ServiceUnavailableError,
     StateConflictError,
 )
-from handrail_schemas.rpc.queries import EventAcceptanceAnswer, EventAcceptanceQuery
+from handrail_schemas.rpc.queries import EventAcceptanceAnswer, EventWasAcceptedQuery
 from tests.support.services import run_services
 
 SUBJECT = "test.query"
@@ -84,7 +84,7 @@ async def test_an_error_in_the_answer_has_the_form_of_the_first_release(log):
 
 async def test_a_missing_receipt_is_not_found_and_a_plain_client_still_gets_a_message(log):
     subject = subjects.query(log.tenant, "receipt")
-    query = EventAcceptanceQuery(conversation="none", seq=1)
+    query = EventWasAcceptedQuery(conversation="none", seq=1)
     async with run_services(log, "persister"):
         reply = await log.connection.request(subject, query.model_dump_json().encode(), 60)
         assert json.loads(reply) == {"error": "none has no event at 1.", "code": "not_found"}

@@ -10,14 +10,18 @@ from handrail_automation.store import (
     AutomationStore,
     StoredAutomation,
     StoredAutomationRun,
-    StoredSubscription,
+    StoredEventWebhookSubscription,
 )
 from handrail_bus.admin import restore
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_bus.admin.backup import back_up
 from handrail_core.webhook_inbox import WebhookInbox
-from handrail_schemas.api.automations import AutomationDefinition, IncomingWebhookRequest, Webhook
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.automations import (
+    AutomationDefinition,
+    IncomingWebhookRequest,
+    IncomingWebhookTrigger,
+)
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.errors import HandrailError
 from tests.support.bus import append_event
 from tests.support.gateway import request_api, run_gateway
@@ -42,7 +46,7 @@ async def run_restore(file):
 
 
 async def test_restored_keys_are_disabled_until_an_admin_enables_them(log, monkeypatch, tmp_path):
-    key_store, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
+    key_store, wanted = ApiKeyStore(log.connection), CreateApiKeyRequest(name="test", role="admin")
     revoked, kept, before = [await key_store.create("default", wanted) for _ in range(3)]
     foreign = await key_store.create("other", wanted)
     await key_store.revoke("default", before.id)
@@ -70,9 +74,11 @@ async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
     log, monkeypatch, tmp_path
 ):
     store = AutomationStore(log.connection, KEY)
-    definition = AutomationDefinition(task="Go.", webhook=Webhook(source="standard"))
+    definition = AutomationDefinition(task="Go.", webhook=IncomingWebhookTrigger(source="standard"))
     hook = StoredAutomation(name="hook", address="a", definition=definition, since=NOON)
-    feed = StoredSubscription(name="feed", url="http://127.0.0.1:9/", after=0, sealed="")
+    feed = StoredEventWebhookSubscription(
+        name="feed", url="http://127.0.0.1:9/", after=0, sealed=""
+    )
     run = StoredAutomationRun(
         id="r", automation="hook", address="a", cause="test", at=NOON, task="Go."
     )

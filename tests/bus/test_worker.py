@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handrail_bus.worker import wakeups
-from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
+from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_schemas.subjects import STREAM
 from tests.bus.fake_agent import FakeAgent, create_with_task
 from tests.support.bus import (
@@ -259,7 +259,7 @@ async def test_a_wake_up_is_forwarded_to_the_lease_holder_without_redelivery(log
     async with AsyncExitStack() as exits:
         exits.push_async_exit(serving)
         await ConversationLease(
-            WorkerHeartbeat(log.connection, "default.agent", "holder"), "c"
+            WorkerLivenessTracker(log.connection, "default.agent", "holder"), "c"
         ).hold()
         await create_with_task(log)
         await exits.enter_async_context(FakeAgent("other").serve(log))

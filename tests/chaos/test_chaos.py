@@ -20,7 +20,7 @@ import pytest
 from handrail.testing import ScriptedModel
 from handrail_common.tasks import background
 from handrail_core import automation_client
-from handrail_schemas.api.automations import AutomationRequest
+from handrail_schemas.api.automations import AutomationServiceRpcRequest
 from handrail_schemas.errors import ServiceUnavailableError
 from tests.chaos import checker
 from tests.chaos.faults import FAULTS
@@ -42,7 +42,7 @@ async def run_with_faults(tmp_path, postgres, conversations, faults, seconds, ru
     async def request_automation(do, **body):
         async def attempt():
             with suppress(ServiceUnavailableError):
-                request = AutomationRequest(do=do, name="it", body=body)
+                request = AutomationServiceRpcRequest(do=do, name="it", body=body)
                 return [await automation_client.send_request(cluster.log.connection, request)]
 
         return (await eventually(attempt))[0]

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import Literal, get_args, get_origin
 
-from handrail_schemas.events.payloads import Adjustable
+from handrail_schemas.events.payloads import ChangeableConversationSettings
 from handrail_schemas.events.payloads.setting_markers import flag_of, value_type
 from tests.support import ROOT
 
@@ -56,7 +56,9 @@ NOT_IN_AGENT = {"confirm", "mode", "network", "allow_hosts"}
 
 
 def fields_with_flags():
-    fields = {"model": Adjustable.model_fields["model"]} | Adjustable.model_fields
+    fields = {
+        "model": ChangeableConversationSettings.model_fields["model"]
+    } | ChangeableConversationSettings.model_fields
     return {name: field for name, field in fields.items() if flag_of(field)}
 
 

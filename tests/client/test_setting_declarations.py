@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from handrail import Agent
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.events.payloads import ConversationSettings
 from tests.client import generate_settings
 from tests.support import ROOT
@@ -31,11 +31,11 @@ def test_an_agent_is_an_immutable_value_whose_only_positional_argument_is_the_mo
 
 @pytest.mark.parametrize("name", ConversationSettings.model_fields)
 def test_a_request_leaves_an_omitted_or_null_setting_to_the_installation(name):
-    assert getattr(Setup(), name) is None
-    assert getattr(Setup(**{name: None}), name) is None
+    assert getattr(NewConversationSettings(), name) is None
+    assert getattr(NewConversationSettings(**{name: None}), name) is None
 
 
 @pytest.mark.parametrize("given", [{"max_steps": 0}, {"max_cost": 0}, {"allow_hosts": ["a b"]}])
 def test_a_request_is_held_to_the_constraints_of_the_declaration(given):
     with pytest.raises(ValidationError):
-        Setup(**given)
+        NewConversationSettings(**given)

@@ -13,7 +13,7 @@ from playwright.async_api import expect
 from benchmarks.long_log import write_long_log
 from handrail.testing import Reply, call
 from handrail_bus.admin.api_keys import ApiKeyStore
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from tests.support.bus import append_event, wait_for_state, wait_until_idle
 from tests.support.folders import write
 from tests.support.projects import HOOKS, hooks
@@ -427,7 +427,7 @@ async def test_a_secret_is_stored_exactly_and_is_not_discarded_without_confirmat
 
 async def test_a_restored_key_is_off_until_an_admin_turns_it_on(shared):
     keyring = ApiKeyStore(shared.log.connection)
-    key = await keyring.create("default", NewKey(name="wall screen", role="observe"))
+    key = await keyring.create("default", CreateApiKeyRequest(name="wall screen", role="observe"))
     await keyring.disable_all()
     await shared.go("Settings")
     row = shared.page.get_by_role("group", name="wall screen")

@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 from handrail_schemas import limits
 from handrail_workspace.credentials import index as index_module
 from handrail_workspace.credentials.discovery import credentials_in
-from handrail_workspace.credentials.index import CredentialIndex
+from handrail_workspace.credentials.index import CredentialsFoundInFolderIndex
 from handrail_workspace.masking.masker import SecretMasker
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 from tests.support.credentials import FILES, PLANTED, SecretScanner, fake_secret, pem
@@ -239,7 +239,7 @@ def test_no_damage_to_a_file_makes_discovery_or_masking_raise(path, data):
 @pytest.fixture
 def index(workspace):
     watcher = InotifyWatcher()
-    yield CredentialIndex(workspace, workspace / "data", WorkspaceWatch(watcher))
+    yield CredentialsFoundInFolderIndex(workspace, workspace / "data", WorkspaceWatch(watcher))
     watcher.close()
 
 
@@ -290,7 +290,7 @@ def test_a_change_to_an_ordinary_file_causes_no_rescan(index, workspace, monkeyp
 
 
 def test_without_a_watcher_each_refresh_scans_the_folder(workspace):
-    index = CredentialIndex(workspace, Path(os.devnull))
+    index = CredentialsFoundInFolderIndex(workspace, Path(os.devnull))
     assert values_of(index) == []
     write(workspace, {"a/.env": f"TOKEN={VALUE}"})
     assert values_of(index) == [VALUE]

@@ -28,7 +28,7 @@ from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention.pruner import prune
 from handrail_schemas import subjects
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.events.payloads import WORKERS, ApprovalDecisionPayload
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
@@ -68,7 +68,7 @@ async def test_a_conversation_its_backup_and_its_restore_cause_no_permission_vio
 
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         key = await ApiKeyStore(operator.connection).create(
-            "default", NewKey(name="n", role="admin")
+            "default", CreateApiKeyRequest(name="n", role="admin")
         )
         remote = AsyncConversation(workspace=workspace, url=url, api_key=key.key)
         await exits.enter_async_context(remote)

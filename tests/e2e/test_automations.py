@@ -7,7 +7,7 @@ from random import Random
 
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_core import automation_client
-from handrail_schemas.api.automations import AutomationRequest
+from handrail_schemas.api.automations import AutomationServiceRpcRequest
 from tests.support.bus import read_events
 from tests.support.docs import examples
 from tests.support.services import FINISH, payloads
@@ -51,7 +51,7 @@ async def test_each_tick_starts_one_run_even_if_replicas_are_killed(cli, log):
 
     async def request_automation(do, **body):
         return await automation_client.send_request(
-            log.connection, AutomationRequest(do=do, name="it", body=body)
+            log.connection, AutomationServiceRpcRequest(do=do, name="it", body=body)
         )
 
     await request_automation("put", **definition)

@@ -10,7 +10,7 @@ from handrail.testing import ScriptedModel
 from handrail_bus.admin import stream_snapshots
 from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
 from handrail_bus.nats import management
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.errors import ServiceUnavailableError
 from tests.support.nats_cluster import NatsCluster
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
@@ -112,7 +112,7 @@ def test_keys_are_managed_over_the_bus_and_through_the_gateway(cli, folders):
 
 
 async def test_keys_are_backed_up_and_survive_the_loss_of_a_node(cli, log, tmp_path):
-    ring, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
+    ring, wanted = ApiKeyStore(log.connection), CreateApiKeyRequest(name="test", role="admin")
     kept, revoked = [await ring.create("red", wanted) for _ in "12"]
     await ring.revoke("red", revoked.id)
     await asyncio.to_thread(cli, "backup", tmp_path / "backup")

@@ -10,7 +10,7 @@ from handrail import AsyncArchive, Observer
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention import pruner
 from handrail_schemas.events.payloads import ConversationDeletedPayload
-from handrail_schemas.events.snapshots import SnapshotManifest
+from handrail_schemas.events.snapshots import IncrementalGitPackManifest
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.gateway import request_api
 from tests.support.processes import running
@@ -77,7 +77,9 @@ async def test_deleted_blobs_are_refused_unless_another_conversation_needs_them(
         return [(await request_api(http, "GET", f"blobs/{blob}"))[0] for blob in blobs]
 
     piece, shared, unnamed = [await log.blobs.put(data) for data in (b"piece", b"shared", b"new")]
-    manifest = SnapshotManifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
+    manifest = (
+        IncrementalGitPackManifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
+    )
     snapshot = await log.blobs.put(manifest)
     await log.blobs.put(b"piece")  # Storing the blob again protects it from pruning for a day.
     await create_conversation(log, "c", upload=snapshot), await create_conversation(log, "other")

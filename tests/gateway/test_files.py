@@ -16,7 +16,7 @@ from handrail_core.files import file_upload, runtime_queries
 from handrail_runtime.worker.files import answers, download_buffer, query_server
 from handrail_runtime.worker.files.views import LiveFolderView
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.limits import MIB, PAGE_SIZE
@@ -69,7 +69,9 @@ class FilesClient:
             return {m.name: tar.extractfile(m).read() if m.isfile() else m.linkname for m in tar}
 
     async def observing(self, log):
-        key = await ApiKeyStore(log.connection).create("default", NewKey(name="n", role="observe"))
+        key = await ApiKeyStore(log.connection).create(
+            "default", CreateApiKeyRequest(name="n", role="observe")
+        )
         return FilesClient(self._http, self.id, bearer(key.key))
 
 

@@ -12,14 +12,14 @@ from handrail._backends.gateway_client import GatewayClient
 from handrail_bus.admin import api_keys
 from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
 from handrail_bus.nats import connection
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.errors import HandrailError, InvalidInputError, ServiceUnavailableError
 from handrail_schemas.fold.state import ConversationState
 from tests.support.bus import through_proxy
 from tests.support.gateway import bearer, request_api, run_gateway
 from tests.support.waiting import eventually
 
-NEW_KEY = NewKey(name="test", role="observe")
+NEW_KEY = CreateApiKeyRequest(name="test", role="observe")
 
 
 @pytest.fixture

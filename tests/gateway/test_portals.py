@@ -14,7 +14,7 @@ from handrail_bus.nats.queries import ask as ask_bus
 from handrail_core.conversations import ConversationStore
 from handrail_gateway.portals import tokens
 from handrail_schemas import subjects
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.limits import MIB
@@ -176,7 +176,8 @@ async def test_a_portal_cookie_is_limited_to_one_portal_one_site_and_its_keys_li
 ):
     keyring = ApiKeyStore(log.connection)
     keys = [
-        await keyring.create("default", NewKey(name="n", role=r)) for r in ("observe", "operate")
+        await keyring.create("default", CreateApiKeyRequest(name="n", role=r))
+        for r in ("observe", "operate")
     ]
     async with served(log, workspace) as id:
         how = {"json": {"to": "port", "port": 8000}, "headers": bearer(keys[0].key)}

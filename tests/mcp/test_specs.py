@@ -11,16 +11,16 @@ from handrail.testing import call
 from handrail_agent.parsing.repair import repair, schemas
 from handrail_agent.prompt import text_tools
 from handrail_agent.prompt.briefing import build_briefing
-from handrail_runtime.supervisor.mcp.tool_catalog import McpToolCatalog
+from handrail_runtime.supervisor.mcp.tool_catalog import McpToolSpecCollector
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events import spill
 from handrail_schemas.events.envelope import PublishedEventBody
 from handrail_schemas.events.payloads import (
-    Call,
     ConversationCreatedPayload,
     McpServerDefinition,
     ProjectInstructionsPayload,
+    RecordedToolCall,
 )
 from handrail_schemas.tools import portable_schema, tool_names
 from handrail_schemas.tools.specs import registered_specs
@@ -87,9 +87,9 @@ SCHEMAS = [*(schema for schema, _ in FLATTENED), ODD_KEYS, None, {}, TEXT, "obje
 
 
 def build_catalog(listed, server="My server.v2", only=None):
-    catalog = McpToolCatalog(SecretMasker(), only, limits.REGISTERED_TOOLS)
+    catalog = McpToolSpecCollector(SecretMasker(), only, limits.REGISTERED_TOOLS)
     catalog.add(
-        tools.AuthorizeMcpServerSystemAction(
+        tools.McpServerPolicyCheckSystemAction(
             server=McpServerDefinition(name=server, source=""), secrets=[]
         ),
         listed,
@@ -160,7 +160,9 @@ def test_a_valid_name_is_kept_and_a_renamed_parameter_is_mapped_back():
     specs = build_catalog([{"name": name, "inputSchema": ODD_KEYS} for name in NAMES]).specs
     assert specs[2].name == "mcp__My_server_v2__files_read"
     arguments = {"_filter": None, "ids_": "1", "absent": None}
-    tool = tools.parse(Call(action_id="a", tool=specs[0].name, arguments=arguments), specs)
+    tool = tools.parse(
+        RecordedToolCall(action_id="a", tool=specs[0].name, arguments=arguments), specs
+    )
     assert (tool.spec.own_name, tool.arguments) == ("files/read", {"$filter": None, "ids[]": "1"})
 
 
@@ -240,4 +242,6 @@ def test_a_name_is_repaired_only_if_it_is_unambiguous(written, expected):
 
 def test_a_number_where_an_object_belongs_is_an_invalid_call():
     with pytest.raises(InvalidInputError, match="servers"):
-        tools.parse(Call(action_id="a", tool="mcp_tools", arguments={"servers": [1], "room": 1}))
+        tools.parse(
+            RecordedToolCall(action_id="a", tool="mcp_tools", arguments={"servers": [1], "room": 1})
+        )

@@ -7,7 +7,11 @@ import pytest
 
 from handrail_runtime.project_config.agent_types import agent_type
 from handrail_runtime.project_config.syntax.front_matter import read_page
-from handrail_schemas.events.payloads import Call, ConversationCreatedPayload, ToolSpec
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    McpOrUserToolSpec,
+    RecordedToolCall,
+)
 from handrail_schemas.fold import system_actions
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
@@ -22,7 +26,7 @@ NO_TERMINAL = '[[deny]]\ntool = "terminal"'
 
 
 def spec(name, risk="UNKNOWN"):
-    return ToolSpec(name=name, parameters={}, risk=risk)
+    return McpOrUserToolSpec(name=name, parameters={}, risk=risk)
 
 
 def policy_context(policy="", registered=(), routine=None, **settings):
@@ -62,7 +66,7 @@ def test_verdicts_on_starting_a_server(server, settings, decision):
         "server": {"name": "s", "source": "f"} | server,
         "secrets": ["TOKEN"] * ("env" in server),
     }
-    call = Call(action_id="a", tool="mcp__s", arguments=use)
+    call = RecordedToolCall(action_id="a", tool="mcp__s", arguments=use)
     assert decide(call, policy_context(routine="mcp_server", **settings))[0] == decision
     assert decide(call, policy_context(**settings))[1].rule == "not-permitted"
 
@@ -85,7 +89,7 @@ def test_verdicts_on_starting_a_server(server, settings, decision):
     ],
 )
 def test_verdicts_on_a_call(risk, settings, decision):
-    call = Call(action_id="a", tool="mcp__s__getIssue", arguments={})
+    call = RecordedToolCall(action_id="a", tool="mcp__s__getIssue", arguments={})
     assert (
         decide(call, policy_context(registered=[spec(call.tool, risk)], **settings))[0] == decision
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import PORTAL, ConversationCreatedPayload, ToolSpec
+from handrail_schemas.events.payloads import PORTAL, ConversationCreatedPayload, McpOrUserToolSpec
 from handrail_schemas.policy.policy_file import parse
 from handrail_security.decisions import PolicyContext, decide, decide_portal
 from tests.security.test_rules import call, policy_context
@@ -32,7 +32,8 @@ CALLS = {
 
 def decision(tool, policy, **settings):
     registered = [
-        ToolSpec(name=name, description="", parameters={}) for name in ("mcp__s__t", "user__f")
+        McpOrUserToolSpec(name=name, description="", parameters={})
+        for name in ("mcp__s__t", "user__f")
     ]
     given = PolicyContext(
         ConversationCreatedPayload(workspace="/project", agent="outside", **settings),

@@ -14,7 +14,7 @@ from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_bus.log.event_log import EventLog
 from handrail_gateway.app import create_app
 from handrail_gateway.config import GatewayConfig, TenantContext
-from handrail_schemas.api.keys import NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest
 
 
 async def request_api(http, method, path, **how):
@@ -43,7 +43,9 @@ class RunningGateway:
 
     async def key(self, tenant="default", role="admin", **more):
         """Create an API key."""
-        return await self.keyring.create(tenant, NewKey(name="test", role=role, **more))
+        return await self.keyring.create(
+            tenant, CreateApiKeyRequest(name="test", role=role, **more)
+        )
 
     def client(self, key):
         """Return an HTTP session for the API that authenticates with `key`."""

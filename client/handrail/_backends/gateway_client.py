@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 
-from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
+from handrail_schemas.api.keys import ApiKeyListResponse, CreateApiKeyRequest, IssuedKey, KeyInfo
 from handrail_schemas.errors import (
     HandrailError,
     InvalidInputError,
@@ -20,7 +20,7 @@ from handrail_schemas.errors import (
 )
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import LiveProgressFrame
-from handrail_schemas.events.hash_chain import Head, Verification
+from handrail_schemas.events.hash_chain import HashChainVerificationResult, SignedHashChainHead
 from handrail_schemas.events.payloads import (
     KIND_OF,
     ConversationCreatedPayload,
@@ -33,15 +33,15 @@ from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.limits import EVENT_BYTES, MIB
 from handrail_schemas.policy.secrets import checked_value
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderAnswer,
     CanWorkInFolderQuery,
+    ConversationDeletionResult,
     ConversationListQuery,
+    ConversationListResponse,
     CostQuery,
     CostReport,
-    Deleted,
+    EventSearchResults,
     EventTextSearchQuery,
-    FolderAnswer,
-    Hits,
-    Listing,
 )
 from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 from handrail_schemas.subjects import is_name
@@ -91,14 +91,14 @@ class GatewayClient:
         self, conversation: str, deletion: ConversationDeletedPayload
     ) -> Sequence[str]:
         answer = await self.call("DELETE", _path(conversation), 0, params=deletion.model_dump())
-        return Deleted.model_validate(answer).conversations
+        return ConversationDeletionResult.model_validate(answer).conversations
 
     async def verify(
-        self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
-    ) -> Verification:
+        self, conversation: str, kept: Sequence[SignedHashChainHead] = (), keys: Sequence[str] = ()
+    ) -> HashChainVerificationResult:
         heads = [head.model_dump() for head in kept if head.conversation == conversation]
         path, body = _path(conversation, "verifications"), {"heads": heads, "keys": keys}
-        return Verification.model_validate(await self.call("POST", path, json=body))
+        return HashChainVerificationResult.model_validate(await self.call("POST", path, json=body))
 
     async def export(self, conversation: str, file: IO[bytes]) -> None:
         await self.call(
@@ -153,14 +153,16 @@ class GatewayClient:
     async def resolve(self, prefix: str) -> str:
         return str((await self.call("GET", _path(prefix), params={"prefix": "true"}))["id"])
 
-    async def list(self, query: ConversationListQuery) -> Listing:
+    async def list(self, query: ConversationListQuery) -> ConversationListResponse:
         # As text, because aiohttp takes no booleans.
         params = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
-        return Listing.model_validate(await self.call("GET", "/conversations", params=params))
+        return ConversationListResponse.model_validate(
+            await self.call("GET", "/conversations", params=params)
+        )
 
-    async def check_folder_access(self, query: CanWorkInFolderQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: CanWorkInFolderQuery) -> CanWorkInFolderAnswer:
         answer = await self.call("GET", "/folder", retry_seconds=0, params=query.model_dump())
-        return FolderAnswer.model_validate(answer)
+        return CanWorkInFolderAnswer.model_validate(answer)
 
     async def saved_fingerprints(self) -> SecretFingerprintList:
         return SecretFingerprintList.model_validate(await self.call("GET", "/secret-fingerprints"))
@@ -169,8 +171,10 @@ class GatewayClient:
         params = query.model_dump(mode="json", exclude_none=True)
         return CostReport.model_validate(await self.call("GET", "/cost", params=params))
 
-    async def search(self, query: EventTextSearchQuery) -> Hits:
-        return Hits.model_validate(await self.call("GET", "/search", params=query.model_dump()))
+    async def search(self, query: EventTextSearchQuery) -> EventSearchResults:
+        return EventSearchResults.model_validate(
+            await self.call("GET", "/search", params=query.model_dump())
+        )
 
     async def watch(self, state: ConversationState) -> AsyncGenerator[Event | LiveProgressFrame]:
         async with aclosing(self._frames(_path(state.id), state.seq, _path(state.id))) as items:
@@ -182,23 +186,23 @@ class GatewayClient:
             async for item in items:
                 yield Event(**item)
 
-    async def heads(self) -> AsyncGenerator[Head]:
+    async def heads(self) -> AsyncGenerator[SignedHashChainHead]:
         async with aclosing(self._frames("/heads", 0, "/cost")) as items:
             async for item in items:
-                yield Head(**item)
+                yield SignedHashChainHead(**item)
 
     async def _frames(
         self, path: str, after: int, probe: str, **more: str
     ) -> AsyncGenerator[dict[str, Any]]:
         """Follow a WebSocket stream, and reconnect after the last event whenever it is cut."""
-        throttled = _RateLimitWaiter()
+        throttled = _HttpRetryAfterBackoff()
         while True:
             url = f"{self._url}/api/v1{path}/stream?{urlencode({'after': after} | more)}"
             try:
                 async with self._http.ws_connect(
                     url, heartbeat=20, max_msg_size=2 * EVENT_BYTES
                 ) as socket:
-                    throttled = _RateLimitWaiter()
+                    throttled = _HttpRetryAfterBackoff()
                     async for message in socket:
                         if message.type is aiohttp.WSMsgType.TEXT:
                             item = message.json()
@@ -220,7 +224,7 @@ class GatewayClient:
         **options: Any,
     ) -> Any:
         """Send a request. Retries at a rate limit, and in an outage if the gateway once worked."""
-        deadline, throttled = time.monotonic() + retry_seconds, _RateLimitWaiter()
+        deadline, throttled = time.monotonic() + retry_seconds, _HttpRetryAfterBackoff()
         while True:
             try:
                 async with self._http.request(
@@ -259,7 +263,7 @@ class GatewayClient:
             await asyncio.sleep(0.2)
 
 
-class _RateLimitWaiter:
+class _HttpRetryAfterBackoff:
     """Waits as long as Retry-After asks, and gives up once the total wait would be too long."""
 
     def __init__(self) -> None:
@@ -294,12 +298,12 @@ class _GatewayApiKeyClient:
     def __init__(self, gateway: GatewayClient) -> None:
         self._gateway = gateway
 
-    async def create(self, wanted: NewKey) -> IssuedKey:
+    async def create(self, wanted: CreateApiKeyRequest) -> IssuedKey:
         body = wanted.model_dump(mode="json")
         return IssuedKey(**await self._gateway.call("POST", "/keys", retry_seconds=0, json=body))
 
     async def list(self) -> list[KeyInfo]:
-        return KeyList(**await self._gateway.call("GET", "/keys")).keys
+        return ApiKeyListResponse(**await self._gateway.call("GET", "/keys")).keys
 
     async def revoke(self, id: str) -> None:
         await self._gateway.call("DELETE", self._path(id))

@@ -13,7 +13,7 @@ from handrail_schemas.events.payloads import (
     RewindRequestPayload,
 )
 from handrail_schemas.fold.state import ConversationState
-from handrail_schemas.rpc.rewinds import RewindPreview
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
 T = TypeVar("T")
@@ -72,11 +72,11 @@ class HttpBackend:
 
     async def preview_rewind(
         self, state: ConversationState, rewind: RewindRequestPayload
-    ) -> RewindPreview:
+    ) -> RewindFileChangesPreview:
         body = {"at": rewind.to} | rewind.model_dump(exclude={"to"})
         path = f"/conversations/{state.id}/rewind-previews"
         answer = await self.conversations.call("POST", path, retry_seconds=0, json=body)
-        return RewindPreview.model_validate(answer)
+        return RewindFileChangesPreview.model_validate(answer)
 
     async def start_persister(self) -> None:
         pass

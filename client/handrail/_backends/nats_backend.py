@@ -48,7 +48,7 @@ from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
-    from handrail_schemas.rpc.rewinds import RewindPreview
+    from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 
 WIND_DOWN_SECONDS = 4
 PERSISTER_DELAY_SECONDS = 1.0  # it is slow to load, and the first steps should not wait for it
@@ -171,7 +171,7 @@ class NatsBackend:
 
     async def preview_rewind(
         self, state: ConversationState, rewind: RewindRequestPayload
-    ) -> "RewindPreview":
+    ) -> "RewindFileChangesPreview":
         from handrail_core.history.rewinds import preview
 
         log = self._bus.log

@@ -69,7 +69,7 @@ async def _has_input(seconds: float | None) -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
-class UserMessageReader:
+class TerminalInputReader:
     """Reads messages from a line editor on a terminal, or one message per line from a pipe."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Ran, Script
-from handrail._launch.in_process.sandboxes import HostSandboxes
+from handrail._launch.in_process.sandboxes import HostSandboxCleaner
 from handrail_common import programs
 from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
@@ -31,8 +31,8 @@ from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVAL_HIDDEN_BYTES, MIB
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, InvalidPolicyError
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointStore
-from handrail_workspace.checkpoints.tracker import CheckpointTracker
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader
 
 BY = "evaluator"
 HIDDEN = "/tmp/handrail-eval"
@@ -54,14 +54,14 @@ class AgentChangedPolicyFileError(HandrailError):
 
 
 @dataclass(frozen=True)
-class EvaluationSandboxManager:
+class EvaluationUploaderAndScriptRunner:
     """Uploads a task's files, runs scripts on them, and releases sandboxes afterwards."""
 
     backend: NatsBackend
     pool: str
     staging: Path
     """In the data folder, for the files of tasks that are being set up."""
-    sandboxes: HostSandboxes | None
+    sandboxes: HostSandboxCleaner | None
     """The sandboxes, if they run on this host."""
 
     @property
@@ -74,10 +74,12 @@ class EvaluationSandboxManager:
         As in a copy of a workspace, the user's ignore rules do not apply there.
         """
         home = self.backend.settings.home
-        store = CheckpointStore(
+        store = CheckpointGitRepository(
             folder.with_name("store"), cache(partial(programs.find, "git", home, folder))
         )
-        tracker = CheckpointTracker(FolderSnapshotRecorder(folder, store, home), self.source.blobs)
+        tracker = FolderSnapshotUploader(
+            FolderSnapshotRecorder(folder, store, home), self.source.blobs
+        )
         try:
             taken = await tracker.snapshot(None)
         finally:

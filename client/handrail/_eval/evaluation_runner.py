@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Benchmark, Task
-from handrail._eval.environment import EvaluationSandboxManager
+from handrail._eval.environment import EvaluationUploaderAndScriptRunner
 from handrail._eval.evaluation_store import (
     BenchmarkTaskFingerprint,
     EvaluationPlan,
@@ -137,7 +137,7 @@ class EvaluationRunner:
 
     async def _work(
         self,
-        environment: EvaluationSandboxManager,
+        environment: EvaluationUploaderAndScriptRunner,
         common: ConversationCreatedPayload,
         on_progress: Callable[[EvaluationTrial], None],
     ) -> None:
@@ -146,7 +146,7 @@ class EvaluationRunner:
 
     async def _run_trial(
         self,
-        environment: EvaluationSandboxManager,
+        environment: EvaluationUploaderAndScriptRunner,
         common: ConversationCreatedPayload,
         task: Task,
         trial: EvaluationTrial,
@@ -189,14 +189,14 @@ class EvaluationRunner:
         self.spent += now.growth_since(before)
         self.stopped = self.stopped or self._budget.stop_reason(self.spent, self.unpriced_tokens)
 
-    async def _pause_when_stopped(self, environment: EvaluationSandboxManager) -> None:
+    async def _pause_when_stopped(self, environment: EvaluationUploaderAndScriptRunner) -> None:
         while await self._halt.wait():
             self._halt.clear()
             await _pause(environment, list(self.active_states.values()))
 
 
 async def _pause(
-    environment: EvaluationSandboxManager, states: Sequence[ConversationState]
+    environment: EvaluationUploaderAndScriptRunner, states: Sequence[ConversationState]
 ) -> None:
     """Pause running trials. Unlike an interrupt, a pause costs the agent nothing on resuming."""
     for state in states:
@@ -230,7 +230,7 @@ def _statement(task: Task) -> str:
 @asynccontextmanager
 async def _open_environment(
     backend: NatsBackend, staging: Path
-) -> AsyncIterator[EvaluationSandboxManager]:
+) -> AsyncIterator[EvaluationUploaderAndScriptRunner]:
     shutil.rmtree(staging, ignore_errors=True)  # what a run that was killed has left
     staging.mkdir(exist_ok=True)
     pool = await backend.new_pool()
@@ -241,6 +241,6 @@ async def _open_environment(
             f"No {absent[0]} service is on the bus. Start one with `handrail serve`."
         )
     async with open_host_sandboxes(backend.settings, backend.conversations) as sandboxes:
-        yield EvaluationSandboxManager(
+        yield EvaluationUploaderAndScriptRunner(
             backend, pool, staging, sandboxes if backend.runs_workers else None
         )

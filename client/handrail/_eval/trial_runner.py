@@ -12,7 +12,10 @@ from pathlib import Path
 
 from handrail._backends.tools.function_runner import host_functions
 from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
-from handrail._eval.environment import AgentChangedPolicyFileError, EvaluationSandboxManager
+from handrail._eval.environment import (
+    AgentChangedPolicyFileError,
+    EvaluationUploaderAndScriptRunner,
+)
 from handrail._eval.evaluation_store import BenchmarkTaskFingerprint, EvaluationTrial
 from handrail._eval.patches import patch_as_text
 from handrail_common.tasks import call_plugin
@@ -39,7 +42,7 @@ UNVERSIONED_SCORE = "score"
 class AgentWorkToScore:
     """The harness's implementation of `Attempt`, which a benchmark is given to score."""
 
-    environment: EvaluationSandboxManager
+    environment: EvaluationUploaderAndScriptRunner
     state: ConversationState
     title: str
     checks: list[str] = field(default_factory=list)
@@ -88,7 +91,7 @@ def created_for(task: Task, common: p.ConversationCreatedPayload) -> p.Conversat
 class TrialRunner:
     """Sets up one trial, runs its conversation, and scores the result."""
 
-    environment: EvaluationSandboxManager
+    environment: EvaluationUploaderAndScriptRunner
     evaluation: str
     benchmark: Benchmark
     common: p.ConversationCreatedPayload

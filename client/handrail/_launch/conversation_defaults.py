@@ -6,7 +6,7 @@ from typing import Any
 from handrail._launch import plugin_sources
 from handrail._launch.service_context import ServiceContext
 from handrail_core.creation import MakeSettings
-from handrail_schemas.events.payloads import ConversationCreatedPayload, Plugin
+from handrail_schemas.events.payloads import ConversationCreatedPayload, PluginArchiveReference
 
 
 async def settings_maker(context: ServiceContext) -> MakeSettings:
@@ -18,7 +18,7 @@ async def settings_maker(context: ServiceContext) -> MakeSettings:
 
 
 async def _new_settings(
-    context: ServiceContext, operator_plugins: list[Plugin], given: dict[str, Any]
+    context: ServiceContext, operator_plugins: list[PluginArchiveReference], given: dict[str, Any]
 ) -> ConversationCreatedPayload:
     from handrail_workspace.host_checks import check_image, check_sandbox, check_workspace
 
@@ -27,7 +27,7 @@ async def _new_settings(
         operator_plugins[:] = await plugin_sources.store_plugins(
             context.settings, context.log.blobs
         )
-    requested_plugins = [Plugin(**each) for each in given.get("plugins", ())]
+    requested_plugins = [PluginArchiveReference(**each) for each in given.get("plugins", ())]
     plugins = operator_plugins + [
         each for each in requested_plugins if each not in operator_plugins
     ]

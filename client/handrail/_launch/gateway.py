@@ -15,9 +15,9 @@ from handrail_common.tasks import background
 from handrail_core.exports.exporter import ConversationExporterImporter
 from handrail_core.secrets.secret_guard import SecretMaskingConversationStore
 from handrail_gateway.app import serve
-from handrail_gateway.bodies import InstallationDefaults, ModelProfile
+from handrail_gateway.bodies import InstallationDefaults, SelectableModelProfileSummary
 from handrail_gateway.config import GatewayConfig, TenantContext
-from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Adjustable
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, ChangeableConversationSettings
 
 
 @asynccontextmanager
@@ -69,12 +69,17 @@ async def _tenant_context(context: ServiceContext, exits: AsyncExitStack) -> Ten
 def _installation_defaults(context: ServiceContext) -> InstallationDefaults:
     created = context.settings.for_conversation(workspace=DEFAULT_WORKSPACE)
     return InstallationDefaults(
-        defaults=Adjustable(**created.model_dump(include=set(Adjustable.model_fields))),
+        defaults=ChangeableConversationSettings(
+            **created.model_dump(include=set(ChangeableConversationSettings.model_fields))
+        ),
         sandbox=created.sandbox,
         image=created.image,
         workspace_roots=[str(root) for root in context.roots or ()],
         profiles=[
-            ModelProfile(name=name, **profile.model_dump(include=set(ModelProfile.model_fields)))
+            SelectableModelProfileSummary(
+                name=name,
+                **profile.model_dump(include=set(SelectableModelProfileSummary.model_fields)),
+            )
             for name, profile in context.settings.profiles.items()
         ],
     )

@@ -14,7 +14,7 @@ from handrail_common.logger import logger
 from handrail_core.api import BlobWriterProtocol
 from handrail_core.creation import URL_WITH_LOGIN
 from handrail_schemas.errors import InvalidInputError, one_line
-from handrail_schemas.events.payloads import Plugin
+from handrail_schemas.events.payloads import PluginArchiveReference
 from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
 from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
@@ -27,10 +27,10 @@ async def store_plugins(
     blobs: BlobWriterProtocol,
     warn: Callable[[str], None] = logger.warning,
     secrets: SecretsToExcludeFromUpload | None = None,
-) -> list[Plugin]:
+) -> list[PluginArchiveReference]:
     if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
         raise InvalidInputError(f"There are over {PLUGINS} plugins. Leave some out.")
-    found: dict[str, Plugin] = {}
+    found: dict[str, PluginArchiveReference] = {}
     for source in sources:
         left_out: list[str] = []
         name, archive = await asyncio.to_thread(
@@ -39,7 +39,7 @@ async def store_plugins(
         if left_out:
             files = one_line(", ".join(left_out))
             warn(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
-        plugin = Plugin(name=name, archive=await blobs.put(archive))
+        plugin = PluginArchiveReference(name=name, archive=await blobs.put(archive))
         if found.setdefault(name, plugin) != plugin:
             raise InvalidInputError(f"Two plugins have the name {name}. Leave one out.")
     return list(found.values())

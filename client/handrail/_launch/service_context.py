@@ -7,7 +7,7 @@ from pathlib import Path
 
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.worker.worker import WorkerConfig
+from handrail_bus.worker.worker import WorkerPoolAndCapacityConfig
 from handrail_schemas.subjects import SHARED_POOL
 
 
@@ -28,5 +28,7 @@ class ServiceContext:
     """Each tenant's context, for the gateway that serves them all. Empty means only this one."""
 
     @property
-    def worker_config(self) -> WorkerConfig:
-        return WorkerConfig(self.pool, self.settings.max_conversations, self.drain_seconds)
+    def worker_config(self) -> WorkerPoolAndCapacityConfig:
+        return WorkerPoolAndCapacityConfig(
+            self.pool, self.settings.max_conversations, self.drain_seconds
+        )

@@ -17,10 +17,15 @@ from handrail_common.disk_space import using_reserve
 from handrail_core import verification
 from handrail_core.verification import File
 from handrail_schemas.errors import HandrailError, InvalidInputError, explain
-from handrail_schemas.events.hash_chain import Head, Verification
+from handrail_schemas.events.hash_chain import HashChainVerificationResult, SignedHashChainHead
 from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.formats.json_values import well_formed
-from handrail_schemas.rpc.queries import CostQuery, CostReport, EventTextSearchQuery, Hits
+from handrail_schemas.rpc.queries import (
+    CostQuery,
+    CostReport,
+    EventSearchResults,
+    EventTextSearchQuery,
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -48,7 +53,7 @@ class AsyncArchive:
         self._backend = None
         await self._exits.aclose()
 
-    async def search(self, words: str, limit: int = 20) -> Hits:
+    async def search(self, words: str, limit: int = 20) -> EventSearchResults:
         query = _validated(EventTextSearchQuery, words=well_formed(words), limit=limit)
         return await self._open().conversations.search(query)
 
@@ -58,15 +63,15 @@ class AsyncArchive:
             _validated(CostQuery, conversation=id and await source.resolve(id), since=since)
         )
 
-    async def heads(self) -> AsyncGenerator[Head]:
+    async def heads(self) -> AsyncGenerator[SignedHashChainHead]:
         """Yield each head as the persister signs it, without end."""
         async with aclosing(self._open().conversations.heads()) as heads:
             async for head in heads:
                 yield head
 
     async def verify(
-        self, what: File, heads: Iterable[Head] | File = (), keys: Sequence[str] = ()
-    ) -> Verification:
+        self, what: File, heads: Iterable[SignedHashChainHead] | File = (), keys: Sequence[str] = ()
+    ) -> HashChainVerificationResult:
         """Verify a conversation by id, or an export by path. `fault` is None if it is intact."""
         if verification.is_file(what):
             return await verification.verify_file(self._settings.home, what, heads, keys)
@@ -104,18 +109,18 @@ class Archive(BlockingWrapper[AsyncArchive]):
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
         self._inner = AsyncArchive(url=url, api_key=api_key)
 
-    def search(self, words: str, limit: int = 20) -> Hits:
+    def search(self, words: str, limit: int = 20) -> EventSearchResults:
         return self._wait(lambda: self._inner.search(words, limit))
 
     def cost(self, id: str | None = None, since: date | None = None) -> CostReport:
         return self._wait(lambda: self._inner.cost(id, since))
 
-    def heads(self) -> Iterator[Head]:
+    def heads(self) -> Iterator[SignedHashChainHead]:
         return self._each(self._inner.heads())
 
     def verify(
-        self, what: File, heads: Iterable[Head] | File = (), keys: Sequence[str] = ()
-    ) -> Verification:
+        self, what: File, heads: Iterable[SignedHashChainHead] | File = (), keys: Sequence[str] = ()
+    ) -> HashChainVerificationResult:
         return self._wait(lambda: self._inner.verify(what, heads, keys))
 
     def export(self, id: str, file: File) -> None:

@@ -35,8 +35,8 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.policy.secrets import check_name
-from handrail_schemas.rpc.replay import ModelRequest, Rerun
-from handrail_schemas.rpc.rewinds import RewindPreview
+from handrail_schemas.rpc.replay import ConversationRerunResult, ReconstructedModelRequest
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 
 _PROMPTS = (
     payloads.UserMessagePayload,
@@ -285,7 +285,7 @@ class AsyncConversation:
 
     async def preview_rewind(
         self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
-    ) -> RewindPreview:
+    ) -> RewindFileChangesPreview:
         """Say what `rewind` would do to the files. Changes nothing."""
         backend = self._open()
         choices = {"unattributed": unattributed, "keep": _paths(keep)}
@@ -296,14 +296,14 @@ class AsyncConversation:
         """Return the inherited events and then this log's, up to a point, without void ones."""
         return list(chain(*await inherited_history.up_to(self._open().conversations, self.id, to)))
 
-    async def request(self, step: int) -> ModelRequest:
+    async def request(self, step: int) -> ReconstructedModelRequest:
         """What the model was asked at that step, built again from the log."""
         return rebuild_request(
             await inherited_history.inherited_and_own_logs(self._open().conversations, self.id),
             step,
         )
 
-    async def rerun(self, to: str | None = None) -> Rerun:
+    async def rerun(self, to: str | None = None) -> ConversationRerunResult:
         """Run the recorded actions again in a fork, until a result differs."""
         backend = self._open()
         return await backend.with_watchdog(

@@ -13,8 +13,8 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Confirm, Mode, Network, ObservationPayload, SandboxName
 from handrail_schemas.events.payloads.control import Unattributed
 from handrail_schemas.fold.summary import Summary
-from handrail_schemas.rpc.replay import ModelRequest, Rerun
-from handrail_schemas.rpc.rewinds import RewindPreview
+from handrail_schemas.rpc.replay import ConversationRerunResult, ReconstructedModelRequest
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 
 
 class Conversation(BlockingWrapper[AsyncConversation]):
@@ -141,7 +141,7 @@ class Conversation(BlockingWrapper[AsyncConversation]):
 
     def preview_rewind(
         self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
-    ) -> RewindPreview:
+    ) -> RewindFileChangesPreview:
         return self._wait(
             lambda: self._inner.preview_rewind(at, unattributed=unattributed, keep=keep)
         )
@@ -149,10 +149,10 @@ class Conversation(BlockingWrapper[AsyncConversation]):
     def replay(self, to: str | None = None) -> list[Event]:
         return self._wait(lambda: self._inner.replay(to))
 
-    def request(self, step: int) -> ModelRequest:
+    def request(self, step: int) -> ReconstructedModelRequest:
         return self._wait(lambda: self._inner.request(step))
 
-    def rerun(self, to: str | None = None) -> Rerun:
+    def rerun(self, to: str | None = None) -> ConversationRerunResult:
         return self._wait(lambda: self._inner.rerun(to))
 
     def diff(self, since: str | None = None, to: str | None = None) -> str:

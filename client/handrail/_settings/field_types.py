@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from handrail_schemas.events.payloads import BaseUrl, Host, ToolNames
 from handrail_schemas.events.payloads.setting_markers import (
-    SettingSpecialHandlingMarker,
+    BudgetOrPerModelSettingMarker,
     value_type,
 )
 from handrail_schemas.tools import TOOL_NAMES, TOOLS, tool_names
@@ -24,7 +24,7 @@ def normalize(value: Any, field: FieldInfo) -> object:
         return _lower_case(value)
     if origin is list:
         return _split_list(value)
-    if SettingSpecialHandlingMarker.BUDGET in field.metadata:
+    if BudgetOrPerModelSettingMarker.BUDGET in field.metadata:
         with suppress(TypeError, ValueError, OverflowError):
             if float(value) == 0:
                 return None

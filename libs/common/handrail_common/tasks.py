@@ -76,7 +76,7 @@ class AsyncioTaskSet(set[asyncio.Task[Any]]):
         return task
 
 
-class BackgroundTasks:
+class ShieldedAsyncioTaskGroup:
     """Owns tasks that survive the cancellation of their caller, and cancels them on exit.
 
     A task's error reaches only a caller who awaits the task, and is not logged.

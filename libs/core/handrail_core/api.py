@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
 
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import LiveProgressFrame
-from handrail_schemas.events.hash_chain import Head, Verification
+from handrail_schemas.events.hash_chain import HashChainVerificationResult, SignedHashChainHead
 from handrail_schemas.events.payloads import (
     ConversationCreatedPayload,
     ConversationDeletedPayload,
@@ -19,19 +19,19 @@ from handrail_schemas.events.payloads import (
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderAnswer,
     CanWorkInFolderQuery,
     ConversationListQuery,
+    ConversationListResponse,
     CostQuery,
     CostReport,
+    EventSearchResults,
     EventTextSearchQuery,
-    FolderAnswer,
-    Hits,
-    Listing,
 )
 from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
 if TYPE_CHECKING:
-    from handrail_schemas.rpc.rewinds import RewindPreview
+    from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 
 T = TypeVar("T")
 
@@ -120,21 +120,21 @@ class ConversationStoreProtocol(Protocol):
     async def resolve(self, prefix: str) -> str:
         """Return the id of the only conversation whose id is `prefix` or starts with it."""
 
-    def heads(self) -> AsyncGenerator[Head]:
+    def heads(self) -> AsyncGenerator[SignedHashChainHead]:
         """Yield the heads of hash chains as they are signed."""
 
     async def verify(
-        self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
-    ) -> Verification:
+        self, conversation: str, kept: Sequence[SignedHashChainHead] = (), keys: Sequence[str] = ()
+    ) -> HashChainVerificationResult:
         """Check a conversation's events against the signed heads."""
 
-    async def list(self, query: ConversationListQuery) -> Listing: ...
+    async def list(self, query: ConversationListQuery) -> ConversationListResponse: ...
 
     async def cost(self, query: CostQuery) -> CostReport: ...
 
-    async def search(self, query: EventTextSearchQuery) -> Hits: ...
+    async def search(self, query: EventTextSearchQuery) -> EventSearchResults: ...
 
-    async def check_folder_access(self, query: CanWorkInFolderQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: CanWorkInFolderQuery) -> CanWorkInFolderAnswer:
         """Ask the runtimes whether they can work in a folder in place."""
 
 
@@ -146,7 +146,7 @@ class ExportImportProtocol(Protocol):
     async def import_(self, file: IO[bytes]) -> str: ...
 
 
-class ConversationSettingsProvider(Protocol):
+class NewConversationDefaultsProvider(Protocol):
     """The settings of the user for whom a backend works."""
 
     def conversation_settings(self) -> dict[str, Any]:
@@ -157,7 +157,7 @@ class ConversationBackend(Protocol):
     """Conversations, together with the operations that depend on where their workers run."""
 
     @property
-    def settings(self) -> ConversationSettingsProvider: ...
+    def settings(self) -> NewConversationDefaultsProvider: ...
 
     @property
     def conversations(self) -> ConversationStoreProtocol: ...
@@ -198,7 +198,7 @@ class ConversationBackend(Protocol):
 
     async def preview_rewind(
         self, state: ConversationState, rewind: RewindRequestPayload
-    ) -> "RewindPreview":
+    ) -> "RewindFileChangesPreview":
         """Ask a runtime what a rewind would do to the files."""
 
     async def start_persister(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from handrail_core.api import BlobWriterProtocol
 from handrail_schemas.errors import InvalidInputError
-from handrail_schemas.events.payloads import Image
+from handrail_schemas.events.payloads import MessageImageBlobReference
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
@@ -13,7 +13,7 @@ from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
 Picture = str | os.PathLike[str] | bytes
 
 
-def read(pictures: Sequence[Picture]) -> list[tuple[Image, bytes]]:
+def read(pictures: Sequence[Picture]) -> list[tuple[MessageImageBlobReference, bytes]]:
     if isinstance(pictures, str | bytes | os.PathLike):
         return [_read(pictures)]
     if len(pictures) > IMAGES:
@@ -21,13 +21,15 @@ def read(pictures: Sequence[Picture]) -> list[tuple[Image, bytes]]:
     return [_read(picture) for picture in pictures]
 
 
-async def store(blobs: BlobWriterProtocol, pictures: Sequence[tuple[Image, bytes]]) -> list[Image]:
+async def store(
+    blobs: BlobWriterProtocol, pictures: Sequence[tuple[MessageImageBlobReference, bytes]]
+) -> list[MessageImageBlobReference]:
     for _, data in pictures:
         await blobs.put(data)
     return [image for image, _ in pictures]
 
 
-def _read(picture: Picture) -> tuple[Image, bytes]:
+def _read(picture: Picture) -> tuple[MessageImageBlobReference, bytes]:
     name, data = "An image", picture
     if not isinstance(data, bytes):
         name = os.fspath(data)
@@ -40,4 +42,4 @@ def _read(picture: Picture) -> tuple[Image, bytes]:
         raise InvalidInputError(f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it.")
     if len(data) > IMAGE_BYTES:
         raise InvalidInputError(f"{name} is over {IMAGE_BYTES // KIB:,} KiB. Scale it down.")
-    return Image(blob=digest(data), media_type=kind), data
+    return MessageImageBlobReference(blob=digest(data), media_type=kind), data

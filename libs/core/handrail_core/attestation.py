@@ -8,7 +8,13 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from handrail_schemas.events import hash_chain
-from handrail_schemas.events.hash_chain import Entry, Fault, Head, Verification, Where
+from handrail_schemas.events.hash_chain import (
+    Entry,
+    EventLogHashChainMismatch,
+    HashChainVerificationResult,
+    SignedHashChainHead,
+    Where,
+)
 
 
 class HashChainSigner:
@@ -19,10 +25,14 @@ class HashChainSigner:
         self.public = b64encode(self._key.public_key().public_bytes_raw()).decode()
 
     def head(
-        self, tenant: str, conversation: str, last: Head | None, new_entries: list[Entry]
-    ) -> Head:
+        self,
+        tenant: str,
+        conversation: str,
+        last: SignedHashChainHead | None,
+        new_entries: list[Entry],
+    ) -> SignedHashChainHead:
         before = last.link if last else ""
-        head = Head(
+        head = SignedHashChainHead(
             tenant=tenant,
             conversation=conversation,
             after=last.seq if last else 0,
@@ -33,7 +43,7 @@ class HashChainSigner:
         )
         return self.sign(head)
 
-    def sign(self, head: Head) -> Head:
+    def sign(self, head: SignedHashChainHead) -> SignedHashChainHead:
         """Return a copy of the head that is signed with this signer's key."""
         head = head.model_copy(update={"key": self.public})
         signature = b64encode(self._key.sign(head.signed)).decode()
@@ -43,10 +53,10 @@ class HashChainSigner:
 def verify_chain(
     conversation: str,
     logs: dict[Where, tuple[Sequence[Entry], int]],
-    own_heads: Sequence[Head],
-    kept: Sequence[Head],
+    own_heads: Sequence[SignedHashChainHead],
+    kept: Sequence[SignedHashChainHead],
     trusted: Collection[str],
-) -> Verification:
+) -> HashChainVerificationResult:
     """Verify logs against heads. Each log has the `seq` up to which `own_heads` must cover it.
 
     An observer vouches for the heads that it `kept`, whichever key signed them. If no keys are
@@ -55,7 +65,7 @@ def verify_chain(
     seen = {head.key for head in kept}
     kept = [head for head in kept if head.conversation == conversation]
     last_signed_seq, home = max((head.seq for head in kept), default=0), list(logs)[-1]
-    faults: list[Fault | None] = []
+    faults: list[EventLogHashChainMismatch | None] = []
     for heads in (own_heads, kept):
         sound = []
         for head in heads:
@@ -65,12 +75,14 @@ def verify_chain(
             else:
                 seq = head.events[0][0]
                 faults.append(
-                    Fault(conversation=conversation, where=home, seq=seq, what="unsigned")
+                    EventLogHashChainMismatch(
+                        conversation=conversation, where=home, seq=seq, what="unsigned"
+                    )
                 )
         for where, (entries, upto) in logs.items():
             upto = upto if heads is own_heads else 0
             faults.append(hash_chain.compare(conversation, where, entries, sound, upto))
-    return Verification(
+    return HashChainVerificationResult(
         conversation=conversation,
         events=sum(len(head.events) for head in own_heads),
         kept=len(kept),
@@ -79,7 +91,7 @@ def verify_chain(
     )
 
 
-def is_signed(head: Head, keys: Collection[str]) -> bool:
+def is_signed(head: SignedHashChainHead, keys: Collection[str]) -> bool:
     try:
         key = Ed25519PublicKey.from_public_bytes(b64decode(head.key))
         key.verify(b64decode(head.signature), head.signed)

@@ -7,7 +7,7 @@ from handrail_bus.nats.queries import ask
 from handrail_schemas import subjects
 from handrail_schemas.api.automations import (
     AutomationReply,
-    AutomationRequest,
+    AutomationServiceRpcRequest,
     IncomingWebhookRequest,
     WebhookReply,
 )
@@ -15,7 +15,7 @@ from handrail_schemas.api.automations import (
 RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
 
 
-async def send_request(bus: NatsConnection, request: AutomationRequest) -> Any:
+async def send_request(bus: NatsConnection, request: AutomationServiceRpcRequest) -> Any:
     outcome = await ask(
         bus, "automation", subjects.query(bus.tenant, "automation"), request, AutomationReply
     )

@@ -34,8 +34,8 @@ from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.hash_chain import (
     HashChainHeadsPage,
     HashChainHeadsQuery,
-    Head,
-    Verification,
+    HashChainVerificationResult,
+    SignedHashChainHead,
 )
 from handrail_schemas.events.payloads import (
     RULES,
@@ -51,14 +51,14 @@ from handrail_schemas.fold.summary import parent_of, settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.secrets import checked_value
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderAnswer,
     CanWorkInFolderQuery,
     ConversationListQuery,
+    ConversationListResponse,
     CostQuery,
     CostReport,
+    EventSearchResults,
     EventTextSearchQuery,
-    FolderAnswer,
-    Hits,
-    Listing,
     SecretEncryptionPublicKey,
 )
 
@@ -285,13 +285,13 @@ class ConversationStore:
             )
         return matches[0]
 
-    async def heads(self) -> AsyncGenerator[Head]:
+    async def heads(self) -> AsyncGenerator[SignedHashChainHead]:
         """Yield chain heads as they are signed. If one is missed, the next one vouches for it."""
-        queue: asyncio.Queue[Head] = asyncio.Queue(BUFFERED_HEADS)
+        queue: asyncio.Queue[SignedHashChainHead] = asyncio.Queue(BUFFERED_HEADS)
 
         def receive(message: Message) -> None:
             with suppress(ValidationError, asyncio.QueueFull):
-                queue.put_nowait(Head.model_validate_json(message.data))
+                queue.put_nowait(SignedHashChainHead.model_validate_json(message.data))
 
         async with self.log.connection.subscribe(subjects.heads(self.log.tenant), receive):
             while True:
@@ -311,8 +311,8 @@ class ConversationStore:
         return pages[-1].model_copy(update={"heads": heads, "stored": stored})
 
     async def verify(
-        self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
-    ) -> Verification:
+        self, conversation: str, kept: Sequence[SignedHashChainHead] = (), keys: Sequence[str] = ()
+    ) -> HashChainVerificationResult:
         """Check the stream and the database against the heads. `keys` replace the persister's."""
         from handrail_core.attestation import verify_chain
 
@@ -338,18 +338,20 @@ class ConversationStore:
         fault = hash_chain.earliest([hash_chain.recorded_loss(losses, "stream"), found.fault])
         return found.model_copy(update={"fault": fault})
 
-    async def list(self, query: ConversationListQuery) -> Listing:
+    async def list(self, query: ConversationListQuery) -> ConversationListResponse:
         subject = subjects.query(self.log.tenant, "list")
-        return await ask(self.log.connection, "persister", subject, query, Listing)
+        return await ask(self.log.connection, "persister", subject, query, ConversationListResponse)
 
     async def cost(self, query: CostQuery) -> CostReport:
         subject = subjects.query(self.log.tenant, "cost")
         return await ask(self.log.connection, "persister", subject, query, CostReport)
 
-    async def search(self, query: EventTextSearchQuery) -> Hits:
+    async def search(self, query: EventTextSearchQuery) -> EventSearchResults:
         subject = subjects.query(self.log.tenant, "search")
-        return await ask(self.log.connection, "persister", subject, query, Hits)
+        return await ask(self.log.connection, "persister", subject, query, EventSearchResults)
 
-    async def check_folder_access(self, query: CanWorkInFolderQuery) -> FolderAnswer:
+    async def check_folder_access(self, query: CanWorkInFolderQuery) -> CanWorkInFolderAnswer:
         subject = subjects.query(self.log.tenant, "folder")
-        return await ask(self.log.connection, "runtime", subject, query, FolderAnswer, seconds=5)
+        return await ask(
+            self.log.connection, "runtime", subject, query, CanWorkInFolderAnswer, seconds=5
+        )

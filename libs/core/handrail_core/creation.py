@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from handrail_core.conversations import ConversationStore
 from handrail_core.secrets.saved_secrets import SavedSecretStore
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, ConversationCreatedPayload
 from handrail_schemas.events.snapshots import NO_FILES
@@ -52,7 +52,7 @@ def with_repository(
 
 
 async def settings_for(
-    conversations: ConversationStore, setup: Setup, make: MakeSettings
+    conversations: ConversationStore, setup: NewConversationSettings, make: MakeSettings
 ) -> ConversationCreatedPayload:
     given = setup.model_dump(
         include=set(ConversationCreatedPayload.model_fields), exclude_none=True
@@ -70,7 +70,7 @@ async def settings_for(
 
 async def create_from_setup(
     conversations: ConversationStore,
-    setup: Setup,
+    setup: NewConversationSettings,
     make: MakeSettings,
     secrets: Mapping[str, str],
     id: str | None = None,

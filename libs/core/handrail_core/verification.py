@@ -10,13 +10,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from handrail_core.api import ConversationStoreProtocol
 from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, explain
-from handrail_schemas.events.hash_chain import Head, PublicKey, Verification
+from handrail_schemas.events.hash_chain import (
+    HashChainVerificationResult,
+    PublicKey,
+    SignedHashChainHead,
+)
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import HISTORY_BYTES, MIB
 from handrail_schemas.subjects import is_name
 
 File = str | os.PathLike[str]
-KeptHeads = Iterable[Head] | File
+KeptHeads = Iterable[SignedHashChainHead] | File
 
 
 def is_file(what: File) -> bool:
@@ -31,7 +35,9 @@ def open_file(file: File) -> IO[bytes]:
         raise InvalidInputError(f"Cannot read {os.fspath(file)}: {error.strerror}.") from None
 
 
-async def verify_file(home: Path, file: File, kept: KeptHeads, keys: Sequence[str]) -> Verification:
+async def verify_file(
+    home: Path, file: File, kept: KeptHeads, keys: Sequence[str]
+) -> HashChainVerificationResult:
     from handrail_core.exports.export_reader import verify
 
     with open_file(file) as source:
@@ -40,7 +46,7 @@ async def verify_file(home: Path, file: File, kept: KeptHeads, keys: Sequence[st
 
 async def verify_conversation(
     conversations: ConversationStoreProtocol, id: str, kept: KeptHeads, keys: Sequence[str]
-) -> Verification:
+) -> HashChainVerificationResult:
     with suppress(ResourceNotFoundError):  # the stream may have lost all of it
         id = await conversations.resolve(id)
     return await conversations.verify(id, _heads(kept), _keys(keys))
@@ -57,7 +63,7 @@ def _keys(keys: Sequence[str]) -> list[str]:
         ) from None
 
 
-def _heads(kept: KeptHeads) -> list[Head]:
+def _heads(kept: KeptHeads) -> list[SignedHashChainHead]:
     if not isinstance(kept, str | os.PathLike):
         return list(kept)
     with open_file(kept) as file:
@@ -69,7 +75,7 @@ def _heads(kept: KeptHeads) -> list[Head]:
     for number, line in enumerate(decode(data).split("\n"), 1):
         try:
             if line.strip():
-                heads.append(Head.model_validate_json(line))
+                heads.append(SignedHashChainHead.model_validate_json(line))
         except ValidationError as error:
             raise InvalidInputError(
                 f"Line {number} of {kept} is not a head: {explain(error)}."

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.events.payloads import BaseUrl, Name
+from handrail_schemas.published_names import published_as
 
 Source = Literal["github", "slack", "linear", "standard"]
 RunStatus = Literal["queued", "running", "reporting", "finished", "failed", "skipped"]
@@ -33,7 +34,8 @@ class Schedule(_AutomationApiModel, extra="forbid"):
     time_zone: _Line = "UTC"
 
 
-class Webhook(_AutomationApiModel, extra="forbid"):
+@published_as("Webhook")
+class IncomingWebhookTrigger(_AutomationApiModel, extra="forbid"):
     """A trigger that fires on an incoming webhook."""
 
     source: Source
@@ -57,8 +59,8 @@ class AutomationDefinition(_AutomationApiModel):
     task: Annotated[str, Field(min_length=1, max_length=limits.TEMPLATE_CHARS)]
     """The task's template. Placeholders such as `{{ text }}` are filled from the webhook."""
     schedule: Schedule | None = None
-    webhook: Webhook | None = None
-    conversation: Setup = Field(default_factory=Setup)
+    webhook: IncomingWebhookTrigger | None = None
+    conversation: NewConversationSettings = Field(default_factory=NewConversationSettings)
     concurrency: Annotated[int, Field(ge=1, le=100)] = 1
     """How many conversations may run at once. Further runs wait."""
     enabled: bool = True
@@ -70,7 +72,8 @@ class AutomationDefinition(_AutomationApiModel):
         return self
 
 
-class NewAutomation(AutomationDefinition, extra="forbid"):
+@published_as("NewAutomation")
+class CreateOrReplaceAutomationRequest(AutomationDefinition, extra="forbid"):
     """A request to create or replace an automation. An omitted secret keeps its value."""
 
     signing_secret: _Secret | None = Field(default=None, repr=False)
@@ -88,7 +91,8 @@ class Automation(AutomationDefinition):
     has_token: bool = False
 
 
-class Run(_AutomationApiModel):
+@published_as("Run")
+class AutomationRun(_AutomationApiModel):
     """One run of an automation."""
 
     id: Name
@@ -105,7 +109,8 @@ class Run(_AutomationApiModel):
     """Why the result has not been sent back."""
 
 
-class Trigger(_AutomationApiModel, extra="forbid"):
+@published_as("Trigger")
+class RunAutomationNowRequest(_AutomationApiModel, extra="forbid"):
     """A request to run an automation now."""
 
     payload: dict[str, Any] = Field(default_factory=dict)
@@ -160,7 +165,8 @@ class WebhookReply(_AutomationApiModel):
     body: dict[str, Any]
 
 
-class NewSubscription(_AutomationApiModel, extra="forbid"):
+@published_as("NewSubscription")
+class CreateEventSubscriptionRequest(_AutomationApiModel, extra="forbid"):
     """A request to have events delivered to a URL."""
 
     url: BaseUrl
@@ -168,7 +174,7 @@ class NewSubscription(_AutomationApiModel, extra="forbid"):
     """Patterns of event kinds, such as `security.*`. By default all events are delivered."""
 
 
-class Subscription(NewSubscription, extra="ignore"):
+class Subscription(CreateEventSubscriptionRequest, extra="ignore"):
     """An event subscription and its delivery progress."""
 
     name: Name
@@ -181,7 +187,7 @@ class Subscription(NewSubscription, extra="ignore"):
     """The signing secret. It is returned only when the subscription is created."""
 
 
-class AutomationRequest(_AutomationApiModel):
+class AutomationServiceRpcRequest(_AutomationApiModel):
     """A request to the automation service."""
 
     do: Literal[

@@ -20,6 +20,7 @@ from handrail_schemas.events.payloads import (
     ToolNames,
 )
 from handrail_schemas.limits import SECRETS
+from handrail_schemas.published_names import published_as
 
 # A request's conversation settings all default to None, which stands for the installation's value.
 # A type checker cannot follow a class that is built at run time, and no code reads them by name.
@@ -37,7 +38,8 @@ else:
     )
 
 
-class Setup(_OptionalSettings):
+@published_as("Setup")
+class NewConversationSettings(_OptionalSettings):
     """The settings for a new conversation. Omitted ones take the installation's defaults."""
 
     model_config = ConfigDict(extra="forbid", defer_build=False)

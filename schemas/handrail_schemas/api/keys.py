@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, ConfigDict, Field
 
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Name
+from handrail_schemas.published_names import published_as
 
 Role = Literal["observe", "operate", "admin"]
 """Each role may do everything that the role before it may do."""
@@ -17,7 +18,8 @@ def covers(held: Role, needed: Role) -> bool:
     return roles.index(held) >= roles.index(needed)
 
 
-class NewKey(LazyPydanticModel):
+@published_as("NewKey")
+class CreateApiKeyRequest(LazyPydanticModel):
     """A request to create an API key."""
 
     # FastAPI warns about a request body whose validator is built late.
@@ -58,13 +60,15 @@ class IssuedKey(KeyInfo):
     """The key is shown only this once. Only its digest is stored."""
 
 
-class KeyList(LazyPydanticModel):
+@published_as("KeyList")
+class ApiKeyListResponse(LazyPydanticModel):
     """A list of API keys."""
 
     keys: list[KeyInfo]
 
 
-class SavedSecret(LazyPydanticModel):
+@published_as("SavedSecret")
+class SavedSecretMetadata(LazyPydanticModel):
     """A saved secret's metadata, without its value."""
 
     name: str

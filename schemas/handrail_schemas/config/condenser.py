@@ -23,7 +23,7 @@ class Cut:
     summary: str = ""
 
 
-class _CondensableHistory(Protocol):
+class _LatestCondensationProtocol(Protocol):
     condensation: HistoryCondensationPayload
     """The latest condensation."""
 
@@ -49,7 +49,7 @@ class Condensing:
     def __init__(
         self,
         state: ConversationState,
-        history: _CondensableHistory,
+        history: _LatestCondensationProtocol,
         model: _TokenLimitProtocol,
         write: Write,
     ) -> None:

@@ -20,6 +20,7 @@ from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import Digest, EventLogDataLossPayload, Name
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.published_names import published_as
 
 Entry = tuple[int, str]
 """An event's `seq` and digest."""
@@ -31,7 +32,8 @@ class _HashChainModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Head(_HashChainModel):
+@published_as("Head")
+class SignedHashChainHead(_HashChainModel):
     """The persister's signed statement of a conversation's log, up to the last of `events`."""
 
     format: Literal[1] = 1
@@ -56,7 +58,8 @@ class Head(_HashChainModel):
         return b"handrail head\n" + canonical(self.model_dump(exclude={"signature"}))
 
 
-class Fault(_HashChainModel):
+@published_as("Fault")
+class EventLogHashChainMismatch(_HashChainModel):
     """A difference between a copy of the log and its signed heads."""
 
     conversation: str
@@ -93,7 +96,8 @@ class Fault(_HashChainModel):
         return message
 
 
-class Verification(_HashChainModel):
+@published_as("Verification")
+class HashChainVerificationResult(_HashChainModel):
     """The result of checking a conversation's log against its signed heads."""
 
     conversation: str
@@ -103,7 +107,7 @@ class Verification(_HashChainModel):
     """How many of the heads that an observer kept belong to this conversation."""
     keys: list[str]
     """The public keys that signed the heads."""
-    fault: Fault | None
+    fault: EventLogHashChainMismatch | None
     """The first fault that was found."""
 
 
@@ -117,7 +121,7 @@ class HashChainHeadsQuery(_HashChainModel):
 class HashChainHeadsPage(_HashChainModel):
     """A page of signed heads, with the digests of the events in the database."""
 
-    heads: list[Head]
+    heads: list[SignedHashChainHead]
     more: bool
     stored: list[Entry]
     """The current digests of the database's events after `after`, up to the end of `heads` or of
@@ -138,16 +142,22 @@ def link(before: str, entry: Entry) -> str:
 
 
 def compare(
-    conversation: str, where: Where, found: Sequence[Entry], heads: Iterable[Head], upto: int = 0
-) -> Fault | None:
+    conversation: str,
+    where: Where,
+    found: Sequence[Entry],
+    heads: Iterable[SignedHashChainHead],
+    upto: int = 0,
+) -> EventLogHashChainMismatch | None:
     """Return the first difference from the heads, which must cover every event up to `upto`."""
     seqs, links = [seq for seq, _ in found], list(accumulate(found, link, initial=""))
 
-    def fault(seq: int, what: str, since: int | None = None) -> Fault:
+    def fault(seq: int, what: str, since: int | None = None) -> EventLogHashChainMismatch:
         fields = {"seq": seq, "what": what, "since": since}
-        return Fault.model_validate(fields | {"conversation": conversation, "where": where})
+        return EventLogHashChainMismatch.model_validate(
+            fields | {"conversation": conversation, "where": where}
+        )
 
-    def faults() -> Iterator[Fault]:
+    def faults() -> Iterator[EventLogHashChainMismatch]:
         for earlier, later in pairwise(seqs):
             if later <= earlier:
                 yield fault(later, "added")
@@ -173,7 +183,7 @@ def compare(
     return first
 
 
-def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
+def recorded_loss(events: Iterable[Event], where: Where) -> EventLogHashChainMismatch | None:
     """Return the loss that a folded log records. The chain continues without the lost events."""
     records = [
         (event.conversation_id, lost)
@@ -185,7 +195,7 @@ def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
     if not records:
         return None
     count = sum(lost.count for _, lost in records)
-    return Fault(
+    return EventLogHashChainMismatch(
         conversation=records[0][0],
         where=where,
         seq=min(lost.first for _, lost in records),
@@ -195,7 +205,9 @@ def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
     )
 
 
-def earliest(faults: Iterable[Fault | None]) -> Fault | None:
+def earliest(
+    faults: Iterable[EventLogHashChainMismatch | None],
+) -> EventLogHashChainMismatch | None:
     return min(
         filter(None, faults), key=lambda each: (each.seq, each.since is not None), default=None
     )

@@ -13,7 +13,7 @@ PIECE_BYTES = 4 * MIB
 MOST_PIECES = 2 * CHECKPOINT_BYTES // PIECE_BYTES
 
 
-class SnapshotManifest(LazyPydanticModel):
+class IncrementalGitPackManifest(LazyPydanticModel):
     """A git tree, and the chunks of a pack with the objects that the parent snapshot lacks."""
 
     format: Literal[1] = 1

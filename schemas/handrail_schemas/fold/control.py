@@ -15,12 +15,12 @@ Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck",
 
 
 @dataclass(frozen=True, slots=True)
-class AgentControlsConversation:
+class AgentInControlState:
     """The agent is in control."""
 
 
 @dataclass(slots=True)
-class UserControlsConversation:
+class UserTakeoverState:
     """A person has taken over. `found` and `result` record the conversation as they found it."""
 
     by: str
@@ -43,12 +43,12 @@ class RewindInProgress:
     """The phase before the rewind was asked for."""
 
 
-Controller = AgentControlsConversation | UserControlsConversation | RewindInProgress
+Controller = AgentInControlState | UserTakeoverState | RewindInProgress
 
 HANDOVERS: dict[type[Controller], tuple[type[Controller], ...]] = {
-    AgentControlsConversation: (UserControlsConversation, RewindInProgress),
-    UserControlsConversation: (AgentControlsConversation,),
-    RewindInProgress: (AgentControlsConversation,),
+    AgentInControlState: (UserTakeoverState, RewindInProgress),
+    UserTakeoverState: (AgentInControlState,),
+    RewindInProgress: (AgentInControlState,),
 }
 """The controllers that each one can hand over to. A takeover and a rewind never follow each other
 directly.

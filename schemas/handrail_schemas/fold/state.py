@@ -8,24 +8,24 @@ from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import (
     AncestorWorkspaceLocation,
     BenchmarkScorePayload,
-    Call,
     ConversationCreatedPayload,
     ConversationDeletedPayload,
     Moment,
     ProjectInstructionsPayload,
+    RecordedToolCall,
     ServiceFailurePayload,
     SubagentProgressPayload,
     SystemPromptAndToolsPayload,
 )
 from handrail_schemas.fold.control import (
-    AgentControlsConversation,
+    AgentInControlState,
     Controller,
     Phase,
     RewindInProgress as RewindInProgress,
-    UserControlsConversation,
+    UserTakeoverState,
 )
-from handrail_schemas.fold.parts.inbox import UserMessageInbox
-from handrail_schemas.fold.parts.sandbox import SandboxState
+from handrail_schemas.fold.parts.inbox import UserMessageDeliveryState
+from handrail_schemas.fold.parts.sandbox import LastUsedSandboxAndHost
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
 from handrail_schemas.fold.parts.step_counters import StepCounters
@@ -36,7 +36,7 @@ from handrail_schemas.fold.parts.working_time import WorkingTimeStopwatch
 from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
     ActionClaim as ActionClaim,
-    ModelStep,
+    ModelToolCallsStep,
     OpenStep,
     PendingFinalAnswer,
     StillRunningCommand,
@@ -95,12 +95,12 @@ class ConversationState:
     """The project instructions and configuration. None until the runtime has read them."""
     tools: UserFunctionAndMcpToolsState = field(default_factory=UserFunctionAndMcpToolsState)
     secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
-    standing_approvals: list[Call] = field(default_factory=list)
+    standing_approvals: list[RecordedToolCall] = field(default_factory=list)
     """The calls that the user has approved for the whole conversation."""
 
     # Who has control, and what is under way.
     phase: Phase = "idle"
-    controller: Controller = field(default_factory=AgentControlsConversation)
+    controller: Controller = field(default_factory=AgentInControlState)
     step: OpenStep | None = None
     completion: PendingFinalAnswer | None = None
     """The agent's latest answer, until its next reply."""
@@ -120,12 +120,12 @@ class ConversationState:
     steps: int = 0
     """The number of model replies, including inherited ones."""
     condensations: int = 0
-    plan: Call | None = None
+    plan: RecordedToolCall | None = None
     """The latest call that set the plan."""
-    inbox: UserMessageInbox = field(default_factory=UserMessageInbox)
+    inbox: UserMessageDeliveryState = field(default_factory=UserMessageDeliveryState)
 
     # Where actions run.
-    sandbox: SandboxState = field(default_factory=SandboxState)
+    sandbox: LastUsedSandboxAndHost = field(default_factory=LastUsedSandboxAndHost)
     files: WorkspaceState = field(default_factory=WorkspaceState)
 
     # What the budgets are checked against.
@@ -151,8 +151,8 @@ class ConversationState:
         return self.created.rules if self.created else 1
 
     @property
-    def holder(self) -> UserControlsConversation | None:
-        return self.controller if isinstance(self.controller, UserControlsConversation) else None
+    def holder(self) -> UserTakeoverState | None:
+        return self.controller if isinstance(self.controller, UserTakeoverState) else None
 
     def is_controlled_by(self, person: str) -> bool:
         """Whether this person has taken the conversation over, and still has control."""
@@ -181,12 +181,14 @@ class ConversationState:
         )
 
     @property
-    def model_step(self) -> ModelStep | None:
+    def model_step(self) -> ModelToolCallsStep | None:
         """The model's reply that still lacks results, whether it is open or suspended."""
-        return next((s for s in with_suspended(self.step) if isinstance(s, ModelStep)), None)
+        return next(
+            (s for s in with_suspended(self.step) if isinstance(s, ModelToolCallsStep)), None
+        )
 
     @property
-    def suspended_model_step(self) -> ModelStep | None:
+    def suspended_model_step(self) -> ModelToolCallsStep | None:
         """The model's step, if a person's call has suspended it."""
         steps = with_suspended(self.step)
         return next((step.suspended for step in steps if isinstance(step, UserToolCallStep)), None)

@@ -3,8 +3,10 @@
 At most one step is open. It is the model's reply, a person's call during a takeover, or a system
 action that Handrail requests itself. A step may suspend another, but only in these ways:
 
-    SystemActionStep  suspends a UserToolCallStep or a ModelStep, while hooks check one of its calls
-    UserToolCallStep  suspends a ModelStep, while its `delegate` call's sub-agents are stopped
+- A `SystemActionStep` suspends a `UserToolCallStep` or a `ModelToolCallsStep`, while hooks check
+  one of its calls.
+- A `UserToolCallStep` suspends a `ModelToolCallsStep`, while its `delegate` call's sub-agents are
+  stopped.
 
 When a step has all its results, the step that it suspended is the open one again.
 """
@@ -13,13 +15,13 @@ from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import (
     ApprovalDecisionPayload,
-    Call,
     Moment,
     ObservationPayload,
+    RecordedToolCall,
     SecurityVerdictPayload,
     UserFunctionCallClaimPayload,
 )
-from handrail_schemas.fold.action_end_reasons import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +42,14 @@ class ActionClaim:
 class ToolCallState:
     """A tool call on its way from the model to its one result."""
 
-    call: Call
+    call: RecordedToolCall
     reply_id: str
     verdict: SecurityVerdictPayload | None = None
     approved: bool = False
     claim: ActionClaim | None = None
     interrupted: bool = False
     result: ObservationPayload | None = None
-    cause: ActionEndReason | None = None
+    cause: ActionEndedEarlyReason | None = None
     """Why the fold ended the action, if `result` did not come from the runtime."""
     subagent_id: str | None = None
     """The sub-agent that owns the action, if this conversation is only asked to approve it."""
@@ -63,7 +65,7 @@ class ToolCallState:
     by: str | None = None
     """The person who made the call, if the model did not."""
     as_agent: bool = False
-    original: Call | None = None
+    original: RecordedToolCall | None = None
     """The call as first requested, if a person approved different arguments."""
     runtime_failures: int = 0
     """How often the runtime has failed at this `delegate` call since the last resume."""
@@ -91,7 +93,7 @@ class PendingFinalAnswer:
 
 
 @dataclass(slots=True)
-class ModelStep:
+class ModelToolCallsStep:
     """The calls of one model reply."""
 
     actions: list[ToolCallState]
@@ -102,7 +104,7 @@ class UserToolCallStep:
     """The one call that a person made in the agent's place."""
 
     actions: list[ToolCallState]
-    suspended: ModelStep | None = None
+    suspended: ModelToolCallsStep | None = None
 
 
 @dataclass(slots=True)
@@ -111,10 +113,10 @@ class SystemActionStep:
 
     actions: list[ToolCallState]
     moment: Moment
-    suspended: ModelStep | UserToolCallStep | None = None
+    suspended: ModelToolCallsStep | UserToolCallStep | None = None
 
 
-OpenStep = ModelStep | UserToolCallStep | SystemActionStep
+OpenStep = ModelToolCallsStep | UserToolCallStep | SystemActionStep
 
 
 @dataclass(slots=True)
@@ -130,7 +132,9 @@ def with_suspended(step: OpenStep | None) -> list[OpenStep]:
     """Return the step, followed by each step that it has suspended."""
     if step is None:
         return []
-    return [step] if isinstance(step, ModelStep) else [step, *with_suspended(step.suspended)]
+    return (
+        [step] if isinstance(step, ModelToolCallsStep) else [step, *with_suspended(step.suspended)]
+    )
 
 
 def first_unsettled(actions: list[ToolCallState]) -> ToolCallState | None:

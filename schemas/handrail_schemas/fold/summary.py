@@ -10,10 +10,12 @@ from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import ConversationCreatedPayload, RiskWarning
 from handrail_schemas.fold.state import ConversationState
+from handrail_schemas.published_names import published_as
 from handrail_schemas.tools import PlanItem, plan_in
 
 
-class PendingAction(LazyPydanticModel):
+@published_as("PendingAction")
+class ActionAwaitingApproval(LazyPydanticModel):
     """An action that waits for approval."""
 
     model_config = ConfigDict(frozen=True)
@@ -29,7 +31,8 @@ class PendingAction(LazyPydanticModel):
     """Each risk of the action, with its line."""
 
 
-class SubAgent(LazyPydanticModel):
+@published_as("SubAgent")
+class SubagentStatusSummary(LazyPydanticModel):
     """The latest report on one sub-agent."""
 
     model_config = ConfigDict(frozen=True)
@@ -66,13 +69,13 @@ class Summary(LazyPydanticModel):
     forked_from: str | None = None
     holder: str | None = None
     """Who has taken over."""
-    children: list[SubAgent] = Field(default_factory=list)
+    children: list[SubagentStatusSummary] = Field(default_factory=list)
     waiting_for: list[str] = Field(default_factory=list)
     """The ids of the paused sub-agents that this conversation waits for. Resume them or this one.
     """
     result: str | None
     error: str | None
-    pending: list[PendingAction]
+    pending: list[ActionAwaitingApproval]
     needs_approval: bool = False
     """Whether any action is pending. A listing has this field, though it leaves `pending` out."""
     open_actions: list[str] = Field(default_factory=list)
@@ -123,12 +126,15 @@ def summarize(state: ConversationState) -> Summary:
         parent=parent_of(settings),
         forked_from=settings.heritage.conversation if settings.heritage else None,
         holder=state.holder.by if state.holder else None,
-        children=[SubAgent(id=id, **dict(child)) for id, child in state.subagents.reports.items()],
+        children=[
+            SubagentStatusSummary(id=id, **dict(child))
+            for id, child in state.subagents.reports.items()
+        ],
         waiting_for=[child.conversation for child in state.awaited_children],
         result=state.result,
         error=state.failure.message if state.failure else None,
         pending=[
-            PendingAction(
+            ActionAwaitingApproval(
                 action_id=action.id,
                 tool=action.call.tool,
                 arguments=action.call.arguments,

@@ -8,37 +8,39 @@ import shlex
 from urllib.parse import urlsplit
 
 from handrail_schemas import limits, tools
-from handrail_schemas.events.payloads import Call, ConversationCreatedPayload, Moment
+from handrail_schemas.events.payloads import ConversationCreatedPayload, Moment, RecordedToolCall
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.tools import mcp_variables, tool_names
 
 
-def call_for(moment: Moment, state: ConversationState, action_id: str) -> Call:
+def call_for(moment: Moment, state: ConversationState, action_id: str) -> RecordedToolCall:
     settings = settings_of(state)
     match moment:
         case "check":  # in the agent's shell, and from the top of the workspace
             command = f"(cd {shlex.quote(settings.workspace)} || exit\n{settings.check or ':'}\n)"
             arguments = {"command": command, "timeout": limits.CHECK_SECONDS}
-            return Call(action_id=action_id, tool="terminal", arguments=arguments)
+            return RecordedToolCall(action_id=action_id, tool="terminal", arguments=arguments)
         case "mcp_server":
             server = state.tools.unjudged_servers[0]
             use = {
                 "server": server.model_dump(exclude_defaults=True),
                 "secrets": sorted(mcp_variables.named_in(server) & state.secrets.by_name.keys()),
             }
-            return Call(action_id=action_id, tool=tool_names.of_server(server.name), arguments=use)
+            return RecordedToolCall(
+                action_id=action_id, tool=tool_names.of_server(server.name), arguments=use
+            )
         case "mcp_tools":
             asked = {
                 "servers": [call.arguments for call in state.tools.allowed_servers],
                 "only": settings.tools,
                 "room": limits.REGISTERED_TOOLS - len(state.tools.registered),
             }
-            return Call(action_id=action_id, tool="mcp_tools", arguments=asked)
+            return RecordedToolCall(action_id=action_id, tool="mcp_tools", arguments=asked)
         case "clone":
             clone = {"url": settings.repo, "branch": settings.branch}
-            return Call(
+            return RecordedToolCall(
                 action_id=action_id, tool=tools.CloneRepositorySystemAction.name, arguments=clone
             )
         case _:
@@ -51,10 +53,12 @@ def call_for(moment: Moment, state: ConversationState, action_id: str) -> Call:
                 "secrets": sorted({name for hook in due for name in hooks.secrets_of(state, hook)}),
                 "own": all(hook.plugin_root for hook in due),
             }
-            return Call(action_id=action_id, tool=tools.RunHooksSystemAction.name, arguments=run)
+            return RecordedToolCall(
+                action_id=action_id, tool=tools.RunHooksSystemAction.name, arguments=run
+            )
 
 
-def moment_of(call: Call, state: ConversationState) -> Moment | None:
+def moment_of(call: RecordedToolCall, state: ConversationState) -> Moment | None:
     """Return the moment of the system action that this call is, or None for any other call."""
     moment = state.routine if state.actions and state.actions[0].id == call.action_id else None
     return moment if moment and call == call_for(moment, state, call.action_id) else None

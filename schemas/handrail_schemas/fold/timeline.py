@@ -78,7 +78,7 @@ class ConversationStateAtEvent:
 
     @property
     def snapshot_fields(self) -> dict[str, Any]:
-        """The fields of a `ConversationStateSnapshot` that takes a conversation to this point."""
+        """The fields of a `RewindOrForkPointState` that takes a conversation to this point."""
         return {
             "plan": self.state.plan,
             "resumable": self.resumable,

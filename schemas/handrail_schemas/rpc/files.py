@@ -6,17 +6,18 @@ from pydantic import ConfigDict, Field
 
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Name, WorkspacePath
+from handrail_schemas.published_names import published_as
 
 Since = Literal["start", "HEAD"]
 Source = Literal["live", "checkpoint"]
 FileKind = Literal["file", "folder", "link", "other"]
 
 
-class _FileQueryModel(LazyPydanticModel):
+class _FileQueryBusMessageBase(LazyPydanticModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class WorkspaceFilesQuery(_FileQueryModel):
+class WorkspaceFilesQuery(_FileQueryBusMessageBase):
     """A query about the files of a conversation's workspace."""
 
     conversation: Name
@@ -34,14 +35,14 @@ class WorkspaceFilesQuery(_FileQueryModel):
     """Whether the caller may see the folder itself, and not only its checkpoints."""
 
 
-class WorkspaceFilesAnswerChunkQuery(_FileQueryModel):
+class WorkspaceFilesAnswerChunkQuery(_FileQueryBusMessageBase):
     """Asks for the chunk of a long answer that begins at `offset`."""
 
     ticket: Name
     offset: Annotated[int, Field(ge=0)]
 
 
-class WorkspaceFilesAnswerChunk(_FileQueryModel):
+class WorkspaceFilesAnswerChunk(_FileQueryBusMessageBase):
     """One chunk of an answer's bytes."""
 
     data: bytes = Field(default=b"", repr=False)
@@ -57,7 +58,8 @@ class WorkspaceFilesAnswerFirstChunk(WorkspaceFilesAnswerChunk):
     masked: bool = False
 
 
-class FileEntry(_FileQueryModel):
+@published_as("FileEntry")
+class FolderListingEntry(_FileQueryBusMessageBase):
     """One entry of a folder."""
 
     name: str
@@ -70,14 +72,15 @@ class FileEntry(_FileQueryModel):
     """Why the entry cannot be read."""
 
 
-class FileList(_FileQueryModel):
+class FileList(_FileQueryBusMessageBase):
     """A page of a folder's entries."""
 
-    entries: list[FileEntry]
+    entries: list[FolderListingEntry]
     more: bool
 
 
-class Change(_FileQueryModel):
+@published_as("Change")
+class ChangedFileSummary(_FileQueryBusMessageBase):
     """A file that has changed."""
 
     path: str
@@ -88,7 +91,7 @@ class Change(_FileQueryModel):
     deletions: int | None
 
 
-class ChangedFileWithHiddenContent(_FileQueryModel):
+class ChangedFileWithHiddenContent(_FileQueryBusMessageBase):
     """A file that has changed, and whose content cannot be shown."""
 
     path: str
@@ -96,17 +99,17 @@ class ChangedFileWithHiddenContent(_FileQueryModel):
     reason: str
 
 
-class ChangeList(_FileQueryModel):
+class ChangeList(_FileQueryBusMessageBase):
     """A list of changed files."""
 
-    changes: list[Change]
+    changes: list[ChangedFileSummary]
     more: bool
     left_out: dict[str, str]
     """Some of the paths that could not be compared, each with the reason."""
     withheld: list[ChangedFileWithHiddenContent] = Field(default_factory=list)
 
 
-class FileToCommit(_FileQueryModel):
+class FileToCommit(_FileQueryBusMessageBase):
     """A file of a checkpoint, as git would commit it."""
 
     path: str

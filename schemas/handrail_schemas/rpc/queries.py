@@ -11,6 +11,7 @@ from handrail_schemas.events.payloads import Name
 from handrail_schemas.fold.state import Status
 from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.published_names import published_as
 
 
 class _QueryModel(LazyPydanticModel):
@@ -47,7 +48,8 @@ class ConversationListQuery(_UrlQueryModel):
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50
 
 
-class Listing(_QueryModel):
+@published_as("Listing")
+class ConversationListResponse(_QueryModel):
     """A page of conversations."""
 
     conversations: list[Summary]
@@ -62,7 +64,8 @@ class CanWorkInFolderQuery(_UrlQueryModel):
     folder_id: Annotated[str, Field(max_length=64)]
 
 
-class FolderAnswer(_QueryModel):
+@published_as("FolderAnswer")
+class CanWorkInFolderAnswer(_QueryModel):
     """Says whether the runtimes can work directly in the folder."""
 
     in_place: bool
@@ -101,7 +104,8 @@ class EventTextSearchQuery(_UrlQueryModel):
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE // 4)] = 20
 
 
-class Hit(_QueryModel):
+@published_as("Hit")
+class EventSearchHit(_QueryModel):
     """An event that matches a search."""
 
     conversation: str
@@ -111,15 +115,16 @@ class Hit(_QueryModel):
     excerpt: str
 
 
-class Hits(_QueryModel):
+@published_as("Hits")
+class EventSearchResults(_QueryModel):
     """The results of a search."""
 
-    hits: list[Hit]
+    hits: list[EventSearchHit]
     """The matches, newest first."""
     more: bool
 
 
-class EventAcceptanceQuery(_QueryModel):
+class EventWasAcceptedQuery(_QueryModel):
     """Asks whether an event counted, for a publisher that does not fold the log."""
 
     conversation: Name
@@ -133,14 +138,16 @@ class EventAcceptanceAnswer(_QueryModel):
     void: str | None
 
 
-class Deleted(_QueryModel):
+@published_as("Deleted")
+class ConversationDeletionResult(_QueryModel):
     """The result of a deletion."""
 
     conversations: list[str]
     """The conversation that was named, and its sub-agents."""
 
 
-class Load(_QueryModel):
+@published_as("Load")
+class ReplicaLoadReport(_QueryModel):
     """How busy one replica is. Each replica reports this every few seconds."""
 
     service: Name

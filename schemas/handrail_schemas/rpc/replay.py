@@ -5,19 +5,22 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from handrail_schemas.base_model import LazyPydanticModel
-from handrail_schemas.events.payloads import Call, Name
+from handrail_schemas.events.payloads import Name, RecordedToolCall
+from handrail_schemas.published_names import published_as
 
 
-class Difference(LazyPydanticModel):
+@published_as("Difference")
+class RerunToolResultDifference(LazyPydanticModel):
     """A call whose result in a rerun differs from the recorded one."""
 
     step: int
-    call: Call
+    call: RecordedToolCall
     recorded: str
     now: str
 
 
-class Rerun(LazyPydanticModel):
+@published_as("Rerun")
+class ConversationRerunResult(LazyPydanticModel):
     """The result of running a conversation's actions again."""
 
     conversation: str
@@ -25,11 +28,12 @@ class Rerun(LazyPydanticModel):
     matched: int = 0
     skipped: list[str] = Field(default_factory=list)
     """The tools of calls that had an effect, and cannot be made without their agent."""
-    difference: Difference | None = None
+    difference: RerunToolResultDifference | None = None
     """The first difference. Nothing was run after it."""
 
 
-class ModelRequest(LazyPydanticModel):
+@published_as("ModelRequest")
+class ReconstructedModelRequest(LazyPydanticModel):
     """What a model was asked at one step, in the Chat Completions format. Images are blobs."""
 
     step: int
@@ -45,15 +49,15 @@ PIECE_CHARS = 150_000  # this many fit in one bus message, however they are esca
 
 
 class ModelRequestQuery(LazyPydanticModel):
-    """Asks the agent service for the JSON of a `ModelRequest`."""
+    """Asks the agent service for the JSON of a `ReconstructedModelRequest`."""
 
     conversation: Name
     step: int
     offset: Annotated[int, Field(ge=0)] = 0
 
 
-class ModelRequestChunk(LazyPydanticModel):
-    """One chunk of a `ModelRequest`'s JSON."""
+class ReconstructedModelRequestChunk(LazyPydanticModel):
+    """One chunk of a `ReconstructedModelRequest`'s JSON."""
 
     text: str
     """Empty if that step has no request."""

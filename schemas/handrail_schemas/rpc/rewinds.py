@@ -15,11 +15,11 @@ PATHS_IN_A_SENTENCE = 8
 PATH_CHARS = 300
 
 
-class _RewindQueryModel(LazyPydanticModel):
+class _RewindPreviewRpcBaseModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
 
-class TruncatedPathList(_RewindQueryModel):
+class TruncatedPathList(_RewindPreviewRpcBaseModel):
     """A sample of paths, with their total count."""
 
     paths: list[str] = Field(default_factory=list)
@@ -35,7 +35,7 @@ class TruncatedPathList(_RewindQueryModel):
         return name_some(self.paths, self.count)
 
 
-class RewindPreview(_RewindQueryModel):
+class RewindFileChangesPreview(_RewindPreviewRpcBaseModel):
     """What a rewind would do to the files as they are now."""
 
     restored: TruncatedPathList = Field(default_factory=TruncatedPathList)
@@ -77,17 +77,17 @@ class RewindPreview(_RewindQueryModel):
         return None
 
 
-class RewindPreviewQuery(_RewindQueryModel):
+class RewindPreviewQuery(_RewindPreviewRpcBaseModel):
     """Asks a runtime what a rewind would do to the files."""
 
     conversation: Name
     rewind: RewindRequestPayload
 
 
-class RewindPreviewAnswer(_RewindQueryModel):
+class RewindPreviewAnswer(_RewindPreviewRpcBaseModel):
     """A runtime's answer to a request for a rewind's preview."""
 
-    preview: RewindPreview = Field(default_factory=RewindPreview)
+    preview: RewindFileChangesPreview = Field(default_factory=RewindFileChangesPreview)
 
 
 def name_some(paths: Collection[str], count: int | None = None) -> str:

@@ -7,7 +7,11 @@ from pydantic import ValidationError
 
 from handrail_schemas import limits
 from handrail_schemas.errors import InvalidInputError, explain
-from handrail_schemas.events.payloads import Call, ConversationCreatedPayload, ToolSpec
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    McpOrUserToolSpec,
+    RecordedToolCall,
+)
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import (
@@ -15,7 +19,7 @@ from handrail_schemas.tools.base import (
     FileTool as FileTool,
     Tool as Tool,
     ToolCallDisplay as ToolCallDisplay,
-    ToolCallError as ToolCallError,
+    UnrunnableToolCallError as UnrunnableToolCallError,
 )
 from handrail_schemas.tools.browser import BrowserTool as BrowserTool
 from handrail_schemas.tools.delegation import (
@@ -45,8 +49,8 @@ from handrail_schemas.tools.log_tools import (
 )
 from handrail_schemas.tools.python import PythonTool as PythonTool
 from handrail_schemas.tools.registered import (
-    AuthorizeMcpServerSystemAction as AuthorizeMcpServerSystemAction,
     ListMcpToolsSystemAction as ListMcpToolsSystemAction,
+    McpServerPolicyCheckSystemAction as McpServerPolicyCheckSystemAction,
     McpTool as McpTool,
     UserFunctionOrMcpTool as UserFunctionOrMcpTool,
     UserFunctionTool as UserFunctionTool,
@@ -91,7 +95,9 @@ def display_of(name: str) -> ToolCallDisplay:
     return TOOLS.get(name, Tool).display
 
 
-def offered(settings: ConversationCreatedPayload, registered: Sequence[ToolSpec]) -> list[ToolSpec]:
+def offered(
+    settings: ConversationCreatedPayload, registered: Sequence[McpOrUserToolSpec]
+) -> list[McpOrUserToolSpec]:
     """Those that it may use of the tools that are not built in."""
     return [spec for spec in registered if is_among(spec.name, settings.tools)]
 
@@ -100,14 +106,14 @@ def is_among(tool: str, listed: Sequence[str] | None) -> bool:
     return listed is None or any(tool_names.matches_tool(each, tool) for each in listed)
 
 
-def plan_in(call: Call | None) -> list[PlanItem]:
+def plan_in(call: RecordedToolCall | None) -> list[PlanItem]:
     with suppress(InvalidInputError):
         if call and isinstance(tool := parse(call), TaskTrackerTool):
             return tool.task_list or []
     return []
 
 
-def parse(call: Call, registered: Sequence[ToolSpec] = ()) -> Tool:
+def parse(call: RecordedToolCall, registered: Sequence[McpOrUserToolSpec] = ()) -> Tool:
     """The call as its tool, or an error that tells the model how to mend it."""
     spec = next((each for each in registered if each.name == call.tool), None)
     if not (kind := _kind_of(call, spec)):
@@ -122,11 +128,11 @@ def parse(call: Call, registered: Sequence[ToolSpec] = ()) -> Tool:
         raise InvalidInputError(f"bad arguments for {call.tool}: {explain(error)}.") from None
 
 
-def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
+def _kind_of(call: RecordedToolCall, spec: McpOrUserToolSpec | None) -> type[Tool] | None:
     if spec:
         return McpTool if tool_names.server_of(spec.name) else UserFunctionTool
     if call.tool and call.tool == tool_names.server_of(call.tool):
-        return AuthorizeMcpServerSystemAction
+        return McpServerPolicyCheckSystemAction
     unoffered = (
         tool
         for tool in (
@@ -141,7 +147,7 @@ def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
     return TOOLS.get(call.tool) or next(unoffered, None)
 
 
-def ignored_arguments(call: Call) -> list[str]:
+def ignored_arguments(call: RecordedToolCall) -> list[str]:
     """Those that the tool does not have, but for remarks."""
     if call.tool not in TOOLS:
         return []
@@ -149,5 +155,5 @@ def ignored_arguments(call: Call) -> list[str]:
     return [name[:40] for name in call.arguments if name not in known][:10]
 
 
-def call_digest(call: Call) -> str:
+def call_digest(call: RecordedToolCall) -> str:
     return digest(canonical([call.tool, call.arguments]))

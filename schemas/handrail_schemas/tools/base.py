@@ -22,7 +22,7 @@ def without_nul(text: str) -> str:
 Word = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(without_nul)]
 
 
-class ToolCallError(Exception):
+class UnrunnableToolCallError(Exception):
     """A sound call that cannot be carried out. The message is for the model."""
 
 

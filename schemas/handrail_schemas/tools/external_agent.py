@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads import Call, ConversationCreatedPayload
+from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
 from handrail_schemas.tools.base import Tool, Word
 
 
@@ -31,7 +31,7 @@ class ExternalAgentUnmappedToolCall(Tool):
     input: str = ""
 
 
-def is_external_agent_call(call: Call, settings: ConversationCreatedPayload) -> bool:
+def is_external_agent_call(call: RecordedToolCall, settings: ConversationCreatedPayload) -> bool:
     """Then the agent carries it out itself, once it is allowed. Only a reply gives a `call_id`."""
     return bool(settings.agent) and (
         call.tool == AdvanceExternalAgentAction.name or bool(call.call_id)

@@ -3,10 +3,10 @@
 import json
 
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 
 
-def headline(call: Call) -> str:
+def headline(call: RecordedToolCall) -> str:
     given = call.arguments if isinstance(call.arguments, dict) else {}
     match call.tool, given:
         case "terminal", {"command": str() as command}:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from handrail_schemas.events.payloads import McpServerDefinition, ToolSpec
+from handrail_schemas.events.payloads import McpOrUserToolSpec, McpServerDefinition
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import Tool
 
@@ -10,7 +10,7 @@ from handrail_schemas.tools.base import Tool
 class UserFunctionOrMcpTool(Tool):
     """Only the tool itself can say whether the arguments will do."""
 
-    spec: ToolSpec
+    spec: McpOrUserToolSpec
     given: dict[str, Any]
 
     @property
@@ -42,7 +42,7 @@ class McpTool(UserFunctionOrMcpTool):
         return set(self.spec.secrets)
 
 
-class AuthorizeMcpServerSystemAction(Tool):
+class McpServerPolicyCheckSystemAction(Tool):
     """Whether a server may be started or reached, with those secrets. Its verdict is its point."""
 
     sandboxed = False
@@ -60,7 +60,7 @@ class ListMcpToolsSystemAction(Tool):
 
     name = "mcp_tools"
 
-    servers: list[AuthorizeMcpServerSystemAction]
+    servers: list[McpServerPolicyCheckSystemAction]
     only: list[str] | None = None
     """The conversation's list of tools."""
     room: int
@@ -72,7 +72,7 @@ class ListMcpToolsSystemAction(Tool):
 
 def starts_repository_server(tool: Tool) -> bool:
     return (
-        isinstance(tool, AuthorizeMcpServerSystemAction)
+        isinstance(tool, McpServerPolicyCheckSystemAction)
         and bool(tool.server.command)
         and not tool.server.own
     )

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import ToolSpec
+from handrail_schemas.events.payloads import McpOrUserToolSpec
 from handrail_schemas.tools import TOOLS
 
 _OWN_LABEL = {
@@ -24,7 +24,7 @@ def specs(names: Iterable[str] = TOOLS) -> list[dict[str, Any]]:
     return [{"type": "function", "function": from_json(_spec(name))} for name in names]
 
 
-def registered_specs(registered: Iterable[ToolSpec]) -> list[dict[str, Any]]:
+def registered_specs(registered: Iterable[McpOrUserToolSpec]) -> list[dict[str, Any]]:
     """Describe registered tools. Some providers refuse an empty description, so none is empty."""
     return [
         {

@@ -99,7 +99,7 @@ class ExternalAgentRelay:
 
     async def _next(
         self, result: p.ObservationPayload | None, turn: p.ExternalAgentProgress
-    ) -> p.Call | None:
+    ) -> p.RecordedToolCall | None:
         unsent_text = "\n\n".join(t for n, t in self._unsent if n not in self._state.inbox.withheld)
         gone = bool(result and result.outcome == "unknown")
         # An unknown outcome restarts the agent only once in a row: it may be killing its sandbox.
@@ -159,6 +159,8 @@ class ExternalAgentRelay:
         )
 
 
-def _external_agent_call(**arguments: object) -> p.Call:
+def _external_agent_call(**arguments: object) -> p.RecordedToolCall:
     given = {name: value for name, value in arguments.items() if value}
-    return p.Call(action_id=new_id(), tool=AdvanceExternalAgentAction.name, arguments=given)
+    return p.RecordedToolCall(
+        action_id=new_id(), tool=AdvanceExternalAgentAction.name, arguments=given
+    )

@@ -18,15 +18,15 @@ from handrail_agent.history.stuck_detector import STUCK_PATTERNS, StuckDetector
 from handrail_agent.model_client import ModelClient
 from handrail_agent.models.drivers import make_drivers, retirement
 from handrail_agent.models.drivers.interface import (
+    ModelCapabilityExceededError,
     ModelDriver,
     ModelError,
     ModelReply,
-    UnsupportedRequestError,
     reply_cut_off,
     unusable_reply,
 )
 from handrail_agent.models.model import ResolvedModel
-from handrail_agent.models.retries import Cooldowns, ModelRetrier
+from handrail_agent.models.retries import Cooldowns, ModelRetryAndFallbackPolicy
 from handrail_agent.models.time_budget import within_time_budget
 from handrail_agent.parsing.replies import to_payload
 from handrail_agent.parsing.text_calls import read_calls
@@ -37,9 +37,9 @@ from handrail_agent.titles import generate_title, wants_title
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
 from handrail_bus.worker.session import WorkerConversationSession
-from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_bus.worker.worker import Worker, WorkerPoolAndCapacityConfig
 from handrail_common import telemetry
-from handrail_common.tasks import BackgroundTasks, call_named_plugin
+from handrail_common.tasks import ShieldedAsyncioTaskGroup, call_named_plugin
 from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
 from handrail_core.retention.deletions import read_visible
@@ -53,7 +53,11 @@ from handrail_schemas.fold import system_actions
 from handrail_schemas.fold.due_work import RequestModelReplyWork, RequestSystemActionWork, Work
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id, well_formed
-from handrail_schemas.rpc.replay import PIECE_CHARS, ModelRequestChunk, ModelRequestQuery
+from handrail_schemas.rpc.replay import (
+    PIECE_CHARS,
+    ModelRequestQuery,
+    ReconstructedModelRequestChunk,
+)
 
 ADAPTATIONS_PER_TURN = 8
 CLIPPED = (
@@ -71,9 +75,9 @@ class CompletionCheckFailedError(HandrailError):
 
 @asynccontextmanager
 async def serve(
-    log: EventLog, worker_config: WorkerConfig, config: AgentServiceConfig
+    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: AgentServiceConfig
 ) -> AsyncIterator[None]:
-    async def request(data: bytes) -> ModelRequestChunk:
+    async def request(data: bytes) -> ReconstructedModelRequestChunk:
         query = ModelRequestQuery.model_validate_json(data)
         generations = await inherited_history.inherited_and_own_logs(
             ConversationStore(log), query.conversation
@@ -83,14 +87,14 @@ async def serve(
         except (
             ResourceNotFoundError
         ):  # A gateway of release 0.1.0 would report the error as an outage.
-            return ModelRequestChunk(text="", more=False)
+            return ReconstructedModelRequestChunk(text="", more=False)
         text, end = found.model_dump_json(), query.offset + PIECE_CHARS
-        return ModelRequestChunk(text=text[query.offset : end], more=len(text) > end)
+        return ReconstructedModelRequestChunk(text=text[query.offset : end], more=len(text) > end)
 
     drivers, subject = make_drivers(), subjects.query(log.tenant, "request")
     try:
         async with (
-            BackgroundTasks() as background_tasks,
+            ShieldedAsyncioTaskGroup() as background_tasks,
             answering(log.connection, subject, request),
         ):
             handler = partial(
@@ -111,7 +115,7 @@ class AgentHandler:
         session: WorkerConversationSession,
         config: AgentServiceConfig,
         drivers: Mapping[p.DriverName, ModelDriver],
-        background_tasks: BackgroundTasks,
+        background_tasks: ShieldedAsyncioTaskGroup,
     ) -> None:
         self._session, self._state = session, session.state
         self._config, self._background_tasks = config, background_tasks
@@ -175,7 +179,10 @@ class AgentHandler:
             )
         if settings.stuck_detection and (pattern := self._stuck_detector.pattern_to_nudge()):
             await self._nudge(work, pattern)
-        attempts, adaptations = ModelRetrier(self._cooldowns, partial(self._show, work, "retry")), 0
+        attempts, adaptations = (
+            ModelRetryAndFallbackPolicy(self._cooldowns, partial(self._show, work, "retry")),
+            0,
+        )
         while state.turn == work.turn:
             endpoint, *others = attempts.order(await self._models.candidates())
             model = await self._models.model(endpoint)
@@ -189,7 +196,7 @@ class AgentHandler:
                     await self._step(work, model, draft)
             except ModelError as error:
                 is_recoverable = (
-                    isinstance(error, UnsupportedRequestError)
+                    isinstance(error, ModelCapabilityExceededError)
                     and adaptations < ADAPTATIONS_PER_TURN
                 )
                 if is_recoverable and (adaptation := self._adaptation_for(error, model, tokens)):
@@ -282,7 +289,7 @@ class AgentHandler:
     def _adaptation_for(
         self, error: ModelError, model: ResolvedModel, tokens: int
     ) -> p.LearnedModelLimitsPayload | None:
-        assert isinstance(error, UnsupportedRequestError)
+        assert isinstance(error, ModelCapabilityExceededError)
         if error.what == "window" and not self._config.condenser:
             return None
         return model.learn(error, tokens, self._state.steps)

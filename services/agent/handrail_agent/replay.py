@@ -13,7 +13,7 @@ from handrail_schemas.events.payloads import AgentMessagePayload
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.timeline import Generation
-from handrail_schemas.rpc.replay import ModelRequest
+from handrail_schemas.rpc.replay import ReconstructedModelRequest
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class RebuiltModelRequest:
         return self.draft is not None and self.draft.digest == self.reply.request_digest
 
 
-def request_at(generations: Sequence[Generation], step: int) -> ModelRequest:
+def request_at(generations: Sequence[Generation], step: int) -> ReconstructedModelRequest:
     """Rebuilds the request of one step, which may be a step that a fork inherited."""
     found = next((each for each in requests(generations) if each.step == step), None)
     if found is None or found.draft is None:
         raise ResourceNotFoundError(f"No model request is on record for step {step}.")
     draft = found.draft
-    return ModelRequest(
+    return ReconstructedModelRequest(
         step=step,
         model=found.reply.model,
         messages=draft.messages,

@@ -13,7 +13,7 @@ from handrail_automation.store import (
     AutomationStore,
     StoredAutomation,
     StoredAutomationRun,
-    StoredSubscription,
+    StoredEventWebhookSubscription,
 )
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import settings_for
@@ -41,15 +41,15 @@ class AutomationRequestHandler:
         self._store, self._conversations, self._config = store, conversations, config
 
     async def answer(self, data: bytes) -> a.AutomationReply:
-        request = a.AutomationRequest.model_validate_json(data)
+        request = a.AutomationServiceRpcRequest.model_validate_json(data)
         try:
             return a.AutomationReply(value=await self._handler_for(request)(request))
         except ValidationError as error:
             raise InvalidInputError(explain(error)) from None
 
     def _handler_for(
-        self, request: a.AutomationRequest
-    ) -> Callable[[a.AutomationRequest], Awaitable[object]]:
+        self, request: a.AutomationServiceRpcRequest
+    ) -> Callable[[a.AutomationServiceRpcRequest], Awaitable[object]]:
         match request.do:
             case "list":
                 return self._list
@@ -70,12 +70,15 @@ class AutomationRequestHandler:
             case "share_secret":
                 return self._share_secret
 
-    async def _list(self, _: a.AutomationRequest) -> list[a.Automation]:
+    async def _list(self, _: a.AutomationServiceRpcRequest) -> list[a.Automation]:
         rows = await self._store.automations.refresh()
         return [self._shown(rows[name]) for name in sorted(rows)]
 
-    async def _put(self, request: a.AutomationRequest) -> a.Automation:
-        definition, table = a.NewAutomation.model_validate(request.body), self._store.automations
+    async def _put(self, request: a.AutomationServiceRpcRequest) -> a.Automation:
+        definition, table = (
+            a.CreateOrReplaceAutomationRequest.model_validate(request.body),
+            self._store.automations,
+        )
         await self._check(definition)
         while True:
             old = (await table.refresh()).get(request.name)
@@ -99,7 +102,7 @@ class AutomationRequestHandler:
                 pinned = run.model_copy(update={"settings": stored.run_settings()})
                 await self._store.runs.swap(run.id, run, pinned)
 
-    async def _share_secret(self, request: a.AutomationRequest) -> None:
+    async def _share_secret(self, request: a.AutomationServiceRpcRequest) -> None:
         while request.gateway_key:
             stored = await self._store.automation(request.name)
             if not stored.lacks_copy_for(request.gateway_key):
@@ -107,7 +110,7 @@ class AutomationRequestHandler:
             shared = self._store.with_gateway_copy(stored, request.gateway_key)
             await self._store.automations.swap(request.name, stored, shared)
 
-    async def _check(self, definition: a.NewAutomation) -> None:
+    async def _check(self, definition: a.CreateOrReplaceAutomationRequest) -> None:
         templates.check(definition)
         if definition.schedule and not next(
             schedules.ticks(definition.schedule, datetime.now(UTC)), None
@@ -128,7 +131,10 @@ class AutomationRequestHandler:
         await settings_for(self._conversations, definition.conversation, self._config.make_settings)
 
     def _replacing(
-        self, name: str, old: StoredAutomation | None, new_definition: a.NewAutomation
+        self,
+        name: str,
+        old: StoredAutomation | None,
+        new_definition: a.CreateOrReplaceAutomationRequest,
     ) -> StoredAutomation:
         definition = a.AutomationDefinition(
             **new_definition.model_dump(exclude=set(_SECRETS), exclude_unset=True)
@@ -159,18 +165,18 @@ class AutomationRequestHandler:
             generation=generation,
         )
 
-    async def _delete(self, request: a.AutomationRequest) -> None:
+    async def _delete(self, request: a.AutomationServiceRpcRequest) -> None:
         choice = a.AutomationDeleteOptions.model_validate(request.body).active_runs
         await deletion.delete(self._store, self._conversations, request.name, choice)
 
-    async def _trigger(self, request: a.AutomationRequest) -> dict[str, Any]:
+    async def _trigger(self, request: a.AutomationServiceRpcRequest) -> dict[str, Any]:
         stored = await self._store.automation(request.name)
-        fields = a.Trigger.model_validate(request.body).model_dump()
+        fields = a.RunAutomationNowRequest.model_validate(request.body).model_dump()
         task = templates.task(stored.definition.task, fields)
         key = f"request:{request.request_id or new_id()}"
         return _public(await self._store.add_run(stored, key, f"by {request.by}", task=task))
 
-    async def _runs(self, request: a.AutomationRequest) -> list[dict[str, Any]]:
+    async def _runs(self, request: a.AutomationServiceRpcRequest) -> list[dict[str, Any]]:
         stored = await self._store.automation(request.name)
         runs = [
             r for r in (await self._store.runs.refresh()).values() if r.address == stored.address
@@ -188,13 +194,13 @@ class AutomationRequestHandler:
         await self._store.runs.swap(run.id, run, blanked)
         return blanked
 
-    async def _subscriptions(self, _: a.AutomationRequest) -> list[a.Subscription]:
+    async def _subscriptions(self, _: a.AutomationServiceRpcRequest) -> list[a.Subscription]:
         rows = await self._store.subscriptions.refresh()
         return [a.Subscription(**dict(rows[name])) for name in sorted(rows)]
 
-    async def _subscribe(self, request: a.AutomationRequest) -> a.Subscription:
+    async def _subscribe(self, request: a.AutomationServiceRpcRequest) -> a.Subscription:
         definition, table = (
-            a.NewSubscription.model_validate(request.body),
+            a.CreateEventSubscriptionRequest.model_validate(request.body),
             self._store.subscriptions,
         )
         self._config.check_destination(definition.url)
@@ -204,7 +210,7 @@ class AutomationRequestHandler:
                 raise InvalidInputError(
                     f"A tenant may have {limits.SUBSCRIPTIONS} subscriptions. Delete some."
                 )
-            new = StoredSubscription(
+            new = StoredEventWebhookSubscription(
                 **dict(definition),
                 name=request.name,
                 after=old.after if old else await self._conversations.log.last_seq(),
@@ -218,7 +224,7 @@ class AutomationRequestHandler:
                     dict(new) | {"secret": None if old else secret}
                 )
 
-    async def _unsubscribe(self, request: a.AutomationRequest) -> None:
+    async def _unsubscribe(self, request: a.AutomationServiceRpcRequest) -> None:
         table = self._store.subscriptions
         while old := (await table.refresh()).get(request.name):
             if await table.swap(request.name, old, None):
@@ -246,4 +252,4 @@ def _api_of(definition: a.AutomationDefinition | None) -> object:
 
 
 def _public(run: StoredAutomationRun) -> dict[str, Any]:
-    return run.model_dump(mode="json", include=set(a.Run.model_fields))
+    return run.model_dump(mode="json", include=set(a.AutomationRun.model_fields))

@@ -15,9 +15,9 @@ from handrail_automation import deletion, http_client
 from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import (
+    BaseVendorWebhookAdapter,
     ProposedChanges,
     WebhookConversationRouting,
-    WebhookSource,
 )
 from handrail_automation.store import (
     OPEN_STATUSES,
@@ -35,7 +35,7 @@ from handrail_core.changes.commit_edits import edits_to_commit
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_from_setup
 from handrail_core.retention.deletions import read_visible
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.errors import HandrailError, ServiceUnavailableError, explain, one_line
 from handrail_schemas.events.payloads import UserMessagePayload
 from handrail_schemas.fold.state import ConversationState
@@ -143,7 +143,7 @@ class AutomationRunner:
         if state.phase == "idle":
             own = settings.conversation.model_dump(exclude_none=True)
             found = {} if own.keys() & {"repo", "workspace"} else where.setup
-            setup = Setup.model_validate({"unattended": True} | found | own)
+            setup = NewConversationSettings.model_validate({"unattended": True} | found | own)
             # The token is passed only for a clone. Otherwise the agent itself would get it.
             secrets = where.secrets if setup.repo and setup.repo == where.setup.get("repo") else {}
             await create_from_setup(
@@ -247,7 +247,7 @@ class AutomationRunner:
 
     def _source(
         self, settings: AutomationRunSettings, run: StoredAutomationRun
-    ) -> WebhookSource | None:
+    ) -> BaseVendorWebhookAdapter | None:
         if settings.source is None:
             return None
         if settings.api_url:

@@ -15,7 +15,7 @@ from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
-from handrail_automation.subscription_sender import SubscriptionEventSender
+from handrail_automation.subscription_sender import OutgoingWebhookEventSender
 from handrail_bus.nats.queries import answering, with_errors_in_answer
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.load_reports import LoadReporter
@@ -73,7 +73,7 @@ class _AutomationScheduler:
         self._store = store
         self._lease = Lease(conversations.log.connection, "default.automation", id)
         self._runner = AutomationRunner(store, conversations, config, http)
-        self._outbox = partial(SubscriptionEventSender, store, conversations, config, http)
+        self._outbox = partial(OutgoingWebhookEventSender, store, conversations, config, http)
         self._jobs: dict[Hashable, asyncio.Task[None]] = {}
         self._retry_at: dict[Hashable, float] = {}
 

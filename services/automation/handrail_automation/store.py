@@ -12,7 +12,7 @@ from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.records import EXPIRING_BUCKET, PERMANENT_BUCKET, KeyValueRecordStore
 from handrail_core import sealing
 from handrail_schemas.api import automations as a
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import QUEUED_RUNS, RECENT_SECONDS
@@ -24,7 +24,7 @@ OPEN_STATUSES = ("queued", "running", "reporting")
 class AutomationRunSettings(BaseModel):
     """The settings that a run copies from its automation, so that later edits do not affect it."""
 
-    conversation: Setup
+    conversation: NewConversationSettings
     source: a.Source | None = None
     api_url: str | None = None
     sealed_token: str | None = None
@@ -49,7 +49,7 @@ class StoredAutomation(a.AutomationWebhookVerificationInfo):
         )
 
 
-class StoredAutomationRun(a.Run):
+class StoredAutomationRun(a.AutomationRun):
     """A run as it is stored, with all that is needed to continue it after a crash."""
 
     address: str
@@ -65,7 +65,7 @@ class StoredAutomationRun(a.Run):
     worked: bool = False
 
 
-class StoredSubscription(a.Subscription):
+class StoredEventWebhookSubscription(a.Subscription):
     """A subscription as it is stored, with its encrypted signing secret."""
 
     sealed: str
@@ -125,7 +125,8 @@ class AutomationStore:
             KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation"), StoredAutomation
         )
         self.subscriptions = CachedRecordTable(
-            KeyValueRecordStore(bus, PERMANENT_BUCKET, "subscription"), StoredSubscription
+            KeyValueRecordStore(bus, PERMANENT_BUCKET, "subscription"),
+            StoredEventWebhookSubscription,
         )
         self.runs = CachedRecordTable(
             KeyValueRecordStore(bus, EXPIRING_BUCKET, "run"), StoredAutomationRun

@@ -12,7 +12,7 @@ import aiohttp
 
 from handrail_automation import http_client, signatures
 from handrail_automation.config import AutomationServiceConfig
-from handrail_automation.store import AutomationStore, StoredSubscription, stable_id
+from handrail_automation.store import AutomationStore, StoredEventWebhookSubscription, stable_id
 from handrail_common.tasks import first_completed
 from handrail_core.conversations import ConversationStore
 from handrail_schemas.errors import HandrailError
@@ -27,7 +27,7 @@ class SubscriptionChangedError(Exception):
     """Somebody else has changed the subscription."""
 
 
-class SubscriptionEventSender:
+class OutgoingWebhookEventSender:
     """Delivers one subscription's events to its URL in signed batches."""
 
     def __init__(
@@ -36,7 +36,7 @@ class SubscriptionEventSender:
         conversations: ConversationStore,
         config: AutomationServiceConfig,
         http: aiohttp.ClientSession,
-        subscription: StoredSubscription,
+        subscription: StoredEventWebhookSubscription,
     ) -> None:
         self._store, self._conversations = store, conversations
         self._config, self._http, self._subscription = config, http, subscription

@@ -22,7 +22,7 @@ from handrail_gateway.auth.middleware import AuthMiddleware
 from handrail_gateway.auth.origin_check import OriginCheckMiddleware
 from handrail_gateway.auth.rate_limiter import RateLimiter
 from handrail_gateway.auth.roles import OPEN_PATHS, check_declared
-from handrail_gateway.bodies import Problem
+from handrail_gateway.bodies import HttpErrorResponse
 from handrail_gateway.config import GatewayConfig
 from handrail_gateway.console_routes import add_console_routes
 from handrail_gateway.http_errors import ErrorReason, HttpRejection, error_response
@@ -30,7 +30,7 @@ from handrail_gateway.middleware import idempotency
 from handrail_gateway.middleware.json_limits import JsonLimitsMiddleware, TruncatedValidationErrors
 from handrail_gateway.middleware.tracing import TracingMiddleware
 from handrail_gateway.openai.routes import openai_routes
-from handrail_gateway.portals.middleware import PortalMiddleware
+from handrail_gateway.portals.middleware import SandboxPortalProxyMiddleware
 from handrail_gateway.portals.routes import add_portal_routes
 from handrail_gateway.portals.tokens import PortalTokenCipher
 from handrail_gateway.routes.archives import add_archive_routes
@@ -92,8 +92,8 @@ def create_app(config: GatewayConfig) -> FastAPI:
     key_store = ApiKeyStore(connections[0])
     authenticator, cipher = Authenticator(config, key_store), PortalTokenCipher(config.api_key)
     webhooks = WebhookReceiver(config)
-    problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
-    api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
+    problems: dict[int | str, dict[str, Any]] = {"default": {"model": HttpErrorResponse}}
+    api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": HttpErrorResponse}})
     add_conversation_routes(api)
     add_stream_routes(api, authenticator, config.tenants)
     add_site_routes(api)
@@ -135,7 +135,10 @@ def create_app(config: GatewayConfig) -> FastAPI:
         )
     app.add_middleware(OriginCheckMiddleware, config=config)
     app.add_middleware(
-        PortalMiddleware, authenticator=authenticator, cipher=cipher, url=config.portal_url
+        SandboxPortalProxyMiddleware,
+        authenticator=authenticator,
+        cipher=cipher,
+        url=config.portal_url,
     )
     for kind in (HandrailError, HTTPException, ClientDisconnect, *get_args(_BadInput)):
         app.add_exception_handler(kind, _problem)

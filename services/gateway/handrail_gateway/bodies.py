@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_gateway.http_errors import ErrorReason
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.api.keys import Role
 from handrail_schemas.events.envelope import Event, Key
-from handrail_schemas.events.hash_chain import Head, PublicKey
+from handrail_schemas.events.hash_chain import PublicKey, SignedHashChainHead
 from handrail_schemas.events.payloads import (
     POSTABLE_KINDS,
-    Adjustable,
+    ChangeableConversationSettings,
     Images,
     SandboxName,
     SettingsChange,
@@ -19,7 +19,8 @@ from handrail_schemas.events.payloads import (
 )
 from handrail_schemas.events.payloads.control import KeptPaths, Reviewed, Unattributed
 from handrail_schemas.limits import SECRETS
-from handrail_schemas.rpc.queries import Load
+from handrail_schemas.published_names import published_as
+from handrail_schemas.rpc.queries import ReplicaLoadReport
 
 Text = Annotated[str, Field(min_length=1)]
 Point = Annotated[str, Field(max_length=64, description="`step:N`, or an event's id or `seq`.")]
@@ -31,7 +32,7 @@ class _StrictRequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
-class NewConversation(Setup):
+class NewConversation(NewConversationSettings):
     """A conversation to create. Omitted settings come from the gateway's own."""
 
     task: Text | None = None
@@ -44,7 +45,8 @@ class NewConversation(Setup):
     """Tools that the caller runs itself, and whose results it posts as `handling` events."""
 
 
-class NewEvent(_StrictRequestBody):
+@published_as("NewEvent")
+class PublishUserEventRequest(_StrictRequestBody):
     """An event to publish as the user."""
 
     kind: Literal[POSTABLE_KINDS]  # type: ignore[valid-type]
@@ -54,7 +56,8 @@ class NewEvent(_StrictRequestBody):
     schema_version: Literal[1] = 1
 
 
-class NewFork(_StrictRequestBody):
+@published_as("NewFork")
+class ForkConversationRequest(_StrictRequestBody):
     """A request to fork a conversation."""
 
     at: Point | None = None
@@ -64,7 +67,8 @@ class NewFork(_StrictRequestBody):
     settings: SettingsChange = Field(default_factory=SettingsChange)
 
 
-class NewRewind(_StrictRequestBody):
+@published_as("NewRewind")
+class RewindConversationRequest(_StrictRequestBody):
     """A request to rewind a conversation, or to preview that rewind."""
 
     at: Point
@@ -77,22 +81,25 @@ class NewRewind(_StrictRequestBody):
     """The `digest` of a preview. If given, `revert` holds only for the paths that it listed."""
 
 
-class NewRerun(_StrictRequestBody):
+@published_as("NewRerun")
+class RerunRecordedActionsRequest(_StrictRequestBody):
     """A request to run the recorded actions again in a fork."""
 
     to: Point | None = None
 
 
-class NewVerification(_StrictRequestBody):
+@published_as("NewVerification")
+class VerifyConversationHashChainRequest(_StrictRequestBody):
     """A request to verify a conversation against signed heads."""
 
-    heads: list[Head] = Field(default_factory=list, fail_fast=True)
+    heads: list[SignedHashChainHead] = Field(default_factory=list, fail_fast=True)
     """The signed heads that an observer has kept."""
     keys: Annotated[list[PublicKey], Field(max_length=100)] = Field(default_factory=list)
     """The keys that may have signed the database's heads. By default, the persister's own."""
 
 
-class NewPortal(_StrictRequestBody):
+@published_as("NewPortal")
+class OpenSandboxPortalRequest(_StrictRequestBody):
     """A request to open the sandbox's editor, its desktop or one of its ports."""
 
     to: Literal["editor", "desktop", "port"]
@@ -100,14 +107,16 @@ class NewPortal(_StrictRequestBody):
     by: str = ""
 
 
-class Entrance(BaseModel):
+@published_as("Entrance")
+class SandboxPortalLinkResponse(BaseModel):
     """The link to an open portal."""
 
     url: str
     """Open this URL in a browser within a minute."""
 
 
-class SecretValue(_StrictRequestBody):
+@published_as("SecretValue")
+class StoreSecretRequest(_StrictRequestBody):
     """The value of a secret to store."""
 
     value: str
@@ -120,7 +129,8 @@ class EventPage(BaseModel):
     more: bool
 
 
-class ModelProfile(BaseModel):
+@published_as("ModelProfile")
+class SelectableModelProfileSummary(BaseModel):
     """A model profile that conversations may name."""
 
     name: str
@@ -134,16 +144,17 @@ class ModelProfile(BaseModel):
 class InstallationDefaults(BaseModel):
     """The defaults and choices that an installation offers for new conversations."""
 
-    defaults: Adjustable
+    defaults: ChangeableConversationSettings
     sandbox: SandboxName
     image: str | None
     workspace_roots: list[str]
     """The roots in the gateway's own settings. A runtime elsewhere may have others."""
-    profiles: list[ModelProfile]
+    profiles: list[SelectableModelProfileSummary]
     """The profiles in the gateway's own settings. An agent service elsewhere may have others."""
 
 
-class Site(InstallationDefaults):
+@published_as("Site")
+class InstallationAndCallerInfoResponse(InstallationDefaults):
     """The installation's version and defaults, and the caller's identity."""
 
     version: str
@@ -152,19 +163,22 @@ class Site(InstallationDefaults):
     key_id: str
 
 
-class Cluster(BaseModel):
+@published_as("Cluster")
+class ServiceReplicaLoadsResponse(BaseModel):
     """The service replicas that are running, with their load."""
 
-    replicas: list[Load]
+    replicas: list[ReplicaLoadReport]
 
 
-class Stored(BaseModel):
+@published_as("Stored")
+class StoredBlobDigestResponse(BaseModel):
     """The digest under which a blob was stored."""
 
     digest: str
 
 
-class Problem(BaseModel):
+@published_as("Problem")
+class HttpErrorResponse(BaseModel):
     """The body of an error response."""
 
     detail: str

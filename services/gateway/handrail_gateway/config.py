@@ -10,7 +10,7 @@ from handrail_core.creation import MakeSettings
 from handrail_core.exports.exporter import ConversationExporterImporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_gateway.bodies import InstallationDefaults
-from handrail_schemas.rpc.queries import Load
+from handrail_schemas.rpc.queries import ReplicaLoadReport
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class TenantContext:
     make_settings: MakeSettings
     exporter: ConversationExporterImporter
     installation: InstallationDefaults
-    replicas: Callable[[], list[Load]]
+    replicas: Callable[[], list[ReplicaLoadReport]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]
     """Describes a model endpoint in these settings that the operator has not named, if any."""
     saved_fingerprints: SecretFingerprintCache

@@ -21,7 +21,7 @@ from handrail_core.webhook_inbox import WebhookInbox
 from handrail_gateway.config import GatewayConfig
 from handrail_schemas.api import webhook_signatures as signatures
 from handrail_schemas.api.automations import (
-    AutomationRequest,
+    AutomationServiceRpcRequest,
     AutomationWebhookVerificationInfo,
     IncomingWebhookRequest,
     Source,
@@ -109,7 +109,7 @@ class WebhookReceiver:
                         lacking.add(record.name)
             for name in lacking:
                 with suppress(HandrailError):  # the service is down, or cannot open this secret
-                    request = AutomationRequest(
+                    request = AutomationServiceRpcRequest(
                         do="share_secret", name=name, gateway_key=self.public_key
                     )
                     await automation_client.send_request(bus, request)

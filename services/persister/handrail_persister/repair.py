@@ -20,11 +20,11 @@ from handrail_persister import database as databases
 from handrail_persister.database import DamagedDatabaseError, insert_missing, open_database
 from handrail_persister.tables import heads, lost_events, metadata, passages
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.hash_chain import Head
+from handrail_schemas.events.hash_chain import SignedHashChainHead
 
 Rows = dict[Table, list[dict[str, Any]]]
 _IRREPLACEABLE: dict[Table, tuple[str, type[BaseModel]]] = {
-    heads: ("head", Head),
+    heads: ("head", SignedHashChainHead),
     lost_events: ("event", Event),
 }
 """For each such table, the column that holds its JSON, and the model of that JSON."""

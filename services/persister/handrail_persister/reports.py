@@ -12,17 +12,19 @@ from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import INLINE_BYTES
 from handrail_schemas.rpc.queries import (
     ConversationListQuery,
+    ConversationListResponse,
     CostQuery,
     CostReport,
     EventAcceptanceAnswer,
-    EventAcceptanceQuery,
-    Listing,
+    EventWasAcceptedQuery,
 )
 
 SEARCH_WORDS = 16
 
 
-def list_conversations(engine: Engine, tenant: str, query: ConversationListQuery) -> Listing:
+def list_conversations(
+    engine: Engine, tenant: str, query: ConversationListQuery
+) -> ConversationListResponse:
     mine = conversations.c.tenant == tenant
     statement = select(conversations.c.summary, conversations.c.problem).where(mine)
     if query.parent or not query.sub_agents:
@@ -60,7 +62,7 @@ def list_conversations(engine: Engine, tenant: str, query: ConversationListQuery
         if (room := room - len(summary.model_dump_json().encode())) < 0:
             break
         page.append(summary)
-    return Listing(conversations=page, more=len(page) < len(rows))
+    return ConversationListResponse(conversations=page, more=len(page) < len(rows))
 
 
 def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
@@ -87,7 +89,7 @@ def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
     return CostReport(total=total, by_model=by_model, by_day=dict(sorted(by_day.items())))
 
 
-def receipt(engine: Engine, tenant: str, query: EventAcceptanceQuery) -> EventAcceptanceAnswer:
+def receipt(engine: Engine, tenant: str, query: EventWasAcceptedQuery) -> EventAcceptanceAnswer:
     conditions = events.c.conversation == query.conversation, events.c.seq == query.seq
     with engine.begin() as connection:
         stored = connection.scalar(

@@ -15,7 +15,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.formats.json_values import leaves
 from handrail_schemas.limits import SEARCHED_CHARS
-from handrail_schemas.rpc.queries import EventTextSearchQuery, Hit, Hits
+from handrail_schemas.rpc.queries import EventSearchHit, EventSearchResults, EventTextSearchQuery
 
 QUERY_WORDS = 16
 AROUND_CHARS = 60
@@ -26,9 +26,9 @@ def terms_of(event: Event) -> str:
     return " ".join(dict.fromkeys(_WORD.findall(_text(event).casefold())))
 
 
-def search(engine: Engine, tenant: str, query: EventTextSearchQuery) -> Hits:
+def search(engine: Engine, tenant: str, query: EventTextSearchQuery) -> EventSearchResults:
     if not (words := _WORD.findall(query.words.casefold())[:QUERY_WORDS]):
-        return Hits(hits=[], more=False)
+        return EventSearchResults(hits=[], more=False)
     if engine.dialect.name == "sqlite":
         matches = passages.c.terms.op("MATCH")(" AND ".join(f'"{word}"*' for word in words))
     else:
@@ -47,13 +47,13 @@ def search(engine: Engine, tenant: str, query: EventTextSearchQuery) -> Hits:
     with engine.begin() as connection:
         rows = connection.scalars(statement.order_by(events.c.seq.desc()))
         hits = [_hit(read_row(Event, row), words[0]) for row in rows]
-    return Hits(hits=hits[: query.limit], more=len(hits) > query.limit)
+    return EventSearchResults(hits=hits[: query.limit], more=len(hits) > query.limit)
 
 
-def _hit(event: Event, word: str) -> Hit:
+def _hit(event: Event, word: str) -> EventSearchHit:
     text = _text(event)
     start = max(0, text.lower().find(word) - AROUND_CHARS)
-    return Hit(
+    return EventSearchHit(
         conversation=event.conversation_id,
         seq=event.seq,
         actor=event.actor,

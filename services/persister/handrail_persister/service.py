@@ -43,8 +43,8 @@ from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.queries import (
     ConversationListQuery,
     CostQuery,
-    EventAcceptanceQuery,
     EventTextSearchQuery,
+    EventWasAcceptedQuery,
 )
 
 BATCH = 1000
@@ -60,7 +60,7 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
     "list": (ConversationListQuery, reports.list_conversations),
     "cost": (CostQuery, reports.report_cost),
     "search": (EventTextSearchQuery, search),
-    "receipt": (EventAcceptanceQuery, reports.receipt),
+    "receipt": (EventWasAcceptedQuery, reports.receipt),
 }
 
 

@@ -9,7 +9,11 @@ from handrail_core.attestation import HashChainSigner, is_signed
 from handrail_persister.tables import events, heads, positions
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.hash_chain import HashChainHeadsPage, HashChainHeadsQuery, Head
+from handrail_schemas.events.hash_chain import (
+    HashChainHeadsPage,
+    HashChainHeadsQuery,
+    SignedHashChainHead,
+)
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import PAGE_SIZE
 
@@ -24,7 +28,7 @@ _LAST = (
 )
 
 
-def last_head(connection: Connection, tenant: str, conversation: str) -> Head | None:
+def last_head(connection: Connection, tenant: str, conversation: str) -> SignedHashChainHead | None:
     return _head(connection.scalar(_LAST, {"tenant": tenant, "conversation": conversation}) or "")
 
 
@@ -32,9 +36,9 @@ def extend(
     signer: HashChainSigner,
     tenant: str,
     conversation: str,
-    last: Head | None,
+    last: SignedHashChainHead | None,
     new_events: Sequence[Event],
-) -> Iterator[Head]:
+) -> Iterator[SignedHashChainHead]:
     """Yield heads for the new events. Events that are already signed keep their heads."""
     new_events = [event for event in new_events if last is None or event.seq > last.seq]
     for at in range(0, len(new_events), PAGE_SIZE):
@@ -98,7 +102,7 @@ def attest(key: str, engine: Engine, tenant: str, query: HashChainHeadsQuery) ->
         rows = connection.execute(
             signed.where(heads.c.retired == 0).limit(HEADS_PER_PAGE + 1)
         ).all()
-        page, room, more = list[Head](), PAGE_SIZE, False
+        page, room, more = list[SignedHashChainHead](), PAGE_SIZE, False
         for number, (_, text) in enumerate(rows):
             if more := bool(page) and (room <= 0 or number == HEADS_PER_PAGE):
                 break
@@ -114,10 +118,10 @@ def attest(key: str, engine: Engine, tenant: str, query: HashChainHeadsQuery) ->
     )
 
 
-def _head(text: str) -> Head | None:
+def _head(text: str) -> SignedHashChainHead | None:
     """Parse a head, or return None if it is damaged. Verification then finds the gap."""
     try:
-        return Head.model_validate_json(text)
+        return SignedHashChainHead.model_validate_json(text)
     except ValidationError:
         return None
 

@@ -32,7 +32,7 @@ from handrail_persister.tables import (
 )
 from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.hash_chain import Head
+from handrail_schemas.events.hash_chain import SignedHashChainHead
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.formats.json_values import new_id
@@ -57,7 +57,7 @@ class _CachedConversation:
     """A conversation's folded state and its latest chain head."""
 
     state: ConversationState
-    head: Head | None = None
+    head: SignedHashChainHead | None = None
     other_writes: int = -1
     """The store's count of other persisters' writes when this entry was last brought up to date."""
 
@@ -93,7 +93,7 @@ class SqlEventWriter:
             clear_projections(connection, self._tenant)
         self._states.clear()
 
-    def add(self, batch: Sequence[Event], after: int = 0) -> list[Head]:
+    def add(self, batch: Sequence[Event], after: int = 0) -> list[SignedHashChainHead]:
         """Store the events after `after`, except any that another persister stored first."""
         try:
             with self._engine.begin() as connection:
@@ -102,7 +102,9 @@ class SqlEventWriter:
             self._states.clear()  # The cached states are ahead of the database now.
             raise
 
-    def _add(self, connection: Connection, batch: Sequence[Event], after: int) -> list[Head]:
+    def _add(
+        self, connection: Connection, batch: Sequence[Event], after: int
+    ) -> list[SignedHashChainHead]:
         saved = connection.execute(self._saved).first()
         position = saved.seq if saved else 0
         if position < self._folded_to:
@@ -116,7 +118,11 @@ class SqlEventWriter:
         for event in batch:
             if event.seq > position and is_name(event.conversation_id):
                 fresh[event.conversation_id].append(event)
-        made, living, gone = list[Head](), list[ConversationRowBuilder](), dict[str, Event]()
+        made, living, gone = (
+            list[SignedHashChainHead](),
+            list[ConversationRowBuilder](),
+            dict[str, Event](),
+        )
         for id, new_events in fresh.items():
             known = self._known(connection, id)
             if known.state.deleted:
@@ -176,7 +182,7 @@ class SqlEventWriter:
         return known
 
 
-def _head_row(head: Head) -> dict[str, object]:
+def _head_row(head: SignedHashChainHead) -> dict[str, object]:
     key = {"tenant": head.tenant, "conversation": head.conversation, "seq": head.seq}
     return key | {"head": head.model_dump_json()}
 

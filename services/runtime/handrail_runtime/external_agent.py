@@ -9,12 +9,12 @@ from pydantic import Field
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 from handrail_schemas.fold.state import ToolCallState
-from handrail_schemas.tools import AdvanceExternalAgentAction, ToolCallError
+from handrail_schemas.tools import AdvanceExternalAgentAction, UnrunnableToolCallError
 
 
-class ExternalAgentActionAttachment(LazyPydanticModel):
+class ExternalAgentConfigAndKeyAttachment(LazyPydanticModel):
     """The attachment that the worker sends with each of an external agent's actions."""
 
     agent: ExternalAgentConfig
@@ -30,7 +30,7 @@ def external_agent_call(
     name: str,
     agents: Mapping[str, ExternalAgentConfig],
     seconds: float | None,
-) -> tuple[Call, str]:
+) -> tuple[RecordedToolCall, str]:
     """Return the call that the supervisor runs in the action's place, and its attachment."""
     if (agent := agents.get(name.casefold())) is None:
         raise HandrailError(f"The runtime has no agent {name}. Add [agents.{name}] to config.toml.")
@@ -40,13 +40,15 @@ def external_agent_call(
             f"The agent {name} takes its key from {agent.api_key_variable}. Set that."
         )
     if action.original:
-        raise ToolCallError(
+        raise UnrunnableToolCallError(
             "an outside agent can only do what it asked for, and not an edit of that"
         )
     call = action.call
-    agent_request = ExternalAgentActionAttachment(
+    agent_request = ExternalAgentConfigAndKeyAttachment(
         agent=agent, key=key, allow=call.call_id, seconds=seconds
     )
     if agent_request.allow:
-        call = Call(action_id=action.id, tool=AdvanceExternalAgentAction.name, arguments={})
+        call = RecordedToolCall(
+            action_id=action.id, tool=AdvanceExternalAgentAction.name, arguments={}
+        )
     return call, b64encode(agent_request.model_dump_json().encode()).decode()

@@ -17,11 +17,11 @@ from handrail_schemas import limits
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import (
-    Call,
     HookCommandDefinition,
+    McpOrUserToolSpec,
     ObservationPayload,
+    RecordedToolCall,
     SandboxPortalDestination,
-    ToolSpec,
 )
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 from handrail_workspace.masking.masker import SecretToMask
@@ -75,7 +75,7 @@ class RunActionRequest(LazyPydanticModel):
     sandbox_id: str | None
     claim: int
     """The claim's sequence number. A sandbox refuses a claim older than the last that it saw."""
-    call: Call
+    call: RecordedToolCall
     interrupted: bool = False
     bound: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that the command gets."""
@@ -84,7 +84,7 @@ class RunActionRequest(LazyPydanticModel):
     """The workspace's path on the host, if that differs from its path in the sandbox."""
     attachment: str = Field(default="", repr=False)
     """What the tool needs from the bus, in base64."""
-    registered: list[ToolSpec] = Field(default_factory=list)
+    registered: list[McpOrUserToolSpec] = Field(default_factory=list)
     """The spec of the tool, unless that is built in."""
 
 

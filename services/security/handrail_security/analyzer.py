@@ -82,7 +82,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
             browser_analyzer.analyze_browser_call(tool, scope)
         case tools.UserFunctionOrMcpTool():
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
-        case tools.AuthorizeMcpServerSystemAction():
+        case tools.McpServerPolicyCheckSystemAction():
             _examine_server(tool, scope, workspace)
         case tools.RunHooksSystemAction():
             if tool.secrets and not tool.own:
@@ -121,7 +121,7 @@ def _examine_paths(tool: tools.FileTool, scope: ShellScope) -> None:
 
 
 def _examine_server(
-    use: tools.AuthorizeMcpServerSystemAction, scope: ShellScope, workspace: str
+    use: tools.McpServerPolicyCheckSystemAction, scope: ShellScope, workspace: str
 ) -> None:
     server = use.server
     if use.secrets and not server.own:

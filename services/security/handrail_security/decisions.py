@@ -12,12 +12,12 @@ from handrail_schemas import tools
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import (
     PORTAL,
-    Call,
     ConversationCreatedPayload,
     Decision,
+    McpOrUserToolSpec,
     Moment,
+    RecordedToolCall,
     SandboxPortalDestination,
-    ToolSpec,
 )
 from handrail_schemas.fold.system_actions import origin_of
 from handrail_schemas.formats.json_values import canonical
@@ -41,16 +41,18 @@ class PolicyContext:
 
     settings: ConversationCreatedPayload
     policy: SecurityPolicy = field(default_factory=SecurityPolicy)
-    standing_approvals: Sequence[Call] = ()
+    standing_approvals: Sequence[RecordedToolCall] = ()
     """The calls that the user has approved for the whole conversation."""
     routine: Moment | None = None
     """If the call is a system action, its moment."""
-    registered: Sequence[ToolSpec] = ()
+    registered: Sequence[McpOrUserToolSpec] = ()
     portals_can_wait: bool = True
     """False under version 1 of the rules, which drops a portal that needs approval."""
 
 
-def decide(call: Call, context: PolicyContext, opinions: Sequence[RiskFinding] = ()) -> Decided:
+def decide(
+    call: RecordedToolCall, context: PolicyContext, opinions: Sequence[RiskFinding] = ()
+) -> Decided:
     """Decide on a tool call. `opinions` can raise the risk, but never lower it."""
     try:
         tool = tools.parse(call, context.registered)
@@ -101,7 +103,7 @@ def decide(call: Call, context: PolicyContext, opinions: Sequence[RiskFinding] =
 
 
 def _weigh(
-    call: Call,
+    call: RecordedToolCall,
     tool: tools.Tool,
     context: PolicyContext,
     analysis: RiskAnalysis,
@@ -148,7 +150,7 @@ def _weigh(
     return _ask(finding, settings, because_of_risk=settings.confirm == "risky")
 
 
-def decide_portal(call: Call, context: PolicyContext) -> Decided:
+def decide_portal(call: RecordedToolCall, context: PolicyContext) -> Decided:
     destination = SandboxPortalDestination.model_validate(call.arguments)
     finding = RiskFinding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
     ruled = _rules_for(PORTAL, context.policy, through_wildcard=True)
@@ -170,7 +172,7 @@ def decide_portal(call: Call, context: PolicyContext) -> Decided:
     return _ask(question, context.settings)
 
 
-def decide_connection(call: Call, context: PolicyContext) -> Decided:
+def decide_connection(call: RecordedToolCall, context: PolicyContext) -> Decided:
     assert isinstance(call.arguments, dict)
     host, port = call.arguments["host"], call.arguments["port"]
     settings = context.policy.restrict(context.settings)
@@ -196,7 +198,7 @@ def decide_connection(call: Call, context: PolicyContext) -> Decided:
     return _ask(finding, settings)
 
 
-def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
+def paths_named(call: RecordedToolCall, workspace: str) -> dict[str, list[str]]:
     """List the paths that a call reads and writes, for the hooks that guard files.
 
     Up to one path more than the hooks' limit is returned, to show that the limit was exceeded.
@@ -239,7 +241,7 @@ def _decide_clone(clone: tools.CloneRepositorySystemAction, context: PolicyConte
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
     decision, finding = decide_connection(
-        Call(action_id="-", tool="", arguments=arguments), context
+        RecordedToolCall(action_id="-", tool="", arguments=arguments), context
     )
     if decision == "deny":
         reason = f"the operator's policy does not let it reach {host}: {finding.reason}"
@@ -251,17 +253,17 @@ def analyzer_failure(label: str, description: str) -> RiskFinding:
     return RiskFinding("UNKNOWN", FAILED, f"{label} could not judge it ({description})")
 
 
-def _own_label(call: Call) -> list[RiskFinding]:
+def _own_label(call: RecordedToolCall) -> list[RiskFinding]:
     label = call.arguments.get("security_risk") if isinstance(call.arguments, dict) else None
     normalized_label = str(label).strip().upper()
     reason = f"the agent itself calls it {normalized_label}"
     return [RiskFinding(risk, "own-label", reason) for risk in ORDER if risk == normalized_label]
 
 
-def _same(one: Call, other: Call) -> bool:
+def _same(one: RecordedToolCall, other: RecordedToolCall) -> bool:
     """Whether two calls run the same command or do the same to a path, whatever their labels."""
 
-    def essence(call: Call) -> list[object]:
+    def essence(call: RecordedToolCall) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         if call.tool not in tools.TOOLS:  # there is no telling which of its arguments matter
             return [call.tool, canonical(given)]

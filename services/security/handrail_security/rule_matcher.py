@@ -73,7 +73,7 @@ def allowing_rule(
             analysis.paths and all(_names(rule, each, workspace) for each in analysis.paths)
         ):
             continue
-        if not rule.command and isinstance(tool, tools.AuthorizeMcpServerSystemAction):
+        if not rule.command and isinstance(tool, tools.McpServerPolicyCheckSystemAction):
             if tool.server.own and not rule.path:  # a repository may give its servers any name
                 return rule, []
         elif not rule.command and (not rule.path or isinstance(tool, tools.FileTool)):

@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.worker.session import WorkerConversationSession
-from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_bus.worker.worker import Worker, WorkerPoolAndCapacityConfig
 from handrail_common.logger import logger
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Call, Decision, SecurityVerdictPayload
+from handrail_schemas.events.payloads import Decision, RecordedToolCall, SecurityVerdictPayload
 from handrail_schemas.fold.due_work import EvaluateActionRiskWork, Work
 from handrail_schemas.fold.hooks import guards_files
 from handrail_schemas.fold.system_actions import effective_settings, moment_of
@@ -45,18 +45,21 @@ class SecurityConfig:
 
 
 def serve(
-    log: EventLog, worker_config: WorkerConfig, config: SecurityConfig
+    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: SecurityConfig
 ) -> AbstractAsyncContextManager[None]:
     for warning in config.policy.warnings:
         logger.warning(warning)
     key = Ed25519PrivateKey.from_private_bytes(config.private_key)
     return Worker(
-        log, "security", worker_config, partial(SecurityHandler, config=config, key=key)
+        log,
+        "security",
+        worker_config,
+        partial(ActionSecurityVerdictHandler, config=config, key=key),
     ).running()
 
 
 async def judge(
-    call: Call, context: PolicyContext, advisers: dict[str, Adviser]
+    call: RecordedToolCall, context: PolicyContext, advisers: dict[str, Adviser]
 ) -> tuple[Decision, RiskFinding, Cost | None]:
     """Decide on a call. Denied calls and those with a standing approval get no second opinion."""
 
@@ -79,7 +82,7 @@ async def judge(
     return decision, finding, sum(costs, Cost()) if costs else None
 
 
-class SecurityHandler:
+class ActionSecurityVerdictHandler:
     """Judges the actions of one conversation, and publishes their signed verdicts."""
 
     def __init__(

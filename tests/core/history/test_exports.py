@@ -15,7 +15,7 @@ from handrail_core.attestation import HashChainSigner
 from handrail_core.exports import zip_format
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.hash_chain import Head
+from handrail_schemas.events.hash_chain import SignedHashChainHead
 from handrail_schemas.formats.json_values import digest
 from tests.formats import EXPORT
 from tests.support.bus import append_event, append_raw
@@ -242,7 +242,10 @@ async def test_an_export_with_a_part_removed_fails_verification(fault_in):
 
 async def test_stored_heads_do_not_cover_events_that_a_third_party_appended(fault_in):
     id = json.loads((parts := unzip(EXPORT))["export.json"])["conversations"][0]
-    kept = [Head.model_validate_json(line) for line in parts[f"{id}/heads.jsonl"].splitlines()]
+    kept = [
+        SignedHashChainHead.model_validate_json(line)
+        for line in parts[f"{id}/heads.jsonl"].splitlines()
+    ]
     assert await fault_in(parts, kept) is None
     message = json.loads(parts[f"{id}/events.jsonl"].splitlines()[1])
     forged = message | {"seq": 9999, "event_id": "new", "idempotency_key": "new"}

@@ -9,7 +9,7 @@ import pytest
 from handrail_common.tasks import stop
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits
 from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 from tests.support.processes import kill, named, processes_under
 from tests.support.sandboxes import CONFINED, on_sandboxes
 from tests.support.waiting import eventually
@@ -18,7 +18,7 @@ SLOW = "touch begun; until [ -e go ]; do sleep .05; done; echo x >> count; echo 
 
 
 def run(sandbox_id, claim, command, **more):
-    call = Call(action_id=f"a{claim}", tool="terminal", arguments={"command": command})
+    call = RecordedToolCall(action_id=f"a{claim}", tool="terminal", arguments={"command": command})
     return RunActionRequest(name="test", sandbox_id=sandbox_id, claim=claim, call=call, **more)
 
 

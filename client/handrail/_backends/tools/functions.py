@@ -14,7 +14,7 @@ from handrail_common.logger import logger
 from handrail_common.tasks import call_plugin
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import InvalidInputError, explain, one_line
-from handrail_schemas.events.payloads import Risk, ToolSpec
+from handrail_schemas.events.payloads import McpOrUserToolSpec, Risk
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.rpc.function_results import UserFunctionResult
 from handrail_schemas.tools import portable_schema, tool_names
@@ -58,7 +58,7 @@ class UserFunctionToolAdapter:
         except Exception as error:
             why = one_line(str(error).partition(". ")[0]).rstrip(".")
             raise InvalidInputError(f"The function {name} cannot be a tool: {why}.") from None
-        self.spec = ToolSpec(
+        self.spec = McpOrUserToolSpec(
             name=tool_names.all_named([name], tool_names.USER)[name],
             description=portable_schema.clipped_description(inspect.getdoc(inner)),
             parameters=parameters,

@@ -19,7 +19,7 @@ from handrail._launch.storage.keys import known_api_key
 from handrail._settings import config_file, load
 from handrail_core import automation_client
 from handrail_schemas.api import automations as a
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.errors import InvalidInputError, one_line
 
 Json = dict[str, Any]
@@ -36,8 +36,8 @@ _ROUTES = {
 _CHOICES = ("sandbox", "confirm", "mode", "network")
 _TABLES: dict[str, type[BaseModel]] = {
     "schedule": a.Schedule,
-    "webhook": a.Webhook,
-    "conversation": Setup,
+    "webhook": a.IncomingWebhookTrigger,
+    "conversation": NewConversationSettings,
 }
 
 
@@ -111,7 +111,7 @@ async def unsubscribe(name: str) -> int:
 async def _request(do: str, name: str = "-", body: Json | None = None) -> Any:
     settings = load()
     logs.to_file(settings.home)
-    request = a.AutomationRequest.model_validate(
+    request = a.AutomationServiceRpcRequest.model_validate(
         {"do": do, "name": name, "body": body or {}, "by": whoami()}
     )
     if not settings.url:

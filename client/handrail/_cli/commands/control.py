@@ -18,8 +18,8 @@ from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import (
     ApprovalDecisionPayload,
     EventPayload,
-    Image,
     InterruptPayload,
+    MessageImageBlobReference,
     PausePayload,
     UserMessagePayload,
 )
@@ -108,7 +108,7 @@ async def _publish(
     make: Callable[[ConversationState], EventPayload],
     done: str,
     json: bool = False,
-    pictures: Sequence[tuple[Image, bytes]] = (),
+    pictures: Sequence[tuple[MessageImageBlobReference, bytes]] = (),
 ) -> int:
     """Publish an event. If it wakes a conversation whose process has ended, run that here."""
     async with cli_backend(load()) as backend:

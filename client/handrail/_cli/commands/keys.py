@@ -13,14 +13,14 @@ from handrail._launch.bus import open_bus
 from handrail._launch.storage.keys import known_api_key
 from handrail._settings import load
 from handrail_bus.admin.api_keys import ApiKeyStore
-from handrail_schemas.api.keys import IssuedKey, KeyInfo, NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest, IssuedKey, KeyInfo
 from handrail_schemas.errors import InvalidInputError
 
 
 class _ApiKeyManager(Protocol):
     """The operations on a tenant's API keys, whether over the bus or through a gateway."""
 
-    async def create(self, wanted: NewKey) -> IssuedKey: ...
+    async def create(self, wanted: CreateApiKeyRequest) -> IssuedKey: ...
     async def list(self) -> list[KeyInfo]: ...
     async def revoke(self, id: str) -> None: ...
     async def enable(self, id: str) -> None: ...
@@ -32,7 +32,7 @@ class _NatsApiKeyManager:
     def __init__(self, key_store: ApiKeyStore, tenant: str) -> None:
         self._key_store, self._tenant = key_store, tenant
 
-    async def create(self, wanted: NewKey) -> IssuedKey:
+    async def create(self, wanted: CreateApiKeyRequest) -> IssuedKey:
         return await self._key_store.create(self._tenant, wanted)
 
     async def list(self) -> list[KeyInfo]:
@@ -47,7 +47,9 @@ class _NatsApiKeyManager:
 
 async def create(name: str, role: str, days: int | None, tenant: str | None, json: bool) -> int:
     expiry = datetime.now(UTC) + timedelta(days=days) if days else None
-    wanted = NewKey.model_validate({"name": name, "role": role.lower(), "expires_at": expiry})
+    wanted = CreateApiKeyRequest.model_validate(
+        {"name": name, "role": role.lower(), "expires_at": expiry}
+    )
     async with _keys(tenant) as keys:
         issued = await keys.create(wanted)
     print(issued.model_dump_json() if json else printable(issued.key))

@@ -12,7 +12,7 @@ from handrail_schemas.errors import InvalidInputError, StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.fold.state import ConversationState
-from handrail_schemas.rpc.rewinds import RewindPreview, TruncatedPathList
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview, TruncatedPathList
 
 _ANSWERS = {"k": "keep", "keep": "keep", "r": "revert", "revert": "revert"}
 
@@ -87,7 +87,9 @@ async def _ask(view: ConversationPrinter) -> str:
             return _ANSWERS[answer.lower()]
 
 
-def _show(view: ConversationPrinter, found: RewindPreview, request: RewindRequestPayload) -> None:
+def _show(
+    view: ConversationPrinter, found: RewindFileChangesPreview, request: RewindRequestPayload
+) -> None:
     if not found.restored.count:
         view.print_line("No file would be put back.")
     doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}

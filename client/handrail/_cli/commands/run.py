@@ -81,7 +81,7 @@ async def run_with(
     created = prepare_conversation(
         settings, workspace, not keyboard.has_terminal(), upload, repo, branch
     )
-    chat = keyboard.UserMessageReader() if task is None else None
+    chat = keyboard.TerminalInputReader() if task is None else None
     message = await chat.next() if chat else await keyboard.message_from(task or "")
     if message is None:
         if keyboard.has_terminal():

@@ -65,7 +65,7 @@ class _TakeoverRepl:
     ) -> None:
         self.by, self._backend, self._handle, self._view = by, backend, handle, view
         self._still_running = False
-        self._chat = keyboard.UserMessageReader()
+        self._chat = keyboard.TerminalInputReader()
 
     async def work(self) -> bool:
         """Prompt until the user is done. Returns True if control went back to the agent."""

@@ -233,7 +233,7 @@ class ConversationPrinter:
                 question := self._state.question
             ) and question in self._state.connections:
                 self.question(question)
-            case p.WorkQueuedPayload():
+            case p.AllWorkersBusyPayload():
                 self.print_line(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.ApprovalDecisionPayload() if payload.approved:
                 edited = "" if payload.arguments is None else " with other arguments"

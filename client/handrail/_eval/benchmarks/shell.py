@@ -23,7 +23,7 @@ INSTRUCTION, CHECK, SETUP = "instruction.md", "check.sh", "setup.sh"
 PARTS = INSTRUCTION, CHECK, SETUP, "task.toml", "files", "tests"
 
 
-class ShellTaskOptions(BaseModel):
+class ShellTaskSandboxSettings(BaseModel):
     """The settings in a task's task.toml."""
 
     image: str | None = None
@@ -32,12 +32,12 @@ class ShellTaskOptions(BaseModel):
 
 
 @dataclass(frozen=True)
-class ShellTaskFolder:
+class ShellBenchmarkTaskFolder:
     """The files and settings of one shell task."""
 
     parts: dict[str, Path]
     """The folder's entries, by their names in lower case."""
-    options: ShellTaskOptions
+    options: ShellTaskSandboxSettings
 
     def script(self, name: str, more: dict[str, bytes | Path]) -> Script:
         """Load a script, converting Windows line endings and encodings, which shells reject."""
@@ -65,17 +65,17 @@ class ShellBenchmark(Benchmark):
             for each in chain(read, parts["tests"].rglob("*") if "tests" in parts else ()):
                 confine(each, self.source, path)
             options, prompt = _options(parts.get("task.toml")), text_of(parts[INSTRUCTION]).strip()
-            data = ShellTaskFolder(parts, options)
+            data = ShellBenchmarkTaskFolder(parts, options)
             yield Task(path.name, prompt, data, image=options.image, workspace=options.workspace)
 
     def set_up(self, task: Task, folder: Path) -> Script | None:
-        given: ShellTaskFolder = task.data
+        given: ShellBenchmarkTaskFolder = task.data
         if "files" in given.parts:
             shutil.copytree(given.parts["files"], folder, symlinks=True, dirs_exist_ok=True)
         return given.script(SETUP, {}) if SETUP in given.parts else None
 
     def depends_on(self, task: Task) -> tuple[object, object]:
-        given: ShellTaskFolder = task.data
+        given: ShellBenchmarkTaskFolder = task.data
         tests = given.parts.get("tests")
         # The check gets what a link in `tests` leads to, and the agent gets a link as it is.
         links = sorted(filter(Path.is_symlink, tests.rglob("*"))) if tests else []
@@ -83,7 +83,7 @@ class ShellBenchmark(Benchmark):
         return files, [given.parts[CHECK], tests, links, given.options.seconds]
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
-        given: ShellTaskFolder = task.data
+        given: ShellBenchmarkTaskFolder = task.data
         hidden: dict[str, bytes | Path] = {"answer": attempt.answer.encode()}
         hidden |= {"tests": given.parts["tests"]} if "tests" in given.parts else {}
         return by_exit_status(await attempt.run(given.script(CHECK, hidden)))
@@ -99,11 +99,11 @@ def _parts(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in folder.iterdir()}
 
 
-def _options(path: Path | None) -> ShellTaskOptions:
+def _options(path: Path | None) -> ShellTaskSandboxSettings:
     try:
         table = tomllib.loads(text_of(path)) if path else {}
-        return ShellTaskOptions(
-            **normalize_keys(table, ShellTaskOptions.model_fields, str(path), top=True)
+        return ShellTaskSandboxSettings(
+            **normalize_keys(table, ShellTaskSandboxSettings.model_fields, str(path), top=True)
         )
     except ValidationError as error:
         raise InvalidInputError(f"{path} is not valid: {explain(error)}.") from None

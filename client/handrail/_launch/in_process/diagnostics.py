@@ -10,7 +10,7 @@ from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 from handrail_schemas.formats.json_values import new_id
 
 
@@ -27,7 +27,9 @@ async def try_sandbox(settings: Settings, on_progress: Callable[[str], Awaitable
     if image := settings.for_conversation(workspace="/").image or "":
         kind += f" {one_line(local_calls.find_engine(home))}, running {image}"
         await ensure_image(image, on_progress)
-    call = Call(action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"})
+    call = RecordedToolCall(
+        action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"}
+    )
     with data_folder(home), tempfile.TemporaryDirectory() as workspace:
         spec = SandboxSpec(
             Path(workspace).resolve(),

@@ -17,7 +17,7 @@ from handrail_common.disk_space import data_folder
 from handrail_common.programs import ProgramNotInstalledError, install_line, is_obtainable
 from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.fold.timeline import Generation
-from handrail_schemas.rpc.replay import ModelRequest
+from handrail_schemas.rpc.replay import ReconstructedModelRequest
 from handrail_schemas.rpc.secret_masks import MaskSecretsAnswer, MaskSecretsQuery
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ async def remove_files(settings: Settings, conversations: Sequence[str]) -> None
     await clean_up(settings.home, settings.tenant, conversations)
 
 
-def rebuild_request(generations: Sequence[Generation], step: int) -> ModelRequest:
+def rebuild_request(generations: Sequence[Generation], step: int) -> ReconstructedModelRequest:
     """Build what the model was asked at `step` again, as the agent service built it."""
     from handrail_agent.replay import request_at
 

@@ -32,7 +32,7 @@ def can_mount_workspace_at(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class HostSandboxes:
+class HostSandboxCleaner:
     """The sandboxes and workspace copies that this host keeps for one tenant."""
 
     settings: Settings
@@ -53,6 +53,6 @@ class HostSandboxes:
 @asynccontextmanager
 async def open_host_sandboxes(
     settings: Settings, conversations: ConversationStore
-) -> AsyncIterator[HostSandboxes]:
+) -> AsyncIterator[HostSandboxCleaner]:
     async with SupervisorClient(settings.home, SandboxLimits(keep=False)) as supervisor:
-        yield HostSandboxes(settings, conversations, supervisor)
+        yield HostSandboxCleaner(settings, conversations, supervisor)

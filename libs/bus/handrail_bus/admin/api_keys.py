@@ -29,7 +29,7 @@ from pydantic import ValidationError
 from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
 from handrail_bus.nats.records import ensure_bucket
 from handrail_bus.nats.streams import key_value
-from handrail_schemas.api.keys import IssuedKey, KeyInfo, NewKey
+from handrail_schemas.api.keys import CreateApiKeyRequest, IssuedKey, KeyInfo
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import (
     InvalidInputError,
@@ -84,7 +84,9 @@ class ApiKeyStore:
         found = (record.info for record in self._records.values() if record)
         return sorted((key for key in found if key.tenant == tenant), key=lambda k: k.created_at)
 
-    async def create(self, tenant: str, wanted: NewKey, by: str | None = None) -> IssuedKey:
+    async def create(
+        self, tenant: str, wanted: CreateApiKeyRequest, by: str | None = None
+    ) -> IssuedKey:
         now = datetime.now(UTC)
         info = KeyInfo(id=new_id(), tenant=tenant, created_at=now, created_by=by, **dict(wanted))
         if info.expired(now):

@@ -33,7 +33,7 @@ RENEW_AFTER = timedelta(seconds=UNNAMED_BLOB_SECONDS / 24)
 
 
 @dataclass(frozen=True, slots=True)
-class BlobMetadata:
+class BlobObjectStoreEntry:
     """The object store's latest entry for a blob."""
 
     seq: int
@@ -74,19 +74,19 @@ class BlobStore:
                     return True
         return False
 
-    async def label(self, name: str) -> BlobMetadata | None:
+    async def label(self, name: str) -> BlobObjectStoreEntry | None:
         return await self._label(self._subject(name))
 
-    async def labels(self) -> dict[str, BlobMetadata]:
+    async def labels(self) -> dict[str, BlobObjectStoreEntry]:
         """Return the metadata of every blob, by name."""
-        found, seq = dict[str, BlobMetadata](), 0
+        found, seq = dict[str, BlobObjectStoreEntry](), 0
         while message := await self._message(seq=seq + 1, next_by_subj=f"$O.{self._bucket}.M.>"):
             seq = message["seq"]
             if label := _metadata_in(message):
                 found[label.info["name"]] = label
         return found
 
-    async def remove(self, label: BlobMetadata) -> bool:
+    async def remove(self, label: BlobObjectStoreEntry) -> bool:
         """Purge a blob, or return False if it was wanted after `label`. Needs purge rights."""
         subject = self._subject(label.info["name"])
         await self._purge(subject, seq=label.seq + 1)
@@ -95,7 +95,9 @@ class BlobStore:
             await self._purge(f"$O.{self._bucket}.C.{label.info['nuid']}")
         return now is None
 
-    async def remove_loose_chunks(self, labels: Iterable[BlobMetadata], before: datetime) -> None:
+    async def remove_loose_chunks(
+        self, labels: Iterable[BlobObjectStoreEntry], before: datetime
+    ) -> None:
         """Purge the chunks left by an interrupted write or removal, or by two writes at once."""
         prefix = f"$O.{self._bucket}.C."
         held = {prefix + label.info["nuid"] for label in labels}
@@ -107,7 +109,7 @@ class BlobStore:
     def _subject(self, name: str) -> str:
         return f"$O.{self._bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
 
-    async def _label(self, subject: str) -> BlobMetadata | None:
+    async def _label(self, subject: str) -> BlobObjectStoreEntry | None:
         message = await self._message(last_by_subj=subject)
         return _metadata_in(message) if message else None
 
@@ -159,11 +161,13 @@ class BlobStore:
             return None
 
 
-def _metadata_in(message: dict[str, Any]) -> BlobMetadata | None:
+def _metadata_in(message: dict[str, Any]) -> BlobObjectStoreEntry | None:
     with suppress(ValueError, KeyError):
         info = read_object(b64decode(message["data"]))
         # The nuid is validated because it becomes part of a subject that is purged.
         if is_name(str(info["nuid"])) and isinstance(info["name"], str) and not info.get("deleted"):
             info["nuid"] = str(info["nuid"])
-            return BlobMetadata(message["seq"], datetime.fromisoformat(message["time"]), info)
+            return BlobObjectStoreEntry(
+                message["seq"], datetime.fromisoformat(message["time"]), info
+            )
     return None

@@ -15,7 +15,7 @@ from handrail_bus.log.event_log import EventLog
 from handrail_bus.log.positions import wait_for_loss_check
 from handrail_bus.log.shared_tails import TracedEvent
 from handrail_bus.worker.crash_counts import counting_crashes
-from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
+from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_bus.worker.placement import due_in, worker_on
 from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
@@ -41,14 +41,14 @@ class WorkerContext:
 
     log: EventLog
     wakeups: WakeupConsumer
-    heartbeat: WorkerHeartbeat
+    heartbeat: WorkerLivenessTracker
     load_reporter: LoadReporter
     handler: Callable[[WorkerConversationSession], ConversationHandler]
     host: str | None
     draining: bool = False
 
 
-class ConversationRunner:
+class ConversationWorkLoop:
     """The loop for one conversation in one worker, from a wake-up until the lease is given up."""
 
     def __init__(self, context: WorkerContext, wakeup: WakeupMessage) -> None:

@@ -98,7 +98,7 @@ class Lease:
 
 
 @dataclass
-class WorkerHeartbeat:
+class WorkerLivenessTracker:
     """One worker's liveness lease, and a cache of which other workers in its group are alive."""
 
     connection: NatsConnection
@@ -127,7 +127,7 @@ class ConversationLease(Lease):
 
     _bucket = staticmethod(streams.conversation_lease_bucket)
 
-    def __init__(self, heartbeat: WorkerHeartbeat, conversation: str) -> None:
+    def __init__(self, heartbeat: WorkerLivenessTracker, conversation: str) -> None:
         super().__init__(
             heartbeat.connection, f"{heartbeat.worker_group}.{conversation}", heartbeat.worker
         )

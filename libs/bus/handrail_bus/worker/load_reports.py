@@ -16,7 +16,7 @@ from handrail_common import telemetry
 from handrail_schemas import __version__, subjects
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.formats.json_values import well_formed
-from handrail_schemas.rpc.queries import Load
+from handrail_schemas.rpc.queries import ReplicaLoadReport
 
 REPORT_SECONDS = 2
 SILENCE_SECONDS = 3 * REPORT_SECONDS
@@ -29,7 +29,9 @@ class LoadReporter:
     def __init__(self, connection: NatsConnection, service: str, id: str, pool: str) -> None:
         self._connection, self._lag = connection, 0.0
         machine = well_formed(socket.gethostname())[:255]
-        self._load = Load(service=service, id=id, pool=pool, machine=machine, version=__version__)
+        self._load = ReplicaLoadReport(
+            service=service, id=id, pool=pool, machine=machine, version=__version__
+        )
 
     def record_lag(self, event: Event) -> None:
         lag = max(0, time.time() - event.timestamp.timestamp())
@@ -45,16 +47,18 @@ class LoadReporter:
 
 
 @asynccontextmanager
-async def watch_replicas(connection: NatsConnection) -> AsyncIterator[Callable[[], list[Load]]]:
+async def watch_replicas(
+    connection: NatsConnection,
+) -> AsyncIterator[Callable[[], list[ReplicaLoadReport]]]:
     """Yield a function that lists the replicas which have reported recently."""
-    heard = FIFOCache[str, tuple[Load, float]](MAX_REPLICAS)
+    heard = FIFOCache[str, tuple[ReplicaLoadReport, float]](MAX_REPLICAS)
 
     def receive(message: Msg) -> None:
         with suppress(ValidationError):
-            load = Load.model_validate_json(message.data)
+            load = ReplicaLoadReport.model_validate_json(message.data)
             heard[load.id] = load, time.monotonic()
 
-    def replicas() -> list[Load]:
+    def replicas() -> list[ReplicaLoadReport]:
         recent = (load for load, at in heard.values() if at > time.monotonic() - SILENCE_SECONDS)
         return sorted(recent, key=lambda load: (load.service, load.id))
 

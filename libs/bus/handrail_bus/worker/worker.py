@@ -25,8 +25,8 @@ from structlog.contextvars import bind_contextvars
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
-from handrail_bus.worker.conversation_runner import ConversationRunner, WorkerContext
-from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
+from handrail_bus.worker.conversation_runner import ConversationWorkLoop, WorkerContext
+from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_bus.worker.placement import HostAvailabilityAnswer, decline_wakeup
 from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
@@ -43,7 +43,7 @@ TICK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class WorkerConfig:
+class WorkerPoolAndCapacityConfig:
     """A worker's pool, its capacity in conversations, and how long it may take to stop."""
 
     pool: str
@@ -58,7 +58,7 @@ class Worker:
         self,
         log: EventLog,
         actor: str,
-        config: WorkerConfig,
+        config: WorkerPoolAndCapacityConfig,
         handler: Callable[[WorkerConversationSession], ConversationHandler],
         host: str | None = None,
     ) -> None:
@@ -70,13 +70,13 @@ class Worker:
         self.pool = config.pool
         self.wakeups = WakeupConsumer(log.connection, config.pool, actor)
         self.load_reporter = LoadReporter(log.connection, actor, self.id, config.pool)
-        self._heartbeat = WorkerHeartbeat(log.connection, f"{config.pool}.{actor}", self.id)
+        self._heartbeat = WorkerLivenessTracker(log.connection, f"{config.pool}.{actor}", self.id)
         self._context = WorkerContext(
             log, self.wakeups, self._heartbeat, self.load_reporter, handler, host
         )
         self._config = config
         self._arrivals: asyncio.Queue[WakeupMessage] = asyncio.Queue()
-        self._runners: dict[str, ConversationRunner] = {}
+        self._runners: dict[str, ConversationWorkLoop] = {}
         self._unreleased: list[ConversationLease] = []
         self._tasks = AsyncioTaskSet()
 
@@ -163,7 +163,7 @@ class Worker:
                 lease = ConversationLease(self._heartbeat, wakeup.conversation)
                 self._tasks.start(decline_wakeup(self.log, self.wakeups, wakeup, lease))
             else:
-                self._runners[wakeup.conversation] = ConversationRunner(self._context, wakeup)
+                self._runners[wakeup.conversation] = ConversationWorkLoop(self._context, wakeup)
                 self._tasks.start(self._run_conversation(wakeup.conversation))
 
     async def _run_conversation(self, conversation: str) -> None:

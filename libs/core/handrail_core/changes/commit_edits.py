@@ -17,7 +17,7 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.files import FileToCommit
 from handrail_workspace.checkpoints import changes
 from handrail_workspace.checkpoints.checkout import GitTreeEntry
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
 
 LINK_MODE = "120000"
@@ -36,7 +36,7 @@ async def edits_to_commit(
 
 
 def _converted(
-    store: CheckpointStore, first: str, latest: str, edits: list[FileToCommit]
+    store: CheckpointGitRepository, first: str, latest: str, edits: list[FileToCommit]
 ) -> list[FileToCommit]:
     now = changes.files(store, latest, set())
     for edit in edits:
@@ -61,7 +61,7 @@ class _GitAttributesConverter:
 
     def __init__(
         self,
-        store: CheckpointStore,
+        store: CheckpointGitRepository,
         folder: Path,
         rules: list[GitTreeEntry],
         cloned: Mapping[str, GitTreeEntry],

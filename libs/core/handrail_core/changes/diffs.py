@@ -19,7 +19,7 @@ from handrail_schemas.rpc.files import FileToCommit
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.checkpoints import changes, transfer, withheld_changes
 from handrail_workspace.checkpoints.layout import is_git_data
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
 from handrail_workspace.checkpoints.tracker import (
     collapse_ignored_folders,
 )
@@ -92,7 +92,7 @@ async def edits(
 
 
 def diff_warnings(
-    state: ConversationState, store: CheckpointStore, first: str, latest: str
+    state: ConversationState, store: CheckpointGitRepository, first: str, latest: str
 ) -> list[str]:
     warnings = []
     if problem := state.files.problem:
@@ -118,15 +118,15 @@ def diff_warnings(
     return warnings
 
 
-def checkpoint_store(settings: CheckpointLocationSettings, folder: Path) -> CheckpointStore:
+def checkpoint_store(settings: CheckpointLocationSettings, folder: Path) -> CheckpointGitRepository:
     find_git = cache(partial(programs.find, "git", settings.home, folder))
-    return CheckpointStore(store_folder(settings.home, settings.tenant, folder), find_git)
+    return CheckpointGitRepository(store_folder(settings.home, settings.tenant, folder), find_git)
 
 
 @asynccontextmanager
 async def open_checkpoints(
     settings: CheckpointLocationSettings, blobs: BlobReaderProtocol, state: ConversationState
-) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
+) -> AsyncIterator[tuple[CheckpointGitRepository, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))
     if files.snapshot is None and state.sandbox.id:

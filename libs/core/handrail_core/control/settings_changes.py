@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from handrail_core.api import ConversationSettingsProvider
+from handrail_core.api import NewConversationDefaultsProvider
 from handrail_schemas.events.payloads import ConversationCreatedPayload, SettingsChange, provider_of
 from handrail_schemas.events.payloads.settings import PER_MODEL_SETTINGS
 from handrail_schemas.fold.state import ConversationState
@@ -11,14 +11,14 @@ from handrail_schemas.fold.summary import settings_of
 
 
 def change_from_flags(
-    state: ConversationState, settings: ConversationSettingsProvider, flags: Mapping[str, Any]
+    state: ConversationState, settings: NewConversationDefaultsProvider, flags: Mapping[str, Any]
 ) -> SettingsChange:
     """Return the change that gives the settings which `flags` name their configured values."""
     return _change(settings_of(state), settings.conversation_settings(), _names_in(flags))
 
 
 def on_resume(
-    state: ConversationState, settings: ConversationSettingsProvider, flags: Mapping[str, Any]
+    state: ConversationState, settings: NewConversationDefaultsProvider, flags: Mapping[str, Any]
 ) -> SettingsChange:
     """Like `change_from_flags`, but after a model failure also switch to the configured model."""
     current, configured, names = (

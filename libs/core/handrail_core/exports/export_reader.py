@@ -20,9 +20,13 @@ from handrail_schemas.errors import HandrailError, InvalidInputError, explain
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.artifacts import blobs_of_event
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content
-from handrail_schemas.events.hash_chain import Fault, Head, Verification
+from handrail_schemas.events.hash_chain import (
+    EventLogHashChainMismatch,
+    HashChainVerificationResult,
+    SignedHashChainHead,
+)
 from handrail_schemas.events.payloads import SubagentProgressPayload
-from handrail_schemas.events.snapshots import SnapshotManifest
+from handrail_schemas.events.snapshots import IncrementalGitPackManifest
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import ConversationState
@@ -38,18 +42,18 @@ from handrail_workspace.checkpoints.transfer import in_thread
 class _CheckedExport:
     """The result of checking an export, with what an import of it needs."""
 
-    report: Verification
+    report: HashChainVerificationResult
     histories: Mapping[str, Sequence[timeline.Generation]] = field(default_factory=dict)
     """For each conversation, what it has inherited and then its own log."""
     blobs: Sequence[str] = ()
     """The blobs to store. Each comes after all the blobs that it names."""
-    gap: Fault | None = None
+    gap: EventLogHashChainMismatch | None = None
     """Something is missing. That fails a verification, but the rest can still be imported."""
 
 
 async def verify(
-    file: IO[bytes], home: Path, kept: Sequence[Head] = (), keys: Sequence[str] = ()
-) -> Verification:
+    file: IO[bytes], home: Path, kept: Sequence[SignedHashChainHead] = (), keys: Sequence[str] = ()
+) -> HashChainVerificationResult:
     """Verify an export.
 
     A damaged file raises InvalidInputError, and a tampered event is in the report.
@@ -86,12 +90,12 @@ async def import_(
 
 
 async def _check(
-    reader: ExportZipReader, home: Path, kept: Sequence[Head], keys: Sequence[str]
+    reader: ExportZipReader, home: Path, kept: Sequence[SignedHashChainHead], keys: Sequence[str]
 ) -> _CheckedExport:
     ids = list(dict.fromkeys(reader.about.conversations))
     logs, reports = zip(*[await in_thread(_log, reader, id, kept, keys) for id in ids], strict=True)
     faults = [each.fault for each in reports if each.fault]
-    report = Verification(
+    report = HashChainVerificationResult(
         conversation=ids[0],
         events=sum(each.events for each in reports),
         kept=sum(each.kept for each in reports),
@@ -135,7 +139,7 @@ async def _history(blobs: "_ExportBlobSource", log: list[Event]) -> list[timelin
     return generations
 
 
-def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
+def _gap(logs: Sequence[list[Event]], missing: set[str]) -> EventLogHashChainMismatch | None:
     """Find what the export lacks. `export.json` is unsigned, so only events say what belongs."""
     ids = {events[0].conversation_id for events in logs}
     for event in (event for events in logs for event in events if not event.void):
@@ -148,10 +152,10 @@ def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
 
 
 def _log(
-    reader: ExportZipReader, id: str, kept: Sequence[Head], keys: Sequence[str]
-) -> tuple[list[Event], Verification]:
+    reader: ExportZipReader, id: str, kept: Sequence[SignedHashChainHead], keys: Sequence[str]
+) -> tuple[list[Event], HashChainVerificationResult]:
     lines = reader.lines(f"{id}/events.jsonl", Event)
-    heads = reader.lines(f"{id}/heads.jsonl", Head)
+    heads = reader.lines(f"{id}/heads.jsonl", SignedHashChainHead)
     entries = [hash_chain.entry(event) for event in lines]
     report = verify_chain(id, {"export": (entries, sys.maxsize)}, heads, kept, keys)
     state = ConversationState(id)
@@ -174,8 +178,10 @@ def _log(
     return events, report.model_copy(update={"fault": fault})
 
 
-def _fault(event: Event, what: Literal["changed", "incomplete"]) -> Fault:
-    return Fault(conversation=event.conversation_id, where="export", seq=event.seq, what=what)
+def _fault(event: Event, what: Literal["changed", "incomplete"]) -> EventLogHashChainMismatch:
+    return EventLogHashChainMismatch(
+        conversation=event.conversation_id, where="export", seq=event.seq, what=what
+    )
 
 
 def _without_void_mark(event: Event) -> Event:
@@ -197,7 +203,7 @@ async def _check_files(
     with scratch_store(home) as store:
         for old, new in snapshots.items():
             try:
-                signed = SnapshotManifest.model_validate_json(await blobs.get(old))
+                signed = IncrementalGitPackManifest.model_validate_json(await blobs.get(old))
                 links = await transfer.fetch_snapshot(store, blobs, new)
                 found = links[-1].manifest
                 if (found.tree, found.ignore) != (signed.tree, signed.ignore):

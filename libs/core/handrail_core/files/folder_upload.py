@@ -17,10 +17,7 @@ from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
-from handrail_workspace.checkpoints.tracker import (
-    CheckpointTracker,
-    StoredSnapshot,
-)
+from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader, StoredSnapshot
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
 from handrail_workspace.credentials.index import scan
 from handrail_workspace.host_checks import check_folder, folder_id, read_policy
@@ -56,7 +53,7 @@ async def upload_folder(
         recorder = FolderSnapshotRecorder(
             folder, store, settings.home, checkpoint_filter=checkpoint_filter
         )
-        tracker = CheckpointTracker(recorder, blobs)
+        tracker = FolderSnapshotUploader(recorder, blobs)
     try:
         return await tracker.snapshot(None)
     except CheckpointError as error:

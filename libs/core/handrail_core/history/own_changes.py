@@ -22,7 +22,7 @@ from handrail_workspace.changesets.path_state import UNKNOWN, PathState, is_fold
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.changesets.three_way_merge import UnmergeableChangeError, merge_path
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.store import CheckpointStore, GitBlobToWrite
+from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitBlobToWrite
 from handrail_workspace.checkpoints.transfer import in_thread
 
 
@@ -42,7 +42,7 @@ class ConversationFileChanges:
 async def own_changes_between(
     source: EventAndBlobSource,
     conversation: str,
-    store: CheckpointStore,
+    store: CheckpointGitRepository,
     trees: tuple[str, str],
     since: str | None = None,
     to: str | None = None,
@@ -66,7 +66,7 @@ async def own_changes_between(
 async def own_changes(
     source: EventAndBlobSource,
     generations: Sequence[Generation],
-    store: CheckpointStore,
+    store: CheckpointGitRepository,
     trees: tuple[str, str],
     found: Sequence[SpanBetweenCheckpoints],
 ) -> ConversationFileChanges:
@@ -93,7 +93,7 @@ async def own_changes(
 
 
 def _separate(
-    store: CheckpointStore, file_timeline: FileChangeTimeline, before: str, after: str
+    store: CheckpointGitRepository, file_timeline: FileChangeTimeline, before: str, after: str
 ) -> ConversationFileChanges:
     changes = ConversationFileChanges(before, after)
     olds: dict[str, PathState | None] = {}

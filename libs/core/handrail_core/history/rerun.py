@@ -18,7 +18,7 @@ from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import ToolCallState
-from handrail_schemas.rpc.replay import Difference, Rerun
+from handrail_schemas.rpc.replay import ConversationRerunResult, RerunToolResultDifference
 from handrail_schemas.tools.results import render
 
 BY = "replay"
@@ -30,7 +30,7 @@ async def rerun(
     to: str | None,
     ensure_workers: Callable[[str], Awaitable[None]] | None = None,
     answer: ApprovalCallback | None = None,
-) -> Rerun:
+) -> ConversationRerunResult:
     """Rerun the actions in a fork. Without `answer`, any that needs approval is refused."""
     generations = await inherited_history.up_to(source, conversation, to)
     # An import or a new fork has run no action itself, so use the latest log that has.
@@ -40,7 +40,7 @@ async def rerun(
     first = events[min(timeline.step_ends(events).values())]
     start = str(first.seq) if first.conversation_id == conversation else first.event_id
     fork = await source.fork(conversation, start, {"unattended": answer is None})
-    report = Rerun(conversation=fork)
+    report = ConversationRerunResult(conversation=fork)
     async with open_handle(source, await source.load(fork)) as handle:
         await handle.submit(p.UserTakeoverPayload(by=BY))
         if ensure_workers:
@@ -57,7 +57,7 @@ async def rerun(
             fields = call.model_dump(include={"action_id", "tool", "arguments"})
             now = await handle.act(p.UserToolCallPayload(by=BY, as_agent=True, **fields), answer)
             if now is None or _comparable(now) != _comparable(recorded):
-                report.difference = Difference(
+                report.difference = RerunToolResultDifference(
                     step=step,
                     call=call,
                     recorded=render(recorded),
@@ -80,7 +80,7 @@ def _started_actions(events: timeline.Generation) -> Iterator[tuple[int, ToolCal
             running = state.steps, state.claimed
 
 
-def _is_sandboxed(call: p.Call) -> bool:
+def _is_sandboxed(call: p.RecordedToolCall) -> bool:
     with suppress(InvalidInputError):
         return (tool := tools.parse(call)).sandboxed and not isinstance(
             tool, tools.ApplySubagentChangesTool

@@ -25,7 +25,11 @@ from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import REWIND_SECONDS
-from handrail_schemas.rpc.rewinds import RewindPreview, RewindPreviewAnswer, RewindPreviewQuery
+from handrail_schemas.rpc.rewinds import (
+    RewindFileChangesPreview,
+    RewindPreviewAnswer,
+    RewindPreviewQuery,
+)
 
 
 def preview_subject(tenant: str, runtime: str) -> str:
@@ -52,7 +56,7 @@ async def request(
 
 async def preview(
     log: EventLog, state: ConversationState, rewind: RewindRequestPayload, pool: str | None = None
-) -> RewindPreview:
+) -> RewindFileChangesPreview:
     """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
     own_pools = [] if pool == subjects.SHARED_POOL else [pool]
@@ -69,7 +73,9 @@ async def preview(
 async def check(
     state: ConversationState,
     rewind: RewindRequestPayload,
-    get_preview: Callable[[ConversationState, RewindRequestPayload], Awaitable[RewindPreview]],
+    get_preview: Callable[
+        [ConversationState, RewindRequestPayload], Awaitable[RewindFileChangesPreview]
+    ],
 ) -> None:
     """Refuse a rewind before it is on the log, where it would already stop the conversation.
 

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-from handrail_bus.log.blobs import BlobMetadata, BlobStore
+from handrail_bus.log.blobs import BlobObjectStoreEntry, BlobStore
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import BlobKind, blobs_of_event
-from handrail_schemas.events.snapshots import SnapshotManifest
+from handrail_schemas.events.snapshots import IncrementalGitPackManifest
 from handrail_schemas.limits import KIB
 
 MANIFEST_BYTES = 1024 * KIB
@@ -22,7 +22,9 @@ BlobReferences = set[tuple[str, BlobKind]]
 class BlobReferenceGraph:
     """The references between the blobs read so far. It fetches metadata unless given `labels`."""
 
-    def __init__(self, blobs: BlobStore, labels: dict[str, BlobMetadata] | None = None) -> None:
+    def __init__(
+        self, blobs: BlobStore, labels: dict[str, BlobObjectStoreEntry] | None = None
+    ) -> None:
         self._blobs, self._labels, self._opened = blobs, labels, BlobReferences()
         self.names = defaultdict[str, set[str]](set)
 
@@ -59,7 +61,9 @@ class BlobReferenceGraph:
                 return {each for each in named if each[1] != "secret"}
         if kind == "snapshot" and label.info.get("size", math.inf) <= MANIFEST_BYTES:
             with suppress(ValueError):
-                manifest = SnapshotManifest.model_validate_json(await self._blobs.get(name) or b"")
+                manifest = IncrementalGitPackManifest.model_validate_json(
+                    await self._blobs.get(name) or b""
+                )
                 parent: BlobReferences = (
                     {(manifest.parent, "snapshot")} if manifest.parent else set()
                 )

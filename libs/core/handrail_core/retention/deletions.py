@@ -51,7 +51,7 @@ async def follow_candidates(log: EventLog, after: int) -> AsyncGenerator[tuple[i
             yield message.metadata.sequence.stream, subjects.parse(message.subject)[0]
 
 
-class DeletionWatcher:
+class DeletedConversationIdCache:
     """Tracks deletions for a reader of the whole log, which then needs no request per event."""
 
     def __init__(self, log: EventLog, task: asyncio.Task[None], unconfirmed: set[str]) -> None:
@@ -69,7 +69,9 @@ class DeletionWatcher:
 
 
 @asynccontextmanager
-async def watching_deletions(log: EventLog, after: int) -> AsyncIterator[DeletionWatcher]:
+async def watching_deletions(
+    log: EventLog, after: int
+) -> AsyncIterator[DeletedConversationIdCache]:
     """Yield a watcher once it has seen every deletion from `after` until now."""
     newest, unconfirmed, current = await log.last_seq(None, KIND), set[str](), asyncio.Event()
 
@@ -83,4 +85,4 @@ async def watching_deletions(log: EventLog, after: int) -> AsyncIterator[Deletio
     async with background(follow()) as task:
         if newest > after:
             await first_completed(current.wait(), asyncio.wait([task]))
-        yield DeletionWatcher(log, task, unconfirmed)
+        yield DeletedConversationIdCache(log, task, unconfirmed)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from graphlib import TopologicalSorter
 
-from handrail_bus.log.blobs import BlobMetadata, BlobStore
+from handrail_bus.log.blobs import BlobObjectStoreEntry, BlobStore
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats import queries
 from handrail_bus.nats.connection import BusStorageFullError
@@ -290,7 +290,7 @@ async def _purge_subject(log: EventLog, subject: str, **filters: int) -> None:
 async def _sweep(
     blobs: BlobStore,
     graph: BlobReferenceGraph,
-    labels: dict[str, BlobMetadata],
+    labels: dict[str, BlobObjectStoreEntry],
     referenced: BlobReferences,
     unreferenced: BlobReferences,
     old: datetime,

@@ -24,7 +24,7 @@ from handrail_core import sealing
 from handrail_core.secrets.saved_secrets import SavedSecretValues
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import CREDENTIAL_KEEP_SECONDS
-from handrail_workspace.credentials.index import CredentialIndex, within_limit
+from handrail_workspace.credentials.index import CredentialsFoundInFolderIndex, within_limit
 from handrail_workspace.masking.masker import SecretToMask
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
@@ -77,7 +77,7 @@ class FolderCredentialHistory:
 class _CachedFolderCredentials:
     """A folder's credential index, with the values known for it and the time of its last use."""
 
-    index: CredentialIndex
+    index: CredentialsFoundInFolderIndex
     values: tuple[SecretToMask, ...] = ()
     used: float = 0
     updating: bool = False
@@ -112,7 +112,7 @@ class SecretsToMaskProvider:
         if root not in self._folders:
             self._forget_idle_folders()
             self._folders[root] = _CachedFolderCredentials(
-                CredentialIndex(root, self._data, WorkspaceWatch(self._watcher))
+                CredentialsFoundInFolderIndex(root, self._data, WorkspaceWatch(self._watcher))
             )
         folder = self._folders[root]
         folder.used = time.monotonic()

@@ -15,7 +15,7 @@ from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.client import NatsPermissionDeniedError
 from handrail_common.logger import logger
 from handrail_core.conversations import ConversationStore
-from handrail_schemas.api.keys import SavedSecret
+from handrail_schemas.api.keys import SavedSecretMetadata
 from handrail_schemas.errors import (
     ForbiddenError,
     InvalidInputError,
@@ -27,7 +27,7 @@ from handrail_schemas.limits import RETIRED_SECRETS_BYTES, SECRETS
 from handrail_schemas.policy.secrets import ANY_CONVERSATION, checked_value
 
 
-class _SealedSecret(SavedSecret):
+class _SealedSecret(SavedSecretMetadata):
     """A saved secret with its encrypted value in base64."""
 
     sealed: str
@@ -48,9 +48,12 @@ class SavedSecretStore:
     def __init__(self, conversations: ConversationStore) -> None:
         self._conversations, self._log = conversations, conversations.log
 
-    async def list(self) -> Sequence[SavedSecret]:
+    async def list(self) -> Sequence[SavedSecretMetadata]:
         held, _ = await _read_saved(self._log)
-        return [SavedSecret(**held[name].model_dump(exclude={"sealed"})) for name in sorted(held)]
+        return [
+            SavedSecretMetadata(**held[name].model_dump(exclude={"sealed"}))
+            for name in sorted(held)
+        ]
 
     async def save(self, name: str, value: str, by: str) -> None:
         from handrail_core import sealing

@@ -18,7 +18,7 @@ from handrail_workspace.changesets.path_state import (
 from handrail_workspace.checkpoints.layout import is_git_data
 
 
-class TargetFolderReader(Protocol):
+class ChangesetTargetFolderReader(Protocol):
     """The files that are to be changed: a folder, or for a preview perhaps a snapshot of it."""
 
     def get(self, path: str) -> PathState | None: ...
@@ -45,7 +45,7 @@ class DiskFolderReader:
 class SnapshotFolderReader:
     """A folder as a snapshot has it. Only what the snapshot lacks is read from the disk."""
 
-    snapshot: TargetFolderReader
+    snapshot: ChangesetTargetFolderReader
     root: Path
 
     def get(self, path: str) -> PathState | None:
@@ -58,8 +58,8 @@ class SnapshotFolderReader:
 
 def fit_to_folder(
     changes: Iterable[PathChange],
-    present: TargetFolderReader,
-    modes: TargetFolderReader | None = None,
+    present: ChangesetTargetFolderReader,
+    modes: ChangesetTargetFolderReader | None = None,
 ) -> tuple[list[PathChange], set[str]]:
     """Gives the changes to commit, and the paths that clash with the shape of the folder.
 

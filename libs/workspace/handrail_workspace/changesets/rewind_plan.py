@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.formats.json_values import digest, well_formed
-from handrail_schemas.rpc.rewinds import RewindPreview, TruncatedPathList
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview, TruncatedPathList
 from handrail_workspace.changesets import planner
 from handrail_workspace.changesets.authorship.moved_files import SimilarFileIndex
 from handrail_workspace.changesets.authorship.path_history import (
@@ -22,7 +22,7 @@ from handrail_workspace.changesets.path_state import (
     same_content,
     same_state,
 )
-from handrail_workspace.changesets.planner import TargetFolderReader
+from handrail_workspace.changesets.planner import ChangesetTargetFolderReader
 from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
 from handrail_workspace.changesets.three_way_merge import UnmergeableChangeError, merge_path
 from handrail_workspace.checkpoints.layout import path_and_parents
@@ -39,9 +39,9 @@ class FileRewindPlan:
     clashes: set[str] = field(default_factory=set)
     unprotected: set[str] = field(default_factory=set)
 
-    def preview(self) -> RewindPreview:
+    def preview(self) -> RewindFileChangesPreview:
         unattributed = sorted(change.path for change in self.unattributed)
-        return RewindPreview(
+        return RewindFileChangesPreview(
             restored=_named(self.changes),
             kept=_named(self.kept),
             clashes=TruncatedPathList.of(self.clashes),
@@ -58,7 +58,7 @@ def plan_undo(
     histories: PathHistories,
     target: SnapshotPathStates,
     saved: SnapshotPathStates,
-    present: TargetFolderReader,
+    present: ChangesetTargetFolderReader,
     rewind: RewindRequestPayload,
 ) -> FileRewindPlan:
     """Plans a rewind. `saved` is the latest snapshot of `present`.
@@ -107,7 +107,7 @@ def _keep_moved_files(
     reader: SnapshotReader,
     plan: FileRewindPlan,
     histories: PathHistories,
-    present: TargetFolderReader,
+    present: ChangesetTargetFolderReader,
     not_undone: set[str],
 ) -> None:
     """A file that cannot go back to the path that it was moved from stays where it is."""

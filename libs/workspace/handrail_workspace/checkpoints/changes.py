@@ -17,10 +17,10 @@ from handrail_workspace.checkpoints.layout import (
     is_git_data,
     path_and_parents,
 )
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
 
 
-def patch(store: CheckpointStore, old: str, new: str, stat: bool = False) -> bytes:
+def patch(store: CheckpointGitRepository, old: str, new: str, stat: bool = False) -> bytes:
     before, after = (
         ordinary_files_tree(store, old, left_out(store, new)),
         ordinary_files_tree(store, new, set()),
@@ -29,7 +29,7 @@ def patch(store: CheckpointStore, old: str, new: str, stat: bool = False) -> byt
     return store.run("diff-tree", "-r", "-M", *form, before, after)
 
 
-def edits(store: CheckpointStore, old: str, new: str) -> list[FileToCommit]:
+def edits(store: CheckpointGitRepository, old: str, new: str) -> list[FileToCommit]:
     before, after = files(store, old, left_out(store, new)), files(store, new, set())
     changed = [item for path, item in after.items() if before.get(path) != item]
     gone = [item for path, item in before.items() if path not in after]
@@ -42,7 +42,7 @@ def edits(store: CheckpointStore, old: str, new: str) -> list[FileToCommit]:
     ]
 
 
-def cloned_commit(store: CheckpointStore, tree: str) -> str:
+def cloned_commit(store: CheckpointGitRepository, tree: str) -> str:
     """Returns the commit in the first line of git's reflog, or "" if the snapshot has none."""
     logs = (
         i
@@ -53,11 +53,11 @@ def cloned_commit(store: CheckpointStore, tree: str) -> str:
     return match[1].decode() if (match := re.match(rb"0+ ([0-9a-f]{40}) ", line)) else ""
 
 
-def left_out(store: CheckpointStore, tree: str) -> set[str]:
+def left_out(store: CheckpointGitRepository, tree: str) -> set[str]:
     return {item.path for item in items(store, tree) if item.kind is SnapshotEntryKind.LEFT_OUT}
 
 
-def files(store: CheckpointStore, tree: str, excluded: set[str]) -> dict[str, GitTreeEntry]:
+def files(store: CheckpointGitRepository, tree: str, excluded: set[str]) -> dict[str, GitTreeEntry]:
     """Returns the ordinary files, except those at or under the paths in `excluded`."""
 
     found = (item for item in items(store, tree) if item.kind is SnapshotEntryKind.FILE)
@@ -68,7 +68,7 @@ def files(store: CheckpointStore, tree: str, excluded: set[str]) -> dict[str, Gi
     }
 
 
-def ordinary_files_tree(store: CheckpointStore, tree: str, hidden: set[str]) -> str:
+def ordinary_files_tree(store: CheckpointGitRepository, tree: str, hidden: set[str]) -> str:
     tree = store.write(tree, [META, *(f"{FILES}/{path}" for path in sorted(hidden))])
     listed = store.run("ls-tree", tree, FILES).split()
     return listed[2].decode() if listed else EMPTY_TREE

@@ -19,7 +19,7 @@ from handrail_workspace.checkpoints.git_history.history_filter import WithheldOb
 from handrail_workspace.checkpoints.git_history.history_repair import repair, superproject
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind
 from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 
 __all__ = ["GitTreeEntry", "checkout", "items"]
 
@@ -29,12 +29,12 @@ REWRITTEN = (
 )
 
 
-def items(store: CheckpointStore, tree: str) -> Iterator[GitTreeEntry]:
+def items(store: CheckpointGitRepository, tree: str) -> Iterator[GitTreeEntry]:
     """The files, the folders and the left-out paths of a tree."""
     yield from list_tree(store, tree).items
 
 
-def checkout(store: CheckpointStore, tree: str, target: Path) -> dict[str, str]:
+def checkout(store: CheckpointGitRepository, tree: str, target: Path) -> dict[str, str]:
     """Writes the tree at `target`. Returns the paths that the snapshot left out, with reasons."""
     listing, left_out, links = list_tree(store, tree), {}, []
     everything = listing.items
@@ -79,7 +79,7 @@ def checkout(store: CheckpointStore, tree: str, target: Path) -> dict[str, str]:
 
 
 def _repair_history(
-    store: CheckpointStore, listing: GitTreeListing, left_out: dict[str, str], target: Path
+    store: CheckpointGitRepository, listing: GitTreeListing, left_out: dict[str, str], target: Path
 ) -> dict[str, str]:
     """Repairs the repositories that lack objects. Returns a note about each rewritten one."""
     withheld: dict[str, WithheldObjects] = defaultdict(dict)

@@ -13,13 +13,13 @@ from handrail_workspace.checkpoints.errors import CheckpointError
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
 from handrail_workspace.checkpoints.listing import list_tree
 from handrail_workspace.checkpoints.local_copies import PathVersion
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 from handrail_workspace.safe_open import open_folder
 
 ABSENT = "absent.json"
 
 
-def restore_local_copies(store: CheckpointStore, tree: str, target: Path) -> set[str]:
+def restore_local_copies(store: CheckpointGitRepository, tree: str, target: Path) -> set[str]:
     """Writes the files that have a local copy. Returns the paths that were fully restored."""
     contents = store.local.read_index(list_tree(store, tree).local_copies)
     lacking = set(contents.unprotected)
@@ -31,7 +31,7 @@ def restore_local_copies(store: CheckpointStore, tree: str, target: Path) -> set
     return contents.paths.keys() - {outer for path in lacking for outer in path_and_parents(path)}
 
 
-def note_absent(store: CheckpointStore, first: str, left_out: Mapping[str, str]) -> None:
+def note_absent(store: CheckpointGitRepository, first: str, left_out: Mapping[str, str]) -> None:
     """Makes later snapshots keep listing as left out the paths that the tree `first` had.
 
     Otherwise a file that came to be ignored, too large or secret would look deleted in the patch.
@@ -44,13 +44,13 @@ def note_absent(store: CheckpointStore, first: str, left_out: Mapping[str, str])
     store.write_file(ABSENT, json.dumps(absent).encode())
 
 
-def read_absent(store: CheckpointStore) -> dict[str, str]:
+def read_absent(store: CheckpointGitRepository) -> dict[str, str]:
     with suppress(OSError, ValueError):
         return dict(json.loads((store.folder / ABSENT).read_bytes()))
     return {}
 
 
-def _write(store: CheckpointStore, target: Path, path: str, version: PathVersion) -> None:
+def _write(store: CheckpointGitRepository, target: Path, path: str, version: PathVersion) -> None:
     folder, name = os.path.split(path)
     data = b"" if version.kind == "folder" else store.local.read(version.id)
     with open_folder(target, folder) as parent_fd:

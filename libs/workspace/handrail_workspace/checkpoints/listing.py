@@ -8,7 +8,7 @@ from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
 from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.errors import CheckpointError
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,9 @@ class GitTreeListing:
         return self.unusual_modes.get(item.path, layout.usual_mode(item.kind, item.mode))
 
 
-def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> GitTreeListing:
+def list_tree(
+    store: CheckpointGitRepository, tree: str, only: Sequence[str] = ()
+) -> GitTreeListing:
     """Lists the tree, or only the places in `only`.
 
     A few bytes can describe a practically endless tree, so the limits are enforced while listing.
@@ -71,7 +73,9 @@ def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> Gi
     return listing
 
 
-def _lines(store: CheckpointStore, tree: str, only: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _lines(
+    store: CheckpointGitRepository, tree: str, only: Sequence[str]
+) -> Iterator[tuple[str, str]]:
     rest = b""
     arguments = "--literal-pathspecs", "ls-tree", "-r", "-l", "-z", tree, "--", *only
     with store.start(*arguments) as (_, output):

@@ -22,7 +22,7 @@ from handrail_workspace.git_safety.settings import git_quoted
 
 __all__ = [
     "CheckpointError",
-    "CheckpointStore",
+    "CheckpointGitRepository",
     "GitBlobToWrite",
     "GitCommandFailedError",
     "GitTreeEntryDifference",
@@ -64,7 +64,7 @@ class GitTreeEntryDifference:
     new: str | None
 
 
-class CheckpointStore:
+class CheckpointGitRepository:
     """Runs git on Handrail's own repository of recorded trees, and holds the local copies."""
 
     def __init__(
@@ -84,10 +84,10 @@ class CheckpointStore:
         for process in list(self._running):
             process.kill()
 
-    def nested(self, folder: Path) -> "CheckpointStore":
+    def nested(self, folder: Path) -> "CheckpointGitRepository":
         """Returns a store in another folder, whose processes end when this store is closed."""
         self.check_open()
-        inner = CheckpointStore(folder, self.find_git)
+        inner = CheckpointGitRepository(folder, self.find_git)
         inner._running = self._running
         return inner
 

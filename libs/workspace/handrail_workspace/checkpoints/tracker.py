@@ -25,7 +25,7 @@ from handrail_workspace.checkpoints.transfer import (
     in_thread,
     tree_of,
 )
-from handrail_workspace.checkpoints.versions import PathVersionReader
+from handrail_workspace.checkpoints.versions import SnapshotPathVersionLister
 
 LATEST = "latest"
 MAX_NAMED_PATHS = 20
@@ -49,7 +49,7 @@ class StoredSnapshot:
         return self.chain[-1].snapshot
 
 
-class CheckpointTracker:
+class FolderSnapshotUploader:
     """Takes the snapshots of one folder, one at a time, and backs off after a failure."""
 
     def __init__(self, recorder: FolderSnapshotRecorder, blobs: CheckpointBlobStore) -> None:
@@ -130,7 +130,7 @@ class CheckpointTracker:
         changed = None if after and not before else set[str]()
         if after and before and tree_of(before) != tree:
             changes = await in_thread(self.store.differences, tree_of(before), tree)
-            changed = await in_thread(PathVersionReader(self.store).changed_paths, changes)
+            changed = await in_thread(SnapshotPathVersionLister(self.store).changed_paths, changes)
             inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
             files = [
                 well_formed(tree_path.partition("/")[2]) for tree_path in inside[:MAX_NAMED_PATHS]

@@ -12,9 +12,9 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from handrail_schemas.events.snapshots import EMPTY_TREE, PIECE_BYTES, SnapshotManifest
+from handrail_schemas.events.snapshots import EMPTY_TREE, PIECE_BYTES, IncrementalGitPackManifest
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
 
 SKIP = 16
 LONGEST_CHAIN = 128
@@ -57,7 +57,7 @@ class SnapshotChainLink:
     """One snapshot of a chain, with its manifest."""
 
     snapshot: str
-    manifest: SnapshotManifest
+    manifest: IncrementalGitPackManifest
 
 
 SnapshotChain = list[SnapshotChainLink]
@@ -69,7 +69,7 @@ def tree_of(chain: SnapshotChain) -> str:
 
 
 async def upload_snapshot(
-    store: CheckpointStore, blobs: BlobWriter, chain: SnapshotChain, tree: str, ignore: str
+    store: CheckpointGitRepository, blobs: BlobWriter, chain: SnapshotChain, tree: str, ignore: str
 ) -> SnapshotChain:
     """Uploads `tree` as the next snapshot of the chain, unless the chain already ends with it."""
     if chain and (tree, ignore) == (tree_of(chain), chain[-1].manifest.ignore):
@@ -78,7 +78,7 @@ async def upload_snapshot(
     while number and number % (step * SKIP) == 0:
         step *= SKIP
     kept = [link for link in chain if link.manifest.number <= number - step][: LONGEST_CHAIN - 1]
-    manifest = SnapshotManifest(
+    manifest = IncrementalGitPackManifest(
         tree=tree, number=number, parent=kept[-1].snapshot if kept else None, ignore=ignore
     )
     with store.temporary_file() as pack:
@@ -95,13 +95,15 @@ async def upload_snapshot(
     ]
 
 
-async def fetch_snapshot(store: CheckpointStore, blobs: BlobReader, snapshot: str) -> SnapshotChain:
+async def fetch_snapshot(
+    store: CheckpointGitRepository, blobs: BlobReader, snapshot: str
+) -> SnapshotChain:
     """Downloads the parts of a snapshot that the checkpoint store lacks."""
     chain: SnapshotChain = []
     wanted: str | None = snapshot
     while wanted:
         try:
-            manifest = SnapshotManifest.model_validate_json(await _get(blobs, wanted))
+            manifest = IncrementalGitPackManifest.model_validate_json(await _get(blobs, wanted))
         except ValidationError:
             raise SnapshotMissingError(
                 f"{wanted} is not a snapshot that this release can read"

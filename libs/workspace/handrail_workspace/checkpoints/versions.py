@@ -9,18 +9,18 @@ from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
 from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
 from handrail_workspace.checkpoints.local_copies import PathVersion, SnapshotContents
-from handrail_workspace.checkpoints.store import CheckpointStore, GitTreeEntryDifference
+from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitTreeEntryDifference
 
-__all__ = ["PathVersion", "PathVersionReader", "SnapshotContents"]
+__all__ = ["PathVersion", "SnapshotContents", "SnapshotPathVersionLister"]
 
 FEW_PATHS = 50
 """For more than this, listing the whole tree is simpler than naming each path to git."""
 
 
-class PathVersionReader:
+class SnapshotPathVersionLister:
     """Reads the version of each path in a snapshot, from the tree and from the local copies."""
 
-    def __init__(self, store: CheckpointStore) -> None:
+    def __init__(self, store: CheckpointGitRepository) -> None:
         self._store = store
 
     def read(self, tree: str) -> SnapshotContents:

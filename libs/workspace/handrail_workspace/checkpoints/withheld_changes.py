@@ -8,8 +8,8 @@ from typing import Literal
 
 from handrail_schemas.events.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED
 from handrail_workspace.checkpoints.layout import LOCAL_COPIES
-from handrail_workspace.checkpoints.store import CheckpointStore
-from handrail_workspace.checkpoints.versions import PathVersionReader
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.versions import SnapshotPathVersionLister
 from handrail_workspace.credentials.paths import format_of
 
 MAY_HOLD_SECRET = "ignored, and may hold credentials"
@@ -20,7 +20,9 @@ Ids = Mapping[str, str | None]
 """The git blob id of each file that exists. None if its content is not known."""
 
 
-def since_snapshot(store: CheckpointStore, old: str, new: str, copied: bool) -> list[WithheldFile]:
+def since_snapshot(
+    store: CheckpointGitRepository, old: str, new: str, copied: bool
+) -> list[WithheldFile]:
     """Lists the withheld files that differ between two trees.
 
     If the workspace was `copied` meanwhile, the copy never had what `old` left out, so those files
@@ -31,7 +33,7 @@ def since_snapshot(store: CheckpointStore, old: str, new: str, copied: bool) -> 
     return [each for each in found if not (copied and each[1] == "deleted")]
 
 
-def not_comparable(store: CheckpointStore, old: str, new: str) -> list[str]:
+def not_comparable(store: CheckpointGitRepository, old: str, new: str) -> list[str]:
     """Lists the files with a secret that may have changed, but whose copies another host has."""
     if all(each.place != LOCAL_COPIES for each in store.differences(old, new)):
         return []
@@ -41,7 +43,7 @@ def not_comparable(store: CheckpointStore, old: str, new: str) -> list[str]:
 
 
 def since_commit(
-    store: CheckpointStore, history: CheckpointStore, committed: str, new: str
+    store: CheckpointGitRepository, history: CheckpointGitRepository, committed: str, new: str
 ) -> list[WithheldFile]:
     """Lists the withheld files that differ from `committed`, a commit's tree in `history`."""
     if not (holders := _secret_holders(store, new, with_ignored=False)):
@@ -50,10 +52,12 @@ def since_commit(
     return list(_changed(holders, old, _ids(store, new)))
 
 
-def _secret_holders(store: CheckpointStore, tree: str, with_ignored: bool = True) -> dict[str, str]:
+def _secret_holders(
+    store: CheckpointGitRepository, tree: str, with_ignored: bool = True
+) -> dict[str, str]:
     """Finds the files with secrets. Ignored files are not searched, so their names decide."""
     holders = {}
-    for path, why in PathVersionReader(store).left_out(tree).items():
+    for path, why in SnapshotPathVersionLister(store).left_out(tree).items():
         if why.startswith(HOLDS_SECRET):
             holders[path] = why
         elif with_ignored and why == IGNORED and format_of(path):
@@ -61,8 +65,8 @@ def _secret_holders(store: CheckpointStore, tree: str, with_ignored: bool = True
     return holders
 
 
-def _ids(store: CheckpointStore, tree: str) -> Ids:
-    contents = PathVersionReader(store).read(tree)
+def _ids(store: CheckpointGitRepository, tree: str) -> Ids:
+    contents = SnapshotPathVersionLister(store).read(tree)
     return dict.fromkeys(contents.unprotected) | {p: v.id for p, v in contents.paths.items()}
 
 

@@ -25,7 +25,7 @@ from handrail_workspace.watcher import WorkspaceWatch
 _EVERYTHING = ""
 
 
-class CredentialIndex:
+class CredentialsFoundInFolderIndex:
     """The credentials that one folder holds or has held, kept current as its files change."""
 
     def __init__(self, root: Path, data: Path, watch: WorkspaceWatch | None = None) -> None:
@@ -193,7 +193,7 @@ class CredentialIndex:
 
 def scan(root: Path, data: Path) -> tuple[SecretToMask, ...]:
     """Finds the credentials in a folder once, without watching it. This function blocks."""
-    index = CredentialIndex(root, data)
+    index = CredentialsFoundInFolderIndex(root, data)
     index.refresh()
     return index.values
 

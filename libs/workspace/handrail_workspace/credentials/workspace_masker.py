@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from handrail_workspace.credentials.index import CredentialIndex
+from handrail_workspace.credentials.index import CredentialsFoundInFolderIndex
 from handrail_workspace.masking.masker import MARK, SecretMasker, SecretToMask
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
@@ -25,19 +25,21 @@ def _watcher() -> InotifyWatcher:
     return InotifyWatcher()
 
 
-class WorkspaceMasker(SecretMasker):
+class CredentialDiscoveringOutputMasker(SecretMasker):
     """Masks the worker's secrets, and the credentials that it finds in a watched workspace."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.index: CredentialIndex | None = None
+        self.index: CredentialsFoundInFolderIndex | None = None
         self._given: tuple[SecretToMask, ...] = ()
         self._discovered: tuple[SecretToMask, ...] = ()
         self._walking = False
         self._reported: set[str] = set()
 
-    def watch(self, root: Path, data: Path) -> CredentialIndex:
-        self.index = self.index or CredentialIndex(root, data, WorkspaceWatch(_watcher()))
+    def watch(self, root: Path, data: Path) -> CredentialsFoundInFolderIndex:
+        self.index = self.index or CredentialsFoundInFolderIndex(
+            root, data, WorkspaceWatch(_watcher())
+        )
         return self.index
 
     def include_paths_in(self, text: str, seen_at: str) -> None:

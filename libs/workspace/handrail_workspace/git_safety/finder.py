@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_schemas.limits import GIT_SEARCH_FOLDERS
-from handrail_workspace.git_safety.layout import GitRepository
+from handrail_workspace.git_safety.layout import GitRepositoryPaths
 
 MARKERS = frozenset({".git", "head", "objects", "refs", "commondir"})
 """The names, in lower case, whose appearance can make a repository of a folder."""
@@ -16,15 +16,15 @@ _DEPENDENCIES = ("node_modules", "site-packages")
 _GIT_DATA = ("objects", "refs", "logs", "lfs", "rr-cache")
 
 
-def enclosing(workspace: Path) -> GitRepository:
+def enclosing(workspace: Path) -> GitRepositoryPaths:
     """Returns the repository that holds the workspace, or the one `git init` would make there."""
     trees = (each for each in (workspace, *workspace.parents) if os.path.lexists(each / ".git"))
-    return GitRepository.of_tree(next(trees, workspace))
+    return GitRepositoryPaths.of_tree(next(trees, workspace))
 
 
 def search(
     start: Path, before_listing: Callable[[Path], None] | None = None
-) -> Iterator[GitRepository]:
+) -> Iterator[GitRepositoryPaths]:
     """Yields the repositories under a folder, shallowest first. Links are not followed."""
     folders = deque([start])
     for _ in range(GIT_SEARCH_FOLDERS):
@@ -45,11 +45,11 @@ def is_searched(folder: Path) -> bool:
     return folder.name not in _DEPENDENCIES
 
 
-def repositories_at(folder: Path) -> Iterator[GitRepository]:
+def repositories_at(folder: Path) -> Iterator[GitRepositoryPaths]:
     if os.path.lexists(f"{folder}/.git"):
-        yield GitRepository.of_tree(folder)
+        yield GitRepositoryPaths.of_tree(folder)
     if folder.name != ".git" and _is_git_dir(folder):
-        yield GitRepository(folder, folder)
+        yield GitRepositoryPaths(folder, folder)
 
 
 def is_folder(path: Path) -> bool:

@@ -24,7 +24,7 @@ _HOOK_NAME = re.compile(
 )
 
 
-class GitRepository(NamedTuple):
+class GitRepositoryPaths(NamedTuple):
     """The location of a git repository: its work tree and its git folder."""
 
     tree: Path
@@ -32,7 +32,7 @@ class GitRepository(NamedTuple):
     git_dir: Path
 
     @classmethod
-    def of_tree(cls, tree: Path) -> "GitRepository":
+    def of_tree(cls, tree: Path) -> "GitRepositoryPaths":
         return cls(tree, target_of(tree / ".git"))
 
     @property
@@ -81,7 +81,7 @@ def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
 
 
 def config_and_hook_paths(
-    git: HostGitClient, repository: GitRepository
+    git: HostGitClient, repository: GitRepositoryPaths
 ) -> Iterator[GitConfigOrHookPath]:
     """Yields each file before reading it, so that a caller can first make the file harmless."""
     tree, git_dir = repository

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from handrail_workspace.git_safety import finder
 from handrail_workspace.git_safety.host_git import HostGitClient, RepositoryInspectionLimitError
-from handrail_workspace.git_safety.layout import GitRepository, real_path
+from handrail_workspace.git_safety.layout import GitRepositoryPaths, real_path
 from handrail_workspace.git_safety.quarantine import UNFINISHED, GitHookQuarantine, SuspectCheck
 from handrail_workspace.safe_open import open_folder
 from handrail_workspace.watcher import WorkspaceWatch
 
 
-class GitRepositoryMonitor:
+class GitRepositoryHookSafetyMonitor:
     """Finds a workspace's repositories, and has the quarantine inspect them after each change."""
 
     def __init__(
@@ -60,13 +60,13 @@ class GitRepositoryMonitor:
         )
         return in_a_repository or is_control_path or os.path.islink(path)
 
-    def _repositories(self) -> list[GitRepository]:
+    def _repositories(self) -> list[GitRepositoryPaths]:
         found = [each for folder in self._folders for each in finder.repositories_at(folder)]
         return list(dict.fromkeys([finder.enclosing(self._workspace), *found]))
 
     def _inspect(self, suspect: SuspectCheck) -> None:
         control_paths: set[Path] = set()
-        done: set[GitRepository] = set()
+        done: set[GitRepositoryPaths] = set()
         while todo := [each for each in self._repositories() if each not in done]:
             for repository in todo:
                 # This comes first, because git reads the settings when it is asked about the index.
@@ -86,7 +86,7 @@ class GitRepositoryMonitor:
             if folder.is_relative_to(self._workspace) and finder.is_folder(folder):
                 self._prepare(folder, suspect)
 
-    def _entered_from(self, repository: GitRepository) -> list[Path]:
+    def _entered_from(self, repository: GitRepositoryPaths) -> list[Path]:
         """Lists the folders that git enters by itself. The normal search may skip them."""
         folders = [repository.git_dir]
         if repository.tree != repository.git_dir:

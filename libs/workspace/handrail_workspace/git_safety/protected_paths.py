@@ -8,7 +8,7 @@ from pathlib import Path
 from handrail_schemas.limits import READ_ONLY_REPOSITORIES
 from handrail_workspace.git_safety import finder, layout
 from handrail_workspace.git_safety.host_git import HostGitClient
-from handrail_workspace.git_safety.layout import GitRepository, real_path
+from handrail_workspace.git_safety.layout import GitRepositoryPaths, real_path
 from handrail_workspace.safe_open import open_folder
 
 
@@ -33,14 +33,14 @@ def read_only_paths(folder: Path, git: HostGitClient, since: float, make: bool) 
         yield from _obeyed(git, repository, folder)
 
 
-def _obeyed(git: HostGitClient, repository: GitRepository, folder: Path) -> Iterator[Path]:
+def _obeyed(git: HostGitClient, repository: GitRepositoryPaths, folder: Path) -> Iterator[Path]:
     for kind, path in layout.config_and_hook_paths(git, repository):
         whole_repository = kind != "hooks" and os.path.isdir(path)
         if not whole_repository and real_path(path) not in (folder, repository.tree):
             yield path
 
 
-def _users_repositories(folder: Path, git: HostGitClient, since: float) -> list[GitRepository]:
+def _users_repositories(folder: Path, git: HostGitClient, since: float) -> list[GitRepositoryPaths]:
     """List the workspace's repository, older ones in it, and their submodules and work trees.
 
     A mount cannot be moved or removed. So a repository that the agent made, or that the outer one
@@ -59,17 +59,19 @@ def _users_repositories(folder: Path, git: HostGitClient, since: float) -> list[
             trees = [real_path(tree) for tree in git.submodules(*repository)]
             inside = [tree for tree in trees if tree.is_relative_to(folder)]
             inner = [
-                GitRepository.of_tree(each) for each in inside if os.path.lexists(each / ".git")
+                GitRepositoryPaths.of_tree(each)
+                for each in inside
+                if os.path.lexists(each / ".git")
             ]
             repositories += [each for each in inner if each not in repositories]
     return repositories[:READ_ONLY_REPOSITORIES]
 
 
-def _is_data_of(repository: GitRepository, outer: GitRepository) -> bool:
+def _is_data_of(repository: GitRepositoryPaths, outer: GitRepositoryPaths) -> bool:
     return repository.tree == repository.git_dir and repository.tree.is_relative_to(outer.git_dir)
 
 
-def _is_older(repository: GitRepository, since: float) -> bool:
+def _is_older(repository: GitRepositoryPaths, since: float) -> bool:
     for name in ("config", "description", "hooks", "commondir"):
         with suppress(OSError):
             if (repository.git_dir / name).lstat().st_ctime < since:

@@ -14,7 +14,7 @@ from handrail_workspace.git_safety.host_git import (
     HostGitClient,
     RepositoryInspectionLimitError,
 )
-from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepository, real_path
+from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepositoryPaths, real_path
 from handrail_workspace.safe_open import open_folder
 
 DISABLED = ".disabled-"
@@ -35,7 +35,7 @@ class GitHookQuarantine:
         self._workspace, self._git, self._read_only = workspace, git, frozenset(read_only)
         self._trusted: set[Hashable] = set()
 
-    def inspect(self, repository: GitRepository, suspect: SuspectCheck) -> set[Path]:
+    def inspect(self, repository: GitRepositoryPaths, suspect: SuspectCheck) -> set[Path]:
         """Inspects a repository. Returns the paths whose change calls for another inspection."""
         paths: set[Path] = set()
         # If the agent wrote the unreadable file, it was set aside before it was read.
@@ -47,7 +47,7 @@ class GitHookQuarantine:
                     self._inspect(each, repository, suspect)
         return paths
 
-    def inspect_unfinished(self, repository: GitRepository, suspect: SuspectCheck) -> None:
+    def inspect_unfinished(self, repository: GitRepositoryPaths, suspect: SuspectCheck) -> None:
         """Disables the commands, or the merge strategy program, that a paused rebase would run."""
         for name in UNFINISHED:
             path = real_path(repository.git_dir / name)
@@ -61,7 +61,10 @@ class GitHookQuarantine:
                         self._disable(path, replacement=_EXEC_STEP.sub(b"", text))
 
     def _inspect(
-        self, control_path: GitConfigOrHookPath, repository: GitRepository, suspect: SuspectCheck
+        self,
+        control_path: GitConfigOrHookPath,
+        repository: GitRepositoryPaths,
+        suspect: SuspectCheck,
     ) -> None:
         kind, path = control_path
         if not os.path.lexists(path):
@@ -80,7 +83,7 @@ class GitHookQuarantine:
         elif not path.is_dir() or not os.access(path, os.R_OK):
             self._check_file(path, suspect)
 
-    def _leads_to_an_inspected_place(self, pointer: Path, repository: GitRepository) -> bool:
+    def _leads_to_an_inspected_place(self, pointer: Path, repository: GitRepositoryPaths) -> bool:
         if pointer.name == ".git":
             return layout.target_of(pointer).is_relative_to(self._workspace)
         # Git makes the file before it writes it, and refuses to work while it is empty.
@@ -91,7 +94,9 @@ class GitHookQuarantine:
         if not self._accepts(_fingerprint(path), path, suspect):
             self._disable(path)
 
-    def _check_settings(self, path: Path, repository: GitRepository, suspect: SuspectCheck) -> None:
+    def _check_settings(
+        self, path: Path, repository: GitRepositoryPaths, suspect: SuspectCheck
+    ) -> None:
         try:
             found = layout.read_settings(self._git, path) if path.is_file() else None
         except RepositoryInspectionLimitError:
@@ -110,7 +115,7 @@ class GitHookQuarantine:
         if len(kept) < len(found):
             self._disable(path, replacement=os.fsencode(settings.as_file(kept)))
 
-    def _is_harmless(self, setting: GitSetting, repository: GitRepository) -> bool:
+    def _is_harmless(self, setting: GitSetting, repository: GitRepositoryPaths) -> bool:
         if setting.key == "core.worktree":  # a submodule has it
             tree = real_path(repository.git_dir / (setting.value or ""))
             return tree.is_relative_to(self._workspace)

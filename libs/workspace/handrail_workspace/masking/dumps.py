@@ -61,7 +61,7 @@ class DecodedHexDump:
 
 
 @dataclass(frozen=True)
-class HexDump:
+class HexDumpRowsDecoder:
     """Consecutive rows that look like a dump, in a format that is not yet known."""
 
     _rows: list[_HexDumpRow]
@@ -78,12 +78,12 @@ class HexDump:
                 yield DecodedHexDump(b"".join(pieces), self._rows, starts)
 
 
-def dumps_in(data: bytes) -> Iterator[HexDump]:
+def dumps_in(data: bytes) -> Iterator[HexDumpRowsDecoder]:
     rows: list[_HexDumpRow] = []
     # A pattern that begins with a line break is many times faster than one that begins with `^`.
     for found in _ROW.finditer(b"\n" + data):
         if rows and data[rows[-1].stop : found.start()].strip():
-            yield HexDump(rows, unfinished=False)
+            yield HexDumpRowsDecoder(rows, unfinished=False)
             rows = []
         cells = found["cells"]
         if (found["offset"] or b"").endswith(b": "):  # xxd's column of text may look like a cell
@@ -93,7 +93,7 @@ def dumps_in(data: bytes) -> Iterator[HexDump]:
         )
     if rows:
         rest = data[rows[-1].stop :].removeprefix(b"\r").removeprefix(b"\n")
-        yield HexDump(rows, unfinished=bool(_START_OF_A_ROW.fullmatch(rest)))
+        yield HexDumpRowsDecoder(rows, unfinished=bool(_START_OF_A_ROW.fullmatch(rest)))
 
 
 def unfinished_row(data: bytes) -> int | None:

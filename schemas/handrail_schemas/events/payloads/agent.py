@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Call, Count, EventPayload, Name
+from handrail_schemas.events.payloads.base import Count, EventPayload, Name, RecordedToolCall
 from handrail_schemas.events.payloads.guidance import HookEvent
 from handrail_schemas.events.payloads.kinds import event_kind
 
@@ -63,7 +63,7 @@ class AgentMessagePayload(EventPayload):
 class AgentToolCallsPayload(AgentMessagePayload):
     """A model reply with all its tool calls, which run in order."""
 
-    calls: Annotated[list[Call], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)]
+    calls: Annotated[list[RecordedToolCall], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)]
 
 
 @event_kind("nudge", actors=("agent",))
@@ -135,7 +135,7 @@ class SystemActionDuePayload(EventPayload):
 
     turn: int
     moment: Moment
-    call: Call
+    call: RecordedToolCall
 
 
 @event_kind("title", actors=("agent",))

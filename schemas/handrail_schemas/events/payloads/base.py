@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from handrail_schemas import limits
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.formats.images import MediaType
+from handrail_schemas.published_names import published_as
 from handrail_schemas.subjects import NAME_PATTERN
 
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
@@ -20,7 +21,8 @@ class EventPayload(LazyPydanticModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
 
-class Call(EventPayload):
+@published_as("Call")
+class RecordedToolCall(EventPayload):
     """One tool call of a model reply."""
 
     action_id: Name
@@ -33,11 +35,12 @@ class Call(EventPayload):
     provider_fields: dict[str, Any] = Field(default_factory=dict)
 
 
-class Image(EventPayload):
+@published_as("Image")
+class MessageImageBlobReference(EventPayload):
     """An image for the model to see."""
 
     blob: Digest
     media_type: MediaType
 
 
-Images = Annotated[list[Image], Field(max_length=limits.IMAGES)]
+Images = Annotated[list[MessageImageBlobReference], Field(max_length=limits.IMAGES)]

@@ -5,7 +5,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Call, Count, Digest, EventPayload, Name
+from handrail_schemas.events.payloads.base import (
+    Count,
+    Digest,
+    EventPayload,
+    Name,
+    RecordedToolCall,
+)
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.runtime import SubagentProgressPayload
 
@@ -73,10 +79,10 @@ class ConversationDeletedPayload(EventPayload):
     reason: Annotated[str, Field(max_length=900)] = ""
 
 
-class ConversationStateSnapshot(EventPayload):
+class RewindOrForkPointState(EventPayload):
     """The state of a conversation at an earlier point."""
 
-    plan: Call | None = None
+    plan: RecordedToolCall | None = None
     resumable: bool = False
     """Whether the model had work to continue. Otherwise it waits for a message."""
     has_task: bool = True
@@ -86,7 +92,7 @@ class ConversationStateSnapshot(EventPayload):
 
 
 @event_kind("rewound", actors=("runtime",), wakes=("agent",), blobs={"changes": "plain"})
-class RewindCompletedPayload(ConversationStateSnapshot):
+class RewindCompletedPayload(RewindOrForkPointState):
     """A rewind is done. The model no longer sees the events between its target and this event."""
 
     rewind: Name
@@ -107,7 +113,7 @@ class RewindCompletedPayload(ConversationStateSnapshot):
     checkpoint as it left them, and those under `edited_since` are not."""
 
 
-class InheritedForkHistory(ConversationStateSnapshot):
+class InheritedForkHistory(RewindOrForkPointState):
     """The inherited history that a fork begins with. No work in it is ever due."""
 
     conversation: Name

@@ -15,7 +15,7 @@ _PayloadClass = TypeVar("_PayloadClass", bound=type[EventPayload])
 
 
 @dataclass(frozen=True)
-class EventKind:
+class EventKindDeclaration:
     """The declaration of one event kind. `event_kind` describes the fields."""
 
     name: str
@@ -26,7 +26,7 @@ class EventKind:
     blobs: Mapping[str, BlobKind]
 
 
-EVENT_KINDS: list[EventKind] = []
+EVENT_KINDS: list[EventKindDeclaration] = []
 """Every declaration. The list is complete once the `payloads` package has been imported."""
 
 
@@ -50,7 +50,7 @@ def event_kind(
     """
 
     def declare(model: _PayloadClass) -> _PayloadClass:
-        declared = EventKind(name, model, actors, wakes, postable, blobs or {})
+        declared = EventKindDeclaration(name, model, actors, wakes, postable, blobs or {})
         for other in EVENT_KINDS:
             if other.name == name and set(other.actors) & set(actors):
                 raise TypeError(f"{other.model.__name__} already declares the kind {name}.")

@@ -8,9 +8,11 @@ from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Digest, EventPayload, Name
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.security import Risk
+from handrail_schemas.published_names import published_as
 
 
-class ToolSpec(EventPayload):
+@published_as("ToolSpec")
+class McpOrUserToolSpec(EventPayload):
     """Everything that the services need to know of a tool to offer, judge and run it."""
 
     name: Annotated[str, Field(pattern=r"^(mcp|user)__[A-Za-z0-9_-]{1,59}$", max_length=64)]
@@ -28,7 +30,7 @@ class ToolSpec(EventPayload):
     """The secrets that the tool's server was allowed to have."""
 
 
-ToolSpecs = Annotated[list[ToolSpec], Field(max_length=limits.REGISTERED_TOOLS)]
+ToolSpecs = Annotated[list[McpOrUserToolSpec], Field(max_length=limits.REGISTERED_TOOLS)]
 
 
 @event_kind("handling", actors=("user", "runtime"), postable=True, blobs={"sealed": "secret"})

@@ -5,7 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads.base import Call, Count, Digest, EventPayload, Images, Name
+from handrail_schemas.events.payloads.base import (
+    Count,
+    Digest,
+    EventPayload,
+    Images,
+    Name,
+    RecordedToolCall,
+)
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
 from handrail_schemas.events.payloads.security import SecurityVerdictPayload
@@ -56,7 +63,7 @@ class ExternalAgentProgress(EventPayload):
 
     text: str = ""
     """What the agent has said since the previous result."""
-    wants: Call | None = None
+    wants: RecordedToolCall | None = None
     """What the agent asks permission to do, as a call to one of Handrail's tools."""
     ended: str = ""
     """The agent's reason for stopping, or `lost` if it no longer knows the conversation."""
@@ -178,7 +185,7 @@ class SubagentApprovalRequest(EventPayload):
     """A sub-agent's action that waits for approval."""
 
     conversation: Name
-    call: Call
+    call: RecordedToolCall
     verdict: SecurityVerdictPayload
 
 

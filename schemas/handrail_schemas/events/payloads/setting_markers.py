@@ -19,7 +19,7 @@ class SettingFlag:
     """The flag itself, if it is not the setting's name with dashes."""
 
 
-class SettingSpecialHandlingMarker(Enum):
+class BudgetOrPerModelSettingMarker(Enum):
     """Makes the client treat a setting in a special way."""
 
     BUDGET = auto()

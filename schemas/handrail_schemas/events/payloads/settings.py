@@ -12,9 +12,10 @@ from handrail_schemas.events.payloads.guidance import SubagentDefinition
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
 from handrail_schemas.events.payloads.setting_markers import (
+    BudgetOrPerModelSettingMarker,
     SettingFlag,
-    SettingSpecialHandlingMarker,
 )
+from handrail_schemas.published_names import published_as
 from handrail_schemas.subjects import SHARED_POOL
 
 RULES = 2
@@ -69,22 +70,22 @@ def provider_of(model: object) -> str:
 class ConversationSettings(LazyPydanticModel):
     """The one declaration of each conversation setting.
 
-    The payloads and the client's `Settings` inherit these fields, and `Setup` makes them optional.
-    `scripts/generate` writes the CLI's flags, the SDK's arguments and the reference tables
-    from them.
+    The payloads and the client's `Settings` inherit these fields, and `NewConversationSettings`
+    makes them optional. `scripts/generate` writes the CLI's flags, the SDK's arguments and the
+    reference tables from them.
     """
 
     # Section: The model
     base_url: Annotated[
         BaseUrl | None,
         SettingFlag("The model's endpoint.", "URL"),
-        SettingSpecialHandlingMarker.PER_MODEL,
+        BudgetOrPerModelSettingMarker.PER_MODEL,
     ] = None
     """The model's endpoint, if it is not the provider's own."""
     tool_calls: Annotated[
         ToolCalls | None,
         SettingFlag("Use text for a model without tool calls."),
-        SettingSpecialHandlingMarker.PER_MODEL,
+        BudgetOrPerModelSettingMarker.PER_MODEL,
     ] = None
     """Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
     are then described in the prompt, and calls are read from the reply.
@@ -92,7 +93,7 @@ class ConversationSettings(LazyPydanticModel):
     context_window: Annotated[
         Window | None,
         SettingFlag("The model's context window.", "TOKENS"),
-        SettingSpecialHandlingMarker.PER_MODEL,
+        BudgetOrPerModelSettingMarker.PER_MODEL,
     ] = None
     """The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
     catalogue.
@@ -100,13 +101,13 @@ class ConversationSettings(LazyPydanticModel):
     max_output_tokens: Annotated[
         TokenCount | None,
         SettingFlag("The most tokens in one reply.", "TOKENS"),
-        SettingSpecialHandlingMarker.PER_MODEL,
+        BudgetOrPerModelSettingMarker.PER_MODEL,
     ] = None
     """The most tokens in one reply. If unset, it comes from LiteLLM's catalogue."""
     reasoning_effort: Annotated[
         Effort | None,
         SettingFlag("How hard the model thinks.", "low|medium|high"),
-        SettingSpecialHandlingMarker.PER_MODEL,
+        BudgetOrPerModelSettingMarker.PER_MODEL,
     ] = None
     """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
     chooses.
@@ -140,19 +141,19 @@ class ConversationSettings(LazyPydanticModel):
     max_cost: Annotated[
         Amount | None,
         SettingFlag("A budget. 0 is none.", "USD"),
-        SettingSpecialHandlingMarker.BUDGET,
+        BudgetOrPerModelSettingMarker.BUDGET,
     ] = None
     """A budget in US dollars."""
     max_tokens: Annotated[
         TokenCount | None,
         SettingFlag("A budget for input and output together.", "TOKENS"),
-        SettingSpecialHandlingMarker.BUDGET,
+        BudgetOrPerModelSettingMarker.BUDGET,
     ] = None
     """A budget in tokens, input and output together."""
     max_seconds: Annotated[
         Amount | None,
         SettingFlag("A budget of working time.", "SECONDS"),
-        SettingSpecialHandlingMarker.BUDGET,
+        BudgetOrPerModelSettingMarker.BUDGET,
     ] = None
     """A budget in seconds of working time. Waiting for a person does not count."""
     check: Annotated[
@@ -163,7 +164,8 @@ class ConversationSettings(LazyPydanticModel):
     """Whether to stop an agent that keeps repeating itself."""
 
 
-class Adjustable(ConversationSettings, EventPayload):
+@published_as("Adjustable")
+class ChangeableConversationSettings(ConversationSettings, EventPayload):
     """The settings that can be changed after a conversation is created."""
 
     model: Annotated[
@@ -176,7 +178,7 @@ class Adjustable(ConversationSettings, EventPayload):
 
 
 @event_kind("settings", actors=("user", "parent"), postable=True)
-class SettingsChange(Adjustable):
+class SettingsChange(ChangeableConversationSettings):
     """Changes the settings that it names, and leaves the rest."""
 
 
@@ -203,7 +205,8 @@ class SubagentAncestry(EventPayload):
     """
 
 
-class Plugin(EventPayload):
+@published_as("Plugin")
+class PluginArchiveReference(EventPayload):
     """A plugin that a conversation is created with."""
 
     name: Name
@@ -211,7 +214,7 @@ class Plugin(EventPayload):
     """A blob with the plugin's files, as a tar archive that may be compressed."""
 
 
-Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
+Plugins = Annotated[list[PluginArchiveReference], Field(max_length=limits.PLUGINS)]
 
 
 @event_kind(
@@ -219,7 +222,7 @@ Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
     actors=("user", "parent"),
     blobs={"upload": "snapshot", "archive": "plain", "history": "history"},
 )
-class ConversationCreatedPayload(Adjustable):
+class ConversationCreatedPayload(ChangeableConversationSettings):
     """Opens a conversation and freezes its settings."""
 
     workspace: str
@@ -263,5 +266,5 @@ class ConversationCreatedPayload(Adjustable):
 PER_MODEL_SETTINGS = {
     name
     for name, field in ConversationCreatedPayload.model_fields.items()
-    if SettingSpecialHandlingMarker.PER_MODEL in field.metadata
+    if BudgetOrPerModelSettingMarker.PER_MODEL in field.metadata
 }

@@ -11,7 +11,7 @@ WORKERS: tuple[Service, ...] = ("agent", "security", "runtime")
 
 
 @event_kind("queued", actors=WORKERS)
-class WorkQueuedPayload(EventPayload):
+class AllWorkersBusyPayload(EventPayload):
     """Work is due, and every replica of the service is full."""
 
 

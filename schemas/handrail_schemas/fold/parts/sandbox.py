@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class SandboxState:
+class LastUsedSandboxAndHost:
     """The sandbox and the host that the conversation last used."""
 
     id: str | None = None

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import Call, McpServerDefinition, ToolSpec
+from handrail_schemas.events.payloads import (
+    McpOrUserToolSpec,
+    McpServerDefinition,
+    RecordedToolCall,
+)
 
 
 @dataclass(slots=True)
 class UserFunctionAndMcpToolsState:
     """The user's functions and MCP tools. Only `rules/registered_tools.py` changes this part."""
 
-    registered: list[ToolSpec] = field(default_factory=list)
+    registered: list[McpOrUserToolSpec] = field(default_factory=list)
     unjudged_servers: list[McpServerDefinition] = field(default_factory=list)
     """The MCP servers that have yet to get their verdict."""
-    allowed_servers: list[Call] = field(default_factory=list)
+    allowed_servers: list[RecordedToolCall] = field(default_factory=list)
     """The calls by which MCP servers were allowed."""

@@ -7,7 +7,7 @@ from handrail_schemas.fold.due_work import RequestModelReplyWork, RequestSystemA
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import finish
 from handrail_schemas.fold.state import ConversationState
-from handrail_schemas.fold.steps import ModelStep, SystemActionStep, ToolCallState
+from handrail_schemas.fold.steps import ModelToolCallsStep, SystemActionStep, ToolCallState
 
 
 @rule_for(p.SystemPromptAndToolsPayload)
@@ -36,7 +36,9 @@ def on_reply(state: ConversationState, reply: p.AgentMessagePayload, event: Even
         return "it repeats an action id"
     state.seen.action_ids |= ids
     state.step = (
-        ModelStep([ToolCallState(call, event.event_id) for call in calls]) if calls else None
+        ModelToolCallsStep([ToolCallState(call, event.event_id) for call in calls])
+        if calls
+        else None
     )
     state.inbox.heard = reply.heard
     state.turn += 1

@@ -3,7 +3,7 @@
 from handrail_schemas import limits
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.action_end_reasons import NOT_RUN, ActionEndReason
+from handrail_schemas.fold.action_end_reasons import NOT_RUN, ActionEndedEarlyReason
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -15,7 +15,7 @@ from handrail_schemas.fold.rules.transitions import (
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import (
-    ModelStep,
+    ModelToolCallsStep,
     SystemActionStep,
     ToolCallState,
     UserToolCallStep,
@@ -37,14 +37,14 @@ def close_finished_steps(state: ConversationState) -> None:
                 if delegating and (state.files.saving or state.must_stop_command):
                     break  # neither can be done once the `delegate` call is running again
                 state.step = step.suspended
-            case ModelStep():
+            case ModelToolCallsStep():
                 state.step = None
                 _finish_if_called(state, step)
     if state.rules >= 2 and state.phase == "running" and _has_nothing_to_work_on(state):
         apply_trigger(state, "await_task")
 
 
-def _finish_if_called(state: ConversationState, step: ModelStep) -> None:
+def _finish_if_called(state: ConversationState, step: ModelToolCallsStep) -> None:
     results = [(action.call.tool, action.result) for action in step.actions if action.result]
     # The model called `finish` without knowing that another call would not work.
     if all(result.outcome == "done" for _, result in results):
@@ -95,7 +95,7 @@ def _end_routine(
             else:
                 _rule_between_steps(state, moment, ruling)
             if ruling.decision == "halt":
-                cancel_unstarted(state, ActionEndReason("blocked_by_hook", ruling.reason))
+                cancel_unstarted(state, ActionEndedEarlyReason("blocked_by_hook", ruling.reason))
                 _stop(state, moment, "hook", ruling.reason)
 
 
@@ -145,10 +145,12 @@ def _rule_on_action(
         action.result = action.result.model_copy(update={"notes": action.result.notes + notes})
     elif ruling.decision in ("block", "halt"):
         close(
-            action, "refused", ActionEndReason("blocked_by_hook", " ".join([ruling.reason, *notes]))
+            action,
+            "refused",
+            ActionEndedEarlyReason("blocked_by_hook", " ".join([ruling.reason, *notes])),
         )
     elif ruling.decision == "ask" and state.settings.unattended:
-        close(action, "refused", ActionEndReason("nobody_to_approve", ruling.reason))
+        close(action, "refused", ActionEndedEarlyReason("nobody_to_approve", ruling.reason))
     else:
         action.hook_notes = notes
         if ruling.decision == "ask":

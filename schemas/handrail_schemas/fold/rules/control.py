@@ -4,12 +4,8 @@ from dataclasses import fields
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndReason
-from handrail_schemas.fold.control import (
-    AgentControlsConversation,
-    RewindInProgress,
-    UserControlsConversation,
-)
+from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.control import AgentInControlState, RewindInProgress, UserTakeoverState
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import (
@@ -33,12 +29,12 @@ def on_takeover(state: ConversationState, takeover: p.UserTakeoverPayload, _: Ev
         if holder.by != takeover.by and not takeover.force:
             return f"{holder.by} has control"
         holder.by = takeover.by
-    elif can_hand_over(state, UserControlsConversation):
-        hand_over(state, UserControlsConversation(takeover.by, state.phase, state.result))
+    elif can_hand_over(state, UserTakeoverState):
+        hand_over(state, UserTakeoverState(takeover.by, state.phase, state.result))
     else:
         return "a rewind is under way"
     wake(state)
-    cause = ActionEndReason("taken_over", takeover.by)
+    cause = ActionEndedEarlyReason("taken_over", takeover.by)
     # A system action is left to finish.
     cancel(state, state.suspended_actions if state.routine else state.actions, cause)
     if takeover.interrupt:
@@ -64,7 +60,7 @@ def on_action(state: ConversationState, act: p.UserToolCallPayload, event: Event
     if act.tool == "delegate" and state.rules >= 2:
         return "sub-agents do not work during a takeover"
     assert state.holder
-    call = p.Call(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
+    call = p.RecordedToolCall(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
     state.seen.action_ids.add(call.action_id)
     action = ToolCallState(call, event.event_id, by=act.by, as_agent=act.as_agent)
     state.step = UserToolCallStep([action], suspended=state.model_step)
@@ -81,12 +77,12 @@ def on_release(
         return why
     holder = state.holder
     assert holder
-    hand_over(state, AgentControlsConversation())
+    hand_over(state, AgentInControlState())
     wake(state)
     has_news = holder.acted or release.note or not state.inbox.all_heard
     if not state.title or (holder.found in ("idle", "finished") and not has_news):
         # There is no task, or none that is open.
-        cancel_unstarted(state, ActionEndReason("control_released"))
+        cancel_unstarted(state, ActionEndedEarlyReason("control_released"))
         apply_trigger(state, "finish" if holder.result else "await_task")
         state.result = holder.result
     else:
@@ -122,7 +118,7 @@ def on_rewind(state: ConversationState, rewind: p.RewindRequestPayload, event: E
     apply_trigger(state, "rewind")
     state.result, state.failure = None, None
     state.turn += 1
-    cancel_unstarted(state, ActionEndReason("rewound"))
+    cancel_unstarted(state, ActionEndedEarlyReason("rewound"))
     if state.rules >= 2:
         state.completion = None
     state.files.saving |= rewind.files
@@ -134,7 +130,7 @@ def on_rewound(state: ConversationState, rewound: p.RewindCompletedPayload, _: E
     rewind = state.rewinding
     if not rewind or rewind.event_id != rewound.rewind or state.files.saving:
         return "that rewind is not due"
-    hand_over(state, AgentControlsConversation())
+    hand_over(state, AgentInControlState())
     state.plan, state.completion = rewound.plan, None
     state.inbox.tasks -= rewind.earlier_tasks
     # A resume that came during the rewind has nothing to continue, unless a message came too.

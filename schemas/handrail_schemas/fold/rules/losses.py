@@ -2,8 +2,8 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndReason
-from handrail_schemas.fold.control import AgentControlsConversation
+from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.control import AgentInControlState
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
@@ -11,14 +11,14 @@ from handrail_schemas.fold.state import ConversationState
 
 @rule_for(p.EventLogDataLossPayload)
 def on_lost(state: ConversationState, lost: p.EventLogDataLossPayload, _: Event) -> None:
-    cause = ActionEndReason("events_lost")
+    cause = ActionEndedEarlyReason("events_lost")
     cancel_unapproved(state.connections + state.subagents.questions, cause)
     for action in state.unfinished_actions:
         close(action, "unknown", cause)
     for action in (*state.actions, *state.suspended_actions):
         action.pending_hook = None
     if state.rewinding:
-        hand_over(state, AgentControlsConversation())
+        hand_over(state, AgentInControlState())
     state.loss = _explain(state.id, lost)
     state.result = None
     state.working_time.stop()

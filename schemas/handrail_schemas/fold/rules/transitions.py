@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.action_end_reasons import ActionEndReason
+from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
 from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
 from handrail_schemas.fold.parts.step_counters import StepCounters
 from handrail_schemas.fold.state import ConversationState
@@ -81,7 +81,7 @@ def schedule_setup(state: ConversationState) -> None:
     ]
 
 
-def cancel_unstarted(state: ConversationState, cause: ActionEndReason) -> None:
+def cancel_unstarted(state: ConversationState, cause: ActionEndedEarlyReason) -> None:
     """Cancel the actions that have not started, except in a step suspended by a person's call."""
     cancel_unapproved(
         state.connections
@@ -94,7 +94,9 @@ def cancel_unstarted(state: ConversationState, cause: ActionEndReason) -> None:
         action.pending_hook = None
 
 
-def cancel(state: ConversationState, actions: list[ToolCallState], cause: ActionEndReason) -> None:
+def cancel(
+    state: ConversationState, actions: list[ToolCallState], cause: ActionEndedEarlyReason
+) -> None:
     """Cancel those of `actions` that have not started, and the hooks that were to check them."""
     action_awaiting_hooks = state.action_awaiting_hooks
     for action in actions:
@@ -111,12 +113,12 @@ def cancel(state: ConversationState, actions: list[ToolCallState], cause: Action
             close(routine, "cancelled", cause)
 
 
-def cancel_unapproved(actions: list[ToolCallState], cause: ActionEndReason) -> None:
+def cancel_unapproved(actions: list[ToolCallState], cause: ActionEndedEarlyReason) -> None:
     for action in actions:
         if not (action.allowed or action.result):
             close(action, "cancelled", cause)
 
 
-def close(action: ToolCallState, outcome: p.Outcome, cause: ActionEndReason) -> None:
+def close(action: ToolCallState, outcome: p.Outcome, cause: ActionEndedEarlyReason) -> None:
     action.pending_hook, action.cause = None, cause
     action.result = p.ObservationPayload(action_id=action.id, outcome=outcome, notes=[cause.note])

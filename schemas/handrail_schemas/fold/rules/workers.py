@@ -2,8 +2,8 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndReason
-from handrail_schemas.fold.control import AgentControlsConversation
+from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.control import AgentInControlState
 from handrail_schemas.fold.due_work import (
     EvaluateActionRiskWork,
     OpenSandboxPortalWork,
@@ -17,8 +17,8 @@ from handrail_schemas.fold.rules.transitions import close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
 
 
-@rule_for(p.WorkQueuedPayload)
-def on_queued(state: ConversationState, _: p.WorkQueuedPayload, event: Event) -> str | None:
+@rule_for(p.AllWorkersBusyPayload)
+def on_queued(state: ConversationState, _: p.AllWorkersBusyPayload, event: Event) -> str | None:
     if event.actor in state.queued or not due(state, event.actor):
         return "no work is newly waiting for that service"
     state.queued.add(event.actor)
@@ -58,7 +58,7 @@ def _give_up_runtime_work(
     if rewinding := state.rewinding:
         if state.rules >= 2:
             state.completion = rewinding.withdrawn
-        hand_over(state, AgentControlsConversation())
+        hand_over(state, AgentInControlState())
     if isinstance(work, WriteUploadedFileWork):
         del state.files.uploads[work.upload_id]
     if isinstance(work, StopRunningCommandWork):
@@ -71,7 +71,7 @@ def _give_up_runtime_work(
     if not state.suspended_model_step:
         state.subagents.questions = []
     if action:
-        close(action, "unknown", ActionEndReason("runtime_failed", failure.message))
+        close(action, "unknown", ActionEndedEarlyReason("runtime_failed", failure.message))
 
 
 @rule_for(p.WorkerDowntimePayload)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from handrail_agent.history.history import ModelHistoryBuilder, ModelHistoryNote
 from handrail_agent.models.model import ResolvedModel
 from handrail_agent.prompt.builder import estimated_bytes
-from handrail_agent.prompt.renderer import MessageRenderer
+from handrail_agent.prompt.renderer import ModelPromptMessageRenderer
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.tools import plan_in
@@ -33,8 +33,10 @@ class PromptTruncator:
         self._state, self._briefing = state, state.briefing
         self._history, self._model = history, model
 
-    def renderer(self, truncation: p.PromptTruncation) -> MessageRenderer:
-        return MessageRenderer(self._briefing, self._model.target, truncation, self._history.rules)
+    def renderer(self, truncation: p.PromptTruncation) -> ModelPromptMessageRenderer:
+        return ModelPromptMessageRenderer(
+            self._briefing, self._model.target, truncation, self._history.rules
+        )
 
     def choose(self, pinned: list[ModelHistoryNote], tool_bytes: int) -> p.PromptTruncation:
         """Adds to the clipping that is in force, if the `pinned` notes leave no room to work."""

@@ -35,7 +35,7 @@ class UserToolCall:
     """A tool call that a person made in the agent's place, with its result."""
 
     by: str
-    call: p.Call
+    call: p.RecordedToolCall
     result: p.ObservationPayload
 
 
@@ -76,7 +76,7 @@ class ModelHistoryStep:
 
     number: int
     reply: p.AgentMessagePayload
-    results: list[tuple[p.Call, p.ObservationPayload]]
+    results: list[tuple[p.RecordedToolCall, p.ObservationPayload]]
 
 
 HistoryEntry = ModelHistoryNote | ModelHistoryStep
@@ -320,7 +320,7 @@ class ModelHistoryBuilder:
         }
 
 
-def _as_seen(action: ToolCallState) -> tuple[p.Call, p.ObservationPayload]:
+def _as_seen(action: ToolCallState) -> tuple[p.RecordedToolCall, p.ObservationPayload]:
     result = action.result or p.ObservationPayload(
         action_id=action.id, outcome="cancelled", notes=[UNDONE]
     )

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from handrail_agent.models import provider_environment
 from handrail_schemas.config.profiles import ModelProfileConfig, ModelTraits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import Adjustable, DriverName, provider_of
+from handrail_schemas.events.payloads import ChangeableConversationSettings, DriverName, provider_of
 
 # These providers use only the key that they are given, and never look for other credentials.
 _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
@@ -74,7 +74,9 @@ class ModelEndpoint:
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
-def resolve(settings: Adjustable, config: AgentServiceModelSettings) -> ModelEndpoint:
+def resolve(
+    settings: ChangeableConversationSettings, config: AgentServiceModelSettings
+) -> ModelEndpoint:
     model = settings.model or config.model
     if not model:
         raise InvalidModelSettingsError(
@@ -97,11 +99,13 @@ def _by_profile(name: str, profile: ModelProfileConfig) -> ModelEndpoint:
             f"The profile {name} takes its key from {variable}. Set that."
         )
     profile_config = AgentServiceModelSettings(profile.model, profile.base_url, key, profile.driver)
-    endpoint = _by_name(profile.model, Adjustable(), profile_config)
+    endpoint = _by_name(profile.model, ChangeableConversationSettings(), profile_config)
     return replace(endpoint, traits=ModelTraits().overridden_by(profile), profile=name.casefold())
 
 
-def _by_name(model: str, settings: Adjustable, config: AgentServiceModelSettings) -> ModelEndpoint:
+def _by_name(
+    model: str, settings: ChangeableConversationSettings, config: AgentServiceModelSettings
+) -> ModelEndpoint:
     provider = provider_of(model)
     same_provider = config.model is None or provider == provider_of(config.model)
     base_url = settings.base_url or (config.base_url if same_provider else None)

@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from handrail_agent.models.drivers.interface import ModelReply, UnsupportedRequestError
-from handrail_agent.models.drivers.usage import UsageAccumulator
+from handrail_agent.models.drivers.interface import ModelCapabilityExceededError, ModelReply
+from handrail_agent.models.drivers.usage import StreamedReplyUsageMerger
 from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_agent.prompt.renderer import PromptTargetModel
 from handrail_schemas import limits
@@ -133,11 +133,11 @@ class ResolvedModel:
             "prompt_tokens": self.tokens(size),
             "completion_tokens": self.tokens(len(written)),
         }
-        (usage := UsageAccumulator()).add({"usage": counts | {"cost": reply.cost.usd}}, {})
+        (usage := StreamedReplyUsageMerger()).add({"usage": counts | {"cost": reply.cost.usd}}, {})
         return usage.cost(self._traits)
 
     def learn(
-        self, error: UnsupportedRequestError, tokens: int, step: int
+        self, error: ModelCapabilityExceededError, tokens: int, step: int
     ) -> p.LearnedModelLimitsPayload | None:
         """Returns an adaptation that avoids the error, or None if it has been tried already."""
         adaptation, target = self.learned.adaptation, self.target

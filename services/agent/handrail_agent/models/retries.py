@@ -18,7 +18,7 @@ Cooldowns = dict[tuple[str, str], float]
 """For each model that has failed, the monotonic time until which other models are preferred."""
 
 
-class ModelRetrier:
+class ModelRetryAndFallbackPolicy:
     """Counts the model failures of one turn, and chooses between retrying and falling back."""
 
     def __init__(self, cooldowns: Cooldowns, notify: Callable[[str], Awaitable[None]]) -> None:

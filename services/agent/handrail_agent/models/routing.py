@@ -4,7 +4,11 @@ from dataclasses import replace
 
 from handrail_agent.models.endpoint import AgentServiceModelSettings, ModelEndpoint, resolve
 from handrail_schemas.config.router import Routing
-from handrail_schemas.events.payloads import Adjustable, ConversationCreatedPayload, provider_of
+from handrail_schemas.events.payloads import (
+    ChangeableConversationSettings,
+    ConversationCreatedPayload,
+    provider_of,
+)
 
 
 def own_model(
@@ -21,14 +25,16 @@ def own_model(
         return wanted, resolve_operator_model(wanted, config)
     provider = None if config.profile(name) else provider_of(name)
     if wanted and "/" in wanted and provider_of(wanted) == provider:
-        override = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
+        override = ChangeableConversationSettings(
+            model=wanted, base_url=settings.base_url, driver=settings.driver
+        )
         return wanted, resolve(override, config)
     return name, resolve(settings, config)
 
 
 def resolve_operator_model(name: str, config: AgentServiceModelSettings) -> ModelEndpoint:
     """Resolves a model that the operator chose, to which the allow-list does not apply."""
-    return resolve(Adjustable(model=name), replace(config, allowed=None))
+    return resolve(ChangeableConversationSettings(model=name), replace(config, allowed=None))
 
 
 def by_profile(routing: Routing, limit: int, config: AgentServiceModelSettings) -> str:
@@ -49,6 +55,6 @@ def fallbacks(
     return [
         resolve_operator_model(each, config)
         if each in operators
-        else resolve(Adjustable(model=each), config)
+        else resolve(ChangeableConversationSettings(model=each), config)
         for each in settings.fallbacks or dict.fromkeys(operators)
     ]

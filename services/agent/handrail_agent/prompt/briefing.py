@@ -15,10 +15,10 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.events.payloads import (
     ConversationCreatedPayload,
     InstructionFileOrSkill,
+    McpOrUserToolSpec,
     ProjectInstructionsPayload,
     SubagentDefinition,
     SystemPromptAndToolsPayload,
-    ToolSpec,
 )
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.specs import registered_specs, specs
@@ -51,7 +51,7 @@ class PromptTemplates:
 def build_briefing(
     settings: ConversationCreatedPayload,
     guidance: ProjectInstructionsPayload,
-    registered: Sequence[ToolSpec] = (),
+    registered: Sequence[McpOrUserToolSpec] = (),
 ) -> SystemPromptAndToolsPayload:
     templates, lineage = PromptTemplates({}), settings.lineage
     names = tools.permitted(settings)
@@ -107,7 +107,7 @@ def prompt(name: str) -> str:
 def _servers_without_tools(
     settings: ConversationCreatedPayload,
     guidance: ProjectInstructionsPayload,
-    registered: Sequence[ToolSpec],
+    registered: Sequence[McpOrUserToolSpec],
 ) -> list[str]:
     working = {tool_names.server_of(spec.name) for spec in registered}
     named = (tool_names.of_server(server.name) for server in guidance.servers)

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.prompt.renderer import (
     Message,
-    MessageRenderer,
+    ModelPromptMessageRenderer,
     PromptTargetModel,
     merge_user_messages,
 )
@@ -52,7 +52,7 @@ class PromptBuilder:
         target: PromptTargetModel,
     ) -> None:
         self._history, self._target, self._cut = history, target, history.condensation
-        self._renderer = renderer = MessageRenderer(
+        self._renderer = renderer = ModelPromptMessageRenderer(
             briefing, target, self._cut.clipping, history.rules
         )
         system, self._offered = renderer.start(condensed=self._cut.number > 0)

@@ -39,7 +39,7 @@ class PromptTargetModel:
     no_reasoning_until: int = 0
 
 
-class MessageRenderer:
+class ModelPromptMessageRenderer:
     """Turns the briefing and the history's entries into Chat Completions messages."""
 
     def __init__(
@@ -162,7 +162,7 @@ class MessageRenderer:
             text += "\n" + self._templates("images-clipped", count=images)
         return self._user(text)
 
-    def _user(self, text: str, images: Sequence[p.Image] = ()) -> Message:
+    def _user(self, text: str, images: Sequence[p.MessageImageBlobReference] = ()) -> Message:
         if not (images and self._dialect.images):
             return {
                 "role": "user",
@@ -195,7 +195,7 @@ class MessageRenderer:
             for call, result in zip(calls, results, strict=True)
         ]
 
-    def _call(self, call: p.Call, own: bool) -> Message:
+    def _call(self, call: p.RecordedToolCall, own: bool) -> Message:
         # Some servers give no ids, or the same ones in every reply, and strict ones refuse both.
         # Nine letters or digits is the one form that all of them take.
         call_id = call.call_id if own and call.call_id not in self._call_ids else ""
@@ -219,7 +219,7 @@ class MessageRenderer:
         return [{"role": "assistant", "content": text or "(no reply)"}, *map(self._user, rendered)]
 
 
-def _sanitized_call(call: p.Call) -> tuple[str, dict[str, Any]]:
+def _sanitized_call(call: p.RecordedToolCall) -> tuple[str, dict[str, Any]]:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.tool)[:64] or "unnamed"
     return name, call.arguments if isinstance(call.arguments, dict) else {}
 

@@ -53,7 +53,7 @@ class ProposedChanges:
     edits: Callable[[str | None], Awaitable[tuple[str, list[FileToCommit]]]]
 
 
-class WebhookSource:
+class BaseVendorWebhookAdapter:
     """A service that sends webhooks and takes replies.
 
     Its methods raise RetryableHttpError or PermanentHttpError.

@@ -6,12 +6,12 @@ from urllib.parse import urlsplit
 from handrail_automation.sources import github_pulls
 from handrail_automation.sources.base import (
     MARK,
+    BaseVendorWebhookAdapter,
     Json,
     ProposedChanges,
     Thread,
     WebhookConversationRouting,
     WebhookEvent,
-    WebhookSource,
     inert_markdown,
     text_at,
 )
@@ -21,7 +21,7 @@ from handrail_schemas.formats.json_values import digest
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
 
-class GitHubSource(WebhookSource):
+class GitHubWebhookAdapter(BaseVendorWebhookAdapter):
     """Parses GitHub's webhooks, and replies with comments and pull requests."""
 
     api_url = "https://api.github.com"

@@ -4,7 +4,13 @@ from contextlib import suppress
 from html import escape, unescape
 
 from handrail_automation import http_client
-from handrail_automation.sources.base import Json, Thread, WebhookEvent, WebhookSource, text_at
+from handrail_automation.sources.base import (
+    BaseVendorWebhookAdapter,
+    Json,
+    Thread,
+    WebhookEvent,
+    text_at,
+)
 from handrail_schemas.api.automations import IncomingWebhookRequest
 
 PAGES = 50
@@ -20,7 +26,7 @@ _TRANSIENT_ERRORS = (
 _BY_A_PERSON = ("", "thread_broadcast", "file_share")
 
 
-class SlackSource(WebhookSource):
+class SlackWebhookAdapter(BaseVendorWebhookAdapter):
     """Parses Slack's events, and replies in the thread."""
 
     api_url = "https://slack.com/api"

@@ -1,10 +1,10 @@
 """Any sender that signs as the Standard Webhooks specification says."""
 
-from handrail_automation.sources.base import Json, WebhookEvent, WebhookSource, text_at
+from handrail_automation.sources.base import BaseVendorWebhookAdapter, Json, WebhookEvent, text_at
 from handrail_schemas.api.automations import IncomingWebhookRequest
 
 
-class StandardWebhookSource(WebhookSource):
+class StandardWebhookAdapter(BaseVendorWebhookAdapter):
     """Parses a generic Standard Webhooks delivery. There is nowhere to reply."""
 
     @staticmethod

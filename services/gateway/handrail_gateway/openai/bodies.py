@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.conversation_setup import NewConversationSettings
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import well_formed
@@ -17,7 +17,7 @@ _TEXTS = ("text", "input_text", "output_text")
 
 
 @dataclass(frozen=True)
-class NormalizedMessage:
+class NormalizedIncomingOpenAIMessage:
     """A message reduced to its role, text and images."""
 
     role: str
@@ -32,7 +32,7 @@ class OpenAIMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"] = "user"
     content: str | list[dict[str, Any]] | None = None
 
-    def normalized(self) -> NormalizedMessage:
+    def normalized(self) -> NormalizedIncomingOpenAIMessage:
         if self.type != "message":
             raise InvalidInputError(
                 f"An item of type {self.type[:40]} is not supported. Send messages."
@@ -44,23 +44,23 @@ class OpenAIMessage(BaseModel):
         if len(images) > IMAGES:
             raise InvalidInputError(f"A message can have at most {IMAGES} images.")
         role = "system" if self.role == "developer" else self.role
-        return NormalizedMessage(role, well_formed(text).strip(), images)
+        return NormalizedIncomingOpenAIMessage(role, well_formed(text).strip(), images)
 
 
 Messages = Annotated[list[OpenAIMessage], Field(fail_fast=True)]
 
 
-class OpenAIRequest(BaseModel):
+class BaseIncomingOpenAIRequest(BaseModel):
     """The fields that Chat Completions and Responses requests share."""
 
     model: str
     stream: bool | None = False
     user: str | None = None
     tool_choice: Any = None
-    handrail: Setup = Field(default_factory=Setup)
+    handrail: NewConversationSettings = Field(default_factory=NewConversationSettings)
     """The settings to use if the request starts a new conversation."""
 
-    def history(self) -> list[NormalizedMessage]:
+    def history(self) -> list[NormalizedIncomingOpenAIMessage]:
         raise NotImplementedError
 
     def refuse(self, form: dict[str, Any] | None) -> None:
@@ -73,7 +73,7 @@ class OpenAIRequest(BaseModel):
             raise InvalidInputError("The agent answers in text. Leave out the format.")
 
 
-class ChatCompletionsRequest(OpenAIRequest):
+class ChatCompletionsRequest(BaseIncomingOpenAIRequest):
     """A request to the Chat Completions API."""
 
     messages: Messages
@@ -81,12 +81,12 @@ class ChatCompletionsRequest(OpenAIRequest):
     n: Literal[1] | None = None
     response_format: dict[str, Any] | None = None
 
-    def history(self) -> list[NormalizedMessage]:
+    def history(self) -> list[NormalizedIncomingOpenAIMessage]:
         self.refuse(self.response_format)
         return [message.normalized() for message in self.messages]
 
 
-class ResponsesRequest(OpenAIRequest):
+class ResponsesRequest(BaseIncomingOpenAIRequest):
     """A request to the Responses API."""
 
     input: str | Messages
@@ -97,7 +97,7 @@ class ResponsesRequest(OpenAIRequest):
     text: dict[str, Any] | None = None
     metadata: dict[str, str] | None = None
 
-    def history(self) -> list[NormalizedMessage]:
+    def history(self) -> list[NormalizedIncomingOpenAIMessage]:
         self.refuse((self.text or {}).get("format"))
         given = [OpenAIMessage(content=self.input)] if isinstance(self.input, str) else self.input
         first = (

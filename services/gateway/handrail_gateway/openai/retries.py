@@ -9,7 +9,7 @@ from fastapi import Request
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_gateway.auth.callers import AuthenticatedCaller
 from handrail_gateway.middleware.idempotency import HEADER
-from handrail_gateway.openai.bodies import OpenAIRequest
+from handrail_gateway.openai.bodies import BaseIncomingOpenAIRequest
 from handrail_schemas.formats.json_values import canonical, digest
 
 RETRY_COUNT = "X-Stainless-Retry-Count"
@@ -21,7 +21,7 @@ class RetriedRequestConversationTracker:
     def __init__(
         self,
         caller: AuthenticatedCaller,
-        api_request: OpenAIRequest,
+        api_request: BaseIncomingOpenAIRequest,
         request: Request,
         request_id: str,
     ) -> None:

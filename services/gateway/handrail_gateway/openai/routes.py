@@ -15,7 +15,11 @@ from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.http_errors import OPENAI_PREFIX, openai_error_body
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.openai import chat, responses
-from handrail_gateway.openai.bodies import ChatCompletionsRequest, OpenAIRequest, ResponsesRequest
+from handrail_gateway.openai.bodies import (
+    BaseIncomingOpenAIRequest,
+    ChatCompletionsRequest,
+    ResponsesRequest,
+)
 from handrail_gateway.openai.chat import Json
 from handrail_gateway.openai.retries import RetriedRequestConversationTracker
 from handrail_gateway.openai.turns import AGENT, OpenAIConversationTurn, model_in
@@ -78,7 +82,9 @@ def _model(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": AGENT}
 
 
-def _with_workspace_header(body: OpenAIRequest, request: Request) -> OpenAIRequest:
+def _with_workspace_header(
+    body: BaseIncomingOpenAIRequest, request: Request
+) -> BaseIncomingOpenAIRequest:
     """Reads the workspace from a header, because many chat clients cannot add to the body."""
     if folder := request.headers.get(WORKSPACE):
         given = body.handrail.model_dump(exclude_unset=True)

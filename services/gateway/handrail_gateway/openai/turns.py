@@ -14,7 +14,10 @@ from typing import Self
 from handrail_bus.nats.records import EXPIRING_BUCKET, KeyValueRecordStore
 from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import AuthenticatedCaller
-from handrail_gateway.openai.bodies import NormalizedMessage, OpenAIRequest
+from handrail_gateway.openai.bodies import (
+    BaseIncomingOpenAIRequest,
+    NormalizedIncomingOpenAIMessage,
+)
 from handrail_gateway.openai.errors import AgentStoppedError, ModelNotFoundError
 from handrail_gateway.openai.retries import RetriedRequestConversationTracker
 from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, StateConflictError
@@ -38,9 +41,9 @@ class OpenAIConversationTurn:
     """One request's turn in a conversation, from the user's message to the agent's result."""
 
     caller: AuthenticatedCaller
-    request: OpenAIRequest
+    request: BaseIncomingOpenAIRequest
     attempts: RetriedRequestConversationTracker
-    history: list[NormalizedMessage]
+    history: list[NormalizedIncomingOpenAIMessage]
     whole: bool
     """Whether `history` is the whole chat, and not only what follows a named response."""
     state: ConversationState = field(init=False)
@@ -52,7 +55,7 @@ class OpenAIConversationTurn:
     async def begin(
         cls,
         caller: AuthenticatedCaller,
-        request: OpenAIRequest,
+        request: BaseIncomingOpenAIRequest,
         attempts: RetriedRequestConversationTracker,
         after: str | None = None,
     ) -> Self:
@@ -142,7 +145,10 @@ class OpenAIConversationTurn:
             why = state.failure.message if state.failure else "Somebody stopped the conversation."
             raise AgentStoppedError(f"{why} (Conversation {state.id}.)")
         if self.whole:
-            answered = [*self.history, NormalizedMessage("assistant", self.result.strip())]
+            answered = [
+                *self.history,
+                NormalizedIncomingOpenAIMessage("assistant", self.result.strip()),
+            ]
             await self._chats.put(self._name(answered), self.point.encode())
 
     async def abandon(self) -> None:
@@ -158,13 +164,15 @@ class OpenAIConversationTurn:
             self.caller.tenant.conversations.log.connection, EXPIRING_BUCKET, "chat"
         )
 
-    def _name(self, history: Sequence[NormalizedMessage]) -> str:
+    def _name(self, history: Sequence[NormalizedIncomingOpenAIMessage]) -> str:
         """Digests the chat, without the system messages that many clients rewrite each time."""
         chat = [[s.role, s.text, *map(digest, s.images)] for s in history if s.role != "system"]
         where = self.request.handrail.model_dump(include={"workspace", "repo", "branch"})
         return digest(canonical([self.caller.key_id, self.request.user, where, chat]))[-64:]
 
-    async def _continue_from(self, point: str, new: Sequence[NormalizedMessage]) -> str:
+    async def _continue_from(
+        self, point: str, new: Sequence[NormalizedIncomingOpenAIMessage]
+    ) -> str:
         """Returns the conversation in which to continue from `point`.
 
         That is a fork if the chat has moved on, except by failed attempts at this same message.
@@ -189,7 +197,9 @@ class OpenAIConversationTurn:
         settings_of(state)
         return state.id
 
-    async def _message(self, new: Sequence[NormalizedMessage]) -> p.UserMessagePayload:
+    async def _message(
+        self, new: Sequence[NormalizedIncomingOpenAIMessage]
+    ) -> p.UserMessagePayload:
         *earlier, last = new
         labels = {"system": "Instructions", "user": "Earlier, I said", "assistant": "You answered"}
         parts = [f"{labels[message.role]}:\n{message.text}" for message in earlier if message.text]

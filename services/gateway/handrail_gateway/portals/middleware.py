@@ -30,7 +30,7 @@ AGAIN = "Open this again from the console."
 _FIRST_PAGES = {"desktop": "/vnc.html?autoconnect=1&amp;reconnect=1&amp;resize=scale"}
 
 
-class PortalMiddleware:
+class SandboxPortalProxyMiddleware:
     """Checks a portal request's ticket or cookie, and proxies the request to the sandbox."""
 
     def __init__(

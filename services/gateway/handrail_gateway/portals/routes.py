@@ -8,7 +8,7 @@ from starlette.datastructures import URL
 
 from handrail_gateway.auth.callers import CurrentCaller
 from handrail_gateway.auth.roles import requires_role
-from handrail_gateway.bodies import Entrance, NewPortal
+from handrail_gateway.bodies import OpenSandboxPortalRequest, SandboxPortalLinkResponse
 from handrail_gateway.portals.middleware import ENTRANCE, LOCAL
 from handrail_gateway.portals.requests import open_or_join
 from handrail_gateway.portals.tokens import PortalToken, PortalTokenCipher
@@ -22,8 +22,8 @@ def add_portal_routes(router: APIRouter, cipher: PortalTokenCipher, configured: 
     @router.post("/conversations/{id}/portals", status_code=201)
     @requires_role("operate")
     async def open_portal(
-        caller: CurrentCaller, id: str, body: NewPortal, request: Request
-    ) -> Entrance:
+        caller: CurrentCaller, id: str, body: OpenSandboxPortalRequest, request: Request
+    ) -> SandboxPortalLinkResponse:
         """Open the editor, the desktop or a port of the sandbox, for a browser."""
         base = URL(configured) if configured else _local(request.base_url)
         conversations = caller.tenant.conversations
@@ -45,7 +45,7 @@ def add_portal_routes(router: APIRouter, cipher: PortalTokenCipher, configured: 
             ),
         )
         origin = f"{base.scheme}://{ticket.label}.{base.netloc}"
-        return Entrance(url=f"{origin}{ENTRANCE}?ticket={cipher.write(ticket)}")
+        return SandboxPortalLinkResponse(url=f"{origin}{ENTRANCE}?ticket={cipher.write(ticket)}")
 
 
 def _local(gateway: URL) -> URL:

@@ -12,14 +12,14 @@ from starlette.types import Receive, Scope, Send
 
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import requires_role
-from handrail_gateway.bodies import NewVerification
+from handrail_gateway.bodies import VerifyConversationHashChainRequest
 from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas.errors import ServiceUnavailableError
-from handrail_schemas.events.hash_chain import Verification
+from handrail_schemas.events.hash_chain import HashChainVerificationResult
 from handrail_schemas.events.payloads import ConversationDeletedPayload
 from handrail_schemas.fold.summary import Summary, summarize
 from handrail_schemas.limits import EXPORT_BYTES, MIB, TRANSFERS
-from handrail_schemas.rpc.queries import Deleted
+from handrail_schemas.rpc.queries import ConversationDeletionResult
 
 ZIP = "application/zip"
 _FILE = {"content": {ZIP: {"schema": {"type": "string", "format": "binary"}}}}
@@ -47,8 +47,8 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
     @router.post("/conversations/{id}/verifications")
     @requires_role("observe")
     async def verify(
-        conversations: CallerConversations, id: str, body: NewVerification
-    ) -> Verification:
+        conversations: CallerConversations, id: str, body: VerifyConversationHashChainRequest
+    ) -> HashChainVerificationResult:
         """Check the stream and the database against the signed heads. `fault` is null if sound."""
         return await conversations.verify(checked_id(id), body.heads, body.keys)
 
@@ -85,10 +85,12 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
         id: str,
         by: Annotated[str, Query(max_length=200)] = "",
         reason: str = "",
-    ) -> Deleted:
+    ) -> ConversationDeletionResult:
         """Delete a conversation and its sub-agents, for good."""
         deletion = ConversationDeletedPayload(by=caller.attribution(by), reason=reason)
-        return Deleted(conversations=list(await conversations.delete(checked_id(id), deletion)))
+        return ConversationDeletionResult(
+            conversations=list(await conversations.delete(checked_id(id), deletion))
+        )
 
 
 class _TemporaryFileResponse(StreamingResponse):

@@ -31,7 +31,9 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
 
     @router.put("/automations/{name}", response_model=a.Automation)
     @requires_role("admin")
-    async def put_automation(caller: CurrentCaller, name: Name, body: a.NewAutomation) -> Any:
+    async def put_automation(
+        caller: CurrentCaller, name: Name, body: a.CreateOrReplaceAutomationRequest
+    ) -> Any:
         """Create or replace an automation."""
         gateway_key = webhooks.public_key if body.webhook else None
         return await _call_service(caller, "put", name, body, gateway_key=gateway_key)
@@ -46,16 +48,16 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
             caller, "delete", name, a.AutomationDeleteOptions(active_runs=active_runs)
         )
 
-    @router.get("/automations/{name}/runs", response_model=list[a.Run])
+    @router.get("/automations/{name}/runs", response_model=list[a.AutomationRun])
     @requires_role("observe")
     async def list_runs(caller: CurrentCaller, name: Name) -> Any:
         """List an automation's runs, newest first."""
         return await _call_service(caller, "runs", name)
 
-    @router.post("/automations/{name}/runs", status_code=201, response_model=a.Run)
+    @router.post("/automations/{name}/runs", status_code=201, response_model=a.AutomationRun)
     @requires_role("operate", body_bytes=WEBHOOK_BYTES)
     async def trigger_run(
-        caller: CurrentCaller, name: Name, body: a.Trigger, request_id: RequestId
+        caller: CurrentCaller, name: Name, body: a.RunAutomationNowRequest, request_id: RequestId
     ) -> Any:
         """Run an automation now. Nothing is sent back to a webhook's service."""
         return await _call_service(caller, "trigger", name, body, request_id=request_id)
@@ -67,7 +69,9 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
 
     @router.put("/subscriptions/{name}", response_model=a.Subscription)
     @requires_role("admin")
-    async def put_subscription(caller: CurrentCaller, name: Name, body: a.NewSubscription) -> Any:
+    async def put_subscription(
+        caller: CurrentCaller, name: Name, body: a.CreateEventSubscriptionRequest
+    ) -> Any:
         """Send events to a URL. A subscription that is replaced keeps its position and secret."""
         return await _call_service(caller, "subscribe", name, body)
 
@@ -104,7 +108,7 @@ async def _call_service(
         given = json.loads(body.model_dump_json(exclude_unset=True)) if body else {}
     except ValueError as error:  # half of a surrogate pair
         raise InvalidInputError(f"The body cannot be stored: {one_line(str(error))}") from None
-    request = a.AutomationRequest.model_validate(
+    request = a.AutomationServiceRpcRequest.model_validate(
         {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"} | more
     )
     return await automation_client.send_request(caller.tenant.conversations.log.connection, request)

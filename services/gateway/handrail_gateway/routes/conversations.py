@@ -11,9 +11,9 @@ from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import (
     EventPage,
     NewConversation,
-    NewEvent,
-    SecretValue,
-    Stored,
+    PublishUserEventRequest,
+    StoredBlobDigestResponse,
+    StoreSecretRequest,
 )
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError
@@ -31,14 +31,14 @@ from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import canonical, read_object
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderAnswer,
     CanWorkInFolderQuery,
     ConversationListQuery,
+    ConversationListResponse,
     CostQuery,
     CostReport,
+    EventSearchResults,
     EventTextSearchQuery,
-    FolderAnswer,
-    Hits,
-    Listing,
 )
 from handrail_schemas.subjects import SHARED_POOL, is_name
 
@@ -71,7 +71,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     @requires_role("observe")
     async def list_conversations(
         conversations: CallerConversations, query: Annotated[ConversationListQuery, Query()]
-    ) -> Listing:
+    ) -> ConversationListResponse:
         """List or search conversations, newest first."""
         return await conversations.list(query)
 
@@ -110,7 +110,7 @@ def add_conversation_routes(router: APIRouter) -> None:
         caller: CurrentCaller,
         conversations: CallerConversations,
         id: str,
-        body: NewEvent,
+        body: PublishUserEventRequest,
         response: Response,
         request_id: RequestId,
     ) -> Event:
@@ -139,7 +139,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     @router.put("/conversations/{id}/secrets/{name}")
     @requires_role("operate")
     async def put_secret(
-        conversations: CallerConversations, id: str, name: SecretName, body: SecretValue
+        conversations: CallerConversations, id: str, name: SecretName, body: StoreSecretRequest
     ) -> Event:
         """Give or rotate a secret. To withdraw one, post a `secret` event with only its name."""
         await conversations.load(checked_id(id))
@@ -157,7 +157,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     @requires_role("observe")
     async def search(
         conversations: CallerConversations, query: Annotated[EventTextSearchQuery, Query()]
-    ) -> Hits:
+    ) -> EventSearchResults:
         """Find messages, calls and results by their words."""
         return await conversations.search(query)
 
@@ -165,15 +165,17 @@ def add_conversation_routes(router: APIRouter) -> None:
     @requires_role("observe")
     async def get_folder(
         conversations: CallerConversations, query: Annotated[CanWorkInFolderQuery, Query()]
-    ) -> FolderAnswer:
+    ) -> CanWorkInFolderAnswer:
         """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.check_folder_access(query)
 
     @router.post("/blobs", status_code=201, openapi_extra={"requestBody": BYTES})
     @requires_role("operate")
-    async def post_blob(conversations: CallerConversations, request: Request) -> Stored:
+    async def post_blob(
+        conversations: CallerConversations, request: Request
+    ) -> StoredBlobDigestResponse:
         """Store the body under its digest."""
-        return Stored(digest=await conversations.blobs.put(await request.body()))
+        return StoredBlobDigestResponse(digest=await conversations.blobs.put(await request.body()))
 
     @router.put("/blobs/{digest}", status_code=204)
     @requires_role("operate")

@@ -14,7 +14,11 @@ from handrail_core.history.model_requests import fetch_model_request
 from handrail_core.history.rerun import rerun
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import requires_role
-from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
+from handrail_gateway.bodies import (
+    ForkConversationRequest,
+    RerunRecordedActionsRequest,
+    RewindConversationRequest,
+)
 from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas import subjects
@@ -28,8 +32,8 @@ from handrail_schemas.events.payloads import (
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import Summary, summarize
 from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
-from handrail_schemas.rpc.replay import ModelRequest, Rerun
-from handrail_schemas.rpc.rewinds import RewindPreview
+from handrail_schemas.rpc.replay import ConversationRerunResult, ReconstructedModelRequest
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 
 
 def add_history_routes(router: APIRouter) -> None:
@@ -39,13 +43,13 @@ def add_history_routes(router: APIRouter) -> None:
         caller: CurrentCaller,
         conversations: CallerConversations,
         id: str,
-        body: NewFork,
+        body: ForkConversationRequest,
         request_id: RequestId,
     ) -> Summary:
         """Make a conversation with the history and the files of an earlier point."""
         changes = body.settings.model_dump(exclude_unset=True)
         caller.check_endpoint(changes)
-        fork = await _SharedPoolConversationStore(conversations, request_id).fork(
+        fork = await _ForkIntoSharedWorkerPoolStore(conversations, request_id).fork(
             checked_id(id), body.at, changes
         )
         if body.message:
@@ -54,7 +58,9 @@ def add_history_routes(router: APIRouter) -> None:
 
     @router.post("/conversations/{id}/rewinds", status_code=201)
     @requires_role("operate")
-    async def create_rewind(conversations: CallerConversations, id: str, body: NewRewind) -> Event:
+    async def create_rewind(
+        conversations: CallerConversations, id: str, body: RewindConversationRequest
+    ) -> Event:
         """Rewind a conversation. Answers with the `rewound` event once the rewind is done.
 
         Answers 409, and changes nothing, on a conflict or if `unattributed` is needed and missing.
@@ -69,19 +75,21 @@ def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/rewind-previews")
     @requires_role("operate")
     async def preview_rewind(
-        conversations: CallerConversations, id: str, body: NewRewind
-    ) -> RewindPreview:
+        conversations: CallerConversations, id: str, body: RewindConversationRequest
+    ) -> RewindFileChangesPreview:
         """Preview what a rewind would do to the files. Nothing is changed."""
         return await rewinds.preview(conversations.log, *await _rewind(conversations, id, body))
 
     @router.post("/conversations/{id}/reruns", status_code=201)
     @requires_role("operate")
-    async def create_rerun(conversations: CallerConversations, id: str, body: NewRerun) -> Rerun:
+    async def create_rerun(
+        conversations: CallerConversations, id: str, body: RerunRecordedActionsRequest
+    ) -> ConversationRerunResult:
         """Run the recorded actions again in a fork. Answers at the first difference, or the end."""
         with suppress(TimeoutError):
             async with asyncio.timeout(RERUN_SECONDS):
                 return await rerun(
-                    _SharedPoolConversationStore(conversations), checked_id(id), body.to
+                    _ForkIntoSharedWorkerPoolStore(conversations), checked_id(id), body.to
                 )
         raise StateConflictError(
             "The actions take too long to wait for. Use `handrail replay --execute`."
@@ -89,20 +97,22 @@ def add_history_routes(router: APIRouter) -> None:
 
     @router.get("/conversations/{id}/requests/{step}")
     @requires_role("observe")
-    async def get_request(conversations: CallerConversations, id: str, step: int) -> ModelRequest:
+    async def get_request(
+        conversations: CallerConversations, id: str, step: int
+    ) -> ReconstructedModelRequest:
         """Get the model request of a step, rebuilt from the log."""
         await conversations.load(checked_id(id))
         return await fetch_model_request(conversations.log, id, step)
 
 
 async def _rewind(
-    conversations: ConversationStore, id: str, body: NewRewind
+    conversations: ConversationStore, id: str, body: RewindConversationRequest
 ) -> tuple[ConversationState, RewindRequestPayload]:
     state = await conversations.load(checked_id(id))
     return state, await rewinds.request(conversations, id, **body.model_dump())
 
 
-class _SharedPoolConversationStore(ConversationStore):
+class _ForkIntoSharedWorkerPoolStore(ConversationStore):
     """Creates forks in the shared worker pool, whichever pool the original conversation is in."""
 
     def __init__(self, conversations: ConversationStore, fork_id: str | None = None) -> None:

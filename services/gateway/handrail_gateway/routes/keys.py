@@ -6,13 +6,13 @@ from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_common.logger import logger
 from handrail_gateway.auth.callers import CurrentCaller
 from handrail_gateway.auth.roles import requires_role
-from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
+from handrail_schemas.api.keys import ApiKeyListResponse, CreateApiKeyRequest, IssuedKey, KeyInfo
 
 
 def add_key_routes(router: APIRouter, key_store: ApiKeyStore) -> None:
     @router.post("/keys", status_code=201)
     @requires_role("admin")
-    async def create_key(caller: CurrentCaller, body: NewKey) -> IssuedKey:
+    async def create_key(caller: CurrentCaller, body: CreateApiKeyRequest) -> IssuedKey:
         """Create an API key. Only this response contains the key itself."""
         issued = await key_store.create(caller.tenant_name, body, caller.key_id)
         logger.info(
@@ -22,9 +22,9 @@ def add_key_routes(router: APIRouter, key_store: ApiKeyStore) -> None:
 
     @router.get("/keys")
     @requires_role("admin")
-    async def list_keys(caller: CurrentCaller) -> KeyList:
+    async def list_keys(caller: CurrentCaller) -> ApiKeyListResponse:
         """List the keys that are not revoked, oldest first."""
-        return KeyList(keys=await key_store.list(caller.tenant_name))
+        return ApiKeyListResponse(keys=await key_store.list(caller.tenant_name))
 
     @router.put("/keys/{key_id}/enabled")
     @requires_role("admin")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from handrail_runtime.backends.environment import PROXIED, clean_environment, git_identity
-from handrail_runtime.backends.mount_policy import MountPolicy
+from handrail_runtime.backends.mount_policy import SandboxPathAndNetworkPolicy
 from handrail_runtime.backends.own_python import own_python
 from handrail_runtime.backends.plan import (
     CONTROL,
@@ -63,7 +63,10 @@ def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
     for path in sorted(spec.bundles):
         if str(path) not in mounts and not shown(path) and not path.is_relative_to(spec.workspace):
             mount("--ro-bind-try", path, path)
-    mount_policy, files = spec.mount_policy or MountPolicy(), spec.copy or spec.workspace
+    mount_policy, files = (
+        spec.mount_policy or SandboxPathAndNetworkPolicy(),
+        spec.copy or spec.workspace,
+    )
     mount("--ro-bind" if mount_policy.read_only else "--bind", spec.workspace, files)
     for point, (option, *paths) in list(mounts.items()):
         source = os.path.join(os.path.realpath(paths[0]), "") if "bind" in option else None

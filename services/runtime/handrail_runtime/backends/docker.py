@@ -11,7 +11,7 @@ from typing import Any
 
 from handrail_runtime.backends import engine as engines
 from handrail_runtime.backends.environment import PROXIED, UNATTENDED, git_identity
-from handrail_runtime.backends.mount_policy import MountPolicy
+from handrail_runtime.backends.mount_policy import SandboxPathAndNetworkPolicy
 from handrail_runtime.backends.plan import (
     CONTROL,
     PROXY_PORT,
@@ -33,7 +33,7 @@ _TRUSTED = "[safe]\ndirectory = *\n"
 
 def plan(spec: SandboxSpec) -> SandboxLaunchPlan:
     """Build the launch plan for a container. The engine must already have the image."""
-    engine, mount_policy = engines.find(), spec.mount_policy or MountPolicy()
+    engine, mount_policy = engines.find(), spec.mount_policy or SandboxPathAndNetworkPolicy()
     if (image := engine.image(spec.image)) is None:
         raise engines.DockerEngineError(f"Docker no longer has the image {spec.image}. Try again.")
     binds = {

@@ -24,7 +24,7 @@ from handrail_workspace.git_safety.protected_paths import read_only_paths
 
 
 @dataclass(frozen=True)
-class MountPolicy:
+class SandboxPathAndNetworkPolicy:
     """The paths that a sandbox hides or makes read-only, and its access to the network.
 
     All paths are resolved paths on the host.
@@ -62,13 +62,13 @@ def build_mount_policy(
     guarding: Iterable[Path] = (),
     since: float = math.inf,
     git_program: str | None = None,
-) -> MountPolicy:
+) -> SandboxPathAndNetworkPolicy:
     """Work out the mount policy for a workspace. `since` is when the conversation began."""
     settings = policy.restrict(settings)
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
             raise InvalidInputError("Plan mode needs a sandbox to enforce it. Use --sandbox bwrap.")
-        return MountPolicy(workspace=inode(folder))
+        return SandboxPathAndNetworkPolicy(workspace=inode(folder))
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
     frozen += filter(None, [folder / REPOSITORY_FILE, policy_file, *guarding])
@@ -83,7 +83,7 @@ def build_mount_policy(
             f"The policy restricts over {FENCED_PATHS:,} paths. Name their folders."
         )
     has_network = settings.network != "off" or settings.allow_hosts or settings.agent
-    return MountPolicy(
+    return SandboxPathAndNetworkPolicy(
         read_only=settings.mode == "plan",
         network=" ".join([settings.network, *settings.allow_hosts]) if has_network else "",
         hidden=tuple(hidden),

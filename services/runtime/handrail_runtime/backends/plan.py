@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from handrail_workspace.git_safety.host_git import HostGitClient
 
 if TYPE_CHECKING:
-    from handrail_runtime.backends.mount_policy import MountPolicy
+    from handrail_runtime.backends.mount_policy import SandboxPathAndNetworkPolicy
 
 NO_FILE, NO_FOLDER = "no-file", "no-folder"
 """The names of the blanks in the control folder that are mounted over hidden paths."""
@@ -30,7 +30,7 @@ class SandboxSpec:
     """Finds a program, given its name and a folder that it must not be in."""
     copy: Path | None = None
     """Where the files really are, if not at `workspace`."""
-    mount_policy: "MountPolicy | None" = None
+    mount_policy: "SandboxPathAndNetworkPolicy | None" = None
     bundles: Sequence[Path] = ()
     """The folders and files of the user's own skills, to be shown read-only."""
     image: str = ""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from handrail_runtime.backends.mount_policy import MountPolicy, inode
+from handrail_runtime.backends.mount_policy import SandboxPathAndNetworkPolicy, inode
 from handrail_runtime.backends.plan import NO_FILE, NO_FOLDER, BindMount, SandboxSpec
 from handrail_workspace.safe_open import open_folder
 
@@ -13,7 +13,10 @@ def policy_mounts(
     spec: SandboxSpec, shown: Callable[[Path], bool]
 ) -> tuple[dict[Path, BindMount], dict[str, int]]:
     """Return the mounts over the workspace and the other `shown` paths, and the plan's `mounts`."""
-    mount_policy, files = spec.mount_policy or MountPolicy(), spec.copy or spec.workspace
+    mount_policy, files = (
+        spec.mount_policy or SandboxPathAndNetworkPolicy(),
+        spec.copy or spec.workspace,
+    )
     binds: dict[Path, BindMount] = {}
     with open_folder(files, "") as descriptor:
         inodes = {str(spec.workspace): os.fstat(descriptor).st_ino}

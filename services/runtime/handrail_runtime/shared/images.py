@@ -4,13 +4,13 @@ import io
 
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import Image
+from handrail_schemas.events.payloads import MessageImageBlobReference
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import digest
 from handrail_workspace.masking.masker import SecretMasker
 
 
-def checked_image(data: bytes, name: str, masker: SecretMasker) -> Image:
+def checked_image(data: bytes, name: str, masker: SecretMasker) -> MessageImageBlobReference:
     if (kind := media_type(data)) is None:
         raise ToolExecutionError(f"{name} is not a PNG, JPEG, GIF or WebP image.")
     if len(data) > limits.IMAGE_BYTES:
@@ -25,7 +25,7 @@ def checked_image(data: bytes, name: str, masker: SecretMasker) -> Image:
         )
     if secret := masker.secret_name_in([data]):
         raise ToolExecutionError(f"{name} holds the secret {secret}, so it is not shown.")
-    return Image(blob=digest(data), media_type=kind)
+    return MessageImageBlobReference(blob=digest(data), media_type=kind)
 
 
 def pixels(data: bytes) -> tuple[int, int] | None:
@@ -38,9 +38,9 @@ def pixels(data: bytes) -> tuple[int, int] | None:
 
 def showable_images(
     pictures: list[bytes], masker: SecretMasker
-) -> tuple[list[tuple[Image, bytes]], list[str]]:
+) -> tuple[list[tuple[MessageImageBlobReference, bytes]], list[str]]:
     """Return the images of a result that can be shown, and notes about the others."""
-    kept: list[tuple[Image, bytes]] = []
+    kept: list[tuple[MessageImageBlobReference, bytes]] = []
     notes, room = [], limits.RESULT_IMAGE_BYTES
     for number, data in enumerate(pictures, 1):
         if number > limits.IMAGES or (len(data) > room and kept):

@@ -20,11 +20,11 @@ from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_schemas.events.payloads import (
     CombinedHookDecision,
     ExternalAgentProgress,
+    McpOrUserToolSpec,
     Outcome,
-    ToolSpec,
 )
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
-from handrail_workspace.credentials.workspace_masker import WorkspaceMasker
+from handrail_workspace.credentials.workspace_masker import CredentialDiscoveringOutputMasker
 
 OnStderr = Callable[[bytes], bool | None]
 """Receives a process's stderr. It returns True if stdout has ended while the process goes on."""
@@ -47,7 +47,7 @@ class ExecutorResult:
     diff: str | None = None
     images: list[bytes] = field(default_factory=list, repr=False)
     """Whole image files. An image that no model would accept is replaced by a note."""
-    registered: list[ToolSpec] = field(default_factory=list)
+    registered: list[McpOrUserToolSpec] = field(default_factory=list)
     ruling: CombinedHookDecision | None = None
     turn: ExternalAgentProgress | None = None
 
@@ -70,7 +70,9 @@ class ToolContext:
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     live: Callable[[str], None] = lambda text: None
 
-    masker: WorkspaceMasker = field(default_factory=WorkspaceMasker)
+    masker: CredentialDiscoveringOutputMasker = field(
+        default_factory=CredentialDiscoveringOutputMasker
+    )
     bound: dict[str, str] = field(default_factory=dict, repr=False)
     """The secrets that the present action's command is to get."""
     exits: AsyncExitStack = field(default_factory=AsyncExitStack)

@@ -10,7 +10,7 @@ from pathlib import Path
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import background
 from handrail_runtime.backends import BACKENDS, mount_policy, path_in_sandbox
-from handrail_runtime.backends.mount_policy import MountPolicy
+from handrail_runtime.backends.mount_policy import SandboxPathAndNetworkPolicy
 from handrail_runtime.backends.plan import SandboxLaunchPlan, SandboxSpec
 from handrail_runtime.project_config import InstructionFileReader, bundles, load_project_config
 from handrail_runtime.project_config.hooks import pins
@@ -53,7 +53,7 @@ class SandboxProvisioner:
         self._assets = SandboxPluginAndGitHookInstaller(
             session.state, session.log.blobs, config.data, session.tenant
         )
-        self._mount_policy: MountPolicy | None = None
+        self._mount_policy: SandboxPathAndNetworkPolicy | None = None
         self._outdated = True
         self._guarded: Path | None = None
         """The user's own folder, if the sandbox works in that folder."""
@@ -134,7 +134,7 @@ class SandboxProvisioner:
     def _image_name(self) -> str:
         return check_image(self._session.settings, self._config.images)
 
-    def _current_mount_policy(self, folder: Path) -> MountPolicy | None:
+    def _current_mount_policy(self, folder: Path) -> SandboxPathAndNetworkPolicy | None:
         if self._outdated or not self._mount_policy or not self._mount_policy.is_current():
             return None
         made_by_the_user = self._guarded and not self._had_repository and (folder / ".git").exists()
@@ -166,7 +166,9 @@ class SandboxProvisioner:
         self._had_repository = os.path.lexists(folder / ".git")
         return sandbox_id
 
-    def _plan(self, name: str, folder: Path, copied: bool) -> tuple[MountPolicy, SandboxLaunchPlan]:
+    def _plan(
+        self, name: str, folder: Path, copied: bool
+    ) -> tuple[SandboxPathAndNetworkPolicy, SandboxLaunchPlan]:
         settings, config = effective_settings(self._state), self._config
         guarding = pins.read_only_paths(self._state.guidance, folder)
         since = self._state.created_at.timestamp() if self._state.created_at else 0

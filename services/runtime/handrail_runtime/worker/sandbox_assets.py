@@ -20,7 +20,7 @@ from handrail_runtime.project_config.plugins import InvalidPluginError, Unpacked
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.shared.project_scripts import as_code
-from handrail_schemas.events.payloads import Plugin
+from handrail_schemas.events.payloads import PluginArchiveReference
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
@@ -73,10 +73,10 @@ class SandboxPluginAndGitHookInstaller:
             plan = _with_pre_commit(plan, hooks[0].command, hooks[0].source)
         return plan
 
-    def _folder(self, plugin: Plugin) -> Path:
+    def _folder(self, plugin: PluginArchiveReference) -> Path:
         return self._kept / plugin.archive.partition(":")[2]
 
-    async def _archive(self, plugin: Plugin) -> bytes:
+    async def _archive(self, plugin: PluginArchiveReference) -> bytes:
         if (data := await retry_while_unavailable(self._blobs.get, plugin.archive)) is None:
             raise ConfigFileError("there is no such blob")
         return data

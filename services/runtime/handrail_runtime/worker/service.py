@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
 from handrail_bus.worker.session import WorkerConversationSession
-from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_bus.worker.worker import Worker, WorkerPoolAndCapacityConfig
 from handrail_common import telemetry
 from handrail_common.tasks import background
 from handrail_core import sealing
@@ -71,11 +71,11 @@ from handrail_schemas.fold.due_work import (
 from handrail_schemas.fold.state import ActionClaim, ConversationState, ToolCallState
 from handrail_schemas.fold.system_actions import effective_settings
 from handrail_schemas.rpc.queries import (
+    CanWorkInFolderAnswer,
     CanWorkInFolderQuery,
-    FolderAnswer,
     SecretEncryptionPublicKey,
 )
-from handrail_schemas.tools import ToolCallError
+from handrail_schemas.tools import UnrunnableToolCallError
 from handrail_workspace.changesets.atomic.transaction import recover_all
 from handrail_workspace.host_checks import InvalidWorkspaceError, check_workspace, folder_id
 
@@ -87,14 +87,14 @@ NEW_SANDBOX = (
 
 @asynccontextmanager
 async def serve(
-    log: EventLog, worker_config: WorkerConfig, config: RuntimeConfig
+    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: RuntimeConfig
 ) -> AsyncIterator[None]:
-    async def folder(data: bytes) -> FolderAnswer:
+    async def folder(data: bytes) -> CanWorkInFolderAnswer:
         request = CanWorkInFolderQuery.model_validate_json(data)
         with suppress(InvalidWorkspaceError):
             ours = check_workspace(request.path, config.data, config.roots)
-            return FolderAnswer(in_place=folder_id(ours) == request.folder_id)
-        return FolderAnswer(in_place=False)
+            return CanWorkInFolderAnswer(in_place=folder_id(ours) == request.folder_id)
+        return CanWorkInFolderAnswer(in_place=False)
 
     async def key(_: bytes) -> SecretEncryptionPublicKey:
         return SecretEncryptionPublicKey(public=_sealing_key(config))
@@ -260,7 +260,7 @@ class RuntimeHandler:
         try:
             while action.claim is None and self._is_due(work):
                 await self._claim(work, tool)
-        except (SecretLookupError, ToolCallError) as error:
+        except (SecretLookupError, UnrunnableToolCallError) as error:
             return _refused(action.id, str(error))
         if action.claim is None or action.result:
             return None
@@ -275,7 +275,7 @@ class RuntimeHandler:
                 if isinstance(tool, tools.UserFunctionTool):
                     return await self._function(action)
             output = await log_tools.answer(session, tool)
-        except ToolCallError as error:
+        except UnrunnableToolCallError as error:
             return ObservationPayload(action_id=action.id, outcome="failed", output=f"{error}.")
         return ObservationPayload(action_id=action.id, outcome="done", output=output)
 

@@ -15,7 +15,11 @@ from typing import Literal, NamedTuple
 
 from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import patterns
-from handrail_security.shell.arguments import CommandOptionGrammar, ParsedArguments, ParsedOption
+from handrail_security.shell.arguments import (
+    CommandOptionGrammar,
+    ParsedOption,
+    ParsedShellCommandArguments,
+)
 from handrail_security.shell.patterns import ArgumentPattern, CommandWordPattern
 
 _ITEM = re.compile(
@@ -75,7 +79,7 @@ def key_of(name: str, program: str = "") -> str:
     return tables()["same"].get(key, key)
 
 
-def subcommand_key(key: str, parsed: ParsedArguments) -> str | None:
+def subcommand_key(key: str, parsed: ParsedShellCommandArguments) -> str | None:
     """Return the key of the first operand, if that is a subcommand with its own list."""
     inner = key_of(parsed.operands[0], key) if parsed.operands else None
     return inner if inner in tables()["options"] else None
@@ -132,7 +136,9 @@ def explains_itself(key: str, subcommand: str) -> bool:
     return subcommand in tables()["help"].get(key, "").split()
 
 
-def why_not_read_only(key: str, parsed: ParsedArguments, whole_command: bool) -> str | None:
+def why_not_read_only(
+    key: str, parsed: ParsedShellCommandArguments, whole_command: bool
+) -> str | None:
     """Why the command is not known only to read, as the end of a sentence about the program.
 
     `whole_command` is false if the operands are a subcommand or a separately graded command.

@@ -37,7 +37,7 @@ class CommandOptionGrammar(NamedTuple):
 
 
 @dataclass
-class ParsedArguments:
+class ParsedShellCommandArguments:
     """A command's words, split into options and operands."""
 
     words: list[str]
@@ -60,8 +60,8 @@ def abbreviates(given: str, name: str) -> bool:
     return given == name or (len(given) > 2 and given.startswith("--") and name.startswith(given))
 
 
-def parse(words: list[str], grammar: CommandOptionGrammar) -> ParsedArguments:
-    parsed, at, ended = ParsedArguments(words), 0, False
+def parse(words: list[str], grammar: CommandOptionGrammar) -> ParsedShellCommandArguments:
+    parsed, at, ended = ParsedShellCommandArguments(words), 0, False
     while at < len(words):
         word, leading = words[at], not parsed.operands
         at += 1

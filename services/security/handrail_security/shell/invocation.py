@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from handrail_security.paths import Use
 from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import allowlist, arguments, targets
-from handrail_security.shell.arguments import ParsedArguments
+from handrail_security.shell.arguments import ParsedShellCommandArguments
 from handrail_security.shell.program_catalog import EFFECTS, ProgramCatalogEntry
 from handrail_security.shell.scope import PipeContent, ShellScope
 
 
-def parse(words: list[str], entry: ProgramCatalogEntry, key: str) -> ParsedArguments:
+def parse(words: list[str], entry: ProgramCatalogEntry, key: str) -> ParsedShellCommandArguments:
     """Splits the words as the program does. Some options take a value only after a subcommand."""
     parsed = arguments.parse(words, allowlist.grammar(entry.grammar, allowlist.allowed(key)))
     if not (inner := allowlist.subcommand_key(key, parsed)):
@@ -28,7 +28,7 @@ class ProgramInvocation:
     name: str
     """The program, with its subcommand if that has an entry of its own."""
     entry: ProgramCatalogEntry
-    arguments: ParsedArguments
+    arguments: ParsedShellCommandArguments
     scope: ShellScope
     stdin: PipeContent | None
     hosts: list[str]

@@ -8,7 +8,7 @@ where it would lower the risk.
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from handrail_security.shell.arguments import ParsedArguments, ParsedOption, abbreviates
+from handrail_security.shell.arguments import ParsedOption, ParsedShellCommandArguments, abbreviates
 
 
 class CommandWordPattern:
@@ -79,7 +79,7 @@ class ArgumentPattern:
     def length(self) -> int:
         return len(self.operands)
 
-    def match(self, arguments: ParsedArguments) -> ArgumentPatternMatch | None:
+    def match(self, arguments: ParsedShellCommandArguments) -> ArgumentPatternMatch | None:
         found = self.match_operands(arguments.operands)
         if found is None:
             return None

@@ -26,7 +26,7 @@ from handrail_workspace.checkpoints.git_history.git_objects import (
     scratch_repository,
 )
 from handrail_workspace.checkpoints.git_history.history_filter import WithheldObjects
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 from handrail_workspace.git_safety.settings import git_quoted
 
 PLACEHOLDER = b"Handrail left this file out of its checkpoint, because it holds a secret.\n"
@@ -40,7 +40,7 @@ _DERIVED = ("info/commit-graph", "info/commit-graphs/*", "pack/multi-pack-index*
 
 
 def repair(
-    store: CheckpointStore,
+    store: CheckpointGitRepository,
     repository: Path,
     withheld: WithheldObjects,
     packs: list[Path],

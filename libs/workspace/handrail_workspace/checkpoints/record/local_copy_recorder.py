@@ -38,7 +38,7 @@ StatListing = dict[str, os.stat_result | str]
 """The status of a left-out path and of all paths under it, or the reason for making no copy."""
 
 
-class EncryptedFileCopyRecorder:
+class IgnoredAndSecretFileBackupWriter:
     """Copies a folder's ignored files, and its files with secrets, to the local copy store."""
 
     def __init__(

@@ -24,14 +24,16 @@ from handrail_workspace.checkpoints.git_history.history_filter import (
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind
 from handrail_workspace.checkpoints.left_out_paths import read_absent
 from handrail_workspace.checkpoints.record.ignores import GitIgnoreRules
-from handrail_workspace.checkpoints.record.local_copy_recorder import EncryptedFileCopyRecorder
+from handrail_workspace.checkpoints.record.local_copy_recorder import (
+    IgnoredAndSecretFileBackupWriter,
+)
 from handrail_workspace.checkpoints.record.scanner import (
-    FolderScanner,
+    FolderChangeScanner,
     ScannedFolderEntry,
     WorkspaceTooLargeError,
 )
 from handrail_workspace.checkpoints.store import (
-    CheckpointStore,
+    CheckpointGitRepository,
     GitBlobToWrite,
     GitCommandFailedError,
 )
@@ -62,7 +64,7 @@ class FolderSnapshotRecorder:
     def __init__(
         self,
         root: Path,
-        store: CheckpointStore,
+        store: CheckpointGitRepository,
         data: Path,
         watch: "WorkspaceWatch | None" = None,
         checkpoint_filter: CheckpointFilter | None = None,
@@ -76,7 +78,7 @@ class FolderSnapshotRecorder:
         self._unsaved = False
         self._checkpoint_filter = checkpoint_filter or CheckpointFilter()
         self.ignores = GitIgnoreRules(store, root, is_copy=root.is_relative_to(data))
-        self._scanner = FolderScanner(
+        self._scanner = FolderChangeScanner(
             root,
             self.ignores,
             self._exclusion_reason,
@@ -84,7 +86,7 @@ class FolderSnapshotRecorder:
             self._checkpoint_filter,
             read_absent(store),
         )
-        self._local = EncryptedFileCopyRecorder(
+        self._local = IgnoredAndSecretFileBackupWriter(
             root, store.local, self._no_copy_reason, self._on_folder
         )
         self._reference: bytes | None = None

@@ -52,7 +52,7 @@ ScanCache = dict[str, dict[str, ScannedFolderEntry]]
 StatResults = dict[str, os.stat_result | None]
 
 
-class FolderScanner:
+class FolderChangeScanner:
     """Keeps a cache of a folder's entries, and reports how the folder differs from the cache."""
 
     def __init__(

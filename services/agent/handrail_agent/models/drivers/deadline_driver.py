@@ -5,11 +5,11 @@ import asyncio
 from handrail_agent.models.drivers import retirement
 from handrail_agent.models.drivers.interface import (
     CompletionRequest,
+    ModelCapabilityExceededError,
     ModelDriver,
     ModelError,
     ModelReply,
     OnText,
-    UnsupportedRequestError,
     reply_timed_out,
 )
 from handrail_agent.models.endpoint import ModelEndpoint
@@ -34,7 +34,7 @@ class DeadlineModelDriver:
                 return await self._driver.complete(endpoint, request, on_text)
         except TimeoutError:
             raise reply_timed_out(endpoint, seconds) from None
-        except UnsupportedRequestError:
+        except ModelCapabilityExceededError:
             raise
         except ModelError as error:
             # A retired name is still tried, because a proxy or a reseller may go on serving it.

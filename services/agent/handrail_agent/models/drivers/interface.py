@@ -94,7 +94,7 @@ class ModelError(HandrailError):
         )
 
 
-class UnsupportedRequestError(ModelError):
+class ModelCapabilityExceededError(ModelError):
     """The model rejected the request's size, tools, images or reasoning, which can be adapted."""
 
     def __init__(

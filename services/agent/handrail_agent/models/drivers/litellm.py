@@ -32,7 +32,7 @@ from handrail_agent.models.drivers.reply_assembler import (
     error_text,
 )
 from handrail_agent.models.drivers.unsupported_requests import classify_error
-from handrail_agent.models.drivers.usage import UsageAccumulator
+from handrail_agent.models.drivers.usage import StreamedReplyUsageMerger
 from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.limits import KIB, MODEL_SILENCE_SECONDS
@@ -129,7 +129,7 @@ async def _read(stream: Any, assembler: ReplyAssembler, on_text: OnText) -> None
         if count % _CHUNKS_PER_YIELD == 0:
             await asyncio.sleep(0)  # chunks that have already arrived are read without a pause
     if dropped_at and not any(map(_reports_usage, stream.chunks)):
-        assembler.usage = UsageAccumulator()
+        assembler.usage = StreamedReplyUsageMerger()
 
 
 def _reports_usage(chunk: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from handrail_agent.models.drivers.interface import ModelReply
 from handrail_agent.models.drivers.tool_call_assembler import ToolCallAssembler, size_of
-from handrail_agent.models.drivers.usage import UsageAccumulator
+from handrail_agent.models.drivers.usage import StreamedReplyUsageMerger
 from handrail_schemas import limits
 from handrail_schemas.config.profiles import ModelTraits
 
@@ -48,7 +48,7 @@ class ReplyAssembler:
 
     def __init__(self) -> None:
         self.finish_reason: str | None = None
-        self.usage = UsageAccumulator()
+        self.usage = StreamedReplyUsageMerger()
         self._text: list[str] = []
         self._calls = ToolCallAssembler()
         self._fields: dict[str, Any] = {}

@@ -6,7 +6,7 @@ Servers share no error code for these, and some answer 404 or 500, so the error'
 import re
 from typing import Literal
 
-from handrail_agent.models.drivers.interface import ModelError, UnsupportedRequestError
+from handrail_agent.models.drivers.interface import ModelCapabilityExceededError, ModelError
 from handrail_schemas.limits import SMALLEST_WINDOW
 
 _SCANNED_CHARS = 2000  # further on, an error tends to quote the request, which may say anything
@@ -77,14 +77,14 @@ _WINDOW = _any(
 
 
 def classify_error(error: ModelError, text: str, status: int | None = None) -> ModelError:
-    """Returns an UnsupportedRequestError if the server's text `text` matches one, or `error`."""
+    """Returns a ModelCapabilityExceededError if the server's `text` matches one, or `error`."""
     text = text.partition("Received Messages=")[0][:_SCANNED_CHARS]
     if status in (401, 403, 429) or _THROTTLED.search(text):
         return error
     what = next((what for what, pattern in _ERROR_PATTERNS.items() if pattern.search(text)), None)
     if what == "window" or (what is None and status == 413):
-        return UnsupportedRequestError("window", error.cause, _window(text))
-    return UnsupportedRequestError(what, error.cause) if what else error
+        return ModelCapabilityExceededError("window", error.cause, _window(text))
+    return ModelCapabilityExceededError(what, error.cause) if what else error
 
 
 def _window(text: str) -> int | None:

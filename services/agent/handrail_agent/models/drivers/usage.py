@@ -12,7 +12,7 @@ CACHE_WRITE = 1.25
 """A cache write's price as a multiple of the input price. Only servers that charge report one."""
 
 
-class UsageAccumulator:
+class StreamedReplyUsageMerger:
     """Merges the usage reports of a reply's chunks, and prices the total."""
 
     def __init__(self) -> None:

@@ -7,16 +7,16 @@ import json
 import shlex
 from typing import Any
 
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 from handrail_schemas.tools import ExternalAgentUnmappedToolCall
 
 Json = dict[str, Any]
 _PATHS = ("file_path", "filePath", "path")
 
 
-def as_call(fields: Json, request_id: str = "") -> Call:
+def as_call(fields: Json, request_id: str = "") -> RecordedToolCall:
     tool, arguments = _translated(fields)
-    return Call(action_id="guest", tool=tool, arguments=arguments, call_id=request_id)
+    return RecordedToolCall(action_id="guest", tool=tool, arguments=arguments, call_id=request_id)
 
 
 def output_of(fields: Json) -> str:

@@ -10,14 +10,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from handrail_common.tasks import first_completed
-from handrail_runtime.external_agent import ExternalAgentActionAttachment
+from handrail_runtime.external_agent import ExternalAgentConfigAndKeyAttachment
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json, as_call, output_of
 from handrail_runtime.supervisor.network.model_route import ModelProxyRoute
 from handrail_schemas import limits, tools
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import Call, ExternalAgentProgress
+from handrail_schemas.events.payloads import ExternalAgentProgress, RecordedToolCall
 from handrail_schemas.formats.json_values import map_leaves
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import shorten
@@ -44,7 +44,7 @@ class ExternalAgentExecutor:
 
         context, agent_request = (
             self._context,
-            ExternalAgentActionAttachment.model_validate_json(self._context.attachment),
+            ExternalAgentConfigAndKeyAttachment.model_validate_json(self._context.attachment),
         )
         agent, result = agent_request.agent, ExecutorResult("done")
         context.proxy.model = ModelProxyRoute(
@@ -153,7 +153,7 @@ class ExternalAgentExecutor:
             await peer.close()
 
 
-def _lost(agent_request: ExternalAgentActionAttachment) -> ExecutorResult:
+def _lost(agent_request: ExternalAgentConfigAndKeyAttachment) -> ExecutorResult:
     notes = ["The outside agent had ended, and is started anew."]
     return ExecutorResult(
         "failed" if agent_request.allow else "done",
@@ -176,7 +176,9 @@ def _describe_call(heading: str, call: Json, mask: Callable[[str], str]) -> str:
     return f"{heading}: {headline(_masked_call(call, mask))}\n{output_of(call)}".strip()
 
 
-def _masked_call(fields: Json, mask: Callable[[str], str], request_id: str = "") -> Call:
+def _masked_call(
+    fields: Json, mask: Callable[[str], str], request_id: str = ""
+) -> RecordedToolCall:
     call = as_call(fields, request_id)
     arguments = map_leaves(call.arguments, lambda leaf: mask(str(leaf)))
     return call.model_copy(update={"arguments": arguments})

@@ -13,12 +13,12 @@ from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.tools import files
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.formats.text import decode
-from handrail_workspace.credentials.index import CredentialIndex
+from handrail_workspace.credentials.index import CredentialsFoundInFolderIndex
 from handrail_workspace.masking.masker import UnresolvableSecretMaskError
 
 
 async def restore_values(
-    context: ToolContext, index: CredentialIndex, before: Mapping[str, bytes]
+    context: ToolContext, index: CredentialsFoundInFolderIndex, before: Mapping[str, bytes]
 ) -> list[str]:
     """Replaces masks with their values, and returns notes for the model.
 

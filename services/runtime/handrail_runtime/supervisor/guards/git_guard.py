@@ -19,7 +19,7 @@ from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.git_safety.host_git import HostGitClient
-from handrail_workspace.git_safety.monitor import GitRepositoryMonitor
+from handrail_workspace.git_safety.monitor import GitRepositoryHookSafetyMonitor
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 CRASH_SECONDS = 5
@@ -78,7 +78,7 @@ def _recover(record: dict[str, Any], last_armed: float) -> None:
         return abs(path.lstat().st_ctime - last_armed) <= CRASH_SECONDS
 
     git = HostGitClient(record["program"], tuple(record["settings_files"]))
-    monitor = GitRepositoryMonitor(
+    monitor = GitRepositoryHookSafetyMonitor(
         Path(record["workspace"]), git, [*map(Path, record["fenced"])], None
     )
     monitor.update(None, suspect)
@@ -103,7 +103,9 @@ class GitHookAndConfigTamperGuard:
         self._git = plan.host_git or HostGitClient.find(Path(plan.workspace))
         self._watch = WorkspaceWatch(self._dispatcher.watcher)
         fenced = [*map(Path, plan.fenced)]
-        self._monitor = GitRepositoryMonitor(Path(plan.workspace), self._git, fenced, self._watch)
+        self._monitor = GitRepositoryHookSafetyMonitor(
+            Path(plan.workspace), self._git, fenced, self._watch
+        )
         self._lock = asyncio.Lock()
         self._checking: asyncio.Task[None] | None = None
         self._started = self._acting = self._armed = self._closed = False

@@ -67,7 +67,7 @@ class McpExecutor:
 
     async def _list(self, call: tools.ListMcpToolsSystemAction) -> ExecutorResult:
         async def ask(
-            use: tools.AuthorizeMcpServerSystemAction,
+            use: tools.McpServerPolicyCheckSystemAction,
         ) -> list[dict[str, Any]] | McpServerError:
             try:
                 return (await self._link(use.server, use.secrets)).tools
@@ -77,7 +77,7 @@ class McpExecutor:
         answers = await asyncio.gather(*map(ask, call.servers))
         if self._context.interrupted.is_set():
             return ExecutorResult("interrupted", notes=["Interrupted by the user."])
-        catalog = tool_catalog.McpToolCatalog(self._context.masker, call.only, call.room)
+        catalog = tool_catalog.McpToolSpecCollector(self._context.masker, call.only, call.room)
         for use, answer in zip(call.servers, answers, strict=True):
             catalog.add(use, answer)
         return ExecutorResult(

@@ -8,10 +8,10 @@ from typing import Any
 
 from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import McpServerDefinition, Risk, ToolSpec
+from handrail_schemas.events.payloads import McpOrUserToolSpec, McpServerDefinition, Risk
 from handrail_schemas.formats.json_values import map_strings
 from handrail_schemas.tools import (
-    AuthorizeMcpServerSystemAction,
+    McpServerPolicyCheckSystemAction,
     is_among,
     portable_schema,
     tool_names,
@@ -19,19 +19,19 @@ from handrail_schemas.tools import (
 from handrail_workspace.masking.masker import SecretMasker
 
 
-class McpToolCatalog:
+class McpToolSpecCollector:
     """Collects the tool specs of MCP servers, up to the limits on their number and size."""
 
     def __init__(self, masker: SecretMasker, only: list[str] | None, room: int) -> None:
         """`only` is the conversation's list of tools. Other tools do not count against `room`."""
-        self.specs: list[ToolSpec] = []
+        self.specs: list[McpOrUserToolSpec] = []
         self.counts: list[str] = []
         self.notes: list[str] = []
         self._masker, self._only, self._room = masker, only, room
         self._bytes = 0
 
     def add(
-        self, use: AuthorizeMcpServerSystemAction, answer: list[dict[str, Any]] | McpServerError
+        self, use: McpServerPolicyCheckSystemAction, answer: list[dict[str, Any]] | McpServerError
     ) -> None:
         server = use.server.name
         if isinstance(answer, McpServerError):
@@ -73,7 +73,7 @@ class McpToolCatalog:
         included = set(names) if server.include_tools is None else matching(server.include_tools)
         return included - matching(server.exclude_tools)
 
-    def _keep(self, spec: ToolSpec) -> bool:
+    def _keep(self, spec: McpOrUserToolSpec) -> bool:
         size = len(spec.model_dump_json().encode())
         if len(self.specs) >= self._room or self._bytes + size > limits.REGISTERED_BYTES:
             return False
@@ -82,9 +82,11 @@ class McpToolCatalog:
         return True
 
 
-def _spec(name: str, tool: dict[str, Any], use: AuthorizeMcpServerSystemAction) -> ToolSpec:
+def _spec(
+    name: str, tool: dict[str, Any], use: McpServerPolicyCheckSystemAction
+) -> McpOrUserToolSpec:
     parameters, own_keys = portable_schema.parameters(tool.get("inputSchema"))
-    return ToolSpec(
+    return McpOrUserToolSpec(
         name=name,
         description=portable_schema.clipped_description(
             tool.get("description") or tool.get("title")

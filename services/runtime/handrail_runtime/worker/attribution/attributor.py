@@ -26,10 +26,10 @@ from handrail_runtime.worker.attribution.processes import (
     redirected_to,
 )
 from handrail_schemas import limits, tools
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 from handrail_workspace.watcher import FileEventListener
 
 MOST_OUTPUTS = 200
@@ -42,7 +42,7 @@ class FileChangeAttributor:
         self,
         state: ConversationState,
         folder: Path,
-        store: CheckpointStore,
+        store: CheckpointGitRepository,
         data: Path,
         sandbox: str,
     ) -> None:
@@ -104,7 +104,7 @@ class FileChangeAttributor:
             self._update(jobs=jobs)
 
     def evidence(
-        self, paths: set[str], unsaved: list[Call], private: bool
+        self, paths: set[str], unsaved: list[RecordedToolCall], private: bool
     ) -> FileAuthorshipEvidence:
         """Gathers the evidence about the changed `paths`. This method blocks.
 

@@ -12,11 +12,15 @@ from typing import IO, cast
 
 from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist
 from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer, check_size
-from handrail_runtime.worker.files.views import FileNode, PathComponentNotFolderError, WorkspaceView
+from handrail_runtime.worker.files.views import (
+    FileNode,
+    PathComponentNotFolderError,
+    WorkspaceFileReaderProtocol,
+)
 from handrail_schemas.errors import ForbiddenError, InvalidInputError, ResourceNotFoundError
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import CHECKPOINT_DEPTH, DOWNLOAD_PATHS, PAGE_SIZE
-from handrail_schemas.rpc.files import FileEntry, FileKind, FileList, WorkspaceFilesQuery
+from handrail_schemas.rpc.files import FileKind, FileList, FolderListingEntry, WorkspaceFilesQuery
 
 TOO_MANY = f"That is over {DOWNLOAD_PATHS:,} paths. Ask for a smaller part."
 PASSED_OVER = (ResourceNotFoundError, PathComponentNotFolderError, ForbiddenError)
@@ -24,7 +28,7 @@ PASSED_OVER = (ResourceNotFoundError, PathComponentNotFolderError, ForbiddenErro
 
 
 def listing(
-    view: WorkspaceView,
+    view: WorkspaceFileReaderProtocol,
     access_rules: UserFileTransferDenylist,
     query: WorkspaceFilesQuery,
     out: WorkspaceFileDownloadBuffer,
@@ -32,13 +36,15 @@ def listing(
     def name(node: FileNode) -> str:
         return well_formed(posixpath.basename(node.path))
 
-    def entry(node: FileNode) -> FileEntry:
+    def entry(node: FileNode) -> FolderListingEntry:
         withheld = access_rules.withheld_reason(node.path) or node.lacking
         if withheld:
-            return FileEntry(name=name(node), kind=node.kind, withheld=well_formed(withheld))
+            return FolderListingEntry(
+                name=name(node), kind=node.kind, withheld=well_formed(withheld)
+            )
         target = access_rules.checkpoint_filter.masker.text(well_formed(node.target)) or None
         size = node.size if node.kind == "file" else None
-        return FileEntry(name=name(node), kind=node.kind, size=size, target=target)
+        return FolderListingEntry(name=name(node), kind=node.kind, size=size, target=target)
 
     _expect(view, query.path, "folder")
     nodes = _children(view, query.path, DOWNLOAD_PATHS)
@@ -53,7 +59,7 @@ def listing(
 
 
 def file(
-    view: WorkspaceView,
+    view: WorkspaceFileReaderProtocol,
     access_rules: UserFileTransferDenylist,
     query: WorkspaceFilesQuery,
     out: WorkspaceFileDownloadBuffer,
@@ -63,7 +69,7 @@ def file(
 
 
 def archive(
-    view: WorkspaceView,
+    view: WorkspaceFileReaderProtocol,
     access_rules: UserFileTransferDenylist,
     query: WorkspaceFilesQuery,
     out: WorkspaceFileDownloadBuffer,
@@ -104,7 +110,7 @@ def archive(
                     tar.addfile(info, whole.file)
 
 
-def _expect(view: WorkspaceView, path: str, kind: FileKind) -> FileNode:
+def _expect(view: WorkspaceFileReaderProtocol, path: str, kind: FileKind) -> FileNode:
     node = view.node(path)
     if node.lacking is not None:
         raise ResourceNotFoundError(f"The latest checkpoint leaves out {path} ({node.lacking}).")
@@ -116,14 +122,14 @@ def _expect(view: WorkspaceView, path: str, kind: FileKind) -> FileNode:
     return node
 
 
-def _children(view: WorkspaceView, path: str, limit: int) -> list[FileNode]:
+def _children(view: WorkspaceFileReaderProtocol, path: str, limit: int) -> list[FileNode]:
     if len(nodes := list(islice(view.children(path), limit + 1))) > limit:
         raise InvalidInputError(TOO_MANY)
     return nodes
 
 
 def _walk(
-    view: WorkspaceView, access_rules: UserFileTransferDenylist, top: FileNode
+    view: WorkspaceFileReaderProtocol, access_rules: UserFileTransferDenylist, top: FileNode
 ) -> Iterator[FileNode]:
     """Yields the allowed nodes, and refuses too large a folder before any file is read."""
     todo, room, size = [top], DOWNLOAD_PATHS, 0

@@ -9,13 +9,13 @@ from handrail_runtime.worker.files import head_tree
 from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist
 from handrail_runtime.worker.files.conversions import as_committed
 from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer
-from handrail_runtime.worker.files.views import CheckpointView
+from handrail_runtime.worker.files.views import CheckpointFileTreeReader
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import DOWNLOAD_SECONDS, MIB, PAGE_SIZE
 from handrail_schemas.rpc.files import (
-    Change,
+    ChangedFileSummary,
     ChangedFileWithHiddenContent,
     ChangeList,
     WorkspaceFilesQuery,
@@ -23,7 +23,7 @@ from handrail_schemas.rpc.files import (
 from handrail_workspace.checkpoints import withheld_changes
 from handrail_workspace.checkpoints.changes import ordinary_files_tree
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 from handrail_workspace.checkpoints.tracker import left_out_sample
 
 LIST_BYTES = 64 * MIB
@@ -32,7 +32,7 @@ _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 def compare(
-    store: CheckpointStore,
+    store: CheckpointGitRepository,
     first: str,
     now: str,
     access_rules: UserFileTransferDenylist,
@@ -41,7 +41,7 @@ def compare(
     copied: bool,
 ) -> None:
     with ExitStack() as exits:
-        view = CheckpointView(store, now, exits)
+        view = CheckpointFileTreeReader(store, now, exits)
         unknown = [item for item in view.items.values() if item.kind is SnapshotEntryKind.LEFT_OUT]
         left_out = {item.path: view.text(item, 100) for item in unknown}
         after = ordinary_files_tree(store, now, set())
@@ -92,7 +92,7 @@ def compare(
 
 
 def _hidden(
-    store: CheckpointStore, before: str, after: str, access_rules: UserFileTransferDenylist
+    store: CheckpointGitRepository, before: str, after: str, access_rules: UserFileTransferDenylist
 ) -> Iterator[tuple[str, str]]:
     """The changed paths that cannot be shown, each with the reason."""
     fields = _fields(store, "--raw", before, after)
@@ -109,13 +109,13 @@ def _hidden(
             yield path, "its earlier content is not recorded"
 
 
-def _changes(statuses: Iterator[str], counts: Iterator[str]) -> Iterator[Change]:
+def _changes(statuses: Iterator[str], counts: Iterator[str]) -> Iterator[ChangedFileSummary]:
     for status in statuses:
         old = well_formed(next(statuses)) if status.startswith("R") else None
         more, fewer = (int(n) if n != "-" else None for n in next(counts).split("\t")[:2])
         if old:  # a rename's counts are followed by both its paths
             next(counts), next(counts)
-        yield Change(
+        yield ChangedFileSummary(
             path=well_formed(next(statuses)),
             status=_STATUSES.get(status[0], "modified"),
             old_path=old,
@@ -124,7 +124,7 @@ def _changes(statuses: Iterator[str], counts: Iterator[str]) -> Iterator[Change]
         )
 
 
-def _fields(store: CheckpointStore, *arguments: str) -> Iterator[str]:
+def _fields(store: CheckpointGitRepository, *arguments: str) -> Iterator[str]:
     whole = bytearray()
     for piece in _output(store, "-z", *arguments):
         whole += piece
@@ -133,7 +133,7 @@ def _fields(store: CheckpointStore, *arguments: str) -> Iterator[str]:
     return iter(os.fsdecode(bytes(whole)).split("\0")[:-1])
 
 
-def _output(store: CheckpointStore, *arguments: str) -> Iterator[bytes]:
+def _output(store: CheckpointGitRepository, *arguments: str) -> Iterator[bytes]:
     with store.start("diff-tree", "-r", *arguments, seconds=DOWNLOAD_SECONDS) as (_, output):
         while piece := output.read(MIB):
             yield piece

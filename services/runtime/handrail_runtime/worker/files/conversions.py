@@ -11,17 +11,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from handrail_runtime.worker.files.views import CheckpointView
+from handrail_runtime.worker.files.views import CheckpointFileTreeReader
 from handrail_schemas.limits import FILE_BYTES, GIT_CONFIG_BYTES
 from handrail_workspace.checkpoints.git_history.git_objects import pieces_of
 from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointStore, GitBlobToWrite
+from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitBlobToWrite
 
 _ATTRIBUTES = ("filter", "text", "eol")
 _POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
 
-def as_committed(store: CheckpointStore, view: CheckpointView, head: str, files: str) -> str:
+def as_committed(
+    store: CheckpointGitRepository, view: CheckpointFileTreeReader, head: str, files: str
+) -> str:
     """The tree `files`, which holds the ordinary files of `view`, as git would store it."""
     plain = {
         p: entry
@@ -71,7 +73,7 @@ def _text_mode(text: str, eol: str, autocrlf: bool) -> str | None:
     return "auto" if text == "auto" or (text == "unspecified" and autocrlf) else None
 
 
-def _pointer(view: CheckpointView, path: str) -> bytes | None:
+def _pointer(view: CheckpointFileTreeReader, path: str) -> bytes | None:
     """Returns the file's Git LFS pointer, or None if it is one already (it was not fetched)."""
     digest, start = hashlib.sha256(), b""
     for piece in view.read(path):
@@ -82,7 +84,7 @@ def _pointer(view: CheckpointView, path: str) -> bytes | None:
     return _POINTER.format(digest.hexdigest(), view.items[path].size).encode()
 
 
-def _has_autocrlf(store: CheckpointStore, view: CheckpointView) -> bool:
+def _has_autocrlf(store: CheckpointGitRepository, view: CheckpointFileTreeReader) -> bool:
     text = os.fsencode(view.text(view.items[".git/config"], GIT_CONFIG_BYTES))
     ask = "config", "--file", "-", "--no-includes", "--get", "core.autocrlf"
     value = store.run(*ask, given=text, ok=(0, 1, 3, 128)).strip().lower()
@@ -90,7 +92,10 @@ def _has_autocrlf(store: CheckpointStore, view: CheckpointView) -> bool:
 
 
 def _attributes(
-    store: CheckpointStore, view: CheckpointView, rules: list[str], paths: list[str]
+    store: CheckpointGitRepository,
+    view: CheckpointFileTreeReader,
+    rules: list[str],
+    paths: list[str],
 ) -> dict[str, list[str]]:
     """Has git read copies of the rules in an empty repository, as a store overrides attributes."""
     with tempfile.TemporaryDirectory(prefix="handrail-attributes-") as folder:

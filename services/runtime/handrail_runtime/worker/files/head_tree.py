@@ -9,25 +9,25 @@ which can read the checkpoints but cannot damage them.
 
 import re
 
-from handrail_runtime.worker.files.views import CheckpointView
+from handrail_runtime.worker.files.views import CheckpointFileTreeReader
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_FILE_BYTES, MIB
 from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 
 REFS_BYTES = 16 * MIB
 _OBJECTS = re.compile(r"\.git/(objects/[0-9a-f]{2}/[0-9a-f]{38})|\.git/objects/pack/[^/]+\.pack")
 
 
-def history_store(store: CheckpointStore) -> CheckpointStore:
-    history = CheckpointStore(store.folder / "history", store.find_git, store.within)
+def history_store(store: CheckpointGitRepository) -> CheckpointGitRepository:
+    history = CheckpointGitRepository(store.folder / "history", store.find_git, store.within)
     history.temporary_file().close()  # This creates the store's folder.
     history.write_file("objects/info/alternates", b"../../objects\n")
     return history
 
 
-def head(view: CheckpointView, history: CheckpointStore) -> str:
+def head(view: CheckpointFileTreeReader, history: CheckpointGitRepository) -> str:
     if (commit := _commit(view)) is None:
         return EMPTY_TREE
     for item in view.items.values():
@@ -45,7 +45,7 @@ def head(view: CheckpointView, history: CheckpointStore) -> str:
     return history.run("rev-parse", "--verify", f"{commit}^{{tree}}").decode().strip()
 
 
-def _commit(view: CheckpointView) -> str | None:
+def _commit(view: CheckpointFileTreeReader) -> str | None:
     """Returns the id of the commit at HEAD, or None before the first commit."""
 
     def text(name: str) -> str:

@@ -22,7 +22,7 @@ from handrail_runtime.worker.files import answers
 from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist, for_reading
 from handrail_runtime.worker.files.comparison import compare
 from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer
-from handrail_runtime.worker.files.views import CheckpointView, LiveFolderView
+from handrail_runtime.worker.files.views import CheckpointFileTreeReader, LiveFolderView
 from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator
@@ -44,7 +44,7 @@ from handrail_schemas.rpc.files import (
 )
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
 from handrail_workspace.checkpoints.transfer import in_thread
 from handrail_workspace.credentials.paths import format_of
 from handrail_workspace.host_checks import read_policy
@@ -220,7 +220,9 @@ class _FileQueryServer:
 
                 def from_the_tree() -> None:
                     with ExitStack() as exits:
-                        answer(CheckpointView(store, now, exits), access_rules, query, out)
+                        answer(
+                            CheckpointFileTreeReader(store, now, exits), access_rules, query, out
+                        )
 
                 await in_thread(from_the_tree)
             else:
@@ -234,7 +236,10 @@ class _FileQueryServer:
         return "live" if live else "checkpoint"
 
     async def _first(
-        self, store: CheckpointStore, session: WorkerConversationSession, query: WorkspaceFilesQuery
+        self,
+        store: CheckpointGitRepository,
+        session: WorkerConversationSession,
+        query: WorkspaceFilesQuery,
     ) -> str | None:
         """Returns the first checkpoint's tree. None if nothing has run, or `since` is HEAD."""
         state = session.state
@@ -246,7 +251,7 @@ class _FileQueryServer:
             )
         return await self._tree(store, state.files.first)
 
-    async def _tree(self, store: CheckpointStore, snapshot: str) -> str:
+    async def _tree(self, store: CheckpointGitRepository, snapshot: str) -> str:
         return transfer.tree_of(await transfer.fetch_snapshot(store, self._log.blobs, snapshot))
 
 

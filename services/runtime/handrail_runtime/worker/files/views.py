@@ -21,7 +21,7 @@ from handrail_schemas.rpc.files import FileKind
 from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.checkout import GitTreeEntry, items
 from handrail_workspace.checkpoints.layout import SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
 from handrail_workspace.safe_open import open_file, open_folder
 
 LINK_BYTES = 4096
@@ -44,7 +44,7 @@ class FileNode:
     """The reason why the checkpoint left this path out, if it did."""
 
 
-class WorkspaceView(Protocol):
+class WorkspaceFileReaderProtocol(Protocol):
     """Read-only access to a workspace's files."""
 
     def node(self, path: str) -> FileNode: ...
@@ -79,10 +79,10 @@ class LiveFolderView:
             yield from _pieces(file, os.fstat(file.fileno()).st_size)
 
 
-class CheckpointView:
+class CheckpointFileTreeReader:
     """Reads a workspace from a tree of the checkpoint store."""
 
-    def __init__(self, store: CheckpointStore, tree: str, exits: ExitStack) -> None:
+    def __init__(self, store: CheckpointGitRepository, tree: str, exits: ExitStack) -> None:
         self.items = {item.path: item for item in items(store, tree)}
         self._children: dict[str, set[str]] = defaultdict(set, {"": set()})
         for path in self.items:

@@ -26,7 +26,7 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import RewindCompletedPayload, RewindRequestPayload
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import RewindInProgress
-from handrail_schemas.rpc.rewinds import RewindPreview
+from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 from handrail_workspace.changesets.atomic.transaction import (
     FileConflictError,
     TransactionCompletionMarker,
@@ -41,14 +41,14 @@ from handrail_workspace.changesets.authorship.intervals import (
 from handrail_workspace.changesets.authorship.path_history import FileChangeTimeline, histories
 from handrail_workspace.changesets.path_state import PathChange, same_state
 from handrail_workspace.changesets.planner import (
+    ChangesetTargetFolderReader,
     DiskFolderReader,
     SnapshotFolderReader,
-    TargetFolderReader,
 )
 from handrail_workspace.changesets.rewind_plan import FileRewindPlan, plan_undo
 from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
 from handrail_workspace.checkpoints import transfer
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
 from handrail_workspace.checkpoints.tracker import MAX_NAMED_PATHS
 from handrail_workspace.checkpoints.transfer import in_thread
 
@@ -57,13 +57,13 @@ from handrail_workspace.checkpoints.transfer import in_thread
 class RewindOutcome:
     """What a rewind has done to the files."""
 
-    summary: RewindPreview
+    summary: RewindFileChangesPreview
     changes: list[PathChange]
 
 
 def undo_files(
     data: Path,
-    store: CheckpointStore,
+    store: CheckpointGitRepository,
     folder: Path,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
@@ -84,11 +84,11 @@ def undo_files(
             current.commit(plan.changes, reader.read, TransactionCompletionMarker(marker, text))
     listed, changes = json.loads(marker.read_text())
     return RewindOutcome(
-        RewindPreview(**listed), [PathChange.from_fields(*each) for each in changes]
+        RewindFileChangesPreview(**listed), [PathChange.from_fields(*each) for each in changes]
     )
 
 
-def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange]) -> bytes:
+def changes_blob(store: CheckpointGitRepository, tree: str, changes: Sequence[PathChange]) -> bytes:
     """Build the content of `RewindCompletedPayload.changes` from the latest checkpoint's tree.
 
     It does blocking I/O.
@@ -103,18 +103,18 @@ def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange
 
 
 def preview_undo(
-    store: CheckpointStore,
+    store: CheckpointGitRepository,
     folder: Path | None,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
     request: RewindRequestPayload,
-) -> RewindPreview:
+) -> RewindFileChangesPreview:
     """Preview an undo from the second snapshot, as a job may still be writing.
 
     It does blocking I/O.
     """
 
-    def present(saved: SnapshotPathStates) -> TargetFolderReader:
+    def present(saved: SnapshotPathStates) -> ChangesetTargetFolderReader:
         return SnapshotFolderReader(saved, folder) if folder else saved
 
     with SnapshotReader(store) as reader:
@@ -125,7 +125,7 @@ def _plan(
     reader: SnapshotReader,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
-    present: Callable[[SnapshotPathStates], TargetFolderReader],
+    present: Callable[[SnapshotPathStates], ChangesetTargetFolderReader],
     request: RewindRequestPayload,
 ) -> FileRewindPlan:
     """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
@@ -176,12 +176,12 @@ class ConversationRewinder:
             if session.state.rewinding != request:
                 marker.unlink(missing_ok=True)
 
-    async def preview(self, request: RewindRequestPayload) -> RewindPreview:
+    async def preview(self, request: RewindRequestPayload) -> RewindFileChangesPreview:
         """Say what a rewind would do, without changing a file or appending an event."""
         state, folder = self.session.state, self.workspace_sync.locator.existing_folder
         point = timeline.find_point(events := await self._events(), request.to)
         if not (request.files and (latest := state.files.snapshot)):
-            return RewindPreview()
+            return RewindFileChangesPreview()
         found = intervals(events)
         if folder:
             now = await self.workspace_sync.pending(await self.provisioner.checkpoint_filter())
@@ -196,7 +196,7 @@ class ConversationRewinder:
 
     async def _undo(
         self, point: timeline.ConversationStateAtEvent, request: RewindRequestPayload, marker: Path
-    ) -> tuple[RewindPreview, str]:
+    ) -> tuple[RewindFileChangesPreview, str]:
         """Undo the changes.
 
         Returns a summary, and the blob for `RewindCompletedPayload.changes`.
@@ -228,7 +228,7 @@ class ConversationRewinder:
 
     async def _record(
         self,
-        store: CheckpointStore,
+        store: CheckpointGitRepository,
         found: Sequence[SpanBetweenCheckpoints],
         point: timeline.ConversationStateAtEvent,
         latest: str,

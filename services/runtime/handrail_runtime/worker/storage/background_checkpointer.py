@@ -34,7 +34,7 @@ LONGEST_PAUSE_SECONDS = 30
 EXIT_SECONDS = 10
 
 
-class BackgroundFileChangeSaver(Protocol):
+class BackgroundCheckpointHandlerProtocol(Protocol):
     """The part of the runtime's handler that the background checkpointer uses."""
 
     @property
@@ -67,7 +67,7 @@ class _PolledConversation:
     """A conversation that is being polled for late changes."""
 
     session: _OnDemandLogReadingSession
-    handler: BackgroundFileChangeSaver
+    handler: BackgroundCheckpointHandlerProtocol
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stale: bool = True
     """The conversation may have a job or a copy that the session has not yet read about."""
@@ -82,7 +82,7 @@ class BackgroundChangeCheckpointer:
         self,
         log: EventLog,
         storage: HostWorkspaceStorage,
-        handler: Callable[[WorkerConversationSession], BackgroundFileChangeSaver],
+        handler: Callable[[WorkerConversationSession], BackgroundCheckpointHandlerProtocol],
     ) -> None:
         self._log, self._storage, self._handler = log, storage, handler
         self._watched: dict[str, _PolledConversation] = {}

@@ -14,7 +14,7 @@ from typing import Self
 
 from handrail_common.logger import logger
 from handrail_common.retry import retry_while_unavailable
-from handrail_common.tasks import BackgroundTasks
+from handrail_common.tasks import ShieldedAsyncioTaskGroup
 from handrail_runtime.protocol import sandbox_folder, supervisor_folder
 from handrail_runtime.worker.attribution.processes import SandboxProcessLister
 from handrail_schemas.errors import HandrailError
@@ -26,8 +26,8 @@ from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.left_out_paths import note_absent, restore_local_copies
 from handrail_workspace.checkpoints.record.ignores import INHERITED
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointStore
-from handrail_workspace.checkpoints.tracker import CheckpointTracker
+from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
 from handrail_workspace.host_checks import store_folder
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
@@ -54,8 +54,8 @@ class HostWorkspaceStorage:
         self._copies = supervisor_folder(data) / "copies"
         self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # a copy must outlast its sandbox
         self._watcher = InotifyWatcher()
-        self._trackers: dict[tuple[Path, object], tuple[CheckpointTracker, float]] = {}
-        self._background_tasks = BackgroundTasks()
+        self._trackers: dict[tuple[Path, object], tuple[FolderSnapshotUploader, float]] = {}
+        self._background_tasks = ShieldedAsyncioTaskGroup()
         self.begin = self._background_tasks.begin
         self.watch_jobs: Callable[[str], None] = lambda _: None
         """Is called with each conversation that has jobs, so that their changes get recorded."""
@@ -82,7 +82,7 @@ class HostWorkspaceStorage:
 
     def tracker(
         self, folder: Path, checkpoint_filter: CheckpointFilter | None = None
-    ) -> CheckpointTracker:
+    ) -> FolderSnapshotUploader:
         key = folder, (checkpoint_filter or CheckpointFilter()).key
         if key in self._trackers:
             tracker = self._trackers[key][0]
@@ -94,16 +94,20 @@ class HostWorkspaceStorage:
                 WorkspaceWatch(self._watcher),
                 checkpoint_filter,
             )
-            tracker = CheckpointTracker(recorder, self._blobs)
+            tracker = FolderSnapshotUploader(recorder, self._blobs)
         self._trackers[key] = tracker, time.monotonic()
         return tracker
 
-    def store(self, folder: Path) -> CheckpointStore:
+    def store(self, folder: Path) -> CheckpointGitRepository:
         find_git = cache(partial(self._find_git, folder))
         if folder.is_relative_to(self._copies):
-            store = CheckpointStore(folder.with_name("store"), find_git, within=folder.parent)
+            store = CheckpointGitRepository(
+                folder.with_name("store"), find_git, within=folder.parent
+            )
         else:
-            store = CheckpointStore(store_folder(self._data, self._tenant, folder), find_git)
+            store = CheckpointGitRepository(
+                store_folder(self._data, self._tenant, folder), find_git
+            )
         _touch(store)
         return store
 
@@ -145,7 +149,7 @@ class HostWorkspaceStorage:
         with closing(self.store(folder)) as store:
             return await in_thread(changes.patch, store, *await self._trees(store, old, new))
 
-    async def _trees(self, store: CheckpointStore, old: str, new: str) -> tuple[str, str]:
+    async def _trees(self, store: CheckpointGitRepository, old: str, new: str) -> tuple[str, str]:
         chains = [
             await retry_while_unavailable(transfer.fetch_snapshot, store, self._blobs, each)
             for each in (old, new)
@@ -224,7 +228,7 @@ def _identity(path: Path) -> str:
     return os.readlink(path)
 
 
-def _touch(store: CheckpointStore) -> None:
+def _touch(store: CheckpointGitRepository) -> None:
     with suppress(OSError):
         os.utime(store.folder)
 

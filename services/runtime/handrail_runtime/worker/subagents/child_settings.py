@@ -23,13 +23,15 @@ def child_id(state: ConversationState, action_id: str, index: int) -> str:
 
 
 def check(state: ConversationState, call: tools.DelegateTool, left: RemainingBudget) -> None:
-    """Raises ToolCallError if the call cannot be carried out."""
+    """Raises UnrunnableToolCallError if the call cannot be carried out."""
     for subtask in call.tasks:
         agent_type(state, subtask.agent)
         if subtask.workspace == "copy" and (state.files.problem or not state.files.snapshot):
-            raise tools.ToolCallError("no copy can be made, as the workspace has no checkpoint")
+            raise tools.UnrunnableToolCallError(
+                "no copy can be made, as the workspace has no checkpoint"
+            )
     if _share(left, len(call.tasks)).spent:
-        raise tools.ToolCallError("too little of the budget is left to share")
+        raise tools.UnrunnableToolCallError("too little of the budget is left to share")
 
 
 def agent_type(state: ConversationState, name: str) -> p.SubagentDefinition:
@@ -38,7 +40,9 @@ def agent_type(state: ConversationState, name: str) -> p.SubagentDefinition:
         if each.name.casefold() == name.casefold():
             return each
     names = ", ".join(each.name for each in known)
-    raise tools.ToolCallError(f"there is no type of agent {name[:64]!r}. The types are {names}")
+    raise tools.UnrunnableToolCallError(
+        f"there is no type of agent {name[:64]!r}. The types are {names}"
+    )
 
 
 def settings_for(

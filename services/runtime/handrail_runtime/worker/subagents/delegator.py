@@ -49,7 +49,9 @@ class DelegateToolCallHandler:
             isinstance(tool, tools.ApplySubagentChangesTool)
             and tool.conversation not in self._state.children
         ):
-            raise tools.ToolCallError(f"{tool.conversation} is not one of your sub-agents")
+            raise tools.UnrunnableToolCallError(
+                f"{tool.conversation} is not one of your sub-agents"
+            )
 
     async def delegate(self, action: ToolCallState, call: tools.DelegateTool) -> ObservationPayload:
         state, count = self._state, len(call.tasks)
@@ -85,16 +87,19 @@ class DelegateToolCallHandler:
         )
 
     async def attachment(self, tool: tools.Tool) -> str:
-        """Return the sub-agent's diff for `take_changes`. Raises ToolCallError if there is none."""
+        """Return the sub-agent's diff for `take_changes`.
+
+        Raises UnrunnableToolCallError if there is none.
+        """
         if not isinstance(tool, tools.ApplySubagentChangesTool):
             return ""
         patch = await self._patch(
             await ConversationStore(self._session.log).load(tool.conversation)
         )
         if not patch:
-            raise tools.ToolCallError("it has no changes that your workspace lacks")
+            raise tools.UnrunnableToolCallError("it has no changes that your workspace lacks")
         if len(patch) > PATCH_BYTES:
-            raise tools.ToolCallError(f"its diff is over {PATCH_BYTES // MIB} MiB")
+            raise tools.UnrunnableToolCallError(f"its diff is over {PATCH_BYTES // MIB} MiB")
         return b64encode(patch).decode()
 
     async def _patch(self, child: ConversationState) -> bytes:
@@ -110,7 +115,7 @@ class DelegateToolCallHandler:
         try:
             return await self._workspace_sync.patch(first, last)
         except CheckpointError as error:
-            raise tools.ToolCallError(f"its changes cannot be read: {error}") from None
+            raise tools.UnrunnableToolCallError(f"its changes cannot be read: {error}") from None
 
     async def _summary(self, runner: SubagentEventAndProgressRelay, chars: int) -> str:
         child = runner.child
@@ -136,6 +141,6 @@ class DelegateToolCallHandler:
                     "[Its changes are not in your workspace. take_changes applies them.]",
                     shown,
                 ]
-        except tools.ToolCallError as error:
+        except tools.UnrunnableToolCallError as error:
             parts.append(f"[{error}.]")
         return "\n".join(filter(None, parts)).rstrip()

@@ -8,7 +8,7 @@ from typing import Any
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.protocol import JOBS, HookJob
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import Call
+from handrail_schemas.events.payloads import RecordedToolCall
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.hooks import HookInvocation
 from handrail_schemas.fold.state import ConversationState
@@ -32,19 +32,22 @@ def check(state: ConversationState, call: tools.RunHooksSystemAction, folder: Pa
     )
     for hook in {id(each.hook): each.hook for each in due}.values():
         if path := pins.changed(hook, folder):
-            raise tools.ToolCallError(
+            raise tools.UnrunnableToolCallError(
                 f"{path} has changed since the conversation began, and a guard runs it. "
                 "It must be put back, or the user must start a new conversation"
             )
     paths = action.verdict.reads + action.verdict.writes if action and action.verdict else []
     if call.event == "PreToolUse" and len(paths) > HOOK_PATHS:
-        raise tools.ToolCallError(
+        raise tools.UnrunnableToolCallError(
             f"hooks guard files here, so name at most {HOOK_PATHS} in one call"
         )
 
 
 def attachment(state: ConversationState, call: tools.Tool) -> str:
-    """Encode the due hooks for the supervisor. Raises ToolCallError if they are too large."""
+    """Encode the due hooks for the supervisor.
+
+    Raises UnrunnableToolCallError if they are too large.
+    """
     if not isinstance(call, tools.RunHooksSystemAction):
         return ""
     jobs, size = [], 0
@@ -52,7 +55,7 @@ def attachment(state: ConversationState, call: tools.Tool) -> str:
         named = hooks.secrets_of(state, each.hook)
         jobs.append(HookJob(hook=each.hook, event=_event(state, each), secrets=named))
         if (size := size + len(jobs[-1].model_dump_json().encode())) > EVENT_BYTES:
-            raise tools.ToolCallError("the call is too large for its hooks to be shown")
+            raise tools.UnrunnableToolCallError("the call is too large for its hooks to be shown")
     return b64encode(JOBS.dump_json(jobs)).decode()
 
 
@@ -88,7 +91,7 @@ def _event(state: ConversationState, invocation: HookInvocation) -> dict[str, An
     return event
 
 
-def _input(call: Call, invocation: HookInvocation, workspace: str) -> dict[str, Any]:
+def _input(call: RecordedToolCall, invocation: HookInvocation, workspace: str) -> dict[str, Any]:
     """Return the input that a hook is shown.
 
     For a built-in tool it has only the arguments that the tool acts on: the model could add a

@@ -21,7 +21,7 @@ MAX_MATCHES = 15
 
 
 async def answer(session: WorkerConversationSession, tool: tools.Tool) -> str:
-    """Return the output of a call. Raises ToolCallError if there is no answer."""
+    """Return the output of a call. Raises UnrunnableToolCallError if there is no answer."""
     state = session.state
     match tool:
         case tools.FinishTool():
@@ -34,11 +34,11 @@ async def answer(session: WorkerConversationSession, tool: tools.Tool) -> str:
             names = [guide.name for guide in guides if guide.listed]
             if tool.skill.casefold() not in map(str.casefold, names):
                 known = one_line(", ".join(names), 1000) or "none"
-                raise tools.ToolCallError(
+                raise tools.UnrunnableToolCallError(
                     f"there is no skill {tool.skill[:64]!r}. The skills are: {known}"
                 )
             return "The skill follows."
-        case tools.AuthorizeMcpServerSystemAction():
+        case tools.McpServerPolicyCheckSystemAction():
             return ""
         case tools.RecallHistoryTool(step=int() as step):
             return await _step(session, step, tool.offset)
@@ -54,7 +54,7 @@ async def _step(session: WorkerConversationSession, number: int, offset: int) ->
                 end = offset + RECALL_CHARS
                 more = f"\n[{len(text) - end:,} more characters. Go on with offset {end}.]"
                 return text[offset:end] + (more if end < len(text) else "")
-    raise tools.ToolCallError(f"the steps so far are 1 to {session.state.steps - 1}")
+    raise tools.UnrunnableToolCallError(f"the steps so far are 1 to {session.state.steps - 1}")
 
 
 async def _search(session: WorkerConversationSession, wanted: str) -> str:

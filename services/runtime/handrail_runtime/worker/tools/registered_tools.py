@@ -39,7 +39,7 @@ def server_for(state: ConversationState, tool: tools.Tool) -> str:
     for server in state.guidance.servers if state.guidance else ():
         if tool_names.of_server(server.name) == tool_names.server_of(tool.name):
             return b64encode(server.model_dump_json().encode()).decode()
-    raise tools.ToolCallError("its server is not known")
+    raise tools.UnrunnableToolCallError("its server is not known")
 
 
 async def await_function(
