@@ -89,7 +89,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
             async with open_handle(
                 conversations, ConversationState(await conversations.fork(short.id, "step:10", {}))
             ) as handle:
-                await handle.submit(p.UserTakeoverPayload(by="me"))
+                await handle.submit(p.ConversationTakeoverPayload(by="me"))
                 look = {"tool": "terminal", "arguments": {"command": "tail -c 2 d0/f0.txt"}}
                 seen = await handle.act(p.UserToolCallPayload(by="me", action_id="look", **look))
                 assert seen

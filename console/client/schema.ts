@@ -1393,6 +1393,26 @@ export interface components {
             reason?: string;
         };
         /**
+         * ConversationTakeoverPayload
+         * @description Stops the agent. A reply in flight is void, and calls that have not started are cancelled.
+         */
+        ConversationTakeoverPayload: {
+            /** By */
+            by: string;
+            /**
+             * Interrupt
+             * @description Also end a running action. Otherwise it runs to its end.
+             * @default false
+             */
+            interrupt?: boolean;
+            /**
+             * Force
+             * @description Take over even if somebody else has control.
+             * @default false
+             */
+            force?: boolean;
+        };
+        /**
          * ConversationTitlePayload
          * @description A title for the conversation, which replaces the start of its task.
          */
@@ -2821,26 +2841,6 @@ export interface components {
             images?: components["schemas"]["Image"][];
         };
         /**
-         * UserTakeoverPayload
-         * @description Stops the agent. A reply in flight is void, and calls that have not started are cancelled.
-         */
-        UserTakeoverPayload: {
-            /** By */
-            by: string;
-            /**
-             * Interrupt
-             * @description Also end a running action. Otherwise it runs to its end.
-             * @default false
-             */
-            interrupt?: boolean;
-            /**
-             * Force
-             * @description Take over even if somebody else has control.
-             * @default false
-             */
-            force?: boolean;
-        };
-        /**
          * UserToolCallPayload
          * @description A call by whoever has control. It is judged, claimed and recorded like the model's.
          */
@@ -2967,7 +2967,7 @@ export interface components {
             "user.rewind": components["schemas"]["RewindRequestPayload"];
             "user.secret": components["schemas"]["SecretUpdatePayload"];
             "user.settings": components["schemas"]["SettingsChange"];
-            "user.takeover": components["schemas"]["UserTakeoverPayload"];
+            "user.takeover": components["schemas"]["ConversationTakeoverPayload"];
             "user.upload": components["schemas"]["FileUploadPayload"];
         };
         /**

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from handrail_workspace.masking.masker import (
+    FileSecretUnmaskError,
     SecretMasker,
     SecretToMask,
     StreamMasker,
-    UnresolvableSecretMaskError,
 )
 from tests.support.credentials import fake_secret, pem
 
@@ -80,9 +80,9 @@ def test_a_mask_is_resolved_only_from_the_original_text():
     assert shown == "#T=<secret:T_2>\nT=<secret:T>\nK=<secret:T_3>\n\n\n\nlast\n"
     assert masker.unmask(shown + "NEW=<secret:X>", original) == original + "NEW=<secret:X>"
     assert masker.unmask("see <secret:T>", "a page on <secret:T>") == "see <secret:T>"
-    with pytest.raises(UnresolvableSecretMaskError, match="no value in this file"):
+    with pytest.raises(FileSecretUnmaskError, match="no value in this file"):
         masker.unmask("T=<secret:T>", "another file")
-    with pytest.raises(UnresolvableSecretMaskError, match="several different values"):
+    with pytest.raises(FileSecretUnmaskError, match="several different values"):
         masker.unmask("T=<secret:T>", f"{VALUE} {VALUE.encode().hex()}")
 
 

@@ -126,7 +126,7 @@ class EvaluationUploaderAndScriptRunner:
 async def _run_script(handle: ConversationHandle, title: str, script: Script, archive: str) -> Ran:
     state, name = handle.state, f"hidden-{new_id()}.tar.gz"
     for payload in (
-        p.UserTakeoverPayload(by=BY),
+        p.ConversationTakeoverPayload(by=BY),
         p.UserMessagePayload(text=title),
         p.FileUploadPayload(path=name, blob=archive),
     ):

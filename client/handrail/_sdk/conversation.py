@@ -41,7 +41,7 @@ from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 _PROMPTS = (
     payloads.UserMessagePayload,
     payloads.ApprovalDecisionPayload,
-    payloads.UserTakeoverPayload,
+    payloads.ConversationTakeoverPayload,
     payloads.UserControlReleasedPayload,
 )
 """After one of these events, `run` waits for its outcome and does not resume a stopped run."""
@@ -232,7 +232,7 @@ class AsyncConversation:
         """Stop the agent, and wait for its running action to end, or with `interrupt` end it."""
         self._by = by or self._by
         await self._submit(
-            payloads.UserTakeoverPayload, by=self._by, interrupt=interrupt, force=force
+            payloads.ConversationTakeoverPayload, by=self._by, interrupt=interrupt, force=force
         )
         await self._open().ensure_workers(self.id)
         async with open_handle(self._open().conversations, await self._load()) as handle:

@@ -25,7 +25,7 @@ from handrail_schemas.tools.browser import BrowserTool as BrowserTool
 from handrail_schemas.tools.delegation import (
     ApplySubagentChangesTool as ApplySubagentChangesTool,
     DelegateTool as DelegateTool,
-    SubagentTask as SubagentTask,
+    SubagentTaskSpec as SubagentTaskSpec,
 )
 from handrail_schemas.tools.external_agent import (
     AdvanceExternalAgentAction as AdvanceExternalAgentAction,

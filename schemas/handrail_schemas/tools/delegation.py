@@ -13,7 +13,7 @@ from handrail_schemas.events.payloads import Name
 from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
 
 
-class SubagentTask(LazyPydanticModel):
+class SubagentTaskSpec(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
     task: Annotated[str, Field(min_length=1)]
@@ -41,7 +41,7 @@ class DelegateTool(Tool):
     hook_names = {"delegate": ("Task", "Agent")}
     argument_synonyms = {"task": ("prompt",), "agent": ("agent_type", "subagent_type")}
 
-    tasks: Annotated[list[SubagentTask], Field(min_length=1, max_length=limits.CHILDREN)]
+    tasks: Annotated[list[SubagentTaskSpec], Field(min_length=1, max_length=limits.CHILDREN)]
 
 
 @built_in(position=120)

@@ -44,7 +44,7 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
         async with open_handle(source, state, on_item) as handle:
             shell = _TakeoverRepl(backend, handle, view, by or whoami())
             await handle.submit(
-                p.UserTakeoverPayload(by=shell.by, interrupt=interrupt, force=force)
+                p.ConversationTakeoverPayload(by=shell.by, interrupt=interrupt, force=force)
             )
             await backend.ensure_workers(state.id)
             released = await backend.with_watchdog(shell.work())

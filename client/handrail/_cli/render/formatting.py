@@ -9,6 +9,7 @@ from handrail._cli.render.escapes import printable
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import (
     BenchmarkScorePayload,
+    ConversationTakeoverPayload,
     EventPayload,
     HistoryCondensationPayload,
     LearnedModelLimitsPayload,
@@ -21,7 +22,6 @@ from handrail_schemas.events.payloads import (
     SubagentProgressPayload,
     UploadWrittenToWorkspacePayload,
     UserControlReleasedPayload,
-    UserTakeoverPayload,
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.rewinds import name_some
@@ -152,7 +152,7 @@ def event_notice(payload: EventPayload | str) -> tuple[list[str], str]:
             if payload.problem:
                 return [f"Not uploaded: {payload.problem}"], "dim"
             return [f"Uploaded {payload.path}."], "dim"
-        case UserTakeoverPayload():
+        case ConversationTakeoverPayload():
             return [f"{payload.by} took over."], "yellow"
         case UserControlReleasedPayload():
             return [f"{payload.by} gave control back. {payload.note}".strip()], "yellow"

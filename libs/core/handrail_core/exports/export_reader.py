@@ -104,7 +104,7 @@ async def _check(
     )
     if report.fault and report.fault.what != "later":
         return _CheckedExport(report)
-    blobs = _ExportBlobSource(reader)
+    blobs = _ExportZipBlobReader(reader)
     try:
         histories = {id: await _history(blobs, log) for id, log in zip(ids, logs, strict=True)}
         named = await blobs_of(blobs, logs)
@@ -125,7 +125,7 @@ async def _check(
     return _CheckedExport(report, histories, needed, gap)
 
 
-async def _history(blobs: "_ExportBlobSource", log: list[Event]) -> list[timeline.Generation]:
+async def _history(blobs: "_ExportZipBlobReader", log: list[Event]) -> list[timeline.Generation]:
     own_events = [event for event in log if not event.void]
     heritage = settings_of(timeline.find_point(own_events[:1], None).state).heritage
     generations: list[timeline.Generation] = [
@@ -197,7 +197,7 @@ def _check_counts(events: timeline.Generation) -> None:
 
 
 async def _check_files(
-    blobs: "_ExportBlobSource", snapshots: dict[str, str], home: Path
+    blobs: "_ExportZipBlobReader", snapshots: dict[str, str], home: Path
 ) -> list[str]:
     needed, seen = list[str](), set[str]()
     with scratch_store(home) as store:
@@ -219,7 +219,7 @@ async def _check_files(
     return needed
 
 
-class _ExportBlobSource:
+class _ExportZipBlobReader:
     """Reads blobs from an export, through the interface of a blob store."""
 
     def __init__(self, reader: ExportZipReader) -> None:

@@ -21,7 +21,7 @@ _ENDED = ("idle", "finished", "stuck", "error")
 
 
 @dataclass(frozen=True)
-class PlannedConversationImport:
+class ImportedConversationStartingPoint:
     """The fork that one conversation of an export will become."""
 
     id: str
@@ -35,7 +35,7 @@ async def plan_import(
     histories: Mapping[str, Sequence[timeline.Generation]],
     snapshots: Mapping[str, str],
     blobs: BlobWriterProtocol,
-) -> list[PlannedConversationImport]:
+) -> list[ImportedConversationStartingPoint]:
     """Plan a fork for each conversation. Each parent comes before its sub-agents."""
     ids = {old: new_id() for old in histories}
     points = {old: await _end_of(history, snapshots, ids) for old, history in histories.items()}
@@ -45,8 +45,8 @@ async def plan_import(
             below[parent_of(settings_of(point.state))].append(old)
 
     async def plan(
-        old: str, parent: PlannedConversationImport | None, depth: int
-    ) -> list[PlannedConversationImport]:
+        old: str, parent: ImportedConversationStartingPoint | None, depth: int
+    ) -> list[ImportedConversationStartingPoint]:
         state = points[old].state
         files = state.files.snapshot
         if files not in snapshots.values():
@@ -58,7 +58,7 @@ async def plan_import(
         heritage = await inherited_history.store_fork_history(blobs, points[old])
         family = {"children": children, "parent": parent.id if parent else None}
         assert files
-        fork = PlannedConversationImport(
+        fork = ImportedConversationStartingPoint(
             ids[old], settings_of(state).workspace, files, heritage.model_copy(update=family)
         )
         forks = [fork]

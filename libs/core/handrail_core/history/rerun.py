@@ -42,7 +42,7 @@ async def rerun(
     fork = await source.fork(conversation, start, {"unattended": answer is None})
     report = ConversationRerunResult(conversation=fork)
     async with open_handle(source, await source.load(fork)) as handle:
-        await handle.submit(p.UserTakeoverPayload(by=BY))
+        await handle.submit(p.ConversationTakeoverPayload(by=BY))
         if ensure_workers:
             await ensure_workers(fork)
         await handle.wait_until_idle(answer)

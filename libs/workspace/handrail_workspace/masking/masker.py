@@ -54,7 +54,7 @@ class SecretToMask(NamedTuple):
     """The value was found in a workspace's files. Nobody gave it as a secret."""
 
 
-class UnresolvableSecretMaskError(ValueError):
+class FileSecretUnmaskError(ValueError):
     """A text has a `<secret:NAME>` mark, and the value that belongs there cannot be determined."""
 
 
@@ -170,7 +170,7 @@ class SecretMasker:
                 return mark[0]
             if len(hidden[name]) != 1:
                 how_many = "several different values" if hidden[name] else "no value"
-                raise UnresolvableSecretMaskError(
+                raise FileSecretUnmaskError(
                     f"<secret:{name}> is a mask, and stands for {how_many} in this file. "
                     "Edit around it, or move the value with a command such as cp or sed."
                 )

@@ -25,7 +25,7 @@ Reviewed = Annotated[str, Field(max_length=100)]
 
 
 @event_kind("takeover", actors=("user",), postable=True)
-class UserTakeoverPayload(EventPayload):
+class ConversationTakeoverPayload(EventPayload):
     """Stops the agent. A reply in flight is void, and calls that have not started are cancelled."""
 
     by: Person

@@ -23,8 +23,10 @@ ACTION_STILL_OPEN = "another action is still open"
 """Why a person's call is void if it came too early. Clients may then send it again."""
 
 
-@rule_for(p.UserTakeoverPayload)
-def on_takeover(state: ConversationState, takeover: p.UserTakeoverPayload, _: Event) -> str | None:
+@rule_for(p.ConversationTakeoverPayload)
+def on_takeover(
+    state: ConversationState, takeover: p.ConversationTakeoverPayload, _: Event
+) -> str | None:
     if holder := state.holder:
         if holder.by != takeover.by and not takeover.force:
             return f"{holder.by} has control"

@@ -25,7 +25,7 @@ from handrail_gateway.middleware import request_ids
 from handrail_gateway.middleware.idempotency_records import (
     IdempotencyRecordClient,
     StoredIdempotentAttempt,
-    StoredResponse,
+    StoredIdempotentResponse,
 )
 from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import canonical, new_id
@@ -78,7 +78,7 @@ class IdempotencyMiddleware:
                 turn = await _claim(record, fingerprint.hexdigest(), _may_run_again(scope), receive)
             except ServiceUnavailableError as error:
                 raise HttpRejection(503, str(error)) from None
-            if isinstance(turn, StoredResponse):
+            if isinstance(turn, StoredIdempotentResponse):
                 return await _replay(turn, send)
             return await self._run(record, turn, scope, _receive_from(body, receive), send)
 
@@ -135,7 +135,7 @@ def _may_run_again(scope: Scope) -> bool:
 
 async def _claim(
     record: IdempotencyRecordClient, fingerprint: str, may_run_again: bool, receive: Receive
-) -> StoredIdempotentAttempt | StoredResponse:
+) -> StoredIdempotentAttempt | StoredIdempotentResponse:
     """Returns the attempt that this gateway is to make, or the response of an earlier one."""
     attempt = StoredIdempotentAttempt(request_id=new_id(), fingerprint=fingerprint)
     while not await record.write(attempt):
@@ -173,10 +173,12 @@ class _ResponseRecorder:
         await self._send(message)
 
     @property
-    def response(self) -> StoredResponse | None:
+    def response(self) -> StoredIdempotentResponse | None:
         if not (self.status and self._complete) or len(self._body) > STORED_RESPONSE_BYTES:
             return None
-        return StoredResponse(status=self.status, headers=self._headers, body=bytes(self._body))
+        return StoredIdempotentResponse(
+            status=self.status, headers=self._headers, body=bytes(self._body)
+        )
 
 
 def _ended(
@@ -195,7 +197,7 @@ def _ended(
     return attempt.model_copy(update={"state": "ended", "response": encrypted})
 
 
-async def _replay(response: StoredResponse, send: Send) -> None:
+async def _replay(response: StoredIdempotentResponse, send: Send) -> None:
     headers = [*response.headers, (REPLAYED.lower().encode(), b"true")]
     await send({"type": "http.response.start", "status": response.status, "headers": headers})
     await send({"type": "http.response.body", "body": response.body})

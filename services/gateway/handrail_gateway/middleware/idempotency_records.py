@@ -32,7 +32,7 @@ RECORD_KIND = "chat"
 """Shared with OpenAI chats, because deployed NATS permissions let a gateway write this kind."""
 
 
-class StoredResponse(BaseModel):
+class StoredIdempotentResponse(BaseModel):
     """An HTTP response that is kept for repeats of its request."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -70,11 +70,11 @@ class IdempotencyRecordClient:
     def new_fingerprint(self) -> hmac.HMAC:
         return hmac.new(self._fingerprint_key, digestmod="sha256")
 
-    def encrypt(self, response: StoredResponse) -> bytes:
+    def encrypt(self, response: StoredIdempotentResponse) -> bytes:
         return self._cipher.encrypt(response.model_dump_json().encode())
 
-    def decrypt(self, data: bytes) -> StoredResponse:
-        return StoredResponse.model_validate_json(self._cipher.decrypt(data))
+    def decrypt(self, data: bytes) -> StoredIdempotentResponse:
+        return StoredIdempotentResponse.model_validate_json(self._cipher.decrypt(data))
 
     async def read(self) -> StoredIdempotentAttempt | None:
         record = await self._records.get(self._name)

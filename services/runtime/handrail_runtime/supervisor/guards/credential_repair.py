@@ -14,7 +14,7 @@ from handrail_runtime.supervisor.tools import files
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.formats.text import decode
 from handrail_workspace.credentials.index import CredentialsFoundInFolderIndex
-from handrail_workspace.masking.masker import UnresolvableSecretMaskError
+from handrail_workspace.masking.masker import FileSecretUnmaskError
 
 
 async def restore_values(
@@ -36,7 +36,7 @@ async def restore_values(
             if restored != text:
                 await files.write(context, inside, restored.encode(errors="surrogateescape"))
                 notes.append(f"{path} was written with masks. Their real values were put back.")
-        except (UnresolvableSecretMaskError, ToolExecutionError) as error:
+        except (FileSecretUnmaskError, ToolExecutionError) as error:
             notes.append(f"{path} now has a mask where a real value belongs. {error}")
         except SandboxDiedError:
             break

@@ -19,7 +19,7 @@ from handrail_schemas import tools
 from handrail_schemas.formats.images import media_type
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import FILE_BYTES, OUTPUT_CHARS, UNDO_DEPTH
-from handrail_workspace.masking.masker import MARK, UnresolvableSecretMaskError
+from handrail_workspace.masking.masker import MARK, FileSecretUnmaskError
 
 CONTEXT_LINES = 3
 LINE_CHARS = 2000
@@ -153,7 +153,7 @@ class FileEditorExecutor:
         masker = self._context.masker
         try:
             restored = {name: masker.unmask(text, original) for name, text in marked.items()}
-        except UnresolvableSecretMaskError as error:
+        except FileSecretUnmaskError as error:
             raise ToolExecutionError(f"Nothing was changed. {error}") from None
         return call.model_copy(update=restored)
 

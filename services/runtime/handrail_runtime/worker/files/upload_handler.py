@@ -23,7 +23,7 @@ from handrail_schemas.limits import FILE_BYTES
 from handrail_schemas.policy.secrets import UPLOAD
 from handrail_workspace.changesets.upload import place_file
 from handrail_workspace.checkpoints.transfer import in_thread
-from handrail_workspace.masking.masker import SecretMasker, UnresolvableSecretMaskError
+from handrail_workspace.masking.masker import FileSecretUnmaskError, SecretMasker
 from handrail_workspace.safe_open import read_if_there
 
 
@@ -90,6 +90,6 @@ def _unmasked(root: Path, path: str, data: bytes, masker: SecretMasker) -> bytes
     present = read_if_there(root, path, FILE_BYTES).decode(errors="replace")
     try:
         text = masker.unmask(data.decode(errors="surrogateescape"), present)
-    except UnresolvableSecretMaskError as error:
+    except FileSecretUnmaskError as error:
         raise InvalidInputError(str(error)) from None
     return text.encode(errors="surrogateescape")

@@ -48,7 +48,7 @@ def agent_type(state: ConversationState, name: str) -> p.SubagentDefinition:
 def settings_for(
     state: ConversationState,
     action_id: str,
-    subtask: tools.SubagentTask,
+    subtask: tools.SubagentTaskSpec,
     left: RemainingBudget,
     children: int,
 ) -> p.ConversationCreatedPayload:
