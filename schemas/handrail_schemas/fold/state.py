@@ -6,7 +6,6 @@ from typing import Literal
 
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import (
-    AncestorWorkspaceLocation,
     BenchmarkScorePayload,
     ConversationCreatedPayload,
     ConversationDeletedPayload,
@@ -15,6 +14,7 @@ from handrail_schemas.events.payloads import (
     RecordedToolCall,
     ServiceFailurePayload,
     SubagentProgressPayload,
+    SubagentSharedWorkspaceLocation,
     SystemPromptAndToolsPayload,
 )
 from handrail_schemas.fold.control import (
@@ -33,7 +33,7 @@ from handrail_schemas.fold.parts.subagents import SubagentsState
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
 from handrail_schemas.fold.parts.tools import UserFunctionAndMcpToolsState
 from handrail_schemas.fold.parts.working_time import WorkingTimeStopwatch
-from handrail_schemas.fold.parts.workspace import WorkspaceState
+from handrail_schemas.fold.parts.workspace import WorkspaceCheckpointState
 from handrail_schemas.fold.steps import (
     ActionClaim as ActionClaim,
     ModelToolCallsStep,
@@ -126,7 +126,7 @@ class ConversationState:
 
     # Where actions run.
     sandbox: LastUsedSandboxAndHost = field(default_factory=LastUsedSandboxAndHost)
-    files: WorkspaceState = field(default_factory=WorkspaceState)
+    files: WorkspaceCheckpointState = field(default_factory=WorkspaceCheckpointState)
 
     # What the budgets are checked against.
     progress: StepCounters = field(default_factory=StepCounters)
@@ -230,7 +230,7 @@ class ConversationState:
         return next((each for each in self.portals.values() if each.allowed), None)
 
     @property
-    def shares(self) -> AncestorWorkspaceLocation | None:
+    def shares(self) -> SubagentSharedWorkspaceLocation | None:
         """The ancestor's folder that a sub-agent works in, unless it has moved to a copy."""
         lineage = self.settings and self.settings.lineage
         return lineage.shares if lineage and not self.files.copy_id else None

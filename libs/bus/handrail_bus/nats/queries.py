@@ -36,7 +36,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Handler = Callable[[bytes], Awaitable[BaseModel]]
 
 
-class _QueryAnswerHoldingError(LazyPydanticModel):
+class _LegacyQueryErrorReply(LazyPydanticModel):
     """An error in the form that release 0.1.0 uses for file queries and automation requests."""
 
     error: tuple[str, str]
@@ -54,7 +54,7 @@ def with_errors_in_answer(answer: Handler) -> Handler:
         try:
             return await answer(data)
         except HandrailError as error:
-            return _QueryAnswerHoldingError(error=(error.code, well_formed(str(error))))
+            return _LegacyQueryErrorReply(error=(error.code, well_formed(str(error))))
 
     return answer_or_error
 

@@ -11,7 +11,7 @@ from handrail_workspace.changesets.path_state import UNKNOWN, PathChange, PathSt
 from handrail_workspace.checkpoints.layout import META, blob_id, path_and_parents
 from handrail_workspace.checkpoints.listing import list_tree
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
-from handrail_workspace.checkpoints.versions import PathVersion, SnapshotPathVersionLister
+from handrail_workspace.checkpoints.versions import PathVersion, SnapshotPathIndexReader
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class SnapshotReader:
         self.store = store
         self.local_paths: set[str] = set()
         """The paths with a local copy, which may hold credentials and is never shown."""
-        self._versions = SnapshotPathVersionLister(store)
+        self._versions = SnapshotPathIndexReader(store)
         self._seen: dict[str, PathVersion] = {}
         self._added: dict[str, bytes] = {}
         self._exits = ExitStack()

@@ -54,7 +54,7 @@ class SnapshotContents:
     """The paths whose content is not known, each with the reason."""
 
 
-class EncryptedFileCopyStore:
+class IgnoredAndSecretFileBackupStore:
     """A folder of encrypted file contents and of the indexes that list them."""
 
     def __init__(self, folder: Path, make_parent: Callable[[], None]) -> None:

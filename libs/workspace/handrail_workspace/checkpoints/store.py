@@ -17,7 +17,7 @@ from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
 from handrail_workspace.checkpoints.errors import CheckpointError, GitCommandFailedError
-from handrail_workspace.checkpoints.local_copies import EncryptedFileCopyStore
+from handrail_workspace.checkpoints.local_copies import IgnoredAndSecretFileBackupStore
 from handrail_workspace.git_safety.settings import git_quoted
 
 __all__ = [
@@ -74,7 +74,7 @@ class CheckpointGitRepository:
         self.folder = folder
         self.find_git = find_git
         self.within = within
-        self.local = EncryptedFileCopyStore(folder / "local", self._make_folder)
+        self.local = IgnoredAndSecretFileBackupStore(folder / "local", self._make_folder)
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
 

@@ -25,7 +25,7 @@ from handrail_workspace.checkpoints.transfer import (
     in_thread,
     tree_of,
 )
-from handrail_workspace.checkpoints.versions import SnapshotPathVersionLister
+from handrail_workspace.checkpoints.versions import SnapshotPathIndexReader
 
 LATEST = "latest"
 MAX_NAMED_PATHS = 20
@@ -130,7 +130,7 @@ class FolderSnapshotUploader:
         changed = None if after and not before else set[str]()
         if after and before and tree_of(before) != tree:
             changes = await in_thread(self.store.differences, tree_of(before), tree)
-            changed = await in_thread(SnapshotPathVersionLister(self.store).changed_paths, changes)
+            changed = await in_thread(SnapshotPathIndexReader(self.store).changed_paths, changes)
             inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
             files = [
                 well_formed(tree_path.partition("/")[2]) for tree_path in inside[:MAX_NAMED_PATHS]

@@ -11,13 +11,13 @@ from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing,
 from handrail_workspace.checkpoints.local_copies import PathVersion, SnapshotContents
 from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitTreeEntryDifference
 
-__all__ = ["PathVersion", "SnapshotContents", "SnapshotPathVersionLister"]
+__all__ = ["PathVersion", "SnapshotContents", "SnapshotPathIndexReader"]
 
 FEW_PATHS = 50
 """For more than this, listing the whole tree is simpler than naming each path to git."""
 
 
-class SnapshotPathVersionLister:
+class SnapshotPathIndexReader:
     """Reads the version of each path in a snapshot, from the tree and from the local copies."""
 
     def __init__(self, store: CheckpointGitRepository) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 from handrail_schemas.events.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED
 from handrail_workspace.checkpoints.layout import LOCAL_COPIES
 from handrail_workspace.checkpoints.store import CheckpointGitRepository
-from handrail_workspace.checkpoints.versions import SnapshotPathVersionLister
+from handrail_workspace.checkpoints.versions import SnapshotPathIndexReader
 from handrail_workspace.credentials.paths import format_of
 
 MAY_HOLD_SECRET = "ignored, and may hold credentials"
@@ -57,7 +57,7 @@ def _secret_holders(
 ) -> dict[str, str]:
     """Finds the files with secrets. Ignored files are not searched, so their names decide."""
     holders = {}
-    for path, why in SnapshotPathVersionLister(store).left_out(tree).items():
+    for path, why in SnapshotPathIndexReader(store).left_out(tree).items():
         if why.startswith(HOLDS_SECRET):
             holders[path] = why
         elif with_ignored and why == IGNORED and format_of(path):
@@ -66,7 +66,7 @@ def _secret_holders(
 
 
 def _ids(store: CheckpointGitRepository, tree: str) -> Ids:
-    contents = SnapshotPathVersionLister(store).read(tree)
+    contents = SnapshotPathIndexReader(store).read(tree)
     return dict.fromkeys(contents.unprotected) | {p: v.id for p, v in contents.paths.items()}
 
 

@@ -182,7 +182,7 @@ class SettingsChange(ChangeableConversationSettings):
     """Changes the settings that it names, and leaves the rest."""
 
 
-class AncestorWorkspaceLocation(EventPayload):
+class SubagentSharedWorkspaceLocation(EventPayload):
     """A folder that an ancestor works in."""
 
     conversation: Name
@@ -199,7 +199,7 @@ class SubagentAncestry(EventPayload):
     action_id: Name
     """The parent's `delegate` call."""
     agent: SubagentDefinition
-    shares: AncestorWorkspaceLocation | None = None
+    shares: SubagentSharedWorkspaceLocation | None = None
     """The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
     sub-agent has a copy.
     """

@@ -6,7 +6,7 @@ from handrail_schemas.events.payloads import CheckpointPayload, FileUploadPayloa
 
 
 @dataclass(slots=True)
-class WorkspaceState:
+class WorkspaceCheckpointState:
     """Where the workspace is, and how much of it has been saved in checkpoints."""
 
     first: str | None = None

@@ -9,7 +9,7 @@ class ModelNotFoundError(ResourceNotFoundError):
     code = "model_not_found"
 
 
-class AgentStoppedError(HandrailError):
+class AgentDidNotFinishError(HandrailError):
     """The agent did not finish."""
 
     code = "agent_stopped"

@@ -18,7 +18,7 @@ from handrail_gateway.openai.bodies import (
     BaseIncomingOpenAIRequest,
     NormalizedIncomingOpenAIMessage,
 )
-from handrail_gateway.openai.errors import AgentStoppedError, ModelNotFoundError
+from handrail_gateway.openai.errors import AgentDidNotFinishError, ModelNotFoundError
 from handrail_gateway.openai.retries import RetriedRequestConversationTracker
 from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, StateConflictError
 from handrail_schemas.events import payloads as p
@@ -133,7 +133,7 @@ class OpenAIConversationTurn:
         return self.state.result or ""
 
     async def progress(self) -> AsyncGenerator[str]:
-        """Yields the agent's text and calls. Raises AgentStoppedError if it does not finish."""
+        """Yields the agent's text and calls. Raises AgentDidNotFinishError if it does not finish."""
         state = self.state
         async with aclosing(self.caller.tenant.conversations.watch(state)) as items:
             while state.seq < self.seq or not state.is_over:
@@ -143,7 +143,7 @@ class OpenAIConversationTurn:
                         yield f"{line}\n"
         if state.status != "finished":
             why = state.failure.message if state.failure else "Somebody stopped the conversation."
-            raise AgentStoppedError(f"{why} (Conversation {state.id}.)")
+            raise AgentDidNotFinishError(f"{why} (Conversation {state.id}.)")
         if self.whole:
             answered = [
                 *self.history,

@@ -14,7 +14,7 @@ from handrail_schemas import limits
 from handrail_schemas.events.snapshots import HOLDS_SECRET, IGNORED
 from handrail_workspace.checkpoints.layout import is_git_data, path_and_parents
 from handrail_workspace.checkpoints.local_copies import (
-    EncryptedFileCopyStore,
+    IgnoredAndSecretFileBackupStore,
     PathVersion,
     SnapshotContents,
 )
@@ -44,7 +44,7 @@ class IgnoredAndSecretFileBackupWriter:
     def __init__(
         self,
         root: Path,
-        copies: EncryptedFileCopyStore,
+        copies: IgnoredAndSecretFileBackupStore,
         no_copy_reason: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
     ) -> None:

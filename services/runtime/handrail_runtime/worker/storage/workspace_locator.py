@@ -14,7 +14,7 @@ from handrail_bus.worker.session import WorkerConversationSession
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_restorer import WorkspaceRestorer
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import AncestorWorkspaceLocation
+from handrail_schemas.events.payloads import SubagentSharedWorkspaceLocation
 from handrail_workspace.host_checks import (
     InvalidWorkspaceError,
     check_workspace,
@@ -170,7 +170,7 @@ class WorkspaceLocator:
         # Another folder at the same path. On the same host, somebody has put it there on purpose.
         return folder if last.host == self._storage.id and os.listdir(folder) else None
 
-    def _shared(self, place: AncestorWorkspaceLocation) -> Path | None:
+    def _shared(self, place: SubagentSharedWorkspaceLocation) -> Path | None:
         if place.copy_id:
             copy = self._storage.copy(place.conversation, place.copy_id)
             return copy if copy.is_dir() else None

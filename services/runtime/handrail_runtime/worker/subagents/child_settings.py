@@ -95,14 +95,14 @@ def inherited_change(change: p.SettingsChange, agent: p.SubagentDefinition) -> p
     return p.SettingsChange(**fields)
 
 
-def works_in(state: ConversationState, place: p.AncestorWorkspaceLocation) -> bool:
+def works_in(state: ConversationState, place: p.SubagentSharedWorkspaceLocation) -> bool:
     ours = _place_of(state)
     return (ours.conversation, ours.copy_id) == (place.conversation, place.copy_id)
 
 
-def _place_of(state: ConversationState) -> p.AncestorWorkspaceLocation:
+def _place_of(state: ConversationState) -> p.SubagentSharedWorkspaceLocation:
     checkpoint = state.files.checkpoint
-    return state.shares or p.AncestorWorkspaceLocation(
+    return state.shares or p.SubagentSharedWorkspaceLocation(
         conversation=state.id,
         copy_id=state.files.copy_id,
         folder_id=checkpoint.folder_id if checkpoint else "",
