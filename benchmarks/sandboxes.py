@@ -22,8 +22,8 @@ from handrail_runtime.backends import BACKENDS, mount_policy
 from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
 from handrail_runtime.worker.image_pull import ensure_image
-from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.policy_file import SecurityPolicy
 from tests.support import CACHE
@@ -37,7 +37,7 @@ BARE = "docker run"
 
 
 async def _first_command(
-    supervisor: SupervisorClient, settings: ConversationCreatedPayload, data: Path
+    supervisor: HostSandboxSupervisorClient, settings: ConversationCreatedPayload, data: Path
 ) -> float:
     async def on_progress(progress: str) -> None:
         raise AssertionError(f"The image should be there: {progress}")
@@ -56,7 +56,7 @@ async def _first_command(
         image=settings.image or "",
     )
     sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](spec))
-    call = RecordedToolCall(action_id=name, tool="terminal", arguments={"command": COMMAND})
+    call = ModelReplyToolCallRecord(action_id=name, tool="terminal", arguments={"command": COMMAND})
     result = await supervisor.run(
         RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)
     )
@@ -84,7 +84,7 @@ async def _measure(engine: EngineWithImages, rounds: int) -> dict[str, list[floa
     taken: dict[str, list[float]] = {"bwrap": [], "docker": [], BARE: []}
     with tempfile.TemporaryDirectory() as folder:
         repository(workspace := Path(folder).resolve(), {"README.md": ""})
-        async with SupervisorClient(data, SandboxLimits(keep=False)) as supervisor:
+        async with HostSandboxSupervisorClient(data, SandboxLimits(keep=False)) as supervisor:
             for _ in range(rounds + 1):
                 for kind, named in (("bwrap", None), ("docker", image)):
                     settings = ConversationCreatedPayload(

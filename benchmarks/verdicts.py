@@ -11,7 +11,7 @@ import time
 from typing import NamedTuple
 
 from benchmarks import ROOT
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_security import decisions
 
 POLICY_CONTEXT = decisions.PolicyContext(ConversationCreatedPayload(workspace="/work/project"))
@@ -61,11 +61,11 @@ def shares(name: str) -> list[RiskShare]:
     ]
 
 
-def _call(command: str) -> RecordedToolCall:
-    return RecordedToolCall(action_id="a", tool="terminal", arguments={"command": command})
+def _call(command: str) -> ModelReplyToolCallRecord:
+    return ModelReplyToolCallRecord(action_id="a", tool="terminal", arguments={"command": command})
 
 
-def _milliseconds(calls: list[RecordedToolCall]) -> list[float]:
+def _milliseconds(calls: list[ModelReplyToolCallRecord]) -> list[float]:
     taken = []
     for call in calls:
         start = time.perf_counter()

@@ -950,29 +950,6 @@ export interface components {
          */
         AllWorkersBusyPayload: Record<string, never>;
         /**
-         * AncestorWorkspaceLocation
-         * @description A folder that an ancestor works in.
-         */
-        AncestorWorkspaceLocation: {
-            /** Conversation */
-            conversation: string;
-            /**
-             * Copy Id
-             * @default null
-             */
-            copy_id?: string | null;
-            /**
-             * Folder Id
-             * @default
-             */
-            folder_id?: string;
-            /**
-             * Host
-             * @default null
-             */
-            host?: string | null;
-        };
-        /**
          * ApprovalDecisionPayload
          * @description The answer to an `ask` verdict.
          */
@@ -1975,6 +1952,36 @@ export interface components {
             media_type: "image/png" | "image/jpeg" | "image/gif" | "image/webp";
         };
         /**
+         * Call
+         * @description One tool call of a model reply.
+         */
+        Call: {
+            /**
+             * Action Id
+             * @description Handrail's id for the call, unique in the conversation.
+             */
+            action_id: string;
+            /** Tool */
+            tool: string;
+            /**
+             * Arguments
+             * @description A string when what the model wrote is not a JSON object.
+             */
+            arguments: {
+                [key: string]: unknown;
+            } | string;
+            /**
+             * Call Id
+             * @description The provider's id for the call, unaltered.
+             * @default
+             */
+            call_id?: string;
+            /** Provider Fields */
+            provider_fields?: {
+                [key: string]: unknown;
+            };
+        };
+        /**
          * ModelRequestFormatOptions
          * @description How a request was formatted for its model.
          */
@@ -2166,36 +2173,6 @@ export interface components {
          * @description A replica has taken work that was queued.
          */
         QueuedWorkStartedPayload: Record<string, never>;
-        /**
-         * Call
-         * @description One tool call of a model reply.
-         */
-        Call: {
-            /**
-             * Action Id
-             * @description Handrail's id for the call, unique in the conversation.
-             */
-            action_id: string;
-            /** Tool */
-            tool: string;
-            /**
-             * Arguments
-             * @description A string when what the model wrote is not a JSON object.
-             */
-            arguments: {
-                [key: string]: unknown;
-            } | string;
-            /**
-             * Call Id
-             * @description The provider's id for the call, unaltered.
-             * @default
-             */
-            call_id?: string;
-            /** Provider Fields */
-            provider_fields?: {
-                [key: string]: unknown;
-            };
-        };
         /**
          * RepositorySecurityPolicyPayload
          * @description The workspace's own policy file, as it was before the first action.
@@ -2629,7 +2606,7 @@ export interface components {
              *     sub-agent has a copy.
              * @default null
              */
-            shares?: components["schemas"]["AncestorWorkspaceLocation"] | null;
+            shares?: components["schemas"]["SubagentSharedWorkspaceLocation"] | null;
         };
         /**
          * SubagentApprovalRequest
@@ -2730,6 +2707,29 @@ export interface components {
              * @default 0
              */
             resumes?: number;
+        };
+        /**
+         * SubagentSharedWorkspaceLocation
+         * @description A folder that an ancestor works in.
+         */
+        SubagentSharedWorkspaceLocation: {
+            /** Conversation */
+            conversation: string;
+            /**
+             * Copy Id
+             * @default null
+             */
+            copy_id?: string | null;
+            /**
+             * Folder Id
+             * @default
+             */
+            folder_id?: string;
+            /**
+             * Host
+             * @default null
+             */
+            host?: string | null;
         };
         /**
          * SystemActionDuePayload
@@ -3007,6 +3007,42 @@ export interface components {
             keys: components["schemas"]["KeyInfo"][];
         };
         /**
+         * KeyInfo
+         * @description An API key's metadata, without the key itself.
+         */
+        KeyInfo: {
+            /** Id */
+            id: string;
+            /** Tenant */
+            tenant: string;
+            /** Name */
+            name: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "observe" | "operate" | "admin";
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Created By
+             * @description The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
+             *     bus.
+             */
+            created_by: string | null;
+            /** Expires At */
+            expires_at: string | null;
+            /**
+             * Enabled
+             * @description A key restored from a backup is disabled, because it may have been revoked since.
+             * @default true
+             */
+            enabled?: boolean;
+        };
+        /**
          * Automation
          * @description An automation as the API returns it, without its secrets.
          */
@@ -3084,14 +3120,6 @@ export interface components {
              * @default
              */
             problem?: string;
-        };
-        /**
-         * FolderAnswer
-         * @description Says whether the runtimes can work directly in the folder.
-         */
-        FolderAnswer: {
-            /** In Place */
-            in_place: boolean;
         };
         /**
          * ChangeList
@@ -3341,352 +3369,6 @@ export interface components {
             expires_at?: string | null;
         };
         /**
-         * NewSubscription
-         * @description A request to have events delivered to a URL.
-         */
-        NewSubscription: {
-            /** Url */
-            url: string;
-            /**
-             * Kinds
-             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
-             */
-            kinds?: string[];
-        };
-        /**
-         * NewAutomation
-         * @description A request to create or replace an automation. An omitted secret keeps its value.
-         */
-        NewAutomation: {
-            /**
-             * Task
-             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
-             */
-            task: string;
-            schedule?: components["schemas"]["Schedule"] | null;
-            webhook?: components["schemas"]["Webhook"] | null;
-            conversation?: components["schemas"]["Setup"];
-            /**
-             * Concurrency
-             * @description How many conversations may run at once. Further runs wait.
-             * @default 1
-             */
-            concurrency?: number;
-            /**
-             * Enabled
-             * @default true
-             */
-            enabled?: boolean;
-            /** Signing Secret */
-            signing_secret?: string | null;
-            /**
-             * Token
-             * @description The token for replies. With GitHub it is also used for the clone and the pull request.
-             */
-            token?: string | null;
-        };
-        /**
-         * Fault
-         * @description A difference between a copy of the log and its signed heads.
-         */
-        Fault: {
-            /** Conversation */
-            conversation: string;
-            /**
-             * Where
-             * @enum {string}
-             */
-            where: "stream" | "database" | "export";
-            /** Seq */
-            seq: number;
-            /**
-             * What
-             * @description Two values apply only to exports. `incomplete` means that something the event refers to is
-             *     missing, and `later` means that the event lies past the export's end.
-             * @enum {string}
-             */
-            what: "changed" | "dropped" | "added" | "unsigned" | "incomplete" | "later";
-            /**
-             * Since
-             * @description If heads are missing, the fault is only known to lie after this `seq` and up to `seq`.
-             */
-            since?: number | null;
-            /**
-             * Count
-             * @default 1
-             */
-            count?: number;
-            /**
-             * Last
-             * @description If several events were dropped, the `seq` of the last one. `count` says how many.
-             */
-            last?: number | null;
-        };
-        /**
-         * EventPage
-         * @description One page of a conversation's events.
-         */
-        EventPage: {
-            /** Events */
-            events: components["schemas"]["Event"][];
-            /** More */
-            more: boolean;
-        };
-        /**
-         * Hit
-         * @description An event that matches a search.
-         */
-        Hit: {
-            /** Conversation */
-            conversation: string;
-            /** Seq */
-            seq: number;
-            /** Actor */
-            actor: string;
-            /** Kind */
-            kind: string;
-            /** Excerpt */
-            excerpt: string;
-        };
-        /**
-         * Hits
-         * @description The results of a search.
-         */
-        Hits: {
-            /**
-             * Hits
-             * @description The matches, newest first.
-             */
-            hits: components["schemas"]["Hit"][];
-            /** More */
-            more: boolean;
-        };
-        /**
-         * FileList
-         * @description A page of a folder's entries.
-         */
-        FileList: {
-            /** Entries */
-            entries: components["schemas"]["FileEntry"][];
-            /** More */
-            more: boolean;
-        };
-        /**
-         * FileEntry
-         * @description One entry of a folder.
-         */
-        FileEntry: {
-            /** Name */
-            name: string;
-            /**
-             * Kind
-             * @enum {string}
-             */
-            kind: "file" | "folder" | "link" | "other";
-            /**
-             * Size
-             * @description A file's size, in bytes.
-             */
-            size?: number | null;
-            /**
-             * Target
-             * @description A link's target.
-             */
-            target?: string | null;
-            /**
-             * Withheld
-             * @description Why the entry cannot be read.
-             */
-            withheld?: string | null;
-        };
-        /**
-         * NewFork
-         * @description A request to fork a conversation.
-         */
-        NewFork: {
-            /**
-             * At
-             * @description The point to fork from. By default, this is the latest.
-             */
-            at?: string | null;
-            /**
-             * Message
-             * @description A message that starts the fork. Without one, the fork waits.
-             */
-            message?: string | null;
-            settings?: components["schemas"]["SettingsChange"];
-        };
-        /**
-         * Verification
-         * @description The result of checking a conversation's log against its signed heads.
-         */
-        Verification: {
-            /** Conversation */
-            conversation: string;
-            /**
-             * Events
-             * @description How many events the signed heads cover.
-             */
-            events: number;
-            /**
-             * Kept
-             * @description How many of the heads that an observer kept belong to this conversation.
-             */
-            kept: number;
-            /**
-             * Keys
-             * @description The public keys that signed the heads.
-             */
-            keys: string[];
-            /** @description The first fault that was found. */
-            fault: components["schemas"]["Fault"] | null;
-        };
-        /**
-         * Problem
-         * @description The body of an error response.
-         */
-        Problem: {
-            /** Detail */
-            detail: string;
-            /**
-             * Reason
-             * @description Names the cause, where the status alone does not tell a client what to do.
-             */
-            reason?: ("action_open" | "key_disabled") | null;
-        };
-        /**
-         * Webhook
-         * @description A trigger that fires on an incoming webhook.
-         */
-        Webhook: {
-            /**
-             * Source
-             * @enum {string}
-             */
-            source: "github" | "slack" | "linear" | "standard";
-            /**
-             * Senders
-             * @description Who may trigger the automation: GitHub logins, or Slack or Linear user ids.
-             */
-            senders?: string[];
-            /**
-             * Filter
-             * @description A JMESPath expression over `event`, `sender`, `title`, `text` and `payload`.
-             */
-            filter?: string | null;
-            /**
-             * Api Url
-             * @description Replaces the source's default API URL, for example for GitHub Enterprise.
-             */
-            api_url?: string | null;
-        };
-        /**
-         * Site
-         * @description The installation's version and defaults, and the caller's identity.
-         */
-        Site: {
-            defaults: components["schemas"]["Adjustable"];
-            /**
-             * Sandbox
-             * @enum {string}
-             */
-            sandbox: "bwrap" | "docker" | "local";
-            /** Image */
-            image: string | null;
-            /** Workspace Roots */
-            workspace_roots: string[];
-            /** Profiles */
-            profiles: components["schemas"]["ModelProfile"][];
-            /** Version */
-            version: string;
-            /** Tenant */
-            tenant: string;
-            /**
-             * Role
-             * @enum {string}
-             */
-            role: "observe" | "operate" | "admin";
-            /** Key Id */
-            key_id: string;
-        };
-        /**
-         * IssuedKey
-         * @description A newly created API key.
-         */
-        IssuedKey: {
-            /** Id */
-            id: string;
-            /** Tenant */
-            tenant: string;
-            /** Name */
-            name: string;
-            /**
-             * Role
-             * @enum {string}
-             */
-            role: "observe" | "operate" | "admin";
-            /**
-             * Created At
-             * Format: date-time
-             */
-            created_at: string;
-            /**
-             * Created By
-             * @description The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
-             *     bus.
-             */
-            created_by: string | null;
-            /** Expires At */
-            expires_at: string | null;
-            /**
-             * Enabled
-             * @description A key restored from a backup is disabled, because it may have been revoked since.
-             * @default true
-             */
-            enabled?: boolean;
-            /**
-             * Key
-             * @description The key is shown only this once. Only its digest is stored.
-             */
-            key: string;
-        };
-        /**
-         * KeyInfo
-         * @description An API key's metadata, without the key itself.
-         */
-        KeyInfo: {
-            /** Id */
-            id: string;
-            /** Tenant */
-            tenant: string;
-            /** Name */
-            name: string;
-            /**
-             * Role
-             * @enum {string}
-             */
-            role: "observe" | "operate" | "admin";
-            /**
-             * Created At
-             * Format: date-time
-             */
-            created_at: string;
-            /**
-             * Created By
-             * @description The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
-             *     bus.
-             */
-            created_by: string | null;
-            /** Expires At */
-            expires_at: string | null;
-            /**
-             * Enabled
-             * @description A key restored from a backup is disabled, because it may have been revoked since.
-             * @default true
-             */
-            enabled?: boolean;
-        };
-        /**
          * NewConversation
          * @description A conversation to create. Omitted settings come from the gateway's own.
          */
@@ -3852,6 +3534,352 @@ export interface components {
              * @description Tools that the caller runs itself, and whose results it posts as `handling` events.
              */
             registered?: components["schemas"]["ToolSpec"][] | null;
+        };
+        /**
+         * NewSubscription
+         * @description A request to have events delivered to a URL.
+         */
+        NewSubscription: {
+            /** Url */
+            url: string;
+            /**
+             * Kinds
+             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
+             */
+            kinds?: string[];
+        };
+        /**
+         * NewAutomation
+         * @description A request to create or replace an automation. An omitted secret keeps its value.
+         */
+        NewAutomation: {
+            /**
+             * Task
+             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
+             */
+            task: string;
+            schedule?: components["schemas"]["Schedule"] | null;
+            webhook?: components["schemas"]["Webhook"] | null;
+            conversation?: components["schemas"]["Setup"];
+            /**
+             * Concurrency
+             * @description How many conversations may run at once. Further runs wait.
+             * @default 1
+             */
+            concurrency?: number;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /** Signing Secret */
+            signing_secret?: string | null;
+            /**
+             * Token
+             * @description The token for replies. With GitHub it is also used for the clone and the pull request.
+             */
+            token?: string | null;
+        };
+        /**
+         * Fault
+         * @description A difference between a copy of the log and its signed heads.
+         */
+        Fault: {
+            /** Conversation */
+            conversation: string;
+            /**
+             * Where
+             * @enum {string}
+             */
+            where: "stream" | "database" | "export";
+            /** Seq */
+            seq: number;
+            /**
+             * What
+             * @description Two values apply only to exports. `incomplete` means that something the event refers to is
+             *     missing, and `later` means that the event lies past the export's end.
+             * @enum {string}
+             */
+            what: "changed" | "dropped" | "added" | "unsigned" | "incomplete" | "later";
+            /**
+             * Since
+             * @description If heads are missing, the fault is only known to lie after this `seq` and up to `seq`.
+             */
+            since?: number | null;
+            /**
+             * Count
+             * @default 1
+             */
+            count?: number;
+            /**
+             * Last
+             * @description If several events were dropped, the `seq` of the last one. `count` says how many.
+             */
+            last?: number | null;
+        };
+        /**
+         * EventPage
+         * @description One page of a conversation's events.
+         */
+        EventPage: {
+            /** Events */
+            events: components["schemas"]["Event"][];
+            /** More */
+            more: boolean;
+        };
+        /**
+         * Hit
+         * @description An event that matches a search.
+         */
+        Hit: {
+            /** Conversation */
+            conversation: string;
+            /** Seq */
+            seq: number;
+            /** Actor */
+            actor: string;
+            /** Kind */
+            kind: string;
+            /** Excerpt */
+            excerpt: string;
+        };
+        /**
+         * Hits
+         * @description The results of a search.
+         */
+        Hits: {
+            /**
+             * Hits
+             * @description The matches, newest first.
+             */
+            hits: components["schemas"]["Hit"][];
+            /** More */
+            more: boolean;
+        };
+        /**
+         * Subscription
+         * @description An event subscription and its delivery progress.
+         */
+        Subscription: {
+            /** Url */
+            url: string;
+            /**
+             * Kinds
+             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
+             */
+            kinds?: string[];
+            /** Name */
+            name: string;
+            /**
+             * After
+             * @description The `seq` up to which events have been delivered.
+             */
+            after: number;
+            /**
+             * Problem
+             * @description Why the latest attempt failed.
+             * @default
+             */
+            problem?: string;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /**
+             * Secret
+             * @description The signing secret. It is returned only when the subscription is created.
+             */
+            secret?: string | null;
+        };
+        /**
+         * FileEntry
+         * @description One entry of a folder.
+         */
+        FileEntry: {
+            /** Name */
+            name: string;
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "file" | "folder" | "link" | "other";
+            /**
+             * Size
+             * @description A file's size, in bytes.
+             */
+            size?: number | null;
+            /**
+             * Target
+             * @description A link's target.
+             */
+            target?: string | null;
+            /**
+             * Withheld
+             * @description Why the entry cannot be read.
+             */
+            withheld?: string | null;
+        };
+        /**
+         * FileList
+         * @description A page of a folder's entries.
+         */
+        FileList: {
+            /** Entries */
+            entries: components["schemas"]["FileEntry"][];
+            /** More */
+            more: boolean;
+        };
+        /**
+         * NewFork
+         * @description A request to fork a conversation.
+         */
+        NewFork: {
+            /**
+             * At
+             * @description The point to fork from. By default, this is the latest.
+             */
+            at?: string | null;
+            /**
+             * Message
+             * @description A message that starts the fork. Without one, the fork waits.
+             */
+            message?: string | null;
+            settings?: components["schemas"]["SettingsChange"];
+        };
+        /**
+         * Verification
+         * @description The result of checking a conversation's log against its signed heads.
+         */
+        Verification: {
+            /** Conversation */
+            conversation: string;
+            /**
+             * Events
+             * @description How many events the signed heads cover.
+             */
+            events: number;
+            /**
+             * Kept
+             * @description How many of the heads that an observer kept belong to this conversation.
+             */
+            kept: number;
+            /**
+             * Keys
+             * @description The public keys that signed the heads.
+             */
+            keys: string[];
+            /** @description The first fault that was found. */
+            fault: components["schemas"]["Fault"] | null;
+        };
+        /**
+         * Problem
+         * @description The body of an error response.
+         */
+        Problem: {
+            /** Detail */
+            detail: string;
+            /**
+             * Reason
+             * @description Names the cause, where the status alone does not tell a client what to do.
+             */
+            reason?: ("action_open" | "key_disabled") | null;
+        };
+        /**
+         * Webhook
+         * @description A trigger that fires on an incoming webhook.
+         */
+        Webhook: {
+            /**
+             * Source
+             * @enum {string}
+             */
+            source: "github" | "slack" | "linear" | "standard";
+            /**
+             * Senders
+             * @description Who may trigger the automation: GitHub logins, or Slack or Linear user ids.
+             */
+            senders?: string[];
+            /**
+             * Filter
+             * @description A JMESPath expression over `event`, `sender`, `title`, `text` and `payload`.
+             */
+            filter?: string | null;
+            /**
+             * Api Url
+             * @description Replaces the source's default API URL, for example for GitHub Enterprise.
+             */
+            api_url?: string | null;
+        };
+        /**
+         * Site
+         * @description The installation's version and defaults, and the caller's identity.
+         */
+        Site: {
+            defaults: components["schemas"]["Adjustable"];
+            /**
+             * Sandbox
+             * @enum {string}
+             */
+            sandbox: "bwrap" | "docker" | "local";
+            /** Image */
+            image: string | null;
+            /** Workspace Roots */
+            workspace_roots: string[];
+            /** Profiles */
+            profiles: components["schemas"]["ModelProfile"][];
+            /** Version */
+            version: string;
+            /** Tenant */
+            tenant: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "observe" | "operate" | "admin";
+            /** Key Id */
+            key_id: string;
+        };
+        /**
+         * IssuedKey
+         * @description A newly created API key.
+         */
+        IssuedKey: {
+            /** Id */
+            id: string;
+            /** Tenant */
+            tenant: string;
+            /** Name */
+            name: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "observe" | "operate" | "admin";
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Created By
+             * @description The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
+             *     bus.
+             */
+            created_by: string | null;
+            /** Expires At */
+            expires_at: string | null;
+            /**
+             * Enabled
+             * @description A key restored from a backup is disabled, because it may have been revoked since.
+             * @default true
+             */
+            enabled?: boolean;
+            /**
+             * Key
+             * @description The key is shown only this once. Only its digest is stored.
+             */
+            key: string;
         };
         /**
          * Setup
@@ -4209,6 +4237,14 @@ export interface components {
             };
         };
         /**
+         * FolderAnswer
+         * @description Says whether the runtimes can work directly in the folder.
+         */
+        FolderAnswer: {
+            /** In Place */
+            in_place: boolean;
+        };
+        /**
          * Entrance
          * @description The link to an open portal.
          */
@@ -4378,42 +4414,6 @@ export interface components {
             /** Steps */
             steps: number;
             cost: components["schemas"]["Cost"];
-        };
-        /**
-         * Subscription
-         * @description An event subscription and its delivery progress.
-         */
-        Subscription: {
-            /** Url */
-            url: string;
-            /**
-             * Kinds
-             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
-             */
-            kinds?: string[];
-            /** Name */
-            name: string;
-            /**
-             * After
-             * @description The `seq` up to which events have been delivered.
-             */
-            after: number;
-            /**
-             * Problem
-             * @description Why the latest attempt failed.
-             * @default
-             */
-            problem?: string;
-            /**
-             * Enabled
-             * @default true
-             */
-            enabled?: boolean;
-            /**
-             * Secret
-             * @description The signing secret. It is returned only when the subscription is created.
-             */
-            secret?: string | null;
         };
         /**
          * Summary

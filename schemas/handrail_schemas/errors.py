@@ -35,7 +35,7 @@ class StateConflictError(HandrailError):
     code = "refused"
 
 
-class ActionStillOpenError(StateConflictError):
+class UserToolCallWhileActionOpenError(StateConflictError):
     """A person's call came while another was open. The same call may count later."""
 
 

@@ -14,7 +14,7 @@ from handrail_agent.models import routing
 from handrail_agent.models.drivers import make_drivers
 from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
 from handrail_agent.models.endpoint import resolve
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from tests.support.http import server
 from tests.support.log_builder import LogBuilder
 
@@ -198,7 +198,7 @@ async def test_the_reviewer_gets_no_key_that_was_given_for_another_endpoint(home
         refusing_server() as (url, seen),
         security_config.advisers(load(reviewer_base_url=url)) as advisers,
     ):
-        call = RecordedToolCall(action_id="a", tool="terminal", arguments={"command": "ls"})
+        call = ModelReplyToolCallRecord(action_id="a", tool="terminal", arguments={"command": "ls"})
         with pytest.raises(ModelError, match="REVIEWER_API_KEY together with HANDRAIL_REVIEWER_BA"):
             await advisers["the reviewer"](call, "/")
     assert seen

@@ -18,7 +18,7 @@ from handrail_agent.models.drivers.reply_assembler import ModelReplyTooLongError
 from handrail_agent.models.endpoint import ModelEndpoint
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import RecordedToolCall, SettingsChange
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord, SettingsChange
 from handrail_security import second_opinions
 from tests.support.bus import wait_until_idle
 from tests.support.http import server
@@ -85,7 +85,7 @@ async def test_a_reply_has_a_deadline(monkeypatch, driver, purpose, limit, piece
 
 async def test_the_reviewers_reply_has_a_deadline(monkeypatch):
     monkeypatch.setattr(limits, "OPINION_SECONDS", 0.2)
-    call = RecordedToolCall(action_id="a", tool="terminal", arguments={"command": "ls"})
+    call = ModelReplyToolCallRecord(action_id="a", tool="terminal", arguments={"command": "ls"})
     async with server(endless_stream()) as url:
         settings = load(reviewer_model="openai/x", reviewer_base_url=url)
         async with security_config.advisers(settings) as advisers:

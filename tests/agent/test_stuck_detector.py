@@ -10,7 +10,9 @@ from tests.support.services import FINISH, run_services, scripted_conversation, 
 
 
 def action(command, output="", code=0, outcome="done", tool="terminal", **more):
-    call = p.RecordedToolCall(action_id="a", tool=tool, arguments={"command": command} | more)
+    call = p.ModelReplyToolCallRecord(
+        action_id="a", tool=tool, arguments={"command": command} | more
+    )
     return call, p.ObservationPayload(action_id="a", outcome=outcome, output=output, exit_code=code)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail_bus.worker.crash_counts import WorkerCrashLoopError, counting_crashes
+from handrail_bus.worker.crash_counts import WorkItemKeepsCrashingWorkersError, counting_crashes
 from handrail_bus.worker.wakeups import WakeupMessage
 from handrail_schemas.limits import CRASHES
 from tests.bus.fake_agent import FakeAgent, create_with_task
@@ -25,7 +25,7 @@ async def test_only_crashes_on_the_same_work_are_counted(log):
         await simulate_crashes(log, "key", "one", CRASHES),
         await simulate_crashes(log, "key", "two", CRASHES),
     )
-    with pytest.raises(WorkerCrashLoopError):
+    with pytest.raises(WorkItemKeepsCrashingWorkersError):
         await simulate_crashes(log, "key", "two", 1)
 
 

@@ -15,7 +15,7 @@ from handrail_automation.store import (
 from handrail_bus.admin import restore
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_bus.admin.backup import back_up
-from handrail_core.webhook_inbox import WebhookInbox
+from handrail_core.webhook_inbox import IncomingWebhookOutageBuffer
 from handrail_schemas.api.automations import (
     AutomationDefinition,
     IncomingWebhookRequest,
@@ -88,7 +88,7 @@ async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
     await store.subscriptions.swap("feed", None, feed)
     await store.runs.swap("r", None, run)
     delivery = IncomingWebhookRequest(automation="hook", address="a", headers={}, body="", at=NOON)
-    await WebhookInbox(log.connection).store_verified(delivery, "one")
+    await IncomingWebhookOutageBuffer(log.connection).store_verified(delivery, "one")
     assert await store.inbox.refresh()
 
     result = await run_restore(await back_up_and_switch_home(log, monkeypatch, tmp_path / "new"))

@@ -4,9 +4,9 @@ The runtime runs a claimed action again when its sandbox is gone.
 """
 
 from handrail._cli.app import main
-from handrail_runtime.worker.service import RuntimeHandler
+from handrail_runtime.worker.service import SandboxRuntimeWorkHandler
 
-guarded = RuntimeHandler._execute
+guarded = SandboxRuntimeWorkHandler._execute
 
 
 async def unguarded(self, work):
@@ -16,5 +16,5 @@ async def unguarded(self, work):
 
 
 if __name__ == "__main__":
-    RuntimeHandler._execute = unguarded
+    SandboxRuntimeWorkHandler._execute = unguarded
     main()

@@ -12,7 +12,7 @@ def code_list(names):
 def risk_of(tool):
     if tool.fixed_risk:
         return tool.fixed_risk.risk
-    return "by its paths" if issubclass(tool, tools.FileTool) else "by what it runs"
+    return "by its paths" if issubclass(tool, tools.BaseFileAccessTool) else "by what it runs"
 
 
 def tool_blocks():

@@ -3,7 +3,7 @@
 import pytest
 
 from handrail._eval.benchmarks.downloads import fetch_release
-from handrail._eval.benchmarks.smoke import CATALOGUE, SmokeBenchmark
+from handrail._eval.benchmarks.smoke import CATALOGUE, RealBugFixSmokeBenchmark
 from handrail.testing import call
 from handrail_schemas.errors import HandrailError
 from tests.support.services import FINISH, in_sequence, sh
@@ -26,7 +26,7 @@ def true_fix(smoke, bug):
 
 @pytest.fixture
 def smoke(cache):
-    return SmokeBenchmark(None, cache)
+    return RealBugFixSmokeBenchmark(None, cache)
 
 
 def test_the_true_fix_passes_and_nothing_else_does(cli, evaluate, smoke):

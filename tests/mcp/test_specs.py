@@ -19,8 +19,8 @@ from handrail_schemas.events.envelope import PublishedEventBody
 from handrail_schemas.events.payloads import (
     ConversationCreatedPayload,
     McpServerDefinition,
+    ModelReplyToolCallRecord,
     ProjectInstructionsPayload,
-    RecordedToolCall,
 )
 from handrail_schemas.tools import portable_schema, tool_names
 from handrail_schemas.tools.specs import registered_specs
@@ -161,7 +161,7 @@ def test_a_valid_name_is_kept_and_a_renamed_parameter_is_mapped_back():
     assert specs[2].name == "mcp__My_server_v2__files_read"
     arguments = {"_filter": None, "ids_": "1", "absent": None}
     tool = tools.parse(
-        RecordedToolCall(action_id="a", tool=specs[0].name, arguments=arguments), specs
+        ModelReplyToolCallRecord(action_id="a", tool=specs[0].name, arguments=arguments), specs
     )
     assert (tool.spec.own_name, tool.arguments) == ("files/read", {"$filter": None, "ids[]": "1"})
 
@@ -243,5 +243,7 @@ def test_a_name_is_repaired_only_if_it_is_unambiguous(written, expected):
 def test_a_number_where_an_object_belongs_is_an_invalid_call():
     with pytest.raises(InvalidInputError, match="servers"):
         tools.parse(
-            RecordedToolCall(action_id="a", tool="mcp_tools", arguments={"servers": [1], "room": 1})
+            ModelReplyToolCallRecord(
+                action_id="a", tool="mcp_tools", arguments={"servers": [1], "room": 1}
+            )
         )

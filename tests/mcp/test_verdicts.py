@@ -10,7 +10,7 @@ from handrail_runtime.project_config.syntax.front_matter import read_page
 from handrail_schemas.events.payloads import (
     ConversationCreatedPayload,
     McpOrUserToolSpec,
-    RecordedToolCall,
+    ModelReplyToolCallRecord,
 )
 from handrail_schemas.fold import system_actions
 from handrail_schemas.fold.due_work import due
@@ -66,7 +66,7 @@ def test_verdicts_on_starting_a_server(server, settings, decision):
         "server": {"name": "s", "source": "f"} | server,
         "secrets": ["TOKEN"] * ("env" in server),
     }
-    call = RecordedToolCall(action_id="a", tool="mcp__s", arguments=use)
+    call = ModelReplyToolCallRecord(action_id="a", tool="mcp__s", arguments=use)
     assert decide(call, policy_context(routine="mcp_server", **settings))[0] == decision
     assert decide(call, policy_context(**settings))[1].rule == "not-permitted"
 
@@ -89,7 +89,7 @@ def test_verdicts_on_starting_a_server(server, settings, decision):
     ],
 )
 def test_verdicts_on_a_call(risk, settings, decision):
-    call = RecordedToolCall(action_id="a", tool="mcp__s__getIssue", arguments={})
+    call = ModelReplyToolCallRecord(action_id="a", tool="mcp__s__getIssue", arguments={})
     assert (
         decide(call, policy_context(registered=[spec(call.tool, risk)], **settings))[0] == decision
     )

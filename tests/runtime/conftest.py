@@ -8,7 +8,7 @@ from handrail_runtime.backends import BACKENDS
 from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits
 from handrail_runtime.supervisor.sandbox import Sandbox
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from tests.support.sandboxes import WITHOUT_BASH, sandbox_kind_fixture
 
 
@@ -25,7 +25,7 @@ class SandboxDriver:
 
     async def __call__(self, tool, **arguments):
         claim = next(self._claims)
-        call = RecordedToolCall(action_id=f"a{claim}", tool=tool, arguments=arguments)
+        call = ModelReplyToolCallRecord(action_id=f"a{claim}", tool=tool, arguments=arguments)
         run = RunActionRequest(name="test", sandbox_id=self.instance.id, claim=claim, call=call)
         return await self.instance.run(run, self.live.append)
 

@@ -9,13 +9,15 @@ from hypothesis import given, strategies as st
 from handrail_runtime.in_sandbox.browser.actions import BrowserActions
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import InvalidInputError
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.tools.browser_code import ACTIONS
 from tests.support import ROOT
 
 
 def read(code):
-    tool = tools.parse(RecordedToolCall(action_id="a", tool="browser", arguments={"code": code}))
+    tool = tools.parse(
+        ModelReplyToolCallRecord(action_id="a", tool="browser", arguments={"code": code})
+    )
     return [(step.action, *step.arguments.values()) for step in tool.steps()]
 
 

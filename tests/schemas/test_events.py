@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from handrail_schemas import limits, subjects, tools
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.json_schema import event_schema
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.tools import specs
 from tests.support import ROOT
 from tests.support.log_builder import LogBuilder
@@ -82,7 +82,9 @@ def test_tool_specs_type_every_field_and_state_the_output_limit():
 
 def test_a_call_digest_covers_the_tool_and_arguments_but_not_their_order():
     def digest(tool, **arguments):
-        return tools.call_digest(RecordedToolCall(action_id="a", tool=tool, arguments=arguments))
+        return tools.call_digest(
+            ModelReplyToolCallRecord(action_id="a", tool=tool, arguments=arguments)
+        )
 
     assert digest("t", a=1, b=2) == digest("t", b=2, a=1)
     assert len({digest("t", a=1), digest("t", a=2), digest("u", a=1)}) == 3

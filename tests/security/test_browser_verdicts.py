@@ -3,14 +3,14 @@
 import pytest
 
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_schemas.policy.policy_file import PolicyRule, SecurityPolicy
 from handrail_security.analyzer import analyze
 from handrail_security.decisions import PolicyContext, decide
 
 
 def call(code):
-    return RecordedToolCall(action_id="a", tool="browser", arguments={"code": code})
+    return ModelReplyToolCallRecord(action_id="a", tool="browser", arguments={"code": code})
 
 
 @pytest.mark.parametrize(

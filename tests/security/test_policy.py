@@ -2,12 +2,14 @@
 
 import pytest
 
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_security import decisions as policy
 
 
 def decide(command, tool="terminal", **settings):
-    call = RecordedToolCall(action_id="a", tool=tool, arguments={"command": command, "message": ""})
+    call = ModelReplyToolCallRecord(
+        action_id="a", tool=tool, arguments={"command": command, "message": ""}
+    )
     return policy.decide(
         call, policy.PolicyContext(ConversationCreatedPayload(workspace="/project", **settings))
     )[0]

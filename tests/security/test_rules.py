@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
 from handrail_security.decisions import PolicyContext, decide, decide_connection
 from handrail_security.risk import RiskFinding
@@ -15,7 +15,7 @@ from tests.support.docs import examples
 
 def call(given, tool="terminal"):
     arguments = {"command": given} if isinstance(given, str) else given
-    return RecordedToolCall(action_id="a", tool=tool, arguments=arguments)
+    return ModelReplyToolCallRecord(action_id="a", tool=tool, arguments=arguments)
 
 
 def policy_context(text="", repository=None, standing_approvals=(), **settings):

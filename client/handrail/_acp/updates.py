@@ -24,7 +24,7 @@ class AcpSessionUpdateBuilder:
         self._state = state
         self._streamed, self._streamed_turn = "", 0
         self._open: dict[str, ToolCallState] = {}
-        self._plan: p.RecordedToolCall | None = None
+        self._plan: p.ModelReplyToolCallRecord | None = None
         self._last_text = ""
 
     def of_frame(self, frame: LiveProgressFrame) -> Iterator[Json]:
@@ -68,7 +68,7 @@ class AcpSessionUpdateBuilder:
             yield chunk(separator + str(state.result))
             self._last_text = str(state.result)
 
-    def describe(self, call: p.RecordedToolCall) -> Json:
+    def describe(self, call: p.ModelReplyToolCallRecord) -> Json:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         category = "fetch" if call.tool == "network" else tools.display_of(call.tool).category
         kind = "read" if given.get("command") == "view" else category

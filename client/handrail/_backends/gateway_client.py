@@ -9,7 +9,12 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 
-from handrail_schemas.api.keys import ApiKeyListResponse, CreateApiKeyRequest, IssuedKey, KeyInfo
+from handrail_schemas.api.keys import (
+    ApiKeyListResponse,
+    ApiKeyMetadata,
+    CreateApiKeyRequest,
+    IssuedKey,
+)
 from handrail_schemas.errors import (
     HandrailError,
     InvalidInputError,
@@ -33,8 +38,6 @@ from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.limits import EVENT_BYTES, MIB
 from handrail_schemas.policy.secrets import checked_value
 from handrail_schemas.rpc.queries import (
-    CanWorkInFolderAnswer,
-    CanWorkInFolderQuery,
     ConversationDeletionResult,
     ConversationListQuery,
     ConversationListResponse,
@@ -42,6 +45,8 @@ from handrail_schemas.rpc.queries import (
     CostReport,
     EventSearchResults,
     EventTextSearchQuery,
+    RuntimeSharesClientFolderAnswer,
+    RuntimeSharesClientFolderQuery,
 )
 from handrail_schemas.rpc.secret_masks import SecretFingerprintList
 from handrail_schemas.subjects import is_name
@@ -160,9 +165,11 @@ class GatewayClient:
             await self.call("GET", "/conversations", params=params)
         )
 
-    async def check_folder_access(self, query: CanWorkInFolderQuery) -> CanWorkInFolderAnswer:
+    async def check_folder_access(
+        self, query: RuntimeSharesClientFolderQuery
+    ) -> RuntimeSharesClientFolderAnswer:
         answer = await self.call("GET", "/folder", retry_seconds=0, params=query.model_dump())
-        return CanWorkInFolderAnswer.model_validate(answer)
+        return RuntimeSharesClientFolderAnswer.model_validate(answer)
 
     async def saved_fingerprints(self) -> SecretFingerprintList:
         return SecretFingerprintList.model_validate(await self.call("GET", "/secret-fingerprints"))
@@ -302,7 +309,7 @@ class _GatewayApiKeyClient:
         body = wanted.model_dump(mode="json")
         return IssuedKey(**await self._gateway.call("POST", "/keys", retry_seconds=0, json=body))
 
-    async def list(self) -> list[KeyInfo]:
+    async def list(self) -> list[ApiKeyMetadata]:
         return ApiKeyListResponse(**await self._gateway.call("GET", "/keys")).keys
 
     async def revoke(self, id: str) -> None:

@@ -22,7 +22,7 @@ from handrail_bus.log import positions
 from handrail_bus.nats import queries
 from handrail_common.disk_space import is_using_reserve
 from handrail_common.tasks import background, stop, wait_for_event
-from handrail_core.api import PruneResult
+from handrail_core.api import ConversationPruneResult
 from handrail_core.control.wind_down import wind_down
 from handrail_core.conversations import ConversationStore
 from handrail_core.creation import create_conversation
@@ -198,7 +198,7 @@ class NatsBackend:
             await local_calls.remove_files(self.settings, deleted)
         return deleted
 
-    async def prune(self) -> PruneResult | None:
+    async def prune(self) -> ConversationPruneResult | None:
         from handrail_core.retention.pruner import prune
 
         settings, log = self.settings, self._bus.log

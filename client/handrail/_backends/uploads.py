@@ -9,12 +9,12 @@ from handrail._settings import Settings
 from handrail_core.files.folder_upload import upload_folder
 from handrail_schemas.rpc.secret_masks import SecretFingerprint, SecretsToExcludeFromUpload
 from handrail_workspace.checkpoints.tracker import StoredSnapshot
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
+from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol
 
 
 async def upload(
     settings: Settings,
-    blobs: CheckpointBlobStore,
+    blobs: CheckpointBlobStoreProtocol,
     path: str,
     secrets: Mapping[str, str],
     fingerprints: Sequence[SecretFingerprint] = (),

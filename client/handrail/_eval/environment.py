@@ -17,7 +17,7 @@ from typing import Any
 
 from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Ran, Script
-from handrail._launch.in_process.sandboxes import HostSandboxCleaner
+from handrail._launch.in_process.sandboxes import FinishedEvalTrialSandboxCleaner
 from handrail_common import programs
 from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
@@ -31,8 +31,8 @@ from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVAL_HIDDEN_BYTES, MIB
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, InvalidPolicyError
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
-from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
+from handrail_workspace.checkpoints.tracker import WorkspaceCheckpointUploader
 
 BY = "evaluator"
 HIDDEN = "/tmp/handrail-eval"
@@ -61,7 +61,7 @@ class EvaluationUploaderAndScriptRunner:
     pool: str
     staging: Path
     """In the data folder, for the files of tasks that are being set up."""
-    sandboxes: HostSandboxCleaner | None
+    sandboxes: FinishedEvalTrialSandboxCleaner | None
     """The sandboxes, if they run on this host."""
 
     @property
@@ -74,10 +74,10 @@ class EvaluationUploaderAndScriptRunner:
         As in a copy of a workspace, the user's ignore rules do not apply there.
         """
         home = self.backend.settings.home
-        store = CheckpointGitRepository(
+        store = CheckpointGitTreeStore(
             folder.with_name("store"), cache(partial(programs.find, "git", home, folder))
         )
-        tracker = FolderSnapshotUploader(
+        tracker = WorkspaceCheckpointUploader(
             FolderSnapshotRecorder(folder, store, home), self.source.blobs
         )
         try:

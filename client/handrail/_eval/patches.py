@@ -10,12 +10,12 @@ from contextlib import suppress
 
 from handrail_schemas.errors import HandrailError
 from handrail_workspace.checkpoints import changes
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 _FILE_HEADER = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 
 
-def patch_as_text(store: CheckpointGitRepository, old: str, new: str) -> str:
+def patch_as_text(store: CheckpointGitTreeStore, old: str, new: str) -> str:
     """Return the patch between two trees. This function blocks."""
     with suppress(UnicodeDecodeError):
         return changes.patch(store, old, new).decode()

@@ -47,12 +47,12 @@ def model_config(settings: Settings) -> "AgentServiceModelSettings":
 
 def agent(context: ServiceContext) -> RunningService:
     from handrail_agent.condenser.strategies import STRATEGIES
-    from handrail_agent.config import AgentServiceConfig
+    from handrail_agent.config import AgentModelAndCondenserConfig
     from handrail_agent.handler import serve
 
     settings, condenser = context.settings, context.settings.condenser
     built_in = isinstance(condenser, str) and condenser.lower() in STRATEGIES
-    config = AgentServiceConfig(
+    config = AgentModelAndCondenserConfig(
         model_config(settings),
         router=user_code.load("router", settings.router) if settings.router else None,
         condenser=STRATEGIES[str(condenser).lower()]
@@ -66,7 +66,7 @@ def agent(context: ServiceContext) -> RunningService:
 
 @asynccontextmanager
 async def security(context: ServiceContext) -> AsyncIterator[None]:
-    from handrail_security.service import SecurityConfig, serve
+    from handrail_security.service import SecurityServiceSigningKeyAndPolicy, serve
 
     with data_folder(context.settings.home):
         key, policy = (
@@ -75,14 +75,18 @@ async def security(context: ServiceContext) -> AsyncIterator[None]:
         )
     async with (
         security_config.advisers(context.settings) as advisers,
-        serve(context.log, context.worker_config, SecurityConfig(key, policy, advisers)),
+        serve(
+            context.log,
+            context.worker_config,
+            SecurityServiceSigningKeyAndPolicy(key, policy, advisers),
+        ),
     ):
         yield
 
 
 def runtime(context: ServiceContext) -> RunningService:
     from handrail_runtime.protocol import SandboxLimits
-    from handrail_runtime.worker.config import RuntimeConfig
+    from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
     from handrail_runtime.worker.secret_resolver import SecretResolverConfig
     from handrail_runtime.worker.service import serve
 
@@ -93,7 +97,7 @@ def runtime(context: ServiceContext) -> RunningService:
         raise InvalidInputError(
             f"HANDRAIL_SECRET_COMMAND is not a command line: {error}."
         ) from None
-    config = RuntimeConfig(
+    config = RuntimeWorkerOperatorConfig(
         data=settings.home,
         verdict_key=cache(partial(keys.verdict_public_key, settings)),
         find_program=lambda name, avoid: programs.find(name, settings.home, avoid),

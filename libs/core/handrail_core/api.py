@@ -19,14 +19,14 @@ from handrail_schemas.events.payloads import (
 )
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.rpc.queries import (
-    CanWorkInFolderAnswer,
-    CanWorkInFolderQuery,
     ConversationListQuery,
     ConversationListResponse,
     CostQuery,
     CostReport,
     EventSearchResults,
     EventTextSearchQuery,
+    RuntimeSharesClientFolderAnswer,
+    RuntimeSharesClientFolderQuery,
 )
 from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class PruneResult:
+class ConversationPruneResult:
     """What one run of pruning removed."""
 
     conversations: list[str] = field(default_factory=list)
@@ -134,7 +134,9 @@ class ConversationStoreProtocol(Protocol):
 
     async def search(self, query: EventTextSearchQuery) -> EventSearchResults: ...
 
-    async def check_folder_access(self, query: CanWorkInFolderQuery) -> CanWorkInFolderAnswer:
+    async def check_folder_access(
+        self, query: RuntimeSharesClientFolderQuery
+    ) -> RuntimeSharesClientFolderAnswer:
         """Ask the runtimes whether they can work in a folder in place."""
 
 
@@ -209,5 +211,5 @@ class ConversationBackend(Protocol):
     ) -> Sequence[str]:
         """Like `conversations.delete`, but also remove the files that no service would."""
 
-    async def prune(self) -> PruneResult | None:
+    async def prune(self) -> ConversationPruneResult | None:
         """Prune the bus and this machine's copies. Return None if only the operator may do so."""

@@ -19,14 +19,14 @@ from handrail_core import user_events
 from handrail_core.history import inherited_history
 from handrail_core.history.checkpoint_requests import save_late_changes
 from handrail_core.retention import deletions
-from handrail_core.retention.deleted_blobs import DeletedConversationBlobIndex
+from handrail_core.retention.deleted_blobs import DeletedConversationBlobDenylist
 from handrail_core.state_cache import ConversationStateCache
 from handrail_schemas import __version__, subjects
 from handrail_schemas.errors import (
-    ActionStillOpenError,
     InvalidInputError,
     ResourceNotFoundError,
     StateConflictError,
+    UserToolCallWhileActionOpenError,
 )
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
@@ -51,14 +51,14 @@ from handrail_schemas.fold.summary import parent_of, settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.secrets import checked_value
 from handrail_schemas.rpc.queries import (
-    CanWorkInFolderAnswer,
-    CanWorkInFolderQuery,
     ConversationListQuery,
     ConversationListResponse,
     CostQuery,
     CostReport,
     EventSearchResults,
     EventTextSearchQuery,
+    RuntimeSharesClientFolderAnswer,
+    RuntimeSharesClientFolderQuery,
     SecretEncryptionPublicKey,
 )
 
@@ -75,7 +75,7 @@ class ConversationStore:
         self._secrets_key = secrets_key
         self.log = log
         self.blobs = log.blobs
-        self.deleted_blobs = DeletedConversationBlobIndex(log)
+        self.deleted_blobs = DeletedConversationBlobDenylist(log)
         self._recent = ConversationStateCache()
 
     async def create(self, settings: ConversationCreatedPayload, id: str | None = None) -> str:
@@ -157,7 +157,11 @@ class ConversationStore:
                 while (event := fold(state, await anext(events))).seq < seq:
                     pass
         if event.void not in (None, "duplicate"):
-            error = ActionStillOpenError if event.void == ACTION_STILL_OPEN else StateConflictError
+            error = (
+                UserToolCallWhileActionOpenError
+                if event.void == ACTION_STILL_OPEN
+                else StateConflictError
+            )
             raise error(f"The {event.kind} did not count: {event.void}.")
         return event
 
@@ -350,8 +354,15 @@ class ConversationStore:
         subject = subjects.query(self.log.tenant, "search")
         return await ask(self.log.connection, "persister", subject, query, EventSearchResults)
 
-    async def check_folder_access(self, query: CanWorkInFolderQuery) -> CanWorkInFolderAnswer:
+    async def check_folder_access(
+        self, query: RuntimeSharesClientFolderQuery
+    ) -> RuntimeSharesClientFolderAnswer:
         subject = subjects.query(self.log.tenant, "folder")
         return await ask(
-            self.log.connection, "runtime", subject, query, CanWorkInFolderAnswer, seconds=5
+            self.log.connection,
+            "runtime",
+            subject,
+            query,
+            RuntimeSharesClientFolderAnswer,
+            seconds=5,
         )

@@ -18,7 +18,7 @@ SLOTS_TRIED = 8
 """Several slots are tried, as a delivery that the service cannot check stays after others go."""
 
 
-class WebhookInbox:
+class IncomingWebhookOutageBuffer:
     """Stores webhook deliveries in bounded rings, from which the automation service takes them."""
 
     def __init__(self, bus: NatsConnection) -> None:

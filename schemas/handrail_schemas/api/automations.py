@@ -132,7 +132,7 @@ class SealedSigningSecret(_AutomationApiModel):
     sealed: str
 
 
-class AutomationWebhookVerificationInfo(_AutomationApiModel):
+class GatewayViewOfStoredAutomation(_AutomationApiModel):
     """The part of an automation's record that a gateway reads."""
 
     name: str
@@ -174,7 +174,8 @@ class CreateEventSubscriptionRequest(_AutomationApiModel, extra="forbid"):
     """Patterns of event kinds, such as `security.*`. By default all events are delivered."""
 
 
-class Subscription(CreateEventSubscriptionRequest, extra="ignore"):
+@published_as("Subscription")
+class EventWebhookSubscription(CreateEventSubscriptionRequest, extra="ignore"):
     """An event subscription and its delivery progress."""
 
     name: Name

@@ -31,7 +31,8 @@ class CreateApiKeyRequest(LazyPydanticModel):
     expires_at: AwareDatetime | None = None
 
 
-class KeyInfo(LazyPydanticModel):
+@published_as("KeyInfo")
+class ApiKeyMetadata(LazyPydanticModel):
     """An API key's metadata, without the key itself."""
 
     model_config = ConfigDict(frozen=True)
@@ -53,7 +54,7 @@ class KeyInfo(LazyPydanticModel):
         return self.expires_at is not None and self.expires_at <= now
 
 
-class IssuedKey(KeyInfo):
+class IssuedKey(ApiKeyMetadata):
     """A newly created API key."""
 
     key: str = Field(repr=False)
@@ -64,7 +65,7 @@ class IssuedKey(KeyInfo):
 class ApiKeyListResponse(LazyPydanticModel):
     """A list of API keys."""
 
-    keys: list[KeyInfo]
+    keys: list[ApiKeyMetadata]
 
 
 @published_as("SavedSecret")

@@ -1,8 +1,8 @@
 """Why the fold ended an action itself, without a result from the runtime.
 
-Rules record an `ActionEndedEarlyReason`, and code that needs it reads `ToolCallState.cause`. This
-module is the only one that puts a cause into words. Models are sent those words and stored requests
-must replay, so the wording must not change.
+Rules record an `ActionDeniedOrCancelledReason`, and code that needs it reads `ToolCallState.cause`.
+This module is the only one that puts a cause into words. Models are sent those words and stored
+requests must replay, so the wording must not change.
 """
 
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ _WORDING: dict[CauseKind, tuple[str, str]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class ActionEndedEarlyReason:
+class ActionDeniedOrCancelledReason:
     """The reason why the fold ended an action."""
 
     kind: CauseKind

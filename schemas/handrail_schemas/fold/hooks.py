@@ -14,8 +14,8 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from handrail_schemas.events.payloads import (
     CombinedHookDecision,
     HookCommandDefinition,
+    ModelReplyToolCallRecord,
     ObservationPayload,
-    RecordedToolCall,
 )
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.policy.secrets import REPO_TOKEN
@@ -66,7 +66,7 @@ def secrets_of(state: ConversationState, hook: HookCommandDefinition) -> list[st
     return sorted(words & state.secrets.by_name.keys())
 
 
-def kind_of(call: RecordedToolCall) -> str:
+def kind_of(call: ModelReplyToolCallRecord) -> str:
     """Return the tool's name, plus the editor's command: other agents have a tool for each."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
     return f"{call.tool}.{given.get('command')}" if call.tool == "file_editor" else call.tool

@@ -9,9 +9,9 @@ from handrail_schemas.events.payloads import (
     BenchmarkScorePayload,
     ConversationCreatedPayload,
     ConversationDeletedPayload,
+    ModelReplyToolCallRecord,
     Moment,
     ProjectInstructionsPayload,
-    RecordedToolCall,
     ServiceFailurePayload,
     SubagentProgressPayload,
     SubagentSharedWorkspaceLocation,
@@ -24,13 +24,13 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserTakeoverState,
 )
-from handrail_schemas.fold.parts.inbox import UserMessageDeliveryState
+from handrail_schemas.fold.parts.inbox import ModelMessageInboxState
 from handrail_schemas.fold.parts.sandbox import LastUsedSandboxAndHost
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
-from handrail_schemas.fold.parts.seen_ids import SeenIds
+from handrail_schemas.fold.parts.seen_ids import SeenEventAndActionIds
 from handrail_schemas.fold.parts.step_counters import StepCounters
 from handrail_schemas.fold.parts.subagents import SubagentsState
-from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
+from handrail_schemas.fold.parts.system_actions import DueHookAndSetupActionsState
 from handrail_schemas.fold.parts.tools import UserFunctionAndMcpToolsState
 from handrail_schemas.fold.parts.working_time import WorkingTimeStopwatch
 from handrail_schemas.fold.parts.workspace import WorkspaceCheckpointState
@@ -71,7 +71,7 @@ class ConversationState:
     updated_at: datetime | None = None
     last_event_id: str | None = None
     """The id of the latest event that counted."""
-    seen: SeenIds = field(default_factory=SeenIds)
+    seen: SeenEventAndActionIds = field(default_factory=SeenEventAndActionIds)
 
     # The reasons why further events do not count.
     too_new: bool = False
@@ -95,7 +95,7 @@ class ConversationState:
     """The project instructions and configuration. None until the runtime has read them."""
     tools: UserFunctionAndMcpToolsState = field(default_factory=UserFunctionAndMcpToolsState)
     secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
-    standing_approvals: list[RecordedToolCall] = field(default_factory=list)
+    standing_approvals: list[ModelReplyToolCallRecord] = field(default_factory=list)
     """The calls that the user has approved for the whole conversation."""
 
     # Who has control, and what is under way.
@@ -109,7 +109,7 @@ class ConversationState:
     """The connections that the running action has asked for."""
     portals: dict[str, ToolCallState] = field(default_factory=dict)
     """The portals that have yet to be judged, approved or opened."""
-    system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
+    system_actions: DueHookAndSetupActionsState = field(default_factory=DueHookAndSetupActionsState)
     subagents: SubagentsState = field(default_factory=SubagentsState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
@@ -120,9 +120,9 @@ class ConversationState:
     steps: int = 0
     """The number of model replies, including inherited ones."""
     condensations: int = 0
-    plan: RecordedToolCall | None = None
+    plan: ModelReplyToolCallRecord | None = None
     """The latest call that set the plan."""
-    inbox: UserMessageDeliveryState = field(default_factory=UserMessageDeliveryState)
+    inbox: ModelMessageInboxState = field(default_factory=ModelMessageInboxState)
 
     # Where actions run.
     sandbox: LastUsedSandboxAndHost = field(default_factory=LastUsedSandboxAndHost)

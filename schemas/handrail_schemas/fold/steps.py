@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import (
     ApprovalDecisionPayload,
+    ModelReplyToolCallRecord,
     Moment,
     ObservationPayload,
-    RecordedToolCall,
     SecurityVerdictPayload,
     UserFunctionCallClaimPayload,
 )
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +42,14 @@ class ActionClaim:
 class ToolCallState:
     """A tool call on its way from the model to its one result."""
 
-    call: RecordedToolCall
+    call: ModelReplyToolCallRecord
     reply_id: str
     verdict: SecurityVerdictPayload | None = None
     approved: bool = False
     claim: ActionClaim | None = None
     interrupted: bool = False
     result: ObservationPayload | None = None
-    cause: ActionEndedEarlyReason | None = None
+    cause: ActionDeniedOrCancelledReason | None = None
     """Why the fold ended the action, if `result` did not come from the runtime."""
     subagent_id: str | None = None
     """The sub-agent that owns the action, if this conversation is only asked to approve it."""
@@ -65,7 +65,7 @@ class ToolCallState:
     by: str | None = None
     """The person who made the call, if the model did not."""
     as_agent: bool = False
-    original: RecordedToolCall | None = None
+    original: ModelReplyToolCallRecord | None = None
     """The call as first requested, if a person approved different arguments."""
     runtime_failures: int = 0
     """How often the runtime has failed at this `delegate` call since the last resume."""

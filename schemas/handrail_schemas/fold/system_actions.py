@@ -8,27 +8,33 @@ import shlex
 from urllib.parse import urlsplit
 
 from handrail_schemas import limits, tools
-from handrail_schemas.events.payloads import ConversationCreatedPayload, Moment, RecordedToolCall
+from handrail_schemas.events.payloads import (
+    ConversationCreatedPayload,
+    ModelReplyToolCallRecord,
+    Moment,
+)
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.tools import mcp_variables, tool_names
 
 
-def call_for(moment: Moment, state: ConversationState, action_id: str) -> RecordedToolCall:
+def call_for(moment: Moment, state: ConversationState, action_id: str) -> ModelReplyToolCallRecord:
     settings = settings_of(state)
     match moment:
         case "check":  # in the agent's shell, and from the top of the workspace
             command = f"(cd {shlex.quote(settings.workspace)} || exit\n{settings.check or ':'}\n)"
             arguments = {"command": command, "timeout": limits.CHECK_SECONDS}
-            return RecordedToolCall(action_id=action_id, tool="terminal", arguments=arguments)
+            return ModelReplyToolCallRecord(
+                action_id=action_id, tool="terminal", arguments=arguments
+            )
         case "mcp_server":
             server = state.tools.unjudged_servers[0]
             use = {
                 "server": server.model_dump(exclude_defaults=True),
                 "secrets": sorted(mcp_variables.named_in(server) & state.secrets.by_name.keys()),
             }
-            return RecordedToolCall(
+            return ModelReplyToolCallRecord(
                 action_id=action_id, tool=tool_names.of_server(server.name), arguments=use
             )
         case "mcp_tools":
@@ -37,10 +43,10 @@ def call_for(moment: Moment, state: ConversationState, action_id: str) -> Record
                 "only": settings.tools,
                 "room": limits.REGISTERED_TOOLS - len(state.tools.registered),
             }
-            return RecordedToolCall(action_id=action_id, tool="mcp_tools", arguments=asked)
+            return ModelReplyToolCallRecord(action_id=action_id, tool="mcp_tools", arguments=asked)
         case "clone":
             clone = {"url": settings.repo, "branch": settings.branch}
-            return RecordedToolCall(
+            return ModelReplyToolCallRecord(
                 action_id=action_id, tool=tools.CloneRepositorySystemAction.name, arguments=clone
             )
         case _:
@@ -53,12 +59,12 @@ def call_for(moment: Moment, state: ConversationState, action_id: str) -> Record
                 "secrets": sorted({name for hook in due for name in hooks.secrets_of(state, hook)}),
                 "own": all(hook.plugin_root for hook in due),
             }
-            return RecordedToolCall(
+            return ModelReplyToolCallRecord(
                 action_id=action_id, tool=tools.RunHooksSystemAction.name, arguments=run
             )
 
 
-def moment_of(call: RecordedToolCall, state: ConversationState) -> Moment | None:
+def moment_of(call: ModelReplyToolCallRecord, state: ConversationState) -> Moment | None:
     """Return the moment of the system action that this call is, or None for any other call."""
     moment = state.routine if state.actions and state.actions[0].id == call.action_id else None
     return moment if moment and call == call_for(moment, state, call.action_id) else None

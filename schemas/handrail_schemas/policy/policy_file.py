@@ -35,8 +35,8 @@ from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.tools import (
     TOOL_NAMES,
     TOOLS,
-    ExternalAgentUnmappedToolCall,
-    FileTool,
+    BaseFileAccessTool,
+    ExternalAgentGenericActionRequest,
     tool_names,
 )
 
@@ -44,9 +44,9 @@ REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
 
 _WITH_COMMANDS = {name for name, tool in TOOLS.items() if tool.has_commands}
-_ON_PATHS = {name for name, tool in TOOLS.items() if issubclass(tool, FileTool)}
+_ON_PATHS = {name for name, tool in TOOLS.items() if issubclass(tool, BaseFileAccessTool)}
 _WITH_PATHS = {name for name, tool in TOOLS.items() if tool.has_paths} | {
-    ExternalAgentUnmappedToolCall.name
+    ExternalAgentGenericActionRequest.name
 }
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -90,7 +90,7 @@ class PolicyRule(LazyPydanticModel):
             known = (
                 *TOOLS,
                 PORTAL,
-                ExternalAgentUnmappedToolCall.name,
+                ExternalAgentGenericActionRequest.name,
                 tool_names.MCP,
                 tool_names.USER,
             )

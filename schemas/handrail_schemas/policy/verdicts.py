@@ -1,7 +1,7 @@
 """Builds the bytes of a verdict that are signed, and the explanation that a person reads."""
 
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import RecordedToolCall, SecurityVerdictPayload
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord, SecurityVerdictPayload
 from handrail_schemas.formats.json_values import canonical
 
 HOST_NOT_ALLOWED = "it is not an allowed host."
@@ -18,7 +18,7 @@ def signed_bytes(tenant: str, conversation: str, verdict: SecurityVerdictPayload
     return canonical([*where, verdict.decision, verdict.risk, verdict.rule, verdict.reason])
 
 
-def explanation(verdict: SecurityVerdictPayload, call: RecordedToolCall) -> list[str]:
+def explanation(verdict: SecurityVerdictPayload, call: ModelReplyToolCallRecord) -> list[str]:
     """Lines that say why an action needs approval, and name each of its risks."""
     source = _source_lines(call)
     lines = []
@@ -33,7 +33,7 @@ def explanation(verdict: SecurityVerdictPayload, call: RecordedToolCall) -> list
     return lines
 
 
-def _source_lines(call: RecordedToolCall) -> list[str]:
+def _source_lines(call: ModelReplyToolCallRecord) -> list[str]:
     given = call.arguments if isinstance(call.arguments, dict) else {}
     source = given.get("command") or given.get("code") or given.get("commands") or ""
     text = "\n".join(map(str, source)) if isinstance(source, list) else str(source)

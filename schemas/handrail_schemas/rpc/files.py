@@ -72,7 +72,8 @@ class FolderListingEntry(_FileQueryBusMessageBase):
     """Why the entry cannot be read."""
 
 
-class FileList(_FileQueryBusMessageBase):
+@published_as("FileList")
+class FolderListingPage(_FileQueryBusMessageBase):
     """A page of a folder's entries."""
 
     entries: list[FolderListingEntry]
@@ -109,7 +110,7 @@ class ChangeList(_FileQueryBusMessageBase):
     withheld: list[ChangedFileWithHiddenContent] = Field(default_factory=list)
 
 
-class FileToCommit(_FileQueryBusMessageBase):
+class ChangedFileForPullRequestCommit(_FileQueryBusMessageBase):
     """A file of a checkpoint, as git would commit it."""
 
     path: str

@@ -14,11 +14,11 @@ from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.published_names import published_as
 
 
-class _QueryModel(LazyPydanticModel):
+class _ServiceQueryOrAnswerBaseModel(LazyPydanticModel):
     model_config = ConfigDict(frozen=True)
 
 
-class _UrlQueryModel(_QueryModel):
+class _UrlQueryModel(_ServiceQueryOrAnswerBaseModel):
     """A query whose fields are also a route's parameters.
 
     FastAPI takes their descriptions from `Field`, not from docstrings, and warns about a validator
@@ -49,7 +49,7 @@ class ConversationListQuery(_UrlQueryModel):
 
 
 @published_as("Listing")
-class ConversationListResponse(_QueryModel):
+class ConversationListResponse(_ServiceQueryOrAnswerBaseModel):
     """A page of conversations."""
 
     conversations: list[Summary]
@@ -57,7 +57,7 @@ class ConversationListResponse(_QueryModel):
     more: bool
 
 
-class CanWorkInFolderQuery(_UrlQueryModel):
+class RuntimeSharesClientFolderQuery(_UrlQueryModel):
     """Asks whether the runtimes can work directly in a client's folder."""
 
     path: Annotated[str, Field(max_length=4096)]
@@ -65,13 +65,13 @@ class CanWorkInFolderQuery(_UrlQueryModel):
 
 
 @published_as("FolderAnswer")
-class CanWorkInFolderAnswer(_QueryModel):
+class RuntimeSharesClientFolderAnswer(_ServiceQueryOrAnswerBaseModel):
     """Says whether the runtimes can work directly in the folder."""
 
     in_place: bool
 
 
-class SecretEncryptionPublicKey(_QueryModel):
+class SecretEncryptionPublicKey(_ServiceQueryOrAnswerBaseModel):
     """The public key with which to encrypt secrets for the runtimes."""
 
     public: str
@@ -87,7 +87,7 @@ class CostQuery(_UrlQueryModel):
     since: date | None = Field(default=None, description="The first day, in UTC.")
 
 
-class CostReport(_QueryModel):
+class CostReport(_ServiceQueryOrAnswerBaseModel):
     """Model costs in total, by model and by day."""
 
     total: Cost
@@ -105,7 +105,7 @@ class EventTextSearchQuery(_UrlQueryModel):
 
 
 @published_as("Hit")
-class EventSearchHit(_QueryModel):
+class EventSearchHit(_ServiceQueryOrAnswerBaseModel):
     """An event that matches a search."""
 
     conversation: str
@@ -116,7 +116,7 @@ class EventSearchHit(_QueryModel):
 
 
 @published_as("Hits")
-class EventSearchResults(_QueryModel):
+class EventSearchResults(_ServiceQueryOrAnswerBaseModel):
     """The results of a search."""
 
     hits: list[EventSearchHit]
@@ -124,14 +124,14 @@ class EventSearchResults(_QueryModel):
     more: bool
 
 
-class EventWasAcceptedQuery(_QueryModel):
+class EventWasAcceptedQuery(_ServiceQueryOrAnswerBaseModel):
     """Asks whether an event counted, for a publisher that does not fold the log."""
 
     conversation: Name
     seq: Annotated[int, Field(ge=1, le=2**62)]
 
 
-class EventAcceptanceAnswer(_QueryModel):
+class EventAcceptanceAnswer(_ServiceQueryOrAnswerBaseModel):
     """Says why an event was void. `void` is null if the event counted."""
 
     event_id: str
@@ -139,7 +139,7 @@ class EventAcceptanceAnswer(_QueryModel):
 
 
 @published_as("Deleted")
-class ConversationDeletionResult(_QueryModel):
+class ConversationDeletionResult(_ServiceQueryOrAnswerBaseModel):
     """The result of a deletion."""
 
     conversations: list[str]
@@ -147,7 +147,7 @@ class ConversationDeletionResult(_QueryModel):
 
 
 @published_as("Load")
-class ReplicaLoadReport(_QueryModel):
+class ReplicaLoadReport(_ServiceQueryOrAnswerBaseModel):
     """How busy one replica is. Each replica reports this every few seconds."""
 
     service: Name

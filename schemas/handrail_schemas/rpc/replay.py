@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from handrail_schemas.base_model import LazyPydanticModel
-from handrail_schemas.events.payloads import Name, RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord, Name
 from handrail_schemas.published_names import published_as
 
 
@@ -14,7 +14,7 @@ class RerunToolResultDifference(LazyPydanticModel):
     """A call whose result in a rerun differs from the recorded one."""
 
     step: int
-    call: RecordedToolCall
+    call: ModelReplyToolCallRecord
     recorded: str
     now: str
 

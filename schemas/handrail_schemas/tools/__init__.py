@@ -10,15 +10,15 @@ from handrail_schemas.errors import InvalidInputError, explain
 from handrail_schemas.events.payloads import (
     ConversationCreatedPayload,
     McpOrUserToolSpec,
-    RecordedToolCall,
+    ModelReplyToolCallRecord,
 )
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import (
     BUILT_IN_BY_POSITION,
-    FileTool as FileTool,
+    BaseFileAccessTool as BaseFileAccessTool,
     Tool as Tool,
-    ToolCallDisplay as ToolCallDisplay,
+    ToolCallDisplayOptions as ToolCallDisplayOptions,
     UnrunnableToolCallError as UnrunnableToolCallError,
 )
 from handrail_schemas.tools.browser import BrowserTool as BrowserTool
@@ -29,7 +29,7 @@ from handrail_schemas.tools.delegation import (
 )
 from handrail_schemas.tools.external_agent import (
     AdvanceExternalAgentAction as AdvanceExternalAgentAction,
-    ExternalAgentUnmappedToolCall as ExternalAgentUnmappedToolCall,
+    ExternalAgentGenericActionRequest as ExternalAgentGenericActionRequest,
     is_external_agent_call as is_external_agent_call,
 )
 from handrail_schemas.tools.files import (
@@ -90,7 +90,7 @@ def runs_code(name: str) -> bool:
     return TOOLS[name].sandboxed and TOOLS[name].runs_code
 
 
-def display_of(name: str) -> ToolCallDisplay:
+def display_of(name: str) -> ToolCallDisplayOptions:
     """Return how the calls of a tool are shown. A tool that is not built in gets the default."""
     return TOOLS.get(name, Tool).display
 
@@ -106,14 +106,14 @@ def is_among(tool: str, listed: Sequence[str] | None) -> bool:
     return listed is None or any(tool_names.matches_tool(each, tool) for each in listed)
 
 
-def plan_in(call: RecordedToolCall | None) -> list[PlanItem]:
+def plan_in(call: ModelReplyToolCallRecord | None) -> list[PlanItem]:
     with suppress(InvalidInputError):
         if call and isinstance(tool := parse(call), TaskTrackerTool):
             return tool.task_list or []
     return []
 
 
-def parse(call: RecordedToolCall, registered: Sequence[McpOrUserToolSpec] = ()) -> Tool:
+def parse(call: ModelReplyToolCallRecord, registered: Sequence[McpOrUserToolSpec] = ()) -> Tool:
     """The call as its tool, or an error that tells the model how to mend it."""
     spec = next((each for each in registered if each.name == call.tool), None)
     if not (kind := _kind_of(call, spec)):
@@ -128,7 +128,7 @@ def parse(call: RecordedToolCall, registered: Sequence[McpOrUserToolSpec] = ()) 
         raise InvalidInputError(f"bad arguments for {call.tool}: {explain(error)}.") from None
 
 
-def _kind_of(call: RecordedToolCall, spec: McpOrUserToolSpec | None) -> type[Tool] | None:
+def _kind_of(call: ModelReplyToolCallRecord, spec: McpOrUserToolSpec | None) -> type[Tool] | None:
     if spec:
         return McpTool if tool_names.server_of(spec.name) else UserFunctionTool
     if call.tool and call.tool == tool_names.server_of(call.tool):
@@ -140,14 +140,14 @@ def _kind_of(call: RecordedToolCall, spec: McpOrUserToolSpec | None) -> type[Too
             CloneRepositorySystemAction,
             RunHooksSystemAction,
             AdvanceExternalAgentAction,
-            ExternalAgentUnmappedToolCall,
+            ExternalAgentGenericActionRequest,
         )
         if tool.name == call.tool
     )
     return TOOLS.get(call.tool) or next(unoffered, None)
 
 
-def ignored_arguments(call: RecordedToolCall) -> list[str]:
+def ignored_arguments(call: ModelReplyToolCallRecord) -> list[str]:
     """Those that the tool does not have, but for remarks."""
     if call.tool not in TOOLS:
         return []
@@ -155,5 +155,5 @@ def ignored_arguments(call: RecordedToolCall) -> list[str]:
     return [name[:40] for name in call.arguments if name not in known][:10]
 
 
-def call_digest(call: RecordedToolCall) -> str:
+def call_digest(call: ModelReplyToolCallRecord) -> str:
     return digest(canonical([call.tool, call.arguments]))

@@ -34,7 +34,7 @@ class FixedToolRisk(NamedTuple):
     reason: str
 
 
-class ToolCallDisplay(NamedTuple):
+class ToolCallDisplayOptions(NamedTuple):
     """How a terminal or an editor shows a tool's calls."""
 
     arguments: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Tool(LazyPydanticModel):
     name: ClassVar[str]
     sandboxed: ClassVar[bool] = True
     """Whether an executor runs the call in the sandbox. Otherwise the worker answers it."""
-    display: ClassVar[ToolCallDisplay] = ToolCallDisplay()
+    display: ClassVar[ToolCallDisplayOptions] = ToolCallDisplayOptions()
 
     # What the model is offered.
     in_compact_prompt: ClassVar[bool] = False
@@ -68,7 +68,7 @@ class Tool(LazyPydanticModel):
 
     # Security.
     fixed_risk: ClassVar[FixedToolRisk | None] = None
-    """Without this, a call's risk is UNKNOWN unless it is a `FileTool` or has its own analyzer."""
+    """Without this, a call's risk is UNKNOWN unless it only accesses files or has an analyzer."""
     runs_code: ClassVar[bool] = True
     """Whether a sandboxed call can run code, so that only a sandbox can keep it from writing."""
     has_commands: ClassVar[bool] = False
@@ -104,7 +104,7 @@ class Tool(LazyPydanticModel):
         return {key: value for key, value in arguments.items() if value is not None}
 
 
-class FileTool(Tool):
+class BaseFileAccessTool(Tool):
     """A tool that does nothing but read and write paths that its arguments name.
 
     Those paths decide a call's risk, and a policy rule with only a `path` can allow the call.

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from handrail_schemas import limits
 from handrail_schemas.tools import browser_code
-from handrail_schemas.tools.base import Tool, ToolCallDisplay, built_in
+from handrail_schemas.tools.base import Tool, ToolCallDisplayOptions, built_in
 
 
 @built_in(position=60)
@@ -26,7 +26,7 @@ class BrowserTool(Tool):
     """
 
     name = "browser"
-    display = ToolCallDisplay(("code",), category="fetch")
+    display = ToolCallDisplayOptions(("code",), category="fetch")
     has_paths = True
 
     code: Annotated[str, Field(max_length=limits.BROWSER_CODE_CHARS)]

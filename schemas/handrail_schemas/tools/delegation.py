@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 from handrail_schemas import limits
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.events.payloads import Name
-from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
+from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplayOptions, Word, built_in
 
 
 class SubagentTaskSpec(LazyPydanticModel):
@@ -49,7 +49,7 @@ class ApplySubagentChangesTool(Tool):
     """Apply to your workspace the diff of a sub-agent that worked on a copy: all of it, or none."""
 
     name = "take_changes"
-    display = ToolCallDisplay(("conversation",))
+    display = ToolCallDisplayOptions(("conversation",))
     fixed_risk = FixedToolRisk("MEDIUM", "take-changes", "it changes files in the workspace")
     runs_code = False
 

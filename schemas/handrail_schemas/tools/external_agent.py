@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from handrail_schemas.events.payloads import ConversationCreatedPayload, RecordedToolCall
+from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_schemas.tools.base import Tool, Word
 
 
@@ -19,7 +19,7 @@ class AdvanceExternalAgentAction(Tool):
     """What it last asked for."""
 
 
-class ExternalAgentUnmappedToolCall(Tool):
+class ExternalAgentGenericActionRequest(Tool):
     """A request of its own that is none of our tools."""
 
     name = "guest"
@@ -31,7 +31,9 @@ class ExternalAgentUnmappedToolCall(Tool):
     input: str = ""
 
 
-def is_external_agent_call(call: RecordedToolCall, settings: ConversationCreatedPayload) -> bool:
+def is_external_agent_call(
+    call: ModelReplyToolCallRecord, settings: ConversationCreatedPayload
+) -> bool:
     """Then the agent carries it out itself, once it is allowed. Only a reply gives a `call_id`."""
     return bool(settings.agent) and (
         call.tool == AdvanceExternalAgentAction.name or bool(call.call_id)

@@ -8,7 +8,14 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import FileTool, Tool, ToolCallDisplay, Word, built_in, without_nul
+from handrail_schemas.tools.base import (
+    BaseFileAccessTool,
+    Tool,
+    ToolCallDisplayOptions,
+    Word,
+    built_in,
+    without_nul,
+)
 
 
 @built_in(position=10)
@@ -22,7 +29,7 @@ class TerminalTool(Tool):
     """
 
     name = "terminal"
-    display = ToolCallDisplay(category="execute")
+    display = ToolCallDisplayOptions(category="execute")
     in_compact_prompt = True
     takes_risk_label = True
     has_commands = True
@@ -52,7 +59,7 @@ class TerminalTool(Tool):
 
 
 @built_in(position=20)
-class FileEditorTool(FileTool):
+class FileEditorTool(BaseFileAccessTool):
     """View, create and edit text files. Edits keep the file's encoding and line endings.
 
     view: show a file with line numbers, or an image, or list a folder two levels deep.
@@ -63,7 +70,7 @@ class FileEditorTool(FileTool):
     """
 
     name = "file_editor"
-    display = ToolCallDisplay(category="edit")
+    display = ToolCallDisplayOptions(category="edit")
     in_compact_prompt = True
     takes_risk_label = True
     incidental_arguments = ("file_text", "old_str", "new_str", "insert_line", "view_range")
@@ -122,14 +129,14 @@ class FileEditorTool(FileTool):
 
 
 @built_in(position=30)
-class GrepTool(FileTool):
+class GrepTool(BaseFileAccessTool):
     """Search the contents of files. Gives up to {SEARCH_RESULTS} lines as path:line:text.
 
     Leaves out binary files, and version control, dependency and cache folders.
     """
 
     name = "grep"
-    display = ToolCallDisplay(("pattern", "path", "include"), category="search")
+    display = ToolCallDisplayOptions(("pattern", "path", "include"), category="search")
     hook_names = {"grep": ("Grep",)}
     argument_synonyms = {"pattern": ("regex",)}
 
@@ -148,14 +155,14 @@ class GrepTool(FileTool):
 
 
 @built_in(position=40)
-class GlobTool(FileTool):
+class GlobTool(BaseFileAccessTool):
     """Find files by name. Gives up to {SEARCH_RESULTS} paths.
 
     Leaves out version control, dependency and cache folders.
     """
 
     name = "glob"
-    display = ToolCallDisplay(("pattern", "path"), category="search")
+    display = ToolCallDisplayOptions(("pattern", "path"), category="search")
     agent_type_aliases = ("ls",)
     hook_names = {"glob": ("Glob", "LS")}
 

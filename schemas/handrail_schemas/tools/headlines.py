@@ -3,10 +3,10 @@
 import json
 
 from handrail_schemas.errors import one_line
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 
 
-def headline(call: RecordedToolCall) -> str:
+def headline(call: ModelReplyToolCallRecord) -> str:
     given = call.arguments if isinstance(call.arguments, dict) else {}
     match call.tool, given:
         case "terminal", {"command": str() as command}:

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from handrail_schemas import limits
 from handrail_schemas.base_model import LazyPydanticModel
-from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplay, Word, built_in
+from handrail_schemas.tools.base import FixedToolRisk, Tool, ToolCallDisplayOptions, Word, built_in
 
 _RUNS_NOTHING = FixedToolRisk("LOW", "inward", "it runs nothing")
 
@@ -20,7 +20,7 @@ class ThinkTool(Tool):
 
     name = "think"
     sandboxed = False
-    display = ToolCallDisplay(("thought",), category="think", shows_output=False)
+    display = ToolCallDisplayOptions(("thought",), category="think", shows_output=False)
     fixed_risk = _RUNS_NOTHING
 
     thought: str
@@ -66,7 +66,7 @@ class LoadSkillTool(Tool):
 
     name = "skill"
     sandboxed = False
-    display = ToolCallDisplay(("skill",), shows_output=False)
+    display = ToolCallDisplayOptions(("skill",), shows_output=False)
     in_compact_prompt = True
     fixed_risk = _RUNS_NOTHING
     aliases = ("invoke_skill", "load_skill")

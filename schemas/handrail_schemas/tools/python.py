@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import Tool, ToolCallDisplay, built_in, without_nul
+from handrail_schemas.tools.base import Tool, ToolCallDisplayOptions, built_in, without_nul
 
 
 @built_in(position=50)
@@ -21,7 +21,7 @@ class PythonTool(Tool):
     """
 
     name = "python"
-    display = ToolCallDisplay(("code",), label=">>>", category="execute")
+    display = ToolCallDisplayOptions(("code",), label=">>>", category="execute")
     takes_risk_label = True
     has_commands = True
     has_paths = True

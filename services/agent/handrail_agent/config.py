@@ -9,7 +9,7 @@ from handrail_schemas.config.router import Router
 
 
 @dataclass(frozen=True)
-class AgentServiceConfig:
+class AgentModelAndCondenserConfig:
     """The operator's choice of models, router and condenser."""
 
     models: AgentServiceModelSettings

@@ -99,7 +99,7 @@ class ExternalAgentRelay:
 
     async def _next(
         self, result: p.ObservationPayload | None, turn: p.ExternalAgentProgress
-    ) -> p.RecordedToolCall | None:
+    ) -> p.ModelReplyToolCallRecord | None:
         unsent_text = "\n\n".join(t for n, t in self._unsent if n not in self._state.inbox.withheld)
         gone = bool(result and result.outcome == "unknown")
         # An unknown outcome restarts the agent only once in a row: it may be killing its sandbox.
@@ -159,8 +159,8 @@ class ExternalAgentRelay:
         )
 
 
-def _external_agent_call(**arguments: object) -> p.RecordedToolCall:
+def _external_agent_call(**arguments: object) -> p.ModelReplyToolCallRecord:
     given = {name: value for name, value in arguments.items() if value}
-    return p.RecordedToolCall(
+    return p.ModelReplyToolCallRecord(
         action_id=new_id(), tool=AdvanceExternalAgentAction.name, arguments=given
     )

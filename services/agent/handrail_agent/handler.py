@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from handrail_agent.condenser.condensation import HistoryCondenser
-from handrail_agent.config import AgentServiceConfig
+from handrail_agent.config import AgentModelAndCondenserConfig
 from handrail_agent.external_agent import ExternalAgentRelay
 from handrail_agent.history.history import ModelHistoryBuilder, requires_rebuild
 from handrail_agent.history.stuck_detector import STUCK_PATTERNS, StuckDetector
@@ -75,7 +75,7 @@ class CompletionCheckFailedError(HandrailError):
 
 @asynccontextmanager
 async def serve(
-    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: AgentServiceConfig
+    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: AgentModelAndCondenserConfig
 ) -> AsyncIterator[None]:
     async def request(data: bytes) -> ReconstructedModelRequestChunk:
         query = ModelRequestQuery.model_validate_json(data)
@@ -113,7 +113,7 @@ class AgentHandler:
     def __init__(
         self,
         session: WorkerConversationSession,
-        config: AgentServiceConfig,
+        config: AgentModelAndCondenserConfig,
         drivers: Mapping[p.DriverName, ModelDriver],
         background_tasks: ShieldedAsyncioTaskGroup,
     ) -> None:

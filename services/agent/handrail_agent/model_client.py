@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 
-from handrail_agent.config import AgentServiceConfig
+from handrail_agent.config import AgentModelAndCondenserConfig
 from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.models import routing
 from handrail_agent.models.drivers.interface import (
@@ -41,7 +41,7 @@ class ModelClient:
         self,
         session: WorkerConversationSession,
         history: ModelHistoryBuilder,
-        config: AgentServiceConfig,
+        config: AgentModelAndCondenserConfig,
         drivers: Mapping[DriverName, ModelDriver],
     ) -> None:
         self._session, self._state, self._history = session, session.state, history

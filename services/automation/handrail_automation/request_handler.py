@@ -194,11 +194,15 @@ class AutomationRequestHandler:
         await self._store.runs.swap(run.id, run, blanked)
         return blanked
 
-    async def _subscriptions(self, _: a.AutomationServiceRpcRequest) -> list[a.Subscription]:
+    async def _subscriptions(
+        self, _: a.AutomationServiceRpcRequest
+    ) -> list[a.EventWebhookSubscription]:
         rows = await self._store.subscriptions.refresh()
-        return [a.Subscription(**dict(rows[name])) for name in sorted(rows)]
+        return [a.EventWebhookSubscription(**dict(rows[name])) for name in sorted(rows)]
 
-    async def _subscribe(self, request: a.AutomationServiceRpcRequest) -> a.Subscription:
+    async def _subscribe(
+        self, request: a.AutomationServiceRpcRequest
+    ) -> a.EventWebhookSubscription:
         definition, table = (
             a.CreateEventSubscriptionRequest.model_validate(request.body),
             self._store.subscriptions,
@@ -220,7 +224,7 @@ class AutomationRequestHandler:
                 else self._store.seal(secret, "subscription", request.name),
             )
             if await table.swap(request.name, old, new):
-                return a.Subscription.model_validate(
+                return a.EventWebhookSubscription.model_validate(
                     dict(new) | {"secret": None if old else secret}
                 )
 

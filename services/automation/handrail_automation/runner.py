@@ -15,9 +15,9 @@ from handrail_automation import deletion, http_client
 from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import (
-    BaseVendorWebhookAdapter,
-    ProposedChanges,
-    WebhookConversationRouting,
+    AutomationPullRequestChanges,
+    BaseVendorWebhookAndReplyAdapter,
+    ResolvedWebhookRepoAndConversation,
 )
 from handrail_automation.store import (
     OPEN_STATUSES,
@@ -137,7 +137,7 @@ class AutomationRunner:
         where = (
             await source.locate(run.thread)
             if source and run.thread
-            else WebhookConversationRouting()
+            else ResolvedWebhookRepoAndConversation()
         )
         state = await self._conversation_for(run, where.conversation)
         if state.phase == "idle":
@@ -223,12 +223,16 @@ class AutomationRunner:
             for r in self._store.runs.rows.values()
         )
 
-    def _changes(self, run: StoredAutomationRun, state: ConversationState) -> ProposedChanges:
+    def _changes(
+        self, run: StoredAutomationRun, state: ConversationState
+    ) -> AutomationPullRequestChanges:
         settings = settings_of(state)
         edits = partial(edits_to_commit, self._config.storage, self._conversations.blobs, state)
         title = run.thread.get("title") or state.title
         snapshot = str(state.files.snapshot)
-        return ProposedChanges(state.id, title, snapshot, settings.repo, settings.branch, edits)
+        return AutomationPullRequestChanges(
+            state.id, title, snapshot, settings.repo, settings.branch, edits
+        )
 
     async def _until(
         self, run: StoredAutomationRun, reached: Callable[[ConversationState], bool]
@@ -247,7 +251,7 @@ class AutomationRunner:
 
     def _source(
         self, settings: AutomationRunSettings, run: StoredAutomationRun
-    ) -> BaseVendorWebhookAdapter | None:
+    ) -> BaseVendorWebhookAndReplyAdapter | None:
         if settings.source is None:
             return None
         if settings.api_url:

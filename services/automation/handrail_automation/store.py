@@ -30,7 +30,7 @@ class AutomationRunSettings(BaseModel):
     sealed_token: str | None = None
 
 
-class StoredAutomation(a.AutomationWebhookVerificationInfo):
+class StoredAutomation(a.GatewayViewOfStoredAutomation):
     """An automation as it is stored, with its encrypted secrets and its schedule's position."""
 
     sealed: dict[str, str] = Field(default_factory=dict)
@@ -65,7 +65,7 @@ class StoredAutomationRun(a.AutomationRun):
     worked: bool = False
 
 
-class StoredEventWebhookSubscription(a.Subscription):
+class StoredEventWebhookSubscription(a.EventWebhookSubscription):
     """A subscription as it is stored, with its encrypted signing secret."""
 
     sealed: str

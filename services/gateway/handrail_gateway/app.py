@@ -45,13 +45,13 @@ from handrail_gateway.routes.streams import add_stream_routes
 from handrail_gateway.webhooks import WebhookReceiver
 from handrail_schemas import __version__
 from handrail_schemas.errors import (
-    ActionStillOpenError,
     ForbiddenError,
     HandrailError,
     InvalidInputError,
     ResourceNotFoundError,
     ServiceUnavailableError,
     StateConflictError,
+    UserToolCallWhileActionOpenError,
     explain,
 )
 from handrail_schemas.limits import CLIENT_MESSAGE_BYTES
@@ -174,7 +174,9 @@ async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
     elif not isinstance(error, HandrailError):
         error = HandrailError("The body was cut short. Send it again.")
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    reason: ErrorReason | None = "action_open" if isinstance(error, ActionStillOpenError) else None
+    reason: ErrorReason | None = (
+        "action_open" if isinstance(error, UserToolCallWhileActionOpenError) else None
+    )
     return error_response(request.scope, status, str(error), code=error.code, reason=reason)
 
 

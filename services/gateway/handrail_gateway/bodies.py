@@ -32,7 +32,8 @@ class _StrictRequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
-class NewConversation(NewConversationSettings):
+@published_as("NewConversation")
+class CreateConversationRequest(NewConversationSettings):
     """A conversation to create. Omitted settings come from the gateway's own."""
 
     task: Text | None = None

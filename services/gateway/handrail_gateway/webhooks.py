@@ -17,12 +17,12 @@ from pydantic import ValidationError
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.records import PERMANENT_BUCKET, KeyValueRecord, KeyValueRecordStore
 from handrail_core import automation_client, sealing
-from handrail_core.webhook_inbox import WebhookInbox
+from handrail_core.webhook_inbox import IncomingWebhookOutageBuffer
 from handrail_gateway.config import GatewayConfig
 from handrail_schemas.api import webhook_signatures as signatures
 from handrail_schemas.api.automations import (
     AutomationServiceRpcRequest,
-    AutomationWebhookVerificationInfo,
+    GatewayViewOfStoredAutomation,
     IncomingWebhookRequest,
     Source,
     WebhookReply,
@@ -42,8 +42,8 @@ class WebhookReceiver:
         }
 
     @cached_property
-    def _inboxes(self) -> dict[str, WebhookInbox]:
-        return {name: WebhookInbox(bus) for name, bus in self._buses.items()}
+    def _inboxes(self) -> dict[str, IncomingWebhookOutageBuffer]:
+        return {name: IncomingWebhookOutageBuffer(bus) for name, bus in self._buses.items()}
 
     @cached_property
     def public_key(self) -> str:
@@ -72,7 +72,7 @@ class WebhookReceiver:
 
     async def _find(
         self, tenant: str, delivery: IncomingWebhookRequest
-    ) -> tuple[AutomationWebhookVerificationInfo, Source]:
+    ) -> tuple[GatewayViewOfStoredAutomation, Source]:
         if bus := self._buses.get(tenant):
             stored = _parsed(
                 await KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation").get(
@@ -84,7 +84,7 @@ class WebhookReceiver:
                 return stored, stored.definition.webhook.source
         raise ResourceNotFoundError("There is no such webhook.")
 
-    def _signing_secret(self, tenant: str, stored: AutomationWebhookVerificationInfo) -> str | None:
+    def _signing_secret(self, tenant: str, stored: GatewayViewOfStoredAutomation) -> str | None:
         if stored.gateway_copy is None:
             return None
         sealed = b64decode(stored.gateway_copy.sealed)
@@ -116,7 +116,7 @@ class WebhookReceiver:
             await asyncio.sleep(SHARE_SECONDS)
 
 
-def _parsed(record: KeyValueRecord) -> AutomationWebhookVerificationInfo | None:
+def _parsed(record: KeyValueRecord) -> GatewayViewOfStoredAutomation | None:
     with suppress(ValidationError):
-        return AutomationWebhookVerificationInfo.model_validate_json(record.data)
+        return GatewayViewOfStoredAutomation.model_validate_json(record.data)
     return None

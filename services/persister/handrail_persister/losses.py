@@ -51,7 +51,7 @@ class _LostEvents:
         return [seq for seq, _ in self.entries]
 
 
-class LostEventCheck:
+class LogDataLossDetector:
     """Compares the log with the signed heads, and records the events that the log has lost."""
 
     def __init__(self, log: EventLog, engine: Engine) -> None:
@@ -218,7 +218,7 @@ class LostEventCheck:
 
 
 def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.EventLogDataLossPayload:
-    calls: dict[str, p.RecordedToolCall] = {}
+    calls: dict[str, p.ModelReplyToolCallRecord] = {}
     for event in stored:
         match content(event):
             case p.AgentToolCallsPayload() as reply:
@@ -226,7 +226,7 @@ def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.Even
             case p.SystemActionDuePayload(call=call):
                 calls[call.action_id] = call
             case p.UserToolCallPayload(action_id=id, tool=tool, arguments=arguments):
-                calls[id] = p.RecordedToolCall(action_id=id, tool=tool, arguments=arguments)
+                calls[id] = p.ModelReplyToolCallRecord(action_id=id, tool=tool, arguments=arguments)
     first, count, started, was_deleted = seqs[0], len(seqs), list[str](), False
     for event in lost:
         match None if event.void else content(event):

@@ -38,12 +38,12 @@ class SelfRepairingDatabase:
     def __init__(self, where: str | Path) -> None:
         self._where = where
         self._lock = threading.Lock()
-        self._file: _SqliteFileHandle | None = None
+        self._file: _SqliteFileSalvageHandle | None = None
         try:
             self._open()
         except DamagedDatabaseError as error:
             assert isinstance(where, Path)
-            self._file = _SqliteFileHandle(where)
+            self._file = _SqliteFileSalvageHandle(where)
             self._replace_file(self._file, str(error))
 
     def close(self) -> None:
@@ -77,9 +77,9 @@ class SelfRepairingDatabase:
     def _open(self) -> None:
         self.engine = open_database(self._where)
         if isinstance(self._where, Path):
-            self._file = _SqliteFileHandle(self._where)
+            self._file = _SqliteFileSalvageHandle(self._where)
 
-    def _replace_file(self, old: "_SqliteFileHandle", cause: str) -> None:
+    def _replace_file(self, old: "_SqliteFileSalvageHandle", cause: str) -> None:
         logger.warning("the database is damaged or gone, and will be rebuilt", cause=cause)
         rows, is_complete = old.salvage()
         with databases.file_lock(old.path):
@@ -88,13 +88,16 @@ class SelfRepairingDatabase:
         try:
             engine = open_database(old.path)
         except DamagedDatabaseError:  # Somebody has put another file there, which is damaged too.
-            with closing(_SqliteFileHandle(old.path)) as other, databases.file_lock(old.path):
+            with (
+                closing(_SqliteFileSalvageHandle(old.path)) as other,
+                databases.file_lock(old.path),
+            ):
                 if other.is_in_place():
                     _set_aside(old.path, is_salvaged=False)
             engine = open_database(old.path)
         with engine.execution_options(writes=True).begin() as connection:
             _put_back(connection, rows)
-        self.engine, self._file = engine, _SqliteFileHandle(old.path)
+        self.engine, self._file = engine, _SqliteFileSalvageHandle(old.path)
         old.close()
 
     def _replace_tables(self) -> None:
@@ -113,7 +116,7 @@ class SelfRepairingDatabase:
             _put_back(connection, rows)
 
 
-class _SqliteFileHandle:
+class _SqliteFileSalvageHandle:
     """Holds an SQLite file open, so that its heads can still be read after it is deleted."""
 
     def __init__(self, path: Path) -> None:

@@ -47,7 +47,7 @@ class _EventWithDerivedFields:
     billed_model: str | None
 
 
-class ConversationRowBuilder:
+class ConversationEventSqlRowsBuilder:
     """Folds a batch of one conversation's events once, and builds its full or essential rows."""
 
     def __init__(self, tenant: str, state: ConversationState, batch: Sequence[Event]) -> None:

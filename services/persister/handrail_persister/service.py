@@ -31,7 +31,7 @@ from handrail_common.tasks import background, first_completed, wait_for_event
 from handrail_core.attestation import HashChainSigner
 from handrail_persister import reports, signed_heads
 from handrail_persister.database import explain_failure
-from handrail_persister.losses import LostEventCheck
+from handrail_persister.losses import LogDataLossDetector
 from handrail_persister.repair import SelfRepairingDatabase, damage_in
 from handrail_persister.search import search
 from handrail_persister.store import DatabaseEmptiedError, SqlEventWriter
@@ -141,7 +141,7 @@ async def _check_the_log(
     ]
     # A database without a position may still have heads, as after a repair.
     if lost or thorough or in_database is None:
-        await LostEventCheck(log, engine).run(lost, thorough)
+        await LogDataLossDetector(log, engine).run(lost, thorough)
     if in_database in lost:
         await asyncio.to_thread(store.clear)
     if on_bus in lost:

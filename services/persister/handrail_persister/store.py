@@ -20,7 +20,7 @@ from handrail_common.logger import logger
 from handrail_core.attestation import HashChainSigner
 from handrail_persister import signed_heads
 from handrail_persister.database import cause_of, means_refused_value, read_row
-from handrail_persister.rows import ConversationRowBuilder, Writes, event_row
+from handrail_persister.rows import ConversationEventSqlRowsBuilder, Writes, event_row
 from handrail_persister.tables import (
     conversations,
     costs,
@@ -120,14 +120,14 @@ class SqlEventWriter:
                 fresh[event.conversation_id].append(event)
         made, living, gone = (
             list[SignedHashChainHead](),
-            list[ConversationRowBuilder](),
+            list[ConversationEventSqlRowsBuilder](),
             dict[str, Event](),
         )
         for id, new_events in fresh.items():
             known = self._known(connection, id)
             if known.state.deleted:
                 continue
-            projection = ConversationRowBuilder(self._tenant, known.state, new_events)
+            projection = ConversationEventSqlRowsBuilder(self._tenant, known.state, new_events)
             if known.state.deleted:  # A head for a deletion would be past the end of every export.
                 gone[id] = [event for event in projection.events if not event.void][-1]
             else:
@@ -187,7 +187,7 @@ def _head_row(head: SignedHashChainHead) -> dict[str, object]:
     return key | {"head": head.model_dump_json()}
 
 
-def _write(connection: Connection, projections: list[ConversationRowBuilder]) -> None:
+def _write(connection: Connection, projections: list[ConversationEventSqlRowsBuilder]) -> None:
     """Write all rows together. Only if that fails, find out which conversation is the cause."""
     if _failure_to_write(connection, projections) is None:
         return
@@ -198,7 +198,7 @@ def _write(connection: Connection, projections: list[ConversationRowBuilder]) ->
 
 
 def _failure_to_write(
-    connection: Connection, projections: list[ConversationRowBuilder]
+    connection: Connection, projections: list[ConversationEventSqlRowsBuilder]
 ) -> str | None:
     """Write the rows, or return why they were refused. An outage, full disk or damage raises."""
     savepoint = connection.begin_nested()

@@ -9,7 +9,7 @@ from pydantic import Field
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.tools import AdvanceExternalAgentAction, UnrunnableToolCallError
 
@@ -30,7 +30,7 @@ def external_agent_call(
     name: str,
     agents: Mapping[str, ExternalAgentConfig],
     seconds: float | None,
-) -> tuple[RecordedToolCall, str]:
+) -> tuple[ModelReplyToolCallRecord, str]:
     """Return the call that the supervisor runs in the action's place, and its attachment."""
     if (agent := agents.get(name.casefold())) is None:
         raise HandrailError(f"The runtime has no agent {name}. Add [agents.{name}] to config.toml.")
@@ -48,7 +48,7 @@ def external_agent_call(
         agent=agent, key=key, allow=call.call_id, seconds=seconds
     )
     if agent_request.allow:
-        call = RecordedToolCall(
+        call = ModelReplyToolCallRecord(
             action_id=action.id, tool=AdvanceExternalAgentAction.name, arguments={}
         )
     return call, b64encode(agent_request.model_dump_json().encode()).decode()

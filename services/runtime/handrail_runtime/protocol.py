@@ -19,8 +19,8 @@ from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import (
     HookCommandDefinition,
     McpOrUserToolSpec,
+    ModelReplyToolCallRecord,
     ObservationPayload,
-    RecordedToolCall,
     SandboxPortalDestination,
 )
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
@@ -75,7 +75,7 @@ class RunActionRequest(LazyPydanticModel):
     sandbox_id: str | None
     claim: int
     """The claim's sequence number. A sandbox refuses a claim older than the last that it saw."""
-    call: RecordedToolCall
+    call: ModelReplyToolCallRecord
     interrupted: bool = False
     bound: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that the command gets."""
@@ -142,7 +142,7 @@ class EnableSandboxPortalRequest(LazyPydanticModel):
     destination: SandboxPortalDestination
 
 
-class ConnectToSandboxPortalRequest(LazyPydanticModel):
+class SupervisorPortalConnectRequest(LazyPydanticModel):
     """Connects to an open portal. After the reply, the socket carries only that connection."""
 
     op: Literal["connect"] = "connect"
@@ -150,7 +150,7 @@ class ConnectToSandboxPortalRequest(LazyPydanticModel):
     dial: TunnelOpenRequest
 
 
-class WorkerExitingNotification(LazyPydanticModel):
+class EndSandboxesOnWorkerExitNotification(LazyPydanticModel):
     """Says that a worker is exiting, and ends the sandboxes that are not to outlive it."""
 
     op: Literal["leave"] = "leave"
@@ -183,9 +183,9 @@ RequestBody = (
     | InterruptActionRequest
     | StopCommandRequest
     | EnableSandboxPortalRequest
-    | ConnectToSandboxPortalRequest
+    | SupervisorPortalConnectRequest
     | DiscardSandboxesRequest
-    | WorkerExitingNotification
+    | EndSandboxesOnWorkerExitNotification
 )
 
 

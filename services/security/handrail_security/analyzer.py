@@ -76,7 +76,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
             engine.analyze_script(tool.command, scope)
         case tools.PythonTool():
             ipython_cells.analyze_cell(tool.code, scope)
-        case tools.FileTool():
+        case tools.BaseFileAccessTool():
             _examine_paths(tool, scope)
         case tools.BrowserTool():
             browser_analyzer.analyze_browser_call(tool, scope)
@@ -93,7 +93,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
                 with scope.report.inside(row, ""):
                     engine.analyze_script(command, scope.child())
                 row += command.count("\n") + 1
-        case tools.ExternalAgentUnmappedToolCall():
+        case tools.ExternalAgentGenericActionRequest():
             harmless = tool.kind in ("read", "search", "think")
             scope.add(
                 "LOW" if harmless else "UNKNOWN", "guest-tool", "it is the outside agent's own"
@@ -110,7 +110,7 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
             scope.add("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")
 
 
-def _examine_paths(tool: tools.FileTool, scope: ShellScope) -> None:
+def _examine_paths(tool: tools.BaseFileAccessTool, scope: ShellScope) -> None:
     if tool.only_reads():
         scope.add("LOW", "reads", "it only reads")
     for path in tool.read_paths():

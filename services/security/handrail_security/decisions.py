@@ -15,8 +15,8 @@ from handrail_schemas.events.payloads import (
     ConversationCreatedPayload,
     Decision,
     McpOrUserToolSpec,
+    ModelReplyToolCallRecord,
     Moment,
-    RecordedToolCall,
     SandboxPortalDestination,
 )
 from handrail_schemas.fold.system_actions import origin_of
@@ -41,7 +41,7 @@ class PolicyContext:
 
     settings: ConversationCreatedPayload
     policy: SecurityPolicy = field(default_factory=SecurityPolicy)
-    standing_approvals: Sequence[RecordedToolCall] = ()
+    standing_approvals: Sequence[ModelReplyToolCallRecord] = ()
     """The calls that the user has approved for the whole conversation."""
     routine: Moment | None = None
     """If the call is a system action, its moment."""
@@ -51,7 +51,7 @@ class PolicyContext:
 
 
 def decide(
-    call: RecordedToolCall, context: PolicyContext, opinions: Sequence[RiskFinding] = ()
+    call: ModelReplyToolCallRecord, context: PolicyContext, opinions: Sequence[RiskFinding] = ()
 ) -> Decided:
     """Decide on a tool call. `opinions` can raise the risk, but never lower it."""
     try:
@@ -62,7 +62,7 @@ def decide(
     permitted = tools.permitted(settings)
     permitted += [spec.name for spec in tools.offered(settings, context.registered)]
     permitted += (
-        [tools.AdvanceExternalAgentAction.name, tools.ExternalAgentUnmappedToolCall.name]
+        [tools.AdvanceExternalAgentAction.name, tools.ExternalAgentGenericActionRequest.name]
         if settings.agent
         else []
     )
@@ -103,7 +103,7 @@ def decide(
 
 
 def _weigh(
-    call: RecordedToolCall,
+    call: ModelReplyToolCallRecord,
     tool: tools.Tool,
     context: PolicyContext,
     analysis: RiskAnalysis,
@@ -150,7 +150,7 @@ def _weigh(
     return _ask(finding, settings, because_of_risk=settings.confirm == "risky")
 
 
-def decide_portal(call: RecordedToolCall, context: PolicyContext) -> Decided:
+def decide_portal(call: ModelReplyToolCallRecord, context: PolicyContext) -> Decided:
     destination = SandboxPortalDestination.model_validate(call.arguments)
     finding = RiskFinding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
     ruled = _rules_for(PORTAL, context.policy, through_wildcard=True)
@@ -172,7 +172,7 @@ def decide_portal(call: RecordedToolCall, context: PolicyContext) -> Decided:
     return _ask(question, context.settings)
 
 
-def decide_connection(call: RecordedToolCall, context: PolicyContext) -> Decided:
+def decide_connection(call: ModelReplyToolCallRecord, context: PolicyContext) -> Decided:
     assert isinstance(call.arguments, dict)
     host, port = call.arguments["host"], call.arguments["port"]
     settings = context.policy.restrict(context.settings)
@@ -198,7 +198,7 @@ def decide_connection(call: RecordedToolCall, context: PolicyContext) -> Decided
     return _ask(finding, settings)
 
 
-def paths_named(call: RecordedToolCall, workspace: str) -> dict[str, list[str]]:
+def paths_named(call: ModelReplyToolCallRecord, workspace: str) -> dict[str, list[str]]:
     """List the paths that a call reads and writes, for the hooks that guard files.
 
     Up to one path more than the hooks' limit is returned, to show that the limit was exceeded.
@@ -241,7 +241,7 @@ def _decide_clone(clone: tools.CloneRepositorySystemAction, context: PolicyConte
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
     decision, finding = decide_connection(
-        RecordedToolCall(action_id="-", tool="", arguments=arguments), context
+        ModelReplyToolCallRecord(action_id="-", tool="", arguments=arguments), context
     )
     if decision == "deny":
         reason = f"the operator's policy does not let it reach {host}: {finding.reason}"
@@ -253,17 +253,17 @@ def analyzer_failure(label: str, description: str) -> RiskFinding:
     return RiskFinding("UNKNOWN", FAILED, f"{label} could not judge it ({description})")
 
 
-def _own_label(call: RecordedToolCall) -> list[RiskFinding]:
+def _own_label(call: ModelReplyToolCallRecord) -> list[RiskFinding]:
     label = call.arguments.get("security_risk") if isinstance(call.arguments, dict) else None
     normalized_label = str(label).strip().upper()
     reason = f"the agent itself calls it {normalized_label}"
     return [RiskFinding(risk, "own-label", reason) for risk in ORDER if risk == normalized_label]
 
 
-def _same(one: RecordedToolCall, other: RecordedToolCall) -> bool:
+def _same(one: ModelReplyToolCallRecord, other: ModelReplyToolCallRecord) -> bool:
     """Whether two calls run the same command or do the same to a path, whatever their labels."""
 
-    def essence(call: RecordedToolCall) -> list[object]:
+    def essence(call: ModelReplyToolCallRecord) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         if call.tool not in tools.TOOLS:  # there is no telling which of its arguments matter
             return [call.tool, canonical(given)]

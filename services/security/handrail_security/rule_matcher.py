@@ -76,7 +76,7 @@ def allowing_rule(
         if not rule.command and isinstance(tool, tools.McpServerPolicyCheckSystemAction):
             if tool.server.own and not rule.path:  # a repository may give its servers any name
                 return rule, []
-        elif not rule.command and (not rule.path or isinstance(tool, tools.FileTool)):
+        elif not rule.command and (not rule.path or isinstance(tool, tools.BaseFileAccessTool)):
             # Other tools can do more than their paths show, so a path alone does not allow them.
             return rule, []
         for words in analysis.commands:

@@ -14,20 +14,20 @@ from handrail_common.tasks import call_plugin
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import well_formed
 from handrail_security.decisions import analyzer_failure
 from handrail_security.risk import ORDER, RiskFinding
 
 Opinion = tuple[RiskFinding | None, Cost | None]
-Adviser = Callable[[RecordedToolCall, str], Awaitable[Opinion]]
+Adviser = Callable[[ModelReplyToolCallRecord, str], Awaitable[Opinion]]
 """An adviser takes a call and the workspace's path, and returns its opinion."""
 Complete = Callable[[str, str], Awaitable[tuple[str, Cost]]]
 """This function takes a system prompt and a message, and returns a model's reply and its cost."""
 
 
 async def consult(
-    advisers: dict[str, Adviser], call: RecordedToolCall, workspace: str
+    advisers: dict[str, Adviser], call: ModelReplyToolCallRecord, workspace: str
 ) -> Sequence[Opinion]:
     async def one(name: str, adviser: Adviser) -> Opinion:
         try:
@@ -46,7 +46,7 @@ async def consult(
 
 
 def plugin(name: str, function: Callable[..., Any]) -> Adviser:
-    async def advise(call: RecordedToolCall, workspace: str) -> Opinion:
+    async def advise(call: ModelReplyToolCallRecord, workspace: str) -> Opinion:
         result = await call_plugin(function, call.tool, deepcopy(call.arguments), workspace)
         if result is None:
             return None, None
@@ -59,7 +59,7 @@ def plugin(name: str, function: Callable[..., Any]) -> Adviser:
 def reviewer(complete: Complete) -> Adviser:
     prompt = (files("handrail_security") / "prompts" / "reviewer.md").read_text("utf-8")
 
-    async def advise(call: RecordedToolCall, workspace: str) -> Opinion:
+    async def advise(call: ModelReplyToolCallRecord, workspace: str) -> Opinion:
         request = json.dumps(
             {"workspace": workspace, "tool": call.tool, "arguments": call.arguments}
         )

@@ -14,7 +14,11 @@ from handrail_bus.worker.worker import Worker, WorkerPoolAndCapacityConfig
 from handrail_common.logger import logger
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import Decision, RecordedToolCall, SecurityVerdictPayload
+from handrail_schemas.events.payloads import (
+    Decision,
+    ModelReplyToolCallRecord,
+    SecurityVerdictPayload,
+)
 from handrail_schemas.fold.due_work import EvaluateActionRiskWork, Work
 from handrail_schemas.fold.hooks import guards_files
 from handrail_schemas.fold.system_actions import effective_settings, moment_of
@@ -36,7 +40,7 @@ QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they do not b
 
 
 @dataclass(frozen=True)
-class SecurityConfig:
+class SecurityServiceSigningKeyAndPolicy:
     """The signing key, the operator's policy and the sources of second opinions."""
 
     private_key: bytes = field(repr=False)
@@ -45,7 +49,9 @@ class SecurityConfig:
 
 
 def serve(
-    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: SecurityConfig
+    log: EventLog,
+    worker_config: WorkerPoolAndCapacityConfig,
+    config: SecurityServiceSigningKeyAndPolicy,
 ) -> AbstractAsyncContextManager[None]:
     for warning in config.policy.warnings:
         logger.warning(warning)
@@ -54,12 +60,12 @@ def serve(
         log,
         "security",
         worker_config,
-        partial(ActionSecurityVerdictHandler, config=config, key=key),
+        partial(SecurityVerdictIssuingHandler, config=config, key=key),
     ).running()
 
 
 async def judge(
-    call: RecordedToolCall, context: PolicyContext, advisers: dict[str, Adviser]
+    call: ModelReplyToolCallRecord, context: PolicyContext, advisers: dict[str, Adviser]
 ) -> tuple[Decision, RiskFinding, Cost | None]:
     """Decide on a call. Denied calls and those with a standing approval get no second opinion."""
 
@@ -82,11 +88,14 @@ async def judge(
     return decision, finding, sum(costs, Cost()) if costs else None
 
 
-class ActionSecurityVerdictHandler:
+class SecurityVerdictIssuingHandler:
     """Judges the actions of one conversation, and publishes their signed verdicts."""
 
     def __init__(
-        self, session: WorkerConversationSession, config: SecurityConfig, key: Ed25519PrivateKey
+        self,
+        session: WorkerConversationSession,
+        config: SecurityServiceSigningKeyAndPolicy,
+        key: Ed25519PrivateKey,
     ) -> None:
         self._session = session
         self._config = config

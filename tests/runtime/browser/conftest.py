@@ -16,7 +16,7 @@ from handrail_runtime.backends import BACKENDS
 from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest
 from handrail_runtime.supervisor.sandbox import Sandbox
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from tests.support.accessibility_tree import parse_page
 from tests.support.chromium import path_with_chromium
 from tests.support.waiting import eventually
@@ -32,7 +32,7 @@ class BrowserDriver:
 
     async def call(self, tool, **arguments):
         """Run any tool in the sandbox, and return its result."""
-        call = RecordedToolCall(
+        call = ModelReplyToolCallRecord(
             action_id=f"a{(claim := next(self._numbers))}", tool=tool, arguments=arguments
         )
         run = RunActionRequest(

@@ -8,8 +8,8 @@ import pytest
 
 from handrail_common.tasks import stop
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits
-from handrail_runtime.worker.supervisor_client import SupervisorClient
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from tests.support.processes import kill, named, processes_under
 from tests.support.sandboxes import CONFINED, on_sandboxes
 from tests.support.waiting import eventually
@@ -18,20 +18,22 @@ SLOW = "touch begun; until [ -e go ]; do sleep .05; done; echo x >> count; echo 
 
 
 def run(sandbox_id, claim, command, **more):
-    call = RecordedToolCall(action_id=f"a{claim}", tool="terminal", arguments={"command": command})
+    call = ModelReplyToolCallRecord(
+        action_id=f"a{claim}", tool="terminal", arguments={"command": command}
+    )
     return RunActionRequest(name="test", sandbox_id=sandbox_id, claim=claim, call=call, **more)
 
 
 @pytest.fixture
 async def worker(home):
-    async with SupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
+    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
         yield supervisor
 
 
 @pytest.fixture
 async def abandoned_action(home, make_launch_plan, workspace):
     """Start an action, and leave it running as if its worker had died."""
-    crashing_client = SupervisorClient(home, SandboxLimits(keep=False))
+    crashing_client = HostSandboxSupervisorClient(home, SandboxLimits(keep=False))
     action = run(await crashing_client.open("test", make_launch_plan()), 5, SLOW)
     waiting = asyncio.create_task(crashing_client.run(action))
     await eventually((workspace / "begun").exists)
@@ -123,6 +125,6 @@ async def test_a_killed_supervisor_gives_an_unknown_outcome_and_leaves_no_proces
 
 
 async def test_nothing_is_left_once_the_last_worker_has_gone(home, make_launch_plan, tmp_path):
-    async with SupervisorClient(home, SandboxLimits(keep=False)) as worker:
+    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as worker:
         await worker.run(run(await worker.open("test", make_launch_plan()), 1, "sleep 600 &"))
     assert processes_under(tmp_path) == []

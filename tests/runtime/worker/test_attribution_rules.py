@@ -88,7 +88,7 @@ def test_only_the_part_of_a_command_that_stays_running_is_a_job(command, appende
 @pytest.mark.parametrize(("jobs_ran", "other"), [(False, "outside"), (True, "unknown")])
 def test_the_editor_is_credited_only_with_its_own_path(jobs_ran, other):
     action = ActionFileWriteEvidence(
-        [commands.PathWrittenByCommand("/w/d/a")], writes_only_outputs=True, alone=True
+        [commands.WrittenPathForChangeAttribution("/w/d/a")], writes_only_outputs=True, alone=True
     )
     found = attribute({"d", "d/a", "d/b"}, FileAuthorshipEvidence("/w", jobs_ran, action=action))
     assert found == {"d": "action", "d/a": "action", "d/b": other}

@@ -23,7 +23,7 @@ from handrail_schemas.events.payloads import (
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.policy.secrets import checked_value
 from handrail_workspace.checkpoints import transfer
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.folders import repository, write
 from tests.support.sandboxes import ALL_SANDBOXES, CONFINED, on_sandboxes
@@ -112,7 +112,7 @@ async def test_a_secret_does_not_leak_through_any_tool_even_when_split_or_trunca
     assert any('"type":"output"' in each and MASK in each for each in seen)
     assert (workspace / "conf").read_text() == f"token={VALUE}\nmore\n"
 
-    store = CheckpointGitRepository(home / "fetched", lambda: shutil.which("git"))
+    store = CheckpointGitTreeStore(home / "fetched", lambda: shutil.which("git"))
     for checkpoint in payloads(await read_events(log, id), "checkpoint"):
         await transfer.fetch_snapshot(store, log.blobs, checkpoint["snapshot"])
     stored += store.run("cat-file", "--batch-all-objects", "--batch")

@@ -12,7 +12,7 @@ from handrail._settings import load
 from handrail.testing import call
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas import limits
-from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader
+from handrail_workspace.checkpoints.tracker import WorkspaceCheckpointUploader
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.folders import write
 from tests.support.patches import recorded_patch
@@ -89,7 +89,7 @@ async def test_checkpoints_can_be_turned_off(log, workspace):
 async def test_a_host_that_dies_before_a_checkpoint_keeps_the_change_or_reports_its_loss(
     log, workspace, host, monkeypatch, next_host
 ):
-    real = FolderSnapshotUploader.snapshot
+    real = WorkspaceCheckpointUploader.snapshot
 
     async def stall(tracker, *arguments, **options):
         if (workspace / "unsaved").exists():
@@ -102,7 +102,7 @@ async def test_a_host_that_dies_before_a_checkpoint_keeps_the_change_or_reports_
         scripted_conversation(log, workspace, script) as (id, model),
     ):
         with monkeypatch.context() as dying:
-            dying.setattr(FolderSnapshotUploader, "snapshot", stall)
+            dying.setattr(WorkspaceCheckpointUploader, "snapshot", stall)
             async with host("a"):
                 await wait_for_state(
                     log, id, lambda state: state.steps == 3 and state.next_action.allowed

@@ -5,14 +5,14 @@ import pytest
 
 from handrail_workspace.checkpoints.checkout import checkout
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 
 @pytest.fixture
 def store(home):
     """An empty checkpoint store."""
-    return CheckpointGitRepository(home / "store", lambda: shutil.which("git"))
+    return CheckpointGitTreeStore(home / "store", lambda: shutil.which("git"))
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from handrail_workspace.checkpoints import changes, layout
 from handrail_workspace.checkpoints.checkout import checkout
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
-from handrail_workspace.checkpoints.versions import SnapshotPathIndexReader
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
+from handrail_workspace.checkpoints.versions import SnapshotFileVersionReader
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.folders import write
 
@@ -24,7 +24,7 @@ def mode_of(path):
 
 
 def texts(store, old, new):
-    versions = SnapshotPathIndexReader(store)
+    versions = SnapshotFileVersionReader(store)
     return {
         path: tuple(v and (v.kind if v.kind == "folder" else versions.data(v)) for v in pair)
         for path, pair in versions.differences(old, new).items()
@@ -55,7 +55,7 @@ def test_a_change_of_mode_alone_is_a_difference(
     (workspace / path).chmod(initial_mode)
     before = recorder.record()
     (workspace / path).chmod(mode)
-    found = SnapshotPathIndexReader(store).differences(before, after := recorder.record())
+    found = SnapshotFileVersionReader(store).differences(before, after := recorder.record())
     assert {name: (old.mode, new.mode) for name, (old, new) in found.items()} == {
         path: (initial_mode, mode)
     }
@@ -70,8 +70,8 @@ def test_a_snapshot_without_modes_can_be_read_and_reports_no_modes(
     write(workspace, {"key": "1"})
     old = store.write(recorder.record(), [layout.HAS_MODES])
     (workspace / "key").chmod(0o600)
-    assert SnapshotPathIndexReader(store).read(old).paths["key"].mode is None
-    assert SnapshotPathIndexReader(store).differences(old, recorder.record()) == {}
+    assert SnapshotFileVersionReader(store).read(old).paths["key"].mode is None
+    assert SnapshotFileVersionReader(store).differences(old, recorder.record()) == {}
     checkout(store, old, tmp_path / "copy")
     assert (tmp_path / "copy/key").read_text() == "1"
 
@@ -118,7 +118,7 @@ def test_files_without_a_local_copy_are_reported(workspace, store, monkeypatch):
     tree = FolderSnapshotRecorder(
         workspace, store, workspace / "data", checkpoint_filter=checkpoint_filter
     ).record()
-    found = SnapshotPathIndexReader(store).read(tree)
+    found = SnapshotFileVersionReader(store).read(tree)
     assert sorted(found.paths) == [".gitignore", "small", "small/ok"]
     assert found.unprotected == {
         "a.pyc": "ignored",
@@ -143,10 +143,10 @@ def test_another_host_reports_ignored_files_as_unprotected(workspace, recorder, 
     write(workspace, {".gitignore": "private/", "private/a": "1"})
     before = recorder.record()
     shutil.copytree(store.folder, tmp_path / "other", ignore=shutil.ignore_patterns("local"))
-    other = CheckpointGitRepository(tmp_path / "other", store.find_git)
+    other = CheckpointGitTreeStore(tmp_path / "other", store.find_git)
     after = FolderSnapshotRecorder(workspace, other, tmp_path / "data").record()
-    assert SnapshotPathIndexReader(other).read(before).unprotected == {"private": "ignored"}
-    assert SnapshotPathIndexReader(other).differences(before, after) == {}
+    assert SnapshotFileVersionReader(other).read(before).unprotected == {"private": "ignored"}
+    assert SnapshotFileVersionReader(other).differences(before, after) == {}
 
 
 def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):

@@ -10,7 +10,7 @@ from handrail_workspace.changesets.atomic.transaction import FileConflictError, 
 from handrail_workspace.changesets.merge_plan import plan_merge
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import changes
-from handrail_workspace.checkpoints.store import GitBlobToWrite
+from handrail_workspace.checkpoints.store import CheckpointGitBlobToWrite
 from tests.support.folders import contents, write
 
 
@@ -116,7 +116,7 @@ def test_a_merge_drops_the_setuid_bit_and_keeps_private_modes(workspace, make_us
 
 def test_a_snapshot_cannot_write_into_a_git_directory(store, workspace):
     for place in ("meta/_.git/fconfig", "files/.g\u200cit/config"):
-        tree = store.write(EMPTY_TREE, [GitBlobToWrite(place, "100644", 0, [])])
+        tree = store.write(EMPTY_TREE, [CheckpointGitBlobToWrite(place, "100644", 0, [])])
         with suppress(FileConflictError):
             merge(store, [EMPTY_TREE], tree, workspace)
         assert contents(workspace) == {}

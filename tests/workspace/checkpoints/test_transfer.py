@@ -13,10 +13,10 @@ from handrail_workspace.checkpoints.checkout import checkout
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import (
     CheckpointError,
-    CheckpointGitRepository,
-    GitBlobToWrite,
+    CheckpointGitBlobToWrite,
+    CheckpointGitTreeStore,
 )
-from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader
+from handrail_workspace.checkpoints.tracker import WorkspaceCheckpointUploader
 from tests.support.folders import contents, git, write
 
 
@@ -30,7 +30,7 @@ class CountingBlobStore:
 
 
 async def restore_on_another_host(blobs, snapshot, folder):
-    store = CheckpointGitRepository(folder.with_suffix(".git"), lambda: shutil.which("git"))
+    store = CheckpointGitTreeStore(folder.with_suffix(".git"), lambda: shutil.which("git"))
     checkout(store, transfer.tree_of(await transfer.fetch_snapshot(store, blobs, snapshot)), folder)
     return contents(folder)
 
@@ -39,7 +39,7 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
     log, workspace, recorder, tmp_path
 ):
     write(workspace, {"large": Random(0).randbytes(5 * MIB), "text": Random(1).randbytes(99_999)})
-    tracker = FolderSnapshotUploader(recorder, blobs := CountingBlobStore(log.blobs))
+    tracker = WorkspaceCheckpointUploader(recorder, blobs := CountingBlobStore(log.blobs))
     snapshot, blobs.stored = await tracker.snapshot(None), 0
     (workspace / "large").rename(workspace / "moved")
     for n in range(35):
@@ -55,21 +55,21 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
 
 async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, workspace, store, home):
     write(workspace, {"a": "1"})
-    first = FolderSnapshotUploader(FolderSnapshotRecorder(workspace, store, home), log.blobs)
+    first = WorkspaceCheckpointUploader(FolderSnapshotRecorder(workspace, store, home), log.blobs)
     snapshot = await first.snapshot(None)
     await first.close()
     again = FolderSnapshotRecorder(
-        workspace, CheckpointGitRepository(store.folder, store.find_git), home
+        workspace, CheckpointGitTreeStore(store.folder, store.find_git), home
     )
-    later = await FolderSnapshotUploader(again, blobs := CountingBlobStore(log.blobs)).snapshot(
-        None
-    )
+    later = await WorkspaceCheckpointUploader(
+        again, blobs := CountingBlobStore(log.blobs)
+    ).snapshot(None)
     assert (later.digest, blobs.stored) == (snapshot.digest, 0)
 
 
 async def test_a_damaged_store_is_rebuilt(log, workspace, recorder, tmp_path):
     write(workspace, {"d/a": "1"})
-    snapshot = await (tracker := FolderSnapshotUploader(recorder, log.blobs)).snapshot(None)
+    snapshot = await (tracker := WorkspaceCheckpointUploader(recorder, log.blobs)).snapshot(None)
     for path in recorder.store.folder.glob("objects/??/*"):
         path.unlink(), path.touch()
     write(workspace, {"d/b": "2"})
@@ -94,7 +94,7 @@ async def test_an_invalid_snapshot_gives_a_clear_error(log, tmp_path, blob):
     ],
 )
 def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
-    puts = [GitBlobToWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
+    puts = [CheckpointGitBlobToWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
     with pytest.raises((CheckpointError, FileExistsError)):
         checkout(store, store.write(EMPTY_TREE, puts), tmp_path / "target")
     assert "escaped" not in [path.name for path in tmp_path.iterdir()]
@@ -105,7 +105,7 @@ async def test_a_copy_keeps_the_ignore_rules_that_enclosed_its_folder(
 ):
     git(workspace.parent, "init", "-q")
     write(workspace.parent, {".gitignore": "node_modules/\r\n/anchored\r\n"})
-    snapshot = await FolderSnapshotUploader(recorder, log.blobs).snapshot(None)
+    snapshot = await WorkspaceCheckpointUploader(recorder, log.blobs).snapshot(None)
     async with HostWorkspaceStorage(
         tmp_path / "host", "t", log.blobs, lambda _: shutil.which("git"), 0
     ) as disk:

@@ -13,7 +13,7 @@ from handrail._launch.bus import open_bus
 from handrail._launch.storage.keys import known_api_key
 from handrail._settings import load
 from handrail_bus.admin.api_keys import ApiKeyStore
-from handrail_schemas.api.keys import CreateApiKeyRequest, IssuedKey, KeyInfo
+from handrail_schemas.api.keys import ApiKeyMetadata, CreateApiKeyRequest, IssuedKey
 from handrail_schemas.errors import InvalidInputError
 
 
@@ -21,7 +21,7 @@ class _ApiKeyManager(Protocol):
     """The operations on a tenant's API keys, whether over the bus or through a gateway."""
 
     async def create(self, wanted: CreateApiKeyRequest) -> IssuedKey: ...
-    async def list(self) -> list[KeyInfo]: ...
+    async def list(self) -> list[ApiKeyMetadata]: ...
     async def revoke(self, id: str) -> None: ...
     async def enable(self, id: str) -> None: ...
 
@@ -35,7 +35,7 @@ class _NatsApiKeyManager:
     async def create(self, wanted: CreateApiKeyRequest) -> IssuedKey:
         return await self._key_store.create(self._tenant, wanted)
 
-    async def list(self) -> list[KeyInfo]:
+    async def list(self) -> list[ApiKeyMetadata]:
         return await self._key_store.list(self._tenant)
 
     async def revoke(self, id: str) -> None:

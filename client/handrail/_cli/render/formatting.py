@@ -13,9 +13,9 @@ from handrail_schemas.events.payloads import (
     EventPayload,
     HistoryCondensationPayload,
     LearnedModelLimitsPayload,
+    ModelReplyToolCallRecord,
     ObservationPayload,
     ProjectInstructionsPayload,
-    RecordedToolCall,
     RewindCompletedPayload,
     RewindRequestPayload,
     StuckAgentReminderPayload,
@@ -50,7 +50,7 @@ def diff_line(line: str, otherwise: str = "") -> Text:
     return text(line, _DIFF_STYLES.get(line[:1], otherwise))
 
 
-def call_text(call: RecordedToolCall, whole: bool = False) -> Text:
+def call_text(call: ModelReplyToolCallRecord, whole: bool = False) -> Text:
     """Format a tool call. `whole` leaves nothing out, for a person who must approve the call."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
     display = display_of(call.tool)
@@ -106,13 +106,15 @@ def _server(server: dict[str, Any], whole: bool) -> str:
     return f"{server.get('name')}: {' '.join(map(str, words))}"
 
 
-def _is_reported_elsewhere(call: RecordedToolCall) -> bool:
+def _is_reported_elsewhere(call: ModelReplyToolCallRecord) -> bool:
     """Whether the tool call's result or the conversation's error says why these hooks blocked."""
     event = isinstance(call.arguments, dict) and call.arguments.get("event")
     return event in ("PreToolUse", "UserPromptSubmit")
 
 
-def result_text(call: RecordedToolCall, result: ObservationPayload, whole: bool = False) -> Text:
+def result_text(
+    call: ModelReplyToolCallRecord, result: ObservationPayload, whole: bool = False
+) -> Text:
     viewed = isinstance(call.arguments, dict) and call.arguments.get("command") == "view"
     if whole and not result.diff:
         rows = [text(line) for line in result.output.splitlines()]

@@ -21,8 +21,8 @@ from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import (
     DEFAULT_WORKSPACE,
     AgentToolCallsPayload,
+    ModelReplyToolCallRecord,
     ObservationPayload,
-    RecordedToolCall,
 )
 
 WHEEL = "miniwob==1.1.0", "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
@@ -80,7 +80,7 @@ def judge(url: str, events: Sequence[Event]) -> Score:
     return Score(False, "The episode did not end.")
 
 
-def _addresses(call: RecordedToolCall) -> set[str] | None:
+def _addresses(call: ModelReplyToolCallRecord) -> set[str] | None:
     """Return the URLs that a call opens, or None if it is not a valid browser call."""
     with suppress(InvalidInputError):
         if isinstance(tool := tools.parse(call), tools.BrowserTool):

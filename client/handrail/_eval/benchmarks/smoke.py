@@ -48,7 +48,7 @@ class SmokeBenchmarkCatalogue(BaseModel):
 CATALOGUE = SmokeBenchmarkCatalogue(**tomllib.loads(bundled_text("smoke.toml")))
 
 
-class SmokeBenchmark(Benchmark):
+class RealBugFixSmokeBenchmark(Benchmark):
     """Makes a task of each bug in the catalogue, and scores it by the fixed release's tests."""
 
     def tasks(self) -> Iterator[Task]:

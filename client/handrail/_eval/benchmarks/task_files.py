@@ -38,7 +38,7 @@ def confine(path: Path, *folders: Path) -> None:
 
 
 @dataclass(frozen=True)
-class BenchmarkTaskRow:
+class BenchmarkTaskFileRecord:
     """One record of a task file. Field names match in any letter case, with a space or a `_`."""
 
     where: str
@@ -55,7 +55,7 @@ class BenchmarkTaskRow:
         return str(value)
 
 
-def rows(path: Path) -> Iterator[BenchmarkTaskRow]:
+def rows(path: Path) -> Iterator[BenchmarkTaskFileRecord]:
     """Yield the records of a file that holds JSON lines or one JSON list."""
     if path.suffix.lower() == ".parquet" or path.is_dir():
         raise InvalidInputError(
@@ -64,7 +64,7 @@ def rows(path: Path) -> Iterator[BenchmarkTaskRow]:
     for number, value in enumerate(_values(path), 1):
         if not isinstance(value, dict):
             raise InvalidInputError(f"Task {number} in {path} is not a JSON object.")
-        yield BenchmarkTaskRow(
+        yield BenchmarkTaskFileRecord(
             f"Task {number} in {path}", value | {_key(k): v for k, v in value.items()}
         )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from handrail._launch import security_config
 from handrail._settings import Settings
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import Decision, RecordedToolCall
+from handrail_schemas.events.payloads import Decision, ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.policy.policy_file import SecurityPolicy
 from handrail_security.analyzer import analyze
@@ -38,7 +38,7 @@ async def open_judge(
 
         async def judge_command(command: str) -> CommandVerdict:
             arguments = {"command": well_formed(command)}
-            call = RecordedToolCall(action_id="check", tool="terminal", arguments=arguments)
+            call = ModelReplyToolCallRecord(action_id="check", tool="terminal", arguments=arguments)
             return CommandVerdict(*(await judge(call, context, advisers))[:2])
 
         yield judge_command

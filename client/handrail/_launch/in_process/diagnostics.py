@@ -10,7 +10,7 @@ from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import new_id
 
 
@@ -20,14 +20,14 @@ async def try_sandbox(settings: Settings, on_progress: Callable[[str], Awaitable
     from handrail_runtime.backends.plan import SandboxSpec
     from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
     from handrail_runtime.worker.image_pull import ensure_image
-    from handrail_runtime.worker.supervisor_client import SupervisorClient
+    from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 
     name, home = f"doctor.{new_id()}", settings.home
     kind: str = "none (local)" if settings.sandbox == "local" else settings.sandbox
     if image := settings.for_conversation(workspace="/").image or "":
         kind += f" {one_line(local_calls.find_engine(home))}, running {image}"
         await ensure_image(image, on_progress)
-    call = RecordedToolCall(
+    call = ModelReplyToolCallRecord(
         action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"}
     )
     with data_folder(home), tempfile.TemporaryDirectory() as workspace:
@@ -38,7 +38,7 @@ async def try_sandbox(settings: Settings, on_progress: Callable[[str], Awaitable
             lambda program, _: programs.find(program, home),
             image=image,
         )
-        async with SupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
+        async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
             sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](spec))
             result = await supervisor.run(
                 RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)

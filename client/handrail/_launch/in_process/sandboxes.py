@@ -12,7 +12,7 @@ from handrail_runtime.backends.environment import clean_environment
 from handrail_runtime.backends.toolchains import toolchains
 from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.worker.storage.host_storage import discard_copies
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.fold.state import ConversationState
 
@@ -32,12 +32,12 @@ def can_mount_workspace_at(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class HostSandboxCleaner:
+class FinishedEvalTrialSandboxCleaner:
     """The sandboxes and workspace copies that this host keeps for one tenant."""
 
     settings: Settings
     conversations: ConversationStore
-    supervisor: SupervisorClient
+    supervisor: HostSandboxSupervisorClient
 
     async def release(self, state: ConversationState) -> None:
         """End the sandboxes of a conversation and its sub-agents, and remove their copies."""
@@ -53,6 +53,6 @@ class HostSandboxCleaner:
 @asynccontextmanager
 async def open_host_sandboxes(
     settings: Settings, conversations: ConversationStore
-) -> AsyncIterator[HostSandboxCleaner]:
-    async with SupervisorClient(settings.home, SandboxLimits(keep=False)) as supervisor:
-        yield HostSandboxCleaner(settings, conversations, supervisor)
+) -> AsyncIterator[FinishedEvalTrialSandboxCleaner]:
+    async with HostSandboxSupervisorClient(settings.home, SandboxLimits(keep=False)) as supervisor:
+        yield FinishedEvalTrialSandboxCleaner(settings, conversations, supervisor)

@@ -29,7 +29,7 @@ from pydantic import ValidationError
 from handrail_bus.nats.connection import REQUEST_SECONDS, NatsConnection
 from handrail_bus.nats.records import ensure_bucket
 from handrail_bus.nats.streams import key_value
-from handrail_schemas.api.keys import CreateApiKeyRequest, IssuedKey, KeyInfo
+from handrail_schemas.api.keys import ApiKeyMetadata, CreateApiKeyRequest, IssuedKey
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import (
     InvalidInputError,
@@ -52,7 +52,7 @@ _KEY = re.compile(r"hr_([0-9a-f]{16})_[0-9a-f]{64}")
 class _StoredApiKey(LazyPydanticModel):
     """A key's description and digest. The key itself is never stored."""
 
-    info: KeyInfo
+    info: ApiKeyMetadata
     digest: Digest
 
 
@@ -68,7 +68,7 @@ class ApiKeyStore:
         self._read_at = -float("inf")
         self._reading: asyncio.Task[None] | None = None
 
-    async def identify(self, key: str) -> KeyInfo | None:
+    async def identify(self, key: str) -> ApiKeyMetadata | None:
         """Return None for an unknown or revoked key. A known key may be expired or disabled."""
         if not (match := _KEY.fullmatch(key)):
             return None
@@ -76,10 +76,10 @@ class ApiKeyStore:
         is_valid = record and hmac.compare_digest(record.digest, digest(key.encode()))
         return record.info if record and is_valid else None
 
-    async def find(self, id: str) -> KeyInfo | None:
+    async def find(self, id: str) -> ApiKeyMetadata | None:
         return record.info if (record := await self._record(id)) else None
 
-    async def list(self, tenant: str) -> list[KeyInfo]:
+    async def list(self, tenant: str) -> list[ApiKeyMetadata]:
         await self._catch_up()
         found = (record.info for record in self._records.values() if record)
         return sorted((key for key in found if key.tenant == tenant), key=lambda k: k.created_at)
@@ -88,7 +88,9 @@ class ApiKeyStore:
         self, tenant: str, wanted: CreateApiKeyRequest, by: str | None = None
     ) -> IssuedKey:
         now = datetime.now(UTC)
-        info = KeyInfo(id=new_id(), tenant=tenant, created_at=now, created_by=by, **dict(wanted))
+        info = ApiKeyMetadata(
+            id=new_id(), tenant=tenant, created_at=now, created_by=by, **dict(wanted)
+        )
         if info.expired(now):
             raise InvalidInputError("The key would have expired already. Choose a later time.")
         if len(await self.list(tenant)) >= KEYS_PER_TENANT:
@@ -108,12 +110,12 @@ class ApiKeyStore:
             await key_value(jetstream, BUCKET).delete(id)
         self._records[id] = None
 
-    async def enable(self, tenant: str, id: str) -> KeyInfo:
+    async def enable(self, tenant: str, id: str) -> ApiKeyMetadata:
         """Turn on a key that a restore left off."""
         await self._check_exists(tenant, id)
         return await self._set_enabled(id, True)
 
-    async def disable_all(self) -> Sequence[KeyInfo]:
+    async def disable_all(self) -> Sequence[ApiKeyMetadata]:
         """Disable the keys of every tenant, and return them."""
         await self._catch_up()
         ids = [id for id, record in self._records.items() if record]
@@ -125,7 +127,7 @@ class ApiKeyStore:
                 f"The tenant {tenant} has no key of that id. See `handrail keys list`."
             )
 
-    async def _set_enabled(self, id: str, enabled: bool) -> KeyInfo:
+    async def _set_enabled(self, id: str, enabled: bool) -> ApiKeyMetadata:
         """The write names the revision that was read, so that it cannot undo a revocation."""
         async with self._connection.jetstream() as jetstream:
             bucket = key_value(jetstream, BUCKET)

@@ -16,7 +16,7 @@ from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import subjects_in
 from handrail_bus.nats.records import EXPIRING_BUCKET, PERMANENT_BUCKET
 from handrail_bus.nats.streams import key_value
-from handrail_schemas.api.keys import KeyInfo
+from handrail_schemas.api.keys import ApiKeyMetadata
 from handrail_schemas.formats.json_values import read_object
 
 SUBSCRIPTION_IS_OFF = "It came from a backup, and is off. Save it again to turn it on."
@@ -27,14 +27,14 @@ RUN_WAS_SKIPPED = "It was queued when the backup was made, and may have run sinc
 class KeysAndAutomationsDisabledByRestore:
     """The API keys, automations and subscriptions that a restore has disabled."""
 
-    keys: Sequence[KeyInfo]
+    keys: Sequence[ApiKeyMetadata]
     automations: list[tuple[str, str]]
     """The tenant and name of each."""
     subscriptions: list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class _AutomationJsonRecord:
+class _RestoredAutomationJsonRecord:
     """One of the automation service's records, as JSON that leaves out default values."""
 
     bucket: str
@@ -72,7 +72,7 @@ async def suspend_access(connection: NatsConnection) -> KeysAndAutomationsDisabl
 
 async def _records(
     connection: NatsConnection, bucket: str, kind: str
-) -> AsyncIterator[_AutomationJsonRecord]:
+) -> AsyncIterator[_RestoredAutomationJsonRecord]:
     """Yield every tenant's records of one kind, except the deleted ones."""
     if f"KV_{bucket}" not in await stream_names(connection):
         return
@@ -84,11 +84,11 @@ async def _records(
         with suppress(ValueError):
             fields = read_object(message.data or b"")
         if fields:
-            yield _AutomationJsonRecord(bucket, subject.removeprefix(prefix), fields)
+            yield _RestoredAutomationJsonRecord(bucket, subject.removeprefix(prefix), fields)
 
 
 async def _update(
-    connection: NatsConnection, record: _AutomationJsonRecord, **changes: object
+    connection: NatsConnection, record: _RestoredAutomationJsonRecord, **changes: object
 ) -> None:
     data = json.dumps(record.fields | changes).encode()
     async with connection.jetstream() as jetstream:

@@ -25,7 +25,7 @@ from nats.js.errors import APIError
 
 from handrail_bus.nats import users
 from handrail_bus.nats.client import NatsPermissionDeniedError, PatchedNatsClient
-from handrail_bus.nats.stale_replicas import StaleReplicaTracker
+from handrail_bus.nats.stale_replicas import StaleNatsNodeTracker
 from handrail_bus.nats.streams import (
     OLDEST_FOR_REPLICAS,
     JetStreamCreationOptions,
@@ -89,7 +89,7 @@ class NatsConnection:
         self.tenant = tenant
         self.lease_seconds = lease_seconds
         """How long a lease lasts. Once connected, this is the value that the bus really has."""
-        self.stale_replicas = StaleReplicaTracker()
+        self.stale_replicas = StaleNatsNodeTracker()
         self._user: str | None = None
         self._bare = bare
         self._replicas = replicas

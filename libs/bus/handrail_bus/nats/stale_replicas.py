@@ -11,7 +11,7 @@ REMEMBER_SECONDS = 60
 MOST_REFUSALS = 8  # The limit is for refusals in a row, as the node may be the log's only one.
 
 
-class StaleReplicaTracker:
+class StaleNatsNodeTracker:
     """Remembers the cluster node that was last found to serve a stale copy of the log."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.limits import CRASHES
 
 
-class WorkerCrashLoopError(HandrailError):
+class WorkItemKeepsCrashingWorkersError(HandrailError):
     """Too many workers died during the same piece of work."""
 
     code = "crash_loop"
@@ -23,7 +23,10 @@ class WorkerCrashLoopError(HandrailError):
 
 @asynccontextmanager
 async def counting_crashes(connection: NatsConnection, key: str, work: str) -> AsyncIterator[None]:
-    """Count a crash in the block. At the limit, reset the count and raise WorkerCrashLoopError."""
+    """Count a crash in the block.
+
+    At the limit, reset the count and raise WorkItemKeepsCrashingWorkersError.
+    """
     bucket, crashes = crash_count_bucket(connection.tenant), 0
 
     async def record(count: int) -> None:
@@ -38,7 +41,7 @@ async def counting_crashes(connection: NatsConnection, key: str, work: str) -> A
                 crashes = int(value.decode().removeprefix(f"{work} "))
     if crashes >= CRASHES:
         await record(0)
-        raise WorkerCrashLoopError(
+        raise WorkItemKeepsCrashingWorkersError(
             f"One worker after another died on {work}. See their logs, then resume to try again."
         )
     await record(crashes + 1)

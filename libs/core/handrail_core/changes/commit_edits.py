@@ -14,21 +14,21 @@ from handrail_core.changes import diffs
 from handrail_core.changes.diffs import CheckpointLocationSettings
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.fold.state import ConversationState
-from handrail_schemas.rpc.files import FileToCommit
+from handrail_schemas.rpc.files import ChangedFileForPullRequestCommit
 from handrail_workspace.checkpoints import changes
 from handrail_workspace.checkpoints.checkout import GitTreeEntry
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
+from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol, in_thread
 
 LINK_MODE = "120000"
 
 
 async def edits_to_commit(
     settings: CheckpointLocationSettings,
-    blobs: CheckpointBlobStore,
+    blobs: CheckpointBlobStoreProtocol,
     state: ConversationState,
     since: str | None,
-) -> tuple[str, list[FileToCommit]]:
+) -> tuple[str, list[ChangedFileForPullRequestCommit]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     cloned, edits = await diffs.edits(settings, blobs, state, since)
     async with diffs.open_checkpoints(settings, blobs, state) as (store, first, latest):
@@ -36,8 +36,11 @@ async def edits_to_commit(
 
 
 def _converted(
-    store: CheckpointGitRepository, first: str, latest: str, edits: list[FileToCommit]
-) -> list[FileToCommit]:
+    store: CheckpointGitTreeStore,
+    first: str,
+    latest: str,
+    edits: list[ChangedFileForPullRequestCommit],
+) -> list[ChangedFileForPullRequestCommit]:
     now = changes.files(store, latest, set())
     for edit in edits:
         if "\ufffd" in edit.path and (edit.data is None or edit.path not in now):
@@ -61,7 +64,7 @@ class _GitAttributesConverter:
 
     def __init__(
         self,
-        store: CheckpointGitRepository,
+        store: CheckpointGitTreeStore,
         folder: Path,
         rules: list[GitTreeEntry],
         cloned: Mapping[str, GitTreeEntry],
@@ -72,7 +75,7 @@ class _GitAttributesConverter:
             file.write_bytes(store.run("cat-file", "blob", item.id))
         self._git("init", "--quiet", "--template=")
 
-    def convert(self, edit: FileToCommit) -> FileToCommit:
+    def convert(self, edit: ChangedFileForPullRequestCommit) -> ChangedFileForPullRequestCommit:
         if edit.data is None or edit.mode == LINK_MODE:
             return edit
         listed = self._git("check-attr", "-z", "filter", "text", "eol", "--", edit.path)

@@ -15,15 +15,15 @@ from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.snapshots import describe
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import settings_of, summarize
-from handrail_schemas.rpc.files import FileToCommit
+from handrail_schemas.rpc.files import ChangedFileForPullRequestCommit
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.checkpoints import changes, transfer, withheld_changes
 from handrail_workspace.checkpoints.layout import is_git_data
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.checkpoints.tracker import (
     collapse_ignored_folders,
 )
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
+from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol, in_thread
 from handrail_workspace.host_checks import store_folder
 
 
@@ -78,10 +78,10 @@ async def own_diff(
 
 async def edits(
     settings: CheckpointLocationSettings,
-    blobs: CheckpointBlobStore,
+    blobs: CheckpointBlobStoreProtocol,
     state: ConversationState,
     since: str | None,
-) -> tuple[str, list[FileToCommit]]:
+) -> tuple[str, list[ChangedFileForPullRequestCommit]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     async with open_checkpoints(settings, blobs, state) as (store, first, latest):
         old = (
@@ -92,7 +92,7 @@ async def edits(
 
 
 def diff_warnings(
-    state: ConversationState, store: CheckpointGitRepository, first: str, latest: str
+    state: ConversationState, store: CheckpointGitTreeStore, first: str, latest: str
 ) -> list[str]:
     warnings = []
     if problem := state.files.problem:
@@ -118,15 +118,15 @@ def diff_warnings(
     return warnings
 
 
-def checkpoint_store(settings: CheckpointLocationSettings, folder: Path) -> CheckpointGitRepository:
+def checkpoint_store(settings: CheckpointLocationSettings, folder: Path) -> CheckpointGitTreeStore:
     find_git = cache(partial(programs.find, "git", settings.home, folder))
-    return CheckpointGitRepository(store_folder(settings.home, settings.tenant, folder), find_git)
+    return CheckpointGitTreeStore(store_folder(settings.home, settings.tenant, folder), find_git)
 
 
 @asynccontextmanager
 async def open_checkpoints(
     settings: CheckpointLocationSettings, blobs: BlobReaderProtocol, state: ConversationState
-) -> AsyncIterator[tuple[CheckpointGitRepository, str, str]]:
+) -> AsyncIterator[tuple[CheckpointGitTreeStore, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))
     if files.snapshot is None and state.sandbox.id:

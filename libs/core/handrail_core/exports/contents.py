@@ -13,7 +13,7 @@ from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import BlobKind, blobs_of_event
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import ConversationCreatedPayload
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 
 async def blobs_of(blobs: BlobReaderProtocol, logs: Iterable[list[Event]]) -> dict[str, BlobKind]:
@@ -36,9 +36,9 @@ async def blobs_of(blobs: BlobReaderProtocol, logs: Iterable[list[Event]]) -> di
 
 
 @contextmanager
-def scratch_store(home: Path) -> Iterator[CheckpointGitRepository]:
+def scratch_store(home: Path) -> Iterator[CheckpointGitTreeStore]:
     with data_folder(home):
         folder = tempfile.TemporaryDirectory(prefix="export-", dir=home)
     find_git = cache(partial(programs.find, "git", home))
-    with folder as name, closing(CheckpointGitRepository(Path(name), find_git)) as store:
+    with folder as name, closing(CheckpointGitTreeStore(Path(name), find_git)) as store:
         yield store

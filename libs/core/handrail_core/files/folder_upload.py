@@ -12,13 +12,13 @@ from handrail_core.changes.diffs import CheckpointLocationSettings, checkpoint_s
 from handrail_core.secrets.credential_registry import FolderCredentialHistory
 from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.policy.policy_file import SecurityPolicy
-from handrail_schemas.rpc.queries import CanWorkInFolderQuery
+from handrail_schemas.rpc.queries import RuntimeSharesClientFolderQuery
 from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
-from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader, StoredSnapshot
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStore
+from handrail_workspace.checkpoints.tracker import StoredSnapshot, WorkspaceCheckpointUploader
+from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol
 from handrail_workspace.credentials.index import scan
 from handrail_workspace.host_checks import check_folder, folder_id, read_policy
 from handrail_workspace.masking.fingerprints import FingerprintMasker
@@ -30,14 +30,14 @@ async def needs_upload(conversations: ConversationStoreProtocol, path: str) -> b
     if not os.path.isdir(path):
         return False
     with suppress(ServiceUnavailableError):
-        query = CanWorkInFolderQuery(path=path, folder_id=folder_id(Path(path)))
+        query = RuntimeSharesClientFolderQuery(path=path, folder_id=folder_id(Path(path)))
         return not (await conversations.check_folder_access(query)).in_place
     return True
 
 
 async def upload_folder(
     settings: CheckpointLocationSettings,
-    blobs: CheckpointBlobStore,
+    blobs: CheckpointBlobStoreProtocol,
     path: str,
     secrets: SecretsToExcludeFromUpload,
     load_policy: Callable[[], SecurityPolicy],
@@ -53,7 +53,7 @@ async def upload_folder(
         recorder = FolderSnapshotRecorder(
             folder, store, settings.home, checkpoint_filter=checkpoint_filter
         )
-        tracker = FolderSnapshotUploader(recorder, blobs)
+        tracker = WorkspaceCheckpointUploader(recorder, blobs)
     try:
         return await tracker.snapshot(None)
     except CheckpointError as error:

@@ -22,12 +22,12 @@ from handrail_workspace.changesets.path_state import UNKNOWN, PathState, is_fold
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.changesets.three_way_merge import UnmergeableChangeError, merge_path
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitBlobToWrite
+from handrail_workspace.checkpoints.store import CheckpointGitBlobToWrite, CheckpointGitTreeStore
 from handrail_workspace.checkpoints.transfer import in_thread
 
 
 @dataclass
-class ConversationFileChanges:
+class ConversationFileChangesByAuthor:
     """A conversation's own changes, with the paths that others changed or may have changed."""
 
     before: str
@@ -42,18 +42,18 @@ class ConversationFileChanges:
 async def own_changes_between(
     source: EventAndBlobSource,
     conversation: str,
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     trees: tuple[str, str],
     since: str | None = None,
     to: str | None = None,
-) -> ConversationFileChanges:
+) -> ConversationFileChangesByAuthor:
     """Separates the changes between two points of a conversation.
 
     `trees` are the trees at those points. The second may also be a later scan of the folder.
     """
     start, end = [await find_point(source, conversation, at) if at else None for at in (since, to)]
     if any(each and each.fork_state for each in (start, end)):
-        return ConversationFileChanges(*trees)  # Inherited points are compared as they are.
+        return ConversationFileChangesByAuthor(*trees)  # Inherited points are compared as they are.
     events = await counted_events(source, conversation)
     found = intervals(events)
     if end:
@@ -66,10 +66,10 @@ async def own_changes_between(
 async def own_changes(
     source: EventAndBlobSource,
     generations: Sequence[Generation],
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     trees: tuple[str, str],
     found: Sequence[SpanBetweenCheckpoints],
-) -> ConversationFileChanges:
+) -> ConversationFileChangesByAuthor:
     """Separates the changes between two trees. `found` are the intervals between them.
 
     Everything that happens in a copy of the workspace counts as the conversation's, because nobody
@@ -78,7 +78,7 @@ async def own_changes(
     before, after = trees
     in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
     if all(copied or each.only_by_action for each, copied in zip(found, in_copy, strict=True)):
-        return ConversationFileChanges(before, after)
+        return ConversationFileChangesByAuthor(before, after)
     file_timeline = FileChangeTimeline(
         [
             replace(each, checkpoint=None, known={}, edits={}) if copied else each
@@ -93,9 +93,9 @@ async def own_changes(
 
 
 def _separate(
-    store: CheckpointGitRepository, file_timeline: FileChangeTimeline, before: str, after: str
-) -> ConversationFileChanges:
-    changes = ConversationFileChanges(before, after)
+    store: CheckpointGitTreeStore, file_timeline: FileChangeTimeline, before: str, after: str
+) -> ConversationFileChangesByAuthor:
+    changes = ConversationFileChangesByAuthor(before, after)
     olds: dict[str, PathState | None] = {}
     new_states: dict[str, PathState | None] = {}
     with SnapshotReader(store) as reader:
@@ -138,7 +138,7 @@ def _without_others(
 
 def _edits(
     reader: SnapshotReader, states: dict[str, PathState | None]
-) -> Iterator[GitBlobToWrite | str]:
+) -> Iterator[CheckpointGitBlobToWrite | str]:
     for path, state in sorted(states.items()):
         tree_path = f"{layout.FILES}/{path}"
         if state is None:
@@ -146,6 +146,6 @@ def _edits(
         elif not is_folder(state):
             regular = layout.EXECUTABLE if state.executable else layout.REGULAR
             data = reader.read(state.id)
-            yield GitBlobToWrite(
+            yield CheckpointGitBlobToWrite(
                 tree_path, layout.LINK if state.kind == "link" else regular, len(data), [data]
             )

@@ -80,7 +80,7 @@ def _started_actions(events: timeline.Generation) -> Iterator[tuple[int, ToolCal
             running = state.steps, state.claimed
 
 
-def _is_sandboxed(call: p.RecordedToolCall) -> bool:
+def _is_sandboxed(call: p.ModelReplyToolCallRecord) -> bool:
     with suppress(InvalidInputError):
         return (tool := tools.parse(call)).sandboxed and not isinstance(
             tool, tools.ApplySubagentChangesTool

@@ -19,7 +19,7 @@ from handrail_schemas.fold.state import ConversationState
 
 
 @dataclass(frozen=True)
-class _DeletedConversation:
+class _DeletedConversationBlobReferences:
     """When a conversation was deleted, and which blobs it referred to."""
 
     at: datetime
@@ -27,22 +27,22 @@ class _DeletedConversation:
     is_pruned: bool
 
 
-class _BlobsInUse:
+class _BlobsOfUndeletedConversations:
     """The blobs that conversations other than the deleted ones need, as of `seq`."""
 
     def __init__(self, log: EventLog) -> None:
         self.seq, self.blobs, self.graph = 0, set[str](), BlobReferenceGraph(log.blobs)
 
 
-class DeletedConversationBlobIndex:
+class DeletedConversationBlobDenylist:
     """An index of the blobs of deleted conversations, which is updated on demand."""
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self._lock = asyncio.Lock()
         self._seq = 0
-        self._deleted: dict[str, _DeletedConversation] = {}
-        self._in_use = _BlobsInUse(log)
+        self._deleted: dict[str, _DeletedConversationBlobReferences] = {}
+        self._in_use = _BlobsOfUndeletedConversations(log)
 
     async def includes(self, name: str) -> bool:
         """Return whether the blob belongs to a deleted conversation and to no live one."""
@@ -70,9 +70,9 @@ class DeletedConversationBlobIndex:
             self._deleted.pop(id, None)
             if (found := await self._read(id)) and found.blobs:
                 self._deleted[id] = found
-        self._seq, self._in_use = newest, _BlobsInUse(self._log)
+        self._seq, self._in_use = newest, _BlobsOfUndeletedConversations(self._log)
 
-    async def _read(self, conversation: str) -> _DeletedConversation | None:
+    async def _read(self, conversation: str) -> _DeletedConversationBlobReferences | None:
         """Read a deleted conversation. After pruning, its last event lists the spared blobs."""
         state, names, count = ConversationState(conversation), BlobReferences(), 0
         async with aclosing(self._log.read(conversation)) as events:
@@ -83,7 +83,7 @@ class DeletedConversationBlobIndex:
         if not state.deleted:
             return None
         blobs = await BlobReferenceGraph(self._log.blobs).load_reachable(names)
-        return _DeletedConversation(state.deleted[1], blobs, is_pruned=count == 1)
+        return _DeletedConversationBlobReferences(state.deleted[1], blobs, is_pruned=count == 1)
 
     async def _is_in_use(self, name: str) -> bool:
         in_use = self._in_use

@@ -25,7 +25,7 @@ from handrail_bus.nats.management import api, subjects_in
 from handrail_bus.nats.streams import raise_if_restoring
 from handrail_common.logger import logger
 from handrail_core import user_events
-from handrail_core.api import PruneResult
+from handrail_core.api import ConversationPruneResult
 from handrail_core.retention import deletions
 from handrail_core.retention.blob_graph import BlobReferenceGraph, BlobReferences
 from handrail_schemas import subjects
@@ -71,7 +71,7 @@ class _PruneCandidateConversation:
 
 async def prune(
     log: EventLog, retention: timedelta | None = None, spare: bool = True
-) -> PruneResult:
+) -> ConversationPruneResult:
     """Prune the tenant once. Without `spare`, rule 3 does not protect deleted conversations' blobs.
 
     That is safe only while nothing else can write, as when the embedded server's disk is full.
@@ -137,13 +137,13 @@ async def post_deletion(log: EventLog, id: str, deletion: ConversationDeletedPay
 async def _remove_blobs(
     log: EventLog,
     stream: str,
-    seen: "_PruneScanResult",
+    seen: "_ConversationsScannedForPruning",
     began: datetime,
     condemned: str = "",
     spare: bool = True,
-) -> tuple[PruneResult, dict[str, set[str]]]:
+) -> tuple[ConversationPruneResult, dict[str, set[str]]]:
     """Remove unused blobs. Also return the blobs that were spared for each deleted conversation."""
-    done, referenced, unreferenced = PruneResult(), BlobReferences(), BlobReferences()
+    done, referenced, unreferenced = ConversationPruneResult(), BlobReferences(), BlobReferences()
     for id, each in seen.by_id.items():
         state = await _folded(log, id, seen.seq) if each.doubtful else ConversationState(id)
         if state.too_new:
@@ -190,7 +190,7 @@ async def _stream_identity(log: EventLog) -> str:
 
 
 @dataclass
-class _PruneScanResult:
+class _ConversationsScannedForPruning:
     """The conversations that were found in the log up to `seq`."""
 
     by_id: dict[str, _PruneCandidateConversation]
@@ -199,7 +199,7 @@ class _PruneScanResult:
 
 async def _scan_log(
     log: EventLog, seen: dict[str, _PruneCandidateConversation], after: int
-) -> _PruneScanResult:
+) -> _ConversationsScannedForPruning:
     async with aclosing(log.read(None, after)) as events:
         async for event in events:
             id, after = event.conversation_id, event.seq
@@ -220,11 +220,11 @@ async def _scan_log(
                 elif created.heritage and created.heritage.parent:
                     each.root = seen.get(created.heritage.parent, each).root
             each.doubtful |= each.ended and each.events > 1
-    return _PruneScanResult(seen, after)
+    return _ConversationsScannedForPruning(seen, after)
 
 
 async def _expire(
-    log: EventLog, seen: _PruneScanResult, before: datetime, retention: timedelta
+    log: EventLog, seen: _ConversationsScannedForPruning, before: datetime, retention: timedelta
 ) -> None:
     """Delete the expired conversations. A conversation and its sub-agents expire together."""
     families = defaultdict[str, list[str]](list)
@@ -252,7 +252,7 @@ async def _folded(log: EventLog, id: str, upto: int) -> ConversationState:
     return state
 
 
-async def _delete_orphans(log: EventLog, seen: _PruneScanResult) -> None:
+async def _delete_orphans(log: EventLog, seen: _ConversationsScannedForPruning) -> None:
     """Delete the sub-agents that their parent's log did not name when the parent was deleted."""
     for id, each in seen.by_id.items():
         root = seen.by_id.get(each.root)
@@ -294,7 +294,7 @@ async def _sweep(
     referenced: BlobReferences,
     unreferenced: BlobReferences,
     old: datetime,
-    done: PruneResult,
+    done: ConversationPruneResult,
     spare: bool,
 ) -> set[str]:
     """Remove the blobs that nothing needs. Return the deleted conversations' spared blobs."""

@@ -42,7 +42,7 @@ class DiskFolderReader:
 
 
 @dataclass(frozen=True)
-class SnapshotFolderReader:
+class SnapshotOrDiskPathStateReader:
     """A folder as a snapshot has it. Only what the snapshot lacks is read from the disk."""
 
     snapshot: ChangesetTargetFolderReader

@@ -30,7 +30,7 @@ from handrail_workspace.checkpoints.tracker import collapse_ignored_folders
 
 
 @dataclass
-class FileRewindPlan:
+class OwnFileChangesRewindPlan:
     """The changes that a rewind would make, and the paths that it would keep or cannot restore."""
 
     changes: list[PathChange] = field(default_factory=list)
@@ -60,12 +60,12 @@ def plan_undo(
     saved: SnapshotPathStates,
     present: ChangesetTargetFolderReader,
     rewind: RewindRequestPayload,
-) -> FileRewindPlan:
+) -> OwnFileChangesRewindPlan:
     """Plans a rewind. `saved` is the latest snapshot of `present`.
 
     Content that `saved` lacks is never overwritten.
     """
-    plan, keep = FileRewindPlan(), {os.path.normpath(path) for path in rewind.keep}
+    plan, keep = OwnFileChangesRewindPlan(), {os.path.normpath(path) for path in rewind.keep}
     plan.unprotected = set(target.unprotected | saved.unprotected)
     not_undone: set[str] = set()
     for path, revisions in histories.items():
@@ -105,7 +105,7 @@ def plan_undo(
 
 def _keep_moved_files(
     reader: SnapshotReader,
-    plan: FileRewindPlan,
+    plan: OwnFileChangesRewindPlan,
     histories: PathHistories,
     present: ChangesetTargetFolderReader,
     not_undone: set[str],
@@ -171,7 +171,7 @@ def _agree(
     return same_state(one, other)
 
 
-def _covered(path: str, plan: FileRewindPlan) -> bool:
+def _covered(path: str, plan: OwnFileChangesRewindPlan) -> bool:
     return not plan.unprotected.isdisjoint(path_and_parents(path))
 
 

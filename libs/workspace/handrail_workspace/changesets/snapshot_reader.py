@@ -10,8 +10,8 @@ from typing import IO, Self
 from handrail_workspace.changesets.path_state import UNKNOWN, PathChange, PathState
 from handrail_workspace.checkpoints.layout import META, blob_id, path_and_parents
 from handrail_workspace.checkpoints.listing import list_tree
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
-from handrail_workspace.checkpoints.versions import PathVersion, SnapshotPathIndexReader
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
+from handrail_workspace.checkpoints.versions import PathVersion, SnapshotFileVersionReader
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class SnapshotPathStates:
 class SnapshotReader:
     """Reads snapshots through one git process. Use it as a context manager, which ends git."""
 
-    def __init__(self, store: CheckpointGitRepository) -> None:
+    def __init__(self, store: CheckpointGitTreeStore) -> None:
         self.store = store
         self.local_paths: set[str] = set()
         """The paths with a local copy, which may hold credentials and is never shown."""
-        self._versions = SnapshotPathIndexReader(store)
+        self._versions = SnapshotFileVersionReader(store)
         self._seen: dict[str, PathVersion] = {}
         self._added: dict[str, bytes] = {}
         self._exits = ExitStack()

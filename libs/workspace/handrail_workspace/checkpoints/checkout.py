@@ -17,9 +17,9 @@ from handrail_workspace.checkpoints.errors import CheckpointError
 from handrail_workspace.checkpoints.git_history.git_objects import LOOSE_OBJECT, PACK
 from handrail_workspace.checkpoints.git_history.history_filter import WithheldObjects, read_withheld
 from handrail_workspace.checkpoints.git_history.history_repair import repair, superproject
-from handrail_workspace.checkpoints.layout import SnapshotEntryKind
-from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.layout import SnapshotMetadataEntryPrefix
+from handrail_workspace.checkpoints.listing import CheckpointGitTreeListing, GitTreeEntry, list_tree
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 __all__ = ["GitTreeEntry", "checkout", "items"]
 
@@ -29,30 +29,30 @@ REWRITTEN = (
 )
 
 
-def items(store: CheckpointGitRepository, tree: str) -> Iterator[GitTreeEntry]:
+def items(store: CheckpointGitTreeStore, tree: str) -> Iterator[GitTreeEntry]:
     """The files, the folders and the left-out paths of a tree."""
     yield from list_tree(store, tree).items
 
 
-def checkout(store: CheckpointGitRepository, tree: str, target: Path) -> dict[str, str]:
+def checkout(store: CheckpointGitTreeStore, tree: str, target: Path) -> dict[str, str]:
     """Writes the tree at `target`. Returns the paths that the snapshot left out, with reasons."""
     listing, left_out, links = list_tree(store, tree), {}, []
     everything = listing.items
     DiskSpaceGuard(target.parent).expect(sum(item.size for item in everything))
     target.mkdir()
     folders = {
-        each.path if each.kind is SnapshotEntryKind.FOLDER else dirname(each.path)
+        each.path if each.kind is SnapshotMetadataEntryPrefix.FOLDER else dirname(each.path)
         for each in everything
     }
     for folder in sorted(folders):
         os.makedirs(f"{target}/{folder}", exist_ok=True)
-    wanted = [item for item in everything if item.kind is not SnapshotEntryKind.FOLDER]
+    wanted = [item for item in everything if item.kind is not SnapshotMetadataEntryPrefix.FOLDER]
     with store.start("cat-file", "--batch", "--buffer") as (asking, answers):
         threading.Thread(target=_ask_for, args=(wanted, asking), daemon=True).start()
         for item in wanted:
             path = f"{target}/{item.path}"
             answers.readline()
-            if item.kind is SnapshotEntryKind.LEFT_OUT:
+            if item.kind is SnapshotMetadataEntryPrefix.LEFT_OUT:
                 left_out[item.path] = answers.read(item.size)[:100].decode(errors="replace")
             elif item.mode == layout.LINK:
                 links.append((answers.read(item.size)[:4096].partition(b"\0")[0], path))
@@ -71,7 +71,7 @@ def checkout(store: CheckpointGitRepository, tree: str, target: Path) -> dict[st
     # Inner folders first, because a mode can shut us out of a folder.
     for item in sorted(everything, key=lambda item: item.path, reverse=True):
         if (
-            item.kind is SnapshotEntryKind.FOLDER
+            item.kind is SnapshotMetadataEntryPrefix.FOLDER
             and (recorded := listing.mode_of(item)) is not None
         ):
             os.chmod(f"{target}/{item.path}", recorded)
@@ -79,7 +79,10 @@ def checkout(store: CheckpointGitRepository, tree: str, target: Path) -> dict[st
 
 
 def _repair_history(
-    store: CheckpointGitRepository, listing: GitTreeListing, left_out: dict[str, str], target: Path
+    store: CheckpointGitTreeStore,
+    listing: CheckpointGitTreeListing,
+    left_out: dict[str, str],
+    target: Path,
 ) -> dict[str, str]:
     """Repairs the repositories that lack objects. Returns a note about each rewritten one."""
     withheld: dict[str, WithheldObjects] = defaultdict(dict)

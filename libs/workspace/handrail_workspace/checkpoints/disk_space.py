@@ -6,7 +6,7 @@ from pathlib import Path
 
 from handrail_schemas import limits
 from handrail_schemas.limits import MIB
-from handrail_workspace.checkpoints.errors import DiskFullError
+from handrail_workspace.checkpoints.errors import CheckpointDiskFullError
 
 LEAST_FREE_BYTES = 8 * MIB
 
@@ -20,14 +20,14 @@ class DiskSpaceGuard:
         self._next_check = 0
 
     def expect(self, size: int) -> None:
-        """Raises DiskFullError unless the disk has room for `size` more bytes."""
+        """Raises CheckpointDiskFullError unless the disk has room for `size` more bytes."""
         self._written += size
         if self._written < self._next_check:
             return
         self._next_check = self._written + MIB
         reserve = min(limits.CHECKPOINT_FREE_BYTES, LEAST_FREE_BYTES + self._written)
         if shutil.disk_usage(self._folder).free - size < reserve:
-            raise DiskFullError(
+            raise CheckpointDiskFullError(
                 "the disk of Handrail's data folder is too full. "
                 "Free some space, or have git ignore large files"
             )

@@ -13,5 +13,5 @@ class GitCommandFailedError(CheckpointError):
     """A git process of the checkpoint store failed, was stopped, or timed out."""
 
 
-class DiskFullError(CheckpointError):
+class CheckpointDiskFullError(CheckpointError):
     """The disk of the data folder has too little room for a checkpoint."""

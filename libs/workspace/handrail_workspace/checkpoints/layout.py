@@ -26,7 +26,7 @@ Snapshots leave such a folder out.
 """
 
 
-class SnapshotEntryKind(StrEnum):
+class SnapshotMetadataEntryPrefix(StrEnum):
     """The kind of an entry in a snapshot. Its value is the entry's prefix under `meta/`."""
 
     FILE = "f"
@@ -41,8 +41,8 @@ def blob_id(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
-def usual_mode(kind: SnapshotEntryKind, git_mode: str) -> int:
-    return 0o755 if kind is SnapshotEntryKind.FOLDER or git_mode == EXECUTABLE else 0o644
+def usual_mode(kind: SnapshotMetadataEntryPrefix, git_mode: str) -> int:
+    return 0o755 if kind is SnapshotMetadataEntryPrefix.FOLDER or git_mode == EXECUTABLE else 0o644
 
 
 def mode_text(mode: int) -> bytes:
@@ -72,9 +72,9 @@ def is_git_data(path: str) -> bool:
     return "/.git/" in f"/{path.lower()}/"
 
 
-def tree_path(kind: SnapshotEntryKind, path: str, mode: str = REGULAR) -> str:
+def tree_path(kind: SnapshotMetadataEntryPrefix, path: str, mode: str = REGULAR) -> str:
     refused = is_git_data(path) or (mode == LINK and ".gitmodules" in path.lower())
-    if kind is SnapshotEntryKind.FILE and not refused:
+    if kind is SnapshotMetadataEntryPrefix.FILE and not refused:
         return f"{FILES}/{path}"
     *folders, name = path.split("/")
     return "/".join([META, *(f"_{folder}" for folder in folders), kind + name])
@@ -85,15 +85,15 @@ def possible_tree_paths(path: str) -> list[str]:
     *folders, name = path.split("/")
     inside = "/".join([META, *(f"_{folder}" for folder in folders)])
     ordinary = [] if is_git_data(path) else [f"{FILES}/{path}"]
-    return ordinary + [f"{inside}/{letter}{name}" for letter in ("_", *SnapshotEntryKind)]
+    return ordinary + [f"{inside}/{letter}{name}" for letter in ("_", *SnapshotMetadataEntryPrefix)]
 
 
-def read(place: str) -> tuple[SnapshotEntryKind, str]:
+def read(place: str) -> tuple[SnapshotMetadataEntryPrefix, str]:
     """The inverse of `place`. Raises ValueError for a place that could lead out of a folder."""
     top, *names = place.split("/")
-    kind = SnapshotEntryKind.FILE
+    kind = SnapshotMetadataEntryPrefix.FILE
     if top == META and names:
-        kind, names = SnapshotEntryKind(names[-1][:1]), [name[1:] for name in names]
+        kind, names = SnapshotMetadataEntryPrefix(names[-1][:1]), [name[1:] for name in names]
     if top not in (FILES, META) or not names or {"", ".", ".."} & set(names):
         raise ValueError(f"{place[:200]!r} is not a path in a snapshot")
     return kind, "/".join(names)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
 from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.errors import CheckpointError
-from handrail_workspace.checkpoints.layout import SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.layout import SnapshotMetadataEntryPrefix
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 
 @dataclass(frozen=True, slots=True)
 class GitTreeEntry:
     """One entry of a snapshot's tree, with its git mode, blob id and size."""
 
-    kind: SnapshotEntryKind
+    kind: SnapshotMetadataEntryPrefix
     path: str
     mode: str
     id: str
@@ -23,7 +23,7 @@ class GitTreeEntry:
 
 
 @dataclass
-class GitTreeListing:
+class CheckpointGitTreeListing:
     """The entries of a snapshot's tree, grouped by kind."""
 
     items: list[GitTreeEntry] = field(default_factory=list)
@@ -42,13 +42,13 @@ class GitTreeListing:
 
 
 def list_tree(
-    store: CheckpointGitRepository, tree: str, only: Sequence[str] = ()
-) -> GitTreeListing:
+    store: CheckpointGitTreeStore, tree: str, only: Sequence[str] = ()
+) -> CheckpointGitTreeListing:
     """Lists the tree, or only the places in `only`.
 
     A few bytes can describe a practically endless tree, so the limits are enforced while listing.
     """
-    listing, size = GitTreeListing(), 0
+    listing, size = CheckpointGitTreeListing(), 0
     try:
         for count, (head, tree_path) in enumerate(_lines(store, tree, only), 1):
             mode, _type, id, length = head.split()
@@ -59,9 +59,9 @@ def list_tree(
                 listing.local_copies = id
             elif (
                 item := GitTreeEntry(*layout.read(tree_path), mode, id, int(length))
-            ).kind is SnapshotEntryKind.MODE:
+            ).kind is SnapshotMetadataEntryPrefix.MODE:
                 listing.unusual_modes[item.path] = layout.read_mode(id)
-            elif item.kind is SnapshotEntryKind.WITHHELD:
+            elif item.kind is SnapshotMetadataEntryPrefix.WITHHELD:
                 listing.withheld.append(item)
             else:
                 listing.items.append(item)
@@ -74,7 +74,7 @@ def list_tree(
 
 
 def _lines(
-    store: CheckpointGitRepository, tree: str, only: Sequence[str]
+    store: CheckpointGitTreeStore, tree: str, only: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     rest = b""
     arguments = "--literal-pathspecs", "ls-tree", "-r", "-l", "-z", tree, "--", *only

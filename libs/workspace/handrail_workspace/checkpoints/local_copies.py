@@ -46,7 +46,7 @@ class PathVersion:
 
 
 @dataclass(frozen=True)
-class SnapshotContents:
+class SnapshotPathVersionIndex:
     """The version of each path in a snapshot, or in its index of local copies."""
 
     paths: dict[str, PathVersion] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class IgnoredAndSecretFileBackupStore:
             raise CheckpointError("the local copy of a file is missing or damaged")
         return data
 
-    def keep_index(self, contents: SnapshotContents) -> bytes:
+    def keep_index(self, contents: SnapshotPathVersionIndex) -> bytes:
         """Store an index, and return the reference that stands for it in a snapshot."""
         paths = {path: astuple(version) for path, version in contents.paths.items()}
         data = json.dumps([paths, contents.unprotected], sort_keys=True).encode()
@@ -83,12 +83,12 @@ class IgnoredAndSecretFileBackupStore:
         self._write(blob_id(reference), data)
         return reference
 
-    def read_index(self, reference_id: str | None) -> SnapshotContents:
+    def read_index(self, reference_id: str | None) -> SnapshotPathVersionIndex:
         """Reads an index by its reference's git blob id. Another host's index reads as empty."""
         if reference_id is None or (data := self._read(reference_id)) is None:
-            return SnapshotContents()
+            return SnapshotPathVersionIndex()
         paths, unprotected = json.loads(data)
-        return SnapshotContents(
+        return SnapshotPathVersionIndex(
             {path: PathVersion(*fields) for path, fields in paths.items()}, unprotected
         )
 

@@ -22,8 +22,8 @@ from handrail_workspace.git_safety.settings import git_quoted
 
 __all__ = [
     "CheckpointError",
-    "CheckpointGitRepository",
-    "GitBlobToWrite",
+    "CheckpointGitBlobToWrite",
+    "CheckpointGitTreeStore",
     "GitCommandFailedError",
     "GitTreeEntryDifference",
 ]
@@ -46,7 +46,7 @@ _SKELETON = {
 
 
 @dataclass(frozen=True, slots=True)
-class GitBlobToWrite:
+class CheckpointGitBlobToWrite:
     """A blob to be written at one place in a tree."""
 
     place: str
@@ -64,7 +64,7 @@ class GitTreeEntryDifference:
     new: str | None
 
 
-class CheckpointGitRepository:
+class CheckpointGitTreeStore:
     """Runs git on Handrail's own repository of recorded trees, and holds the local copies."""
 
     def __init__(
@@ -84,10 +84,10 @@ class CheckpointGitRepository:
         for process in list(self._running):
             process.kill()
 
-    def nested(self, folder: Path) -> "CheckpointGitRepository":
+    def nested(self, folder: Path) -> "CheckpointGitTreeStore":
         """Returns a store in another folder, whose processes end when this store is closed."""
         self.check_open()
-        inner = CheckpointGitRepository(folder, self.find_git)
+        inner = CheckpointGitTreeStore(folder, self.find_git)
         inner._running = self._running
         return inner
 
@@ -122,7 +122,9 @@ class CheckpointGitRepository:
         found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=stdin)
         return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
 
-    def write(self, tree: str, edits: Iterable[GitBlobToWrite | str], large: bool = False) -> str:
+    def write(
+        self, tree: str, edits: Iterable[CheckpointGitBlobToWrite | str], large: bool = False
+    ) -> str:
         """Returns the tree that results from the edits. An edit that is a string removes a place.
 
         A `large` write stays one pack. Unpacking it would need as much space again.

@@ -12,20 +12,20 @@ from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.formats.json_values import well_formed
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.errors import (
+    CheckpointDiskFullError,
     CheckpointError,
-    DiskFullError,
     GitCommandFailedError,
 )
 from handrail_workspace.checkpoints.layout import FILES
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.transfer import (
-    CheckpointBlobStore,
+    CheckpointBlobStoreProtocol,
     SnapshotChain,
     SnapshotMissingError,
     in_thread,
     tree_of,
 )
-from handrail_workspace.checkpoints.versions import SnapshotPathIndexReader
+from handrail_workspace.checkpoints.versions import SnapshotFileVersionReader
 
 LATEST = "latest"
 MAX_NAMED_PATHS = 20
@@ -49,10 +49,12 @@ class StoredSnapshot:
         return self.chain[-1].snapshot
 
 
-class FolderSnapshotUploader:
+class WorkspaceCheckpointUploader:
     """Takes the snapshots of one folder, one at a time, and backs off after a failure."""
 
-    def __init__(self, recorder: FolderSnapshotRecorder, blobs: CheckpointBlobStore) -> None:
+    def __init__(
+        self, recorder: FolderSnapshotRecorder, blobs: CheckpointBlobStoreProtocol
+    ) -> None:
         self.store = recorder.store
         self.listen = recorder.listen
         self._recorder = recorder
@@ -90,7 +92,7 @@ class FolderSnapshotUploader:
                     last = after[-1].snapshot if after and isinstance(after, list) else after
                     return await self._snapshot(last, thorough)
             except (HandrailError, OSError) as error:
-                if isinstance(error, DiskFullError | GitCommandFailedError | OSError):
+                if isinstance(error, CheckpointDiskFullError | GitCommandFailedError | OSError):
                     self._give_space_back(packs)
                 problem = well_formed(getattr(error, "strerror", None) or str(error)).rstrip(".")
                 rest = 0 if isinstance(error, ServiceUnavailableError) else time.monotonic() - began
@@ -130,7 +132,7 @@ class FolderSnapshotUploader:
         changed = None if after and not before else set[str]()
         if after and before and tree_of(before) != tree:
             changes = await in_thread(self.store.differences, tree_of(before), tree)
-            changed = await in_thread(SnapshotPathIndexReader(self.store).changed_paths, changes)
+            changed = await in_thread(SnapshotFileVersionReader(self.store).changed_paths, changes)
             inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
             files = [
                 well_formed(tree_path.partition("/")[2]) for tree_path in inside[:MAX_NAMED_PATHS]

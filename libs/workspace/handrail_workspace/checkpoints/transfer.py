@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from handrail_schemas.events.snapshots import EMPTY_TREE, PIECE_BYTES, IncrementalGitPackManifest
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 
 SKIP = 16
 LONGEST_CHAIN = 128
@@ -30,7 +30,7 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
     return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))
 
 
-class BlobReader(Protocol):
+class SnapshotBlobReaderProtocol(Protocol):
     """The part of the object store that fetching a snapshot needs."""
 
     async def get(self, name: str) -> bytes | None: ...
@@ -42,7 +42,7 @@ class BlobWriter(Protocol):
     async def put(self, data: bytes) -> str: ...
 
 
-class CheckpointBlobStore(BlobWriter, BlobReader, Protocol):
+class CheckpointBlobStoreProtocol(BlobWriter, SnapshotBlobReaderProtocol, Protocol):
     """An object store in which checkpoints can be written, read and kept."""
 
     async def protect(self, name: str) -> bool: ...
@@ -69,7 +69,7 @@ def tree_of(chain: SnapshotChain) -> str:
 
 
 async def upload_snapshot(
-    store: CheckpointGitRepository, blobs: BlobWriter, chain: SnapshotChain, tree: str, ignore: str
+    store: CheckpointGitTreeStore, blobs: BlobWriter, chain: SnapshotChain, tree: str, ignore: str
 ) -> SnapshotChain:
     """Uploads `tree` as the next snapshot of the chain, unless the chain already ends with it."""
     if chain and (tree, ignore) == (tree_of(chain), chain[-1].manifest.ignore):
@@ -96,7 +96,7 @@ async def upload_snapshot(
 
 
 async def fetch_snapshot(
-    store: CheckpointGitRepository, blobs: BlobReader, snapshot: str
+    store: CheckpointGitTreeStore, blobs: SnapshotBlobReaderProtocol, snapshot: str
 ) -> SnapshotChain:
     """Downloads the parts of a snapshot that the checkpoint store lacks."""
     chain: SnapshotChain = []
@@ -125,7 +125,7 @@ async def fetch_snapshot(
     return chain
 
 
-async def _get(blobs: BlobReader, name: str) -> bytes:
+async def _get(blobs: SnapshotBlobReaderProtocol, name: str) -> bytes:
     if (data := await blobs.get(name)) is None:
         raise SnapshotMissingError(f"the blob {name} is missing or damaged")
     return data

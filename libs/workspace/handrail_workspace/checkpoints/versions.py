@@ -6,24 +6,28 @@ Only a rewind may use the content of a local copy. Patches and the file routes r
 from collections.abc import Iterable
 
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
-from handrail_workspace.checkpoints.listing import GitTreeEntry, GitTreeListing, list_tree
-from handrail_workspace.checkpoints.local_copies import PathVersion, SnapshotContents
-from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitTreeEntryDifference
+from handrail_workspace.checkpoints.layout import (
+    SnapshotMetadataEntryPrefix,
+    is_git_data,
+    path_and_parents,
+)
+from handrail_workspace.checkpoints.listing import CheckpointGitTreeListing, GitTreeEntry, list_tree
+from handrail_workspace.checkpoints.local_copies import PathVersion, SnapshotPathVersionIndex
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore, GitTreeEntryDifference
 
-__all__ = ["PathVersion", "SnapshotContents", "SnapshotPathIndexReader"]
+__all__ = ["PathVersion", "SnapshotFileVersionReader", "SnapshotPathVersionIndex"]
 
 FEW_PATHS = 50
 """For more than this, listing the whole tree is simpler than naming each path to git."""
 
 
-class SnapshotPathIndexReader:
+class SnapshotFileVersionReader:
     """Reads the version of each path in a snapshot, from the tree and from the local copies."""
 
-    def __init__(self, store: CheckpointGitRepository) -> None:
+    def __init__(self, store: CheckpointGitTreeStore) -> None:
         self._store = store
 
-    def read(self, tree: str) -> SnapshotContents:
+    def read(self, tree: str) -> SnapshotPathVersionIndex:
         """Returns the version of every path, except git's own data."""
         return self._contents(list_tree(self._store, tree))
 
@@ -66,10 +70,12 @@ class SnapshotPathIndexReader:
             return self._store.local.read(version.id)
         return self._store.run("cat-file", "blob", version.id)
 
-    def _contents(self, listing: GitTreeListing) -> SnapshotContents:
+    def _contents(self, listing: CheckpointGitTreeListing) -> SnapshotPathVersionIndex:
         items = [item for item in listing.items if not is_git_data(item.path)]
         paths = {
-            i.path: _version(i, listing) for i in items if i.kind is not SnapshotEntryKind.LEFT_OUT
+            i.path: _version(i, listing)
+            for i in items
+            if i.kind is not SnapshotMetadataEntryPrefix.LEFT_OUT
         }
         unprotected = self._reasons(listing)
         local = self._store.local.read_index(listing.local_copies)
@@ -81,13 +87,13 @@ class SnapshotPathIndexReader:
                 unprotected[path] = "its local copy has been deleted"
         for path, why in local.unprotected.items():
             unprotected[path] = f"{unprotected[path]}; {why}" if path in unprotected else why
-        return SnapshotContents(paths, unprotected)
+        return SnapshotPathVersionIndex(paths, unprotected)
 
-    def _reasons(self, listing: GitTreeListing) -> dict[str, str]:
+    def _reasons(self, listing: CheckpointGitTreeListing) -> dict[str, str]:
         left_out = [
             i
             for i in listing.items
-            if i.kind is SnapshotEntryKind.LEFT_OUT and not is_git_data(i.path)
+            if i.kind is SnapshotMetadataEntryPrefix.LEFT_OUT and not is_git_data(i.path)
         ]
         if not left_out:
             return {}
@@ -108,16 +114,17 @@ def _places_around(paths: set[str]) -> list[str]:
     """Returns the places of the paths, and those that would mark a parent folder as left out."""
     tree_paths = {layout.HAS_MODES, layout.LOCAL_COPIES}
     for path in paths:
-        tree_paths |= {layout.tree_path(kind, path) for kind in SnapshotEntryKind}
-        tree_paths.add(layout.tree_path(SnapshotEntryKind.FILE, path, layout.LINK))
+        tree_paths |= {layout.tree_path(kind, path) for kind in SnapshotMetadataEntryPrefix}
+        tree_paths.add(layout.tree_path(SnapshotMetadataEntryPrefix.FILE, path, layout.LINK))
         tree_paths |= {
-            layout.tree_path(SnapshotEntryKind.LEFT_OUT, outer) for outer in path_and_parents(path)
+            layout.tree_path(SnapshotMetadataEntryPrefix.LEFT_OUT, outer)
+            for outer in path_and_parents(path)
         }
     return sorted(tree_paths)
 
 
-def _version(item: GitTreeEntry, listing: GitTreeListing) -> PathVersion:
-    if item.kind is SnapshotEntryKind.FOLDER:
+def _version(item: GitTreeEntry, listing: CheckpointGitTreeListing) -> PathVersion:
+    if item.kind is SnapshotMetadataEntryPrefix.FOLDER:
         return PathVersion("folder", mode=listing.mode_of(item))
     if item.mode == layout.LINK:
         return PathVersion("link", item.id, size=item.size)

@@ -8,8 +8,8 @@ from typing import Literal
 
 from handrail_schemas.events.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED
 from handrail_workspace.checkpoints.layout import LOCAL_COPIES
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
-from handrail_workspace.checkpoints.versions import SnapshotPathIndexReader
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
+from handrail_workspace.checkpoints.versions import SnapshotFileVersionReader
 from handrail_workspace.credentials.paths import format_of
 
 MAY_HOLD_SECRET = "ignored, and may hold credentials"
@@ -21,7 +21,7 @@ Ids = Mapping[str, str | None]
 
 
 def since_snapshot(
-    store: CheckpointGitRepository, old: str, new: str, copied: bool
+    store: CheckpointGitTreeStore, old: str, new: str, copied: bool
 ) -> list[WithheldFile]:
     """Lists the withheld files that differ between two trees.
 
@@ -33,7 +33,7 @@ def since_snapshot(
     return [each for each in found if not (copied and each[1] == "deleted")]
 
 
-def not_comparable(store: CheckpointGitRepository, old: str, new: str) -> list[str]:
+def not_comparable(store: CheckpointGitTreeStore, old: str, new: str) -> list[str]:
     """Lists the files with a secret that may have changed, but whose copies another host has."""
     if all(each.place != LOCAL_COPIES for each in store.differences(old, new)):
         return []
@@ -43,7 +43,7 @@ def not_comparable(store: CheckpointGitRepository, old: str, new: str) -> list[s
 
 
 def since_commit(
-    store: CheckpointGitRepository, history: CheckpointGitRepository, committed: str, new: str
+    store: CheckpointGitTreeStore, history: CheckpointGitTreeStore, committed: str, new: str
 ) -> list[WithheldFile]:
     """Lists the withheld files that differ from `committed`, a commit's tree in `history`."""
     if not (holders := _secret_holders(store, new, with_ignored=False)):
@@ -53,11 +53,11 @@ def since_commit(
 
 
 def _secret_holders(
-    store: CheckpointGitRepository, tree: str, with_ignored: bool = True
+    store: CheckpointGitTreeStore, tree: str, with_ignored: bool = True
 ) -> dict[str, str]:
     """Finds the files with secrets. Ignored files are not searched, so their names decide."""
     holders = {}
-    for path, why in SnapshotPathIndexReader(store).left_out(tree).items():
+    for path, why in SnapshotFileVersionReader(store).left_out(tree).items():
         if why.startswith(HOLDS_SECRET):
             holders[path] = why
         elif with_ignored and why == IGNORED and format_of(path):
@@ -65,8 +65,8 @@ def _secret_holders(
     return holders
 
 
-def _ids(store: CheckpointGitRepository, tree: str) -> Ids:
-    contents = SnapshotPathIndexReader(store).read(tree)
+def _ids(store: CheckpointGitTreeStore, tree: str) -> Ids:
+    contents = SnapshotFileVersionReader(store).read(tree)
     return dict.fromkeys(contents.unprotected) | {p: v.id for p, v in contents.paths.items()}
 
 

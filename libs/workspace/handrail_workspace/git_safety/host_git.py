@@ -33,7 +33,7 @@ class RepositoryInspectionLimitError(HandrailError):
     code = "repository"
 
 
-class GitSetting(NamedTuple):
+class ParsedGitConfigEntry(NamedTuple):
     """One key and value from a git configuration file."""
 
     key: str
@@ -42,7 +42,7 @@ class GitSetting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HostGitClient:
+class UntrustedGitRepositoryInspector:
     """Queries the host's git program. It is plain data, so it can be sent to the supervisor."""
 
     program: str
@@ -51,7 +51,7 @@ class HostGitClient:
     """The system's and the user's configuration files, which apply to every repository."""
 
     @classmethod
-    def find(cls, workspace: Path, program: str | None = None) -> "HostGitClient":
+    def find(cls, workspace: Path, program: str | None = None) -> "UntrustedGitRepositoryInspector":
         folders = [each for each in os.get_exec_path() if os.path.isabs(each)]
         outside = [each for each in folders if not Path(each).resolve().is_relative_to(workspace)]
         config_home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
@@ -62,7 +62,7 @@ class HostGitClient:
         )
         return cls(program or shutil.which("git", path=os.pathsep.join(outside)) or "", files)
 
-    def settings(self, text: bytes) -> tuple[GitSetting, ...]:
+    def settings(self, text: bytes) -> tuple[ParsedGitConfigEntry, ...]:
         """Parses one configuration file, without its includes, as far as git can read it."""
         return _settings(self.program, text)
 
@@ -82,11 +82,13 @@ class HostGitClient:
 
 
 @lru_cache(maxsize=256)
-def _settings(program: str, text: bytes) -> tuple[GitSetting, ...]:
+def _settings(program: str, text: bytes) -> tuple[ParsedGitConfigEntry, ...]:
     command = ["config", "--file", "-", "--no-includes", "--null", "--list"]
     entries = os.fsdecode(_ask(program, command, text) if text else b"").split("\0")[:-1]
     parts = (entry.partition("\n") for entry in entries)
-    return tuple(GitSetting(key, value if newline else None) for key, newline, value in parts)
+    return tuple(
+        ParsedGitConfigEntry(key, value if newline else None) for key, newline, value in parts
+    )
 
 
 @lru_cache(maxsize=4096)

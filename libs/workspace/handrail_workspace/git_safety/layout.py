@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from handrail_schemas.limits import FENCED_PATHS, GIT_CONFIG_BYTES, KIB
 from handrail_workspace.git_safety import settings
 from handrail_workspace.git_safety.host_git import (
-    GitSetting,
-    HostGitClient,
+    ParsedGitConfigEntry,
     RepositoryInspectionLimitError,
+    UntrustedGitRepositoryInspector,
 )
 from handrail_workspace.safe_open import open_file
 
@@ -71,7 +71,9 @@ def target_of(pointer: Path) -> Path:
     return real_path(pointer.parent / os.fsdecode(text))
 
 
-def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
+def read_settings(
+    git: UntrustedGitRepositoryInspector, file: Path
+) -> tuple[ParsedGitConfigEntry, ...]:
     text = read_start(file, GIT_CONFIG_BYTES + 1)
     if len(text) > GIT_CONFIG_BYTES:
         raise RepositoryInspectionLimitError(
@@ -81,7 +83,7 @@ def read_settings(git: HostGitClient, file: Path) -> tuple[GitSetting, ...]:
 
 
 def config_and_hook_paths(
-    git: HostGitClient, repository: GitRepositoryPaths
+    git: UntrustedGitRepositoryInspector, repository: GitRepositoryPaths
 ) -> Iterator[GitConfigOrHookPath]:
     """Yields each file before reading it, so that a caller can first make the file harmless."""
     tree, git_dir = repository

@@ -7,7 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_workspace.git_safety import finder
-from handrail_workspace.git_safety.host_git import HostGitClient, RepositoryInspectionLimitError
+from handrail_workspace.git_safety.host_git import (
+    RepositoryInspectionLimitError,
+    UntrustedGitRepositoryInspector,
+)
 from handrail_workspace.git_safety.layout import GitRepositoryPaths, real_path
 from handrail_workspace.git_safety.quarantine import UNFINISHED, GitHookQuarantine, SuspectCheck
 from handrail_workspace.safe_open import open_folder
@@ -20,7 +23,7 @@ class GitRepositoryHookSafetyMonitor:
     def __init__(
         self,
         workspace: Path,
-        git: HostGitClient,
+        git: UntrustedGitRepositoryInspector,
         read_only: Sequence[Path],
         watch: WorkspaceWatch | None,
     ) -> None:

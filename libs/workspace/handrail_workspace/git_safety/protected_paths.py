@@ -7,19 +7,21 @@ from pathlib import Path
 
 from handrail_schemas.limits import READ_ONLY_REPOSITORIES
 from handrail_workspace.git_safety import finder, layout
-from handrail_workspace.git_safety.host_git import HostGitClient
+from handrail_workspace.git_safety.host_git import UntrustedGitRepositoryInspector
 from handrail_workspace.git_safety.layout import GitRepositoryPaths, real_path
 from handrail_workspace.safe_open import open_folder
 
 
 def paths_run_by_host_git(folder: Path) -> Iterator[Path]:
     """Yield those paths for every repository in the folder. The paths need not exist."""
-    git = HostGitClient.find(folder)
+    git = UntrustedGitRepositoryInspector.find(folder)
     for repository in dict.fromkeys([finder.enclosing(folder), *finder.search(folder)]):
         yield from _obeyed(git, repository, folder)
 
 
-def read_only_paths(folder: Path, git: HostGitClient, since: float, make: bool) -> Iterator[Path]:
+def read_only_paths(
+    folder: Path, git: UntrustedGitRepositoryInspector, since: float, make: bool
+) -> Iterator[Path]:
     """Yield those paths for the user's own repositories. `since` is when the conversation began.
 
     Only what exists can be mounted. So with `make`, a missing folder of hooks is made, empty.
@@ -33,14 +35,18 @@ def read_only_paths(folder: Path, git: HostGitClient, since: float, make: bool) 
         yield from _obeyed(git, repository, folder)
 
 
-def _obeyed(git: HostGitClient, repository: GitRepositoryPaths, folder: Path) -> Iterator[Path]:
+def _obeyed(
+    git: UntrustedGitRepositoryInspector, repository: GitRepositoryPaths, folder: Path
+) -> Iterator[Path]:
     for kind, path in layout.config_and_hook_paths(git, repository):
         whole_repository = kind != "hooks" and os.path.isdir(path)
         if not whole_repository and real_path(path) not in (folder, repository.tree):
             yield path
 
 
-def _users_repositories(folder: Path, git: HostGitClient, since: float) -> list[GitRepositoryPaths]:
+def _users_repositories(
+    folder: Path, git: UntrustedGitRepositoryInspector, since: float
+) -> list[GitRepositoryPaths]:
     """List the workspace's repository, older ones in it, and their submodules and work trees.
 
     A mount cannot be moved or removed. So a repository that the agent made, or that the outer one

@@ -10,9 +10,9 @@ from pathlib import Path
 from handrail_schemas.limits import GIT_CONFIG_BYTES
 from handrail_workspace.git_safety import layout, settings
 from handrail_workspace.git_safety.host_git import (
-    GitSetting,
-    HostGitClient,
+    ParsedGitConfigEntry,
     RepositoryInspectionLimitError,
+    UntrustedGitRepositoryInspector,
 )
 from handrail_workspace.git_safety.layout import GitConfigOrHookPath, GitRepositoryPaths, real_path
 from handrail_workspace.safe_open import open_folder
@@ -29,7 +29,9 @@ SuspectCheck = Callable[[Path], bool]
 class GitHookQuarantine:
     """Disables new git hooks and settings. It remembers the user's own, to tell which are new."""
 
-    def __init__(self, workspace: Path, git: HostGitClient, read_only: Sequence[Path]) -> None:
+    def __init__(
+        self, workspace: Path, git: UntrustedGitRepositoryInspector, read_only: Sequence[Path]
+    ) -> None:
         self.disabled: list[Path] = []
         """Relative to the workspace."""
         self._workspace, self._git, self._read_only = workspace, git, frozenset(read_only)
@@ -115,7 +117,7 @@ class GitHookQuarantine:
         if len(kept) < len(found):
             self._disable(path, replacement=os.fsencode(settings.as_file(kept)))
 
-    def _is_harmless(self, setting: GitSetting, repository: GitRepositoryPaths) -> bool:
+    def _is_harmless(self, setting: ParsedGitConfigEntry, repository: GitRepositoryPaths) -> bool:
         if setting.key == "core.worktree":  # a submodule has it
             tree = real_path(repository.git_dir / (setting.value or ""))
             return tree.is_relative_to(self._workspace)

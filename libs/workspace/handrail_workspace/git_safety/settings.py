@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from handrail_workspace.git_safety.host_git import GitSetting
+from handrail_workspace.git_safety.host_git import ParsedGitConfigEntry
 
 _HARMLESS = re.compile(
     r"""core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf
@@ -31,17 +31,17 @@ _INTERPRETER = re.compile(r"(?:.*/)?(?:env|(?:ba|da|z)?sh|python[\d.]*|node|ruby
 _INCLUDE = re.compile(r"include\.path|includeif\..+\.path")
 
 
-def is_harmless(setting: GitSetting) -> bool:
+def is_harmless(setting: ParsedGitConfigEntry) -> bool:
     """Whether a setting runs nothing. Its value matters, as a remote can name a helper program."""
     return bool(_HARMLESS.fullmatch(setting.key)) and not _NAMES_A_HELPER.match(setting.value or "")
 
 
-def is_include(setting: GitSetting) -> bool:
+def is_include(setting: ParsedGitConfigEntry) -> bool:
     """Whether a setting includes a file. A condition is ignored, as the agent could meet it."""
     return bool(setting.value and _INCLUDE.fullmatch(setting.key))
 
 
-def program_file(setting: GitSetting) -> str | None:
+def program_file(setting: ParsedGitConfigEntry) -> str | None:
     """The path of the program or the script that the setting runs, if it gives one."""
     command = setting.value or ""
     if not _COMMANDS.fullmatch(setting.key):
@@ -54,7 +54,7 @@ def program_file(setting: GitSetting) -> str | None:
     return None
 
 
-def as_file(settings: Iterable[GitSetting]) -> str:
+def as_file(settings: Iterable[ParsedGitConfigEntry]) -> str:
     lines, last = [], ""
     for key, value in settings:
         head, _, name = key.rpartition(".")

@@ -5,7 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from handrail_schemas import limits
-from handrail_schemas.events.payloads.base import Count, EventPayload, Name, RecordedToolCall
+from handrail_schemas.events.payloads.base import (
+    Count,
+    EventPayload,
+    ModelReplyToolCallRecord,
+    Name,
+)
 from handrail_schemas.events.payloads.guidance import HookEvent
 from handrail_schemas.events.payloads.kinds import event_kind
 
@@ -63,7 +68,9 @@ class AgentMessagePayload(EventPayload):
 class AgentToolCallsPayload(AgentMessagePayload):
     """A model reply with all its tool calls, which run in order."""
 
-    calls: Annotated[list[RecordedToolCall], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)]
+    calls: Annotated[
+        list[ModelReplyToolCallRecord], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)
+    ]
 
 
 @event_kind("nudge", actors=("agent",))
@@ -135,7 +142,7 @@ class SystemActionDuePayload(EventPayload):
 
     turn: int
     moment: Moment
-    call: RecordedToolCall
+    call: ModelReplyToolCallRecord
 
 
 @event_kind("title", actors=("agent",))

@@ -22,7 +22,7 @@ class EventPayload(LazyPydanticModel):
 
 
 @published_as("Call")
-class RecordedToolCall(EventPayload):
+class ModelReplyToolCallRecord(EventPayload):
     """One tool call of a model reply."""
 
     action_id: Name

@@ -9,8 +9,8 @@ from handrail_schemas.events.payloads.base import (
     Count,
     Digest,
     EventPayload,
+    ModelReplyToolCallRecord,
     Name,
-    RecordedToolCall,
 )
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.runtime import SubagentProgressPayload
@@ -82,7 +82,7 @@ class ConversationDeletedPayload(EventPayload):
 class RewindOrForkPointState(EventPayload):
     """The state of a conversation at an earlier point."""
 
-    plan: RecordedToolCall | None = None
+    plan: ModelReplyToolCallRecord | None = None
     resumable: bool = False
     """Whether the model had work to continue. Otherwise it waits for a message."""
     has_task: bool = True

@@ -10,8 +10,8 @@ from handrail_schemas.events.payloads.base import (
     Digest,
     EventPayload,
     Images,
+    ModelReplyToolCallRecord,
     Name,
-    RecordedToolCall,
 )
 from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
@@ -63,7 +63,7 @@ class ExternalAgentProgress(EventPayload):
 
     text: str = ""
     """What the agent has said since the previous result."""
-    wants: RecordedToolCall | None = None
+    wants: ModelReplyToolCallRecord | None = None
     """What the agent asks permission to do, as a call to one of Handrail's tools."""
     ended: str = ""
     """The agent's reason for stopping, or `lost` if it no longer knows the conversation."""
@@ -185,7 +185,7 @@ class SubagentApprovalRequest(EventPayload):
     """A sub-agent's action that waits for approval."""
 
     conversation: Name
-    call: RecordedToolCall
+    call: ModelReplyToolCallRecord
     verdict: SecurityVerdictPayload
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class UserMessageDeliveryState:
+class ModelMessageInboxState:
     """The user's messages and Handrail's notices, which are numbered together from 1."""
 
     count: int = 0

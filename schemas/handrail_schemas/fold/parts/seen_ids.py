@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class SeenIds:
+class SeenEventAndActionIds:
     """The ids that a conversation has used up. The sets only grow."""
 
     keys: set[tuple[str, str]] = field(default_factory=set)

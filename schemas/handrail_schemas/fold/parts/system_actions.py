@@ -6,7 +6,7 @@ from handrail_schemas.events.payloads import Moment
 
 
 @dataclass(slots=True)
-class SystemActionSchedule:
+class DueHookAndSetupActionsState:
     """The system actions that are due, and how the earlier ones went."""
 
     due: list[Moment] = field(default_factory=list)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from handrail_schemas.events.payloads import (
     McpOrUserToolSpec,
     McpServerDefinition,
-    RecordedToolCall,
+    ModelReplyToolCallRecord,
 )
 
 
@@ -16,5 +16,5 @@ class UserFunctionAndMcpToolsState:
     registered: list[McpOrUserToolSpec] = field(default_factory=list)
     unjudged_servers: list[McpServerDefinition] = field(default_factory=list)
     """The MCP servers that have yet to get their verdict."""
-    allowed_servers: list[RecordedToolCall] = field(default_factory=list)
+    allowed_servers: list[ModelReplyToolCallRecord] = field(default_factory=list)
     """The calls by which MCP servers were allowed."""

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from handrail_schemas.events.payloads import CheckpointPayload, FileUploadPayload, RecordedToolCall
+from handrail_schemas.events.payloads import (
+    CheckpointPayload,
+    FileUploadPayload,
+    ModelReplyToolCallRecord,
+)
 
 
 @dataclass(slots=True)
@@ -21,7 +25,7 @@ class WorkspaceCheckpointState:
     """The last checkpoint of the original folder, if the work has moved to a copy."""
     first_is_late: bool = False
     """Whether actions had run before the first successful checkpoint."""
-    unsaved: list[RecordedToolCall] = field(default_factory=list)
+    unsaved: list[ModelReplyToolCallRecord] = field(default_factory=list)
     """The calls that changed files after `snapshot`."""
     saving: bool = False
     """Whether a checkpoint is due."""
@@ -29,7 +33,7 @@ class WorkspaceCheckpointState:
     uploads: dict[str, FileUploadPayload] = field(default_factory=dict)
     """The uploads that wait to be placed, oldest first, by event id."""
 
-    def record_change(self, call: RecordedToolCall) -> None:
+    def record_change(self, call: ModelReplyToolCallRecord) -> None:
         self.unsaved.append(call)
         self.saving = True
 

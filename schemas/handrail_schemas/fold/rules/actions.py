@@ -6,7 +6,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.rules import interruptions, portals
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import close, schedule_setup, wake
@@ -54,7 +54,7 @@ def on_progress(
             action.verdict = step
             action.approved = bool(action.original) and step.decision == "ask"
             if step.decision == "deny":
-                close(action, "refused", ActionEndedEarlyReason("denied", step.reason))
+                close(action, "refused", ActionDeniedOrCancelledReason("denied", step.reason))
             elif action not in judged:
                 _schedule_hooks(state, action, "PreToolUse")
             interruptions.cancel_overtaken(state)
@@ -65,7 +65,7 @@ def on_progress(
                 return _edit(state, action, step.arguments, event)
             action.approved, action.answer = step.approved, step
             if not step.approved:
-                close(action, "refused", ActionEndedEarlyReason("rejected", step.reason))
+                close(action, "refused", ActionDeniedOrCancelledReason("rejected", step.reason))
             elif not action.subagent_id and (step.scope == "conversation" or action in judged):
                 state.standing_approvals.append(action.call)
         case p.ActionStartedPayload():
@@ -178,7 +178,9 @@ def on_connection(
     if wanted.action_id in state.seen.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
         return "it repeats an action id, or is one host too many"
     arguments = {"host": wanted.host, "port": wanted.port}
-    call = p.RecordedToolCall(action_id=wanted.action_id, tool="network", arguments=arguments)
+    call = p.ModelReplyToolCallRecord(
+        action_id=wanted.action_id, tool="network", arguments=arguments
+    )
     state.seen.action_ids.add(call.action_id)
     state.connections.append(ToolCallState(call, event.event_id))
     return None

@@ -3,7 +3,7 @@
 from handrail_schemas import limits
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.action_end_reasons import NOT_RUN, ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import NOT_RUN, ActionDeniedOrCancelledReason
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -95,7 +95,9 @@ def _end_routine(
             else:
                 _rule_between_steps(state, moment, ruling)
             if ruling.decision == "halt":
-                cancel_unstarted(state, ActionEndedEarlyReason("blocked_by_hook", ruling.reason))
+                cancel_unstarted(
+                    state, ActionDeniedOrCancelledReason("blocked_by_hook", ruling.reason)
+                )
                 _stop(state, moment, "hook", ruling.reason)
 
 
@@ -147,10 +149,10 @@ def _rule_on_action(
         close(
             action,
             "refused",
-            ActionEndedEarlyReason("blocked_by_hook", " ".join([ruling.reason, *notes])),
+            ActionDeniedOrCancelledReason("blocked_by_hook", " ".join([ruling.reason, *notes])),
         )
     elif ruling.decision == "ask" and state.settings.unattended:
-        close(action, "refused", ActionEndedEarlyReason("nobody_to_approve", ruling.reason))
+        close(action, "refused", ActionDeniedOrCancelledReason("nobody_to_approve", ruling.reason))
     else:
         action.hook_notes = notes
         if ruling.decision == "ask":

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.control import AgentInControlState, RewindInProgress, UserTakeoverState
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.registry import rule_for
@@ -36,7 +36,7 @@ def on_takeover(
     else:
         return "a rewind is under way"
     wake(state)
-    cause = ActionEndedEarlyReason("taken_over", takeover.by)
+    cause = ActionDeniedOrCancelledReason("taken_over", takeover.by)
     # A system action is left to finish.
     cancel(state, state.suspended_actions if state.routine else state.actions, cause)
     if takeover.interrupt:
@@ -62,7 +62,9 @@ def on_action(state: ConversationState, act: p.UserToolCallPayload, event: Event
     if act.tool == "delegate" and state.rules >= 2:
         return "sub-agents do not work during a takeover"
     assert state.holder
-    call = p.RecordedToolCall(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
+    call = p.ModelReplyToolCallRecord(
+        action_id=act.action_id, tool=act.tool, arguments=act.arguments
+    )
     state.seen.action_ids.add(call.action_id)
     action = ToolCallState(call, event.event_id, by=act.by, as_agent=act.as_agent)
     state.step = UserToolCallStep([action], suspended=state.model_step)
@@ -84,7 +86,7 @@ def on_release(
     has_news = holder.acted or release.note or not state.inbox.all_heard
     if not state.title or (holder.found in ("idle", "finished") and not has_news):
         # There is no task, or none that is open.
-        cancel_unstarted(state, ActionEndedEarlyReason("control_released"))
+        cancel_unstarted(state, ActionDeniedOrCancelledReason("control_released"))
         apply_trigger(state, "finish" if holder.result else "await_task")
         state.result = holder.result
     else:
@@ -120,7 +122,7 @@ def on_rewind(state: ConversationState, rewind: p.RewindRequestPayload, event: E
     apply_trigger(state, "rewind")
     state.result, state.failure = None, None
     state.turn += 1
-    cancel_unstarted(state, ActionEndedEarlyReason("rewound"))
+    cancel_unstarted(state, ActionDeniedOrCancelledReason("rewound"))
     if state.rules >= 2:
         state.completion = None
     state.files.saving |= rewind.files

@@ -1,6 +1,6 @@
 """What a user's message or interrupt does to work that the agent had already chosen."""
 
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.rules.transitions import cancel
 from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.steps import ToolCallState
@@ -19,7 +19,7 @@ def cancel_overtaken(state: ConversationState) -> None:
     actions = step.actions if (step := state.model_step) else []
     for index, action in enumerate(actions):
         if not (action.claim or action.result) and _would_change_something(action):
-            cancel(state, actions[index:], ActionEndedEarlyReason("overtaken_by_message"))
+            cancel(state, actions[index:], ActionDeniedOrCancelledReason("overtaken_by_message"))
             return
 
 

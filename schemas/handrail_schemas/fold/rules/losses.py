@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.control import AgentInControlState
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
@@ -11,7 +11,7 @@ from handrail_schemas.fold.state import ConversationState
 
 @rule_for(p.EventLogDataLossPayload)
 def on_lost(state: ConversationState, lost: p.EventLogDataLossPayload, _: Event) -> None:
-    cause = ActionEndedEarlyReason("events_lost")
+    cause = ActionDeniedOrCancelledReason("events_lost")
     cancel_unapproved(state.connections + state.subagents.questions, cause)
     for action in state.unfinished_actions:
         close(action, "unknown", cause)

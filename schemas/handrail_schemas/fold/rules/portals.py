@@ -22,7 +22,7 @@ def on_portal(
     if event.event_id in state.seen.action_ids:
         return "it repeats an action id"
     arguments = portal.model_dump(exclude={"by"}, exclude_none=True)
-    call = p.RecordedToolCall(action_id=event.event_id, tool=p.PORTAL, arguments=arguments)
+    call = p.ModelReplyToolCallRecord(action_id=event.event_id, tool=p.PORTAL, arguments=arguments)
     state.seen.action_ids.add(call.action_id)
     state.portals[call.action_id] = ToolCallState(call, event.event_id, by=portal.by)
     return None

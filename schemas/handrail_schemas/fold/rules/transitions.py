@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
 from handrail_schemas.fold.parts.step_counters import StepCounters
 from handrail_schemas.fold.state import ConversationState
@@ -81,7 +81,7 @@ def schedule_setup(state: ConversationState) -> None:
     ]
 
 
-def cancel_unstarted(state: ConversationState, cause: ActionEndedEarlyReason) -> None:
+def cancel_unstarted(state: ConversationState, cause: ActionDeniedOrCancelledReason) -> None:
     """Cancel the actions that have not started, except in a step suspended by a person's call."""
     cancel_unapproved(
         state.connections
@@ -95,7 +95,7 @@ def cancel_unstarted(state: ConversationState, cause: ActionEndedEarlyReason) ->
 
 
 def cancel(
-    state: ConversationState, actions: list[ToolCallState], cause: ActionEndedEarlyReason
+    state: ConversationState, actions: list[ToolCallState], cause: ActionDeniedOrCancelledReason
 ) -> None:
     """Cancel those of `actions` that have not started, and the hooks that were to check them."""
     action_awaiting_hooks = state.action_awaiting_hooks
@@ -113,12 +113,12 @@ def cancel(
             close(routine, "cancelled", cause)
 
 
-def cancel_unapproved(actions: list[ToolCallState], cause: ActionEndedEarlyReason) -> None:
+def cancel_unapproved(actions: list[ToolCallState], cause: ActionDeniedOrCancelledReason) -> None:
     for action in actions:
         if not (action.allowed or action.result):
             close(action, "cancelled", cause)
 
 
-def close(action: ToolCallState, outcome: p.Outcome, cause: ActionEndedEarlyReason) -> None:
+def close(action: ToolCallState, outcome: p.Outcome, cause: ActionDeniedOrCancelledReason) -> None:
     action.pending_hook, action.cause = None, cause
     action.result = p.ObservationPayload(action_id=action.id, outcome=outcome, notes=[cause.note])

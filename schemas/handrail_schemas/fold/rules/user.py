@@ -3,7 +3,7 @@
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import control, interruptions, registered_tools
 from handrail_schemas.fold.rules.registry import rule_for
@@ -56,7 +56,7 @@ def on_settings(state: ConversationState, change: p.SettingsChange, _: Event) ->
     changes = change.model_dump(exclude_unset=True)
     before, state.settings = state.settings, state.settings.model_copy(update=changes)
     if changes.keys() & {"network", "allow_hosts"}:
-        cancel_unapproved(state.connections, ActionEndedEarlyReason("network_changed"))
+        cancel_unapproved(state.connections, ActionDeniedOrCancelledReason("network_changed"))
     if any(getattr(before, name) != getattr(state.settings, name) for name in ANNOUNCED_SETTINGS):
         state.inbox.add_notice()
 
@@ -97,7 +97,7 @@ def on_message(state: ConversationState, message: p.UserMessagePayload, _: Event
             state.system_actions.due.append("UserPromptSubmit")
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
-        cancel_unstarted(state, ActionEndedEarlyReason("message_instead_of_approval"))
+        cancel_unstarted(state, ActionDeniedOrCancelledReason("message_instead_of_approval"))
     interruptions.cancel_overtaken(state)
     if state.phase not in ("running", "paused"):
         wake(state)
@@ -122,7 +122,7 @@ def on_interrupt(state: ConversationState, _: p.InterruptPayload, __: Event) -> 
     if has_children:
         state.failure = None
     apply_trigger(state, "wake" if state.holder else "interrupt")
-    cancel_unstarted(state, ActionEndedEarlyReason("interrupted"))
+    cancel_unstarted(state, ActionDeniedOrCancelledReason("interrupted"))
     # During a takeover, an interrupt is meant for the person's own call.
     for action in state.open_actions if state.holder else state.unfinished_actions:
         action.interrupted, action.runtime_failures = True, 0

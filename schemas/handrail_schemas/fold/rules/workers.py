@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.control import AgentInControlState
 from handrail_schemas.fold.due_work import (
     EvaluateActionRiskWork,
@@ -71,7 +71,7 @@ def _give_up_runtime_work(
     if not state.suspended_model_step:
         state.subagents.questions = []
     if action:
-        close(action, "unknown", ActionEndedEarlyReason("runtime_failed", failure.message))
+        close(action, "unknown", ActionDeniedOrCancelledReason("runtime_failed", failure.message))
 
 
 @rule_for(p.WorkerDowntimePayload)

@@ -2,7 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.registry import rule_for
@@ -79,7 +79,7 @@ def on_restored(
         # Everything that the model has said since depends on changes that are gone.
         state.inbox.add_notice()
         state.turn += 1
-        cancel_unstarted(state, ActionEndedEarlyReason("workspace_restored"))
+        cancel_unstarted(state, ActionDeniedOrCancelledReason("workspace_restored"))
         if state.phase == "finished":
             wake(state)
     return None

@@ -12,12 +12,12 @@ from itertools import takewhile
 
 from pydantic_core import to_json
 
-from handrail_agent.condenser.prompt_truncator import PromptTruncator
+from handrail_agent.condenser.prompt_truncator import SystemPromptAndPinnedNoteTruncator
 from handrail_agent.history.history import (
     HistoryEntry,
     ModelHistoryBuilder,
-    ModelHistoryNote,
     ModelHistoryStep,
+    ModelHistoryUserMessageOrNotice,
     UserToolCall,
 )
 from handrail_agent.models.model import ResolvedModel
@@ -63,16 +63,17 @@ class HistoryCondenser(Condensing):
         self._required = {note.number for note in (history.task, *user_messages[-1:]) if note}
         self._first_message_number = user_messages[0].number if user_messages else 0
         required = [note for note in self._notes(history.entries) if note.number in self._required]
-        truncator = PromptTruncator(state, history, model)
+        truncator = SystemPromptAndPinnedNoteTruncator(state, history, model)
         tools = truncator.renderer(p.PromptTruncation()).start(condensed=True)[1]
         tool_bytes = 0 if model.target.dialect.text else len(to_json(tools))
         trailing = takewhile(
-            lambda entry: isinstance(entry, ModelHistoryNote), reversed(history.entries)
+            lambda entry: isinstance(entry, ModelHistoryUserMessageOrNotice),
+            reversed(history.entries),
         )
         pinned = {
             n.number: n
             for n in (*required, *trailing, *history.unsent_notes)
-            if isinstance(n, ModelHistoryNote)
+            if isinstance(n, ModelHistoryUserMessageOrNotice)
         }
         self._truncation = truncator.choose(list(pinned.values()), tool_bytes)
         self._renderer = truncator.renderer(self._truncation)
@@ -172,7 +173,10 @@ class HistoryCondenser(Condensing):
         """Finds where the latest work begins. The very latest step is allowed a larger share."""
         used = 0
         for entry in reversed(self._history.entries):
-            required = isinstance(entry, ModelHistoryNote) and entry.number in self._required
+            required = (
+                isinstance(entry, ModelHistoryUserMessageOrNotice)
+                and entry.number in self._required
+            )
             used += 0 if required else self._weigh([entry], self._before.trimmed)
             if isinstance(entry, ModelHistoryStep):
                 share = 1 - KEPT - SUMMARY if entry.number == self.last else LATEST_WORK
@@ -182,7 +186,7 @@ class HistoryCondenser(Condensing):
                     return entry.number  # Every step fits, so the earlier notes are too large.
         return self._before.summarized
 
-    def _kept(self, summarized: int) -> list[ModelHistoryNote]:
+    def _kept(self, summarized: int) -> list[ModelHistoryUserMessageOrNotice]:
         notes = self._notes(self._history.split(summarized)[0])
         kept, room, sources = set(self._required), self._room * KEPT, []
         for note in sorted(
@@ -198,10 +202,10 @@ class HistoryCondenser(Condensing):
                 room -= size
         return [note for note in notes if note.number in kept]
 
-    def _notes(self, entries: list[HistoryEntry]) -> list[ModelHistoryNote]:
+    def _notes(self, entries: list[HistoryEntry]) -> list[ModelHistoryUserMessageOrNotice]:
         return [
             *self._history.kept,
-            *(entry for entry in entries if isinstance(entry, ModelHistoryNote)),
+            *(entry for entry in entries if isinstance(entry, ModelHistoryUserMessageOrNotice)),
         ]
 
     def _weigh(self, entries: list[HistoryEntry], trimmed: int = 0) -> int:
@@ -210,7 +214,7 @@ class HistoryCondenser(Condensing):
         return sum(estimated_bytes(renderer.entry(entry, trimmed)) for entry in entries)
 
     def _transcript_entry(self, entry: HistoryEntry, chars: int) -> str:
-        if isinstance(entry, ModelHistoryNote):
+        if isinstance(entry, ModelHistoryUserMessageOrNotice):
             speaker = "User" if isinstance(entry.source, p.UserMessagePayload) else "System"
             return f"## {speaker}\n{shorten(self._renderer.words(entry.source), 2 * chars)}"
         calls = [

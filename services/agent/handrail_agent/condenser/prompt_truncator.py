@@ -7,7 +7,7 @@ shortened: it is refused instead, and is shortened only once another message has
 
 from collections.abc import Callable
 
-from handrail_agent.history.history import ModelHistoryBuilder, ModelHistoryNote
+from handrail_agent.history.history import ModelHistoryBuilder, ModelHistoryUserMessageOrNotice
 from handrail_agent.models.model import ResolvedModel
 from handrail_agent.prompt.builder import estimated_bytes
 from handrail_agent.prompt.renderer import ModelPromptMessageRenderer
@@ -23,7 +23,7 @@ NOTE_STAGES = ((2000, ROOMY), (200, FULL), (0, FULL))
 """Notes are shortened to so many characters, largest first, until the request fits that share."""
 
 
-class PromptTruncator:
+class SystemPromptAndPinnedNoteTruncator:
     """Chooses how far to shorten the system prompt, the plan and the pinned notes."""
 
     def __init__(
@@ -38,7 +38,9 @@ class PromptTruncator:
             self._briefing, self._model.target, truncation, self._history.rules
         )
 
-    def choose(self, pinned: list[ModelHistoryNote], tool_bytes: int) -> p.PromptTruncation:
+    def choose(
+        self, pinned: list[ModelHistoryUserMessageOrNotice], tool_bytes: int
+    ) -> p.PromptTruncation:
         """Adds to the clipping that is in force, if the `pinned` notes leave no room to work."""
         room = self._model.bytes(self._model.limit) - tool_bytes
         before = self.renderer(self._history.condensation.clipping).clipping

@@ -23,7 +23,7 @@ from handrail_schemas.tools import PlanItem, RunHooksSystemAction, plan_in
 
 
 @dataclass(frozen=True, slots=True)
-class HookResult:
+class HookDecisionHistoryEntry:
     """The result of the hooks that ran between two steps."""
 
     moment: p.Moment
@@ -35,7 +35,7 @@ class UserToolCall:
     """A tool call that a person made in the agent's place, with its result."""
 
     by: str
-    call: p.RecordedToolCall
+    call: p.ModelReplyToolCallRecord
     result: p.ObservationPayload
 
 
@@ -53,7 +53,7 @@ NoteSource = (
     | p.InstructionFileOrSkill
     | p.ObservationPayload
     | _Notice
-    | HookResult
+    | HookDecisionHistoryEntry
     | UserToolCall
 )
 """What a note reports.
@@ -63,7 +63,7 @@ NoteSource = (
 
 
 @dataclass(frozen=True, slots=True)
-class ModelHistoryNote:
+class ModelHistoryUserMessageOrNotice:
     """Something that the model is told between steps, such as a user's message or a skill."""
 
     number: int
@@ -76,10 +76,10 @@ class ModelHistoryStep:
 
     number: int
     reply: p.AgentMessagePayload
-    results: list[tuple[p.RecordedToolCall, p.ObservationPayload]]
+    results: list[tuple[p.ModelReplyToolCallRecord, p.ObservationPayload]]
 
 
-HistoryEntry = ModelHistoryNote | ModelHistoryStep
+HistoryEntry = ModelHistoryUserMessageOrNotice | ModelHistoryStep
 
 # These texts appear in requests. Changing either would keep old requests from being rebuilt.
 UNDONE = "The conversation was taken back to before this had a result."
@@ -99,19 +99,19 @@ class ModelHistoryBuilder:
         self._start(state)
 
     def _start(self, state: ConversationState) -> None:
-        self.kept: list[ModelHistoryNote] = []
+        self.kept: list[ModelHistoryUserMessageOrNotice] = []
         """The notes that are kept word for word from the summarized part of the history."""
         self.entries: list[HistoryEntry] = []
         self.condensation = p.HistoryCondensationPayload(number=0, trimmed=0)
         self.plan: list[PlanItem] = []
         """The plan as it was at the latest condensation."""
-        self.task: ModelHistoryNote | None = None
+        self.task: ModelHistoryUserMessageOrNotice | None = None
         """The message that started the agent's latest run."""
-        self.opening: ModelHistoryNote | None = None
+        self.opening: ModelHistoryUserMessageOrNotice | None = None
         """The first message that started a run since the agent last called `finish`."""
         self._state = state
         self._numbers = count(1)
-        self._unsent: list[list[ModelHistoryNote]] = []
+        self._unsent: list[list[ModelHistoryUserMessageOrNotice]] = []
         self._heard = 0
         self._open: (
             tuple[
@@ -132,7 +132,7 @@ class ModelHistoryBuilder:
         return [guide.text for guide in self._guides if guide.always]
 
     @property
-    def unsent_notes(self) -> list[ModelHistoryNote]:
+    def unsent_notes(self) -> list[ModelHistoryUserMessageOrNotice]:
         """The notes that arrived after the request for the latest reply was built."""
         return [note for notes in self._unsent for note in notes]
 
@@ -141,7 +141,9 @@ class ModelHistoryBuilder:
         state, payload = self._state, content(event)
         if state.inbox.count > self._heard + len(self._unsent):
             source = payload if isinstance(payload, NoteSource) else settings_of(state)
-            self._unsent.append([note := ModelHistoryNote(next(self._numbers), source)])
+            self._unsent.append(
+                [note := ModelHistoryUserMessageOrNotice(next(self._numbers), source)]
+            )
             self._trigger(self._unsent[-1])
             if isinstance(source, p.UserMessagePayload) and not self._at_work:
                 self.task, self.opening, self._at_work = note, self.opening or note, True
@@ -214,7 +216,9 @@ class ModelHistoryBuilder:
             new_notes.append(now)
         for name in sorted((secrets ^ state.secrets.by_name.keys()) - {REPO_TOKEN}):
             new_notes.append(state.secrets.by_name.get(name) or p.SecretUpdatePayload(name=name))
-        self.entries += [ModelHistoryNote(next(self._numbers), source) for source in new_notes]
+        self.entries += [
+            ModelHistoryUserMessageOrNotice(next(self._numbers), source) for source in new_notes
+        ]
         self._heard = state.inbox.count
 
     def split(self, step: int) -> tuple[list[HistoryEntry], list[HistoryEntry]]:
@@ -233,7 +237,9 @@ class ModelHistoryBuilder:
         results = list(map(_as_seen, actions))
         if isinstance(cause, p.UserToolCallPayload):
             self.entries.append(
-                ModelHistoryNote(next(self._numbers), UserToolCall(cause.by, *results[0]))
+                ModelHistoryUserMessageOrNotice(
+                    next(self._numbers), UserToolCall(cause.by, *results[0])
+                )
             )
             return None
         if isinstance(cause, p.SystemActionDuePayload):
@@ -246,7 +252,7 @@ class ModelHistoryBuilder:
         self.entries += self._load(triggers.by_name(self._guides, done) + by_path)
         for action in self._meanwhile:
             self.entries.append(
-                ModelHistoryNote(
+                ModelHistoryUserMessageOrNotice(
                     next(self._numbers), UserToolCall(str(action.by), *_as_seen(action))
                 )
             )
@@ -256,7 +262,7 @@ class ModelHistoryBuilder:
     def _after(self, routine: p.SystemActionDuePayload, result: p.ObservationPayload) -> None:
         moment = routine.moment
         if moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
-            self.entries.append(ModelHistoryNote(next(self._numbers), result))
+            self.entries.append(ModelHistoryUserMessageOrNotice(next(self._numbers), result))
         if (
             routine.call.tool != RunHooksSystemAction.name
             or self._state.system_actions.attempts
@@ -266,7 +272,9 @@ class ModelHistoryBuilder:
         ruling = hooks.ruling_of(moment, result)
         if ruling.decision == "pass" and not ruling.context:
             return
-        note = ModelHistoryNote(next(self._numbers), HookResult(moment, ruling))
+        note = ModelHistoryUserMessageOrNotice(
+            next(self._numbers), HookDecisionHistoryEntry(moment, ruling)
+        )
         if moment != "UserPromptSubmit":
             self.entries.append(note)
         elif (number := self._unchecked_numbers[0]) in self._state.inbox.withheld:
@@ -274,7 +282,11 @@ class ModelHistoryBuilder:
         elif ruling.decision == "pass":
             self._unsent[number - self._heard - 1].append(note)
 
-    def _withhold(self, notes: list[ModelHistoryNote], replacement: ModelHistoryNote) -> None:
+    def _withhold(
+        self,
+        notes: list[ModelHistoryUserMessageOrNotice],
+        replacement: ModelHistoryUserMessageOrNotice,
+    ) -> None:
         if self.task is notes[0]:
             self.task, self._at_work = None, False
         if self.opening is notes[0]:
@@ -286,7 +298,7 @@ class ModelHistoryBuilder:
         }
         notes[:] = [replacement]
 
-    def _trigger(self, notes: list[ModelHistoryNote]) -> None:
+    def _trigger(self, notes: list[ModelHistoryUserMessageOrNotice]) -> None:
         if isinstance(message := notes[0].source, p.UserMessagePayload):
             notes += self._load(triggers.by_command(self._guides, message.text))
             notes += self._load(triggers.by_words(self._unloaded(), message.text))
@@ -298,29 +310,35 @@ class ModelHistoryBuilder:
     def _unloaded(self) -> list[p.InstructionFileOrSkill]:
         return [g for g in self._guides if not (g.always or g.command or g.source in self._loaded)]
 
-    def _load(self, guides: list[p.InstructionFileOrSkill]) -> list[ModelHistoryNote]:
+    def _load(
+        self, guides: list[p.InstructionFileOrSkill]
+    ) -> list[ModelHistoryUserMessageOrNotice]:
         once = {guide.source: guide for guide in guides}
         self._loaded |= once.keys()
-        return [ModelHistoryNote(next(self._numbers), guide) for guide in once.values()]
+        return [
+            ModelHistoryUserMessageOrNotice(next(self._numbers), guide) for guide in once.values()
+        ]
 
     def _condense(self, condensation: p.HistoryCondensationPayload) -> None:
         old, self.entries = self.split(condensation.summarized)
         kept = set(condensation.kept)
         self.kept = [
-            e for e in (*self.kept, *old) if isinstance(e, ModelHistoryNote) and e.number in kept
+            e
+            for e in (*self.kept, *old)
+            if isinstance(e, ModelHistoryUserMessageOrNotice) and e.number in kept
         ]
         self.condensation, self.plan = condensation, plan_in(self._state.plan)
         sources = (
             e.source
             for e in (*self.kept, *self.entries, *self.unsent_notes)
-            if isinstance(e, ModelHistoryNote)
+            if isinstance(e, ModelHistoryUserMessageOrNotice)
         )
         self._loaded = {
             source.source for source in sources if isinstance(source, p.InstructionFileOrSkill)
         }
 
 
-def _as_seen(action: ToolCallState) -> tuple[p.RecordedToolCall, p.ObservationPayload]:
+def _as_seen(action: ToolCallState) -> tuple[p.ModelReplyToolCallRecord, p.ObservationPayload]:
     result = action.result or p.ObservationPayload(
         action_id=action.id, outcome="cancelled", notes=[UNDONE]
     )

@@ -113,7 +113,9 @@ class StuckDetector:
         return None
 
 
-def _fingerprint(acts: list[tuple[p.RecordedToolCall, p.ObservationPayload]]) -> _StepFingerprint:
+def _fingerprint(
+    acts: list[tuple[p.ModelReplyToolCallRecord, p.ObservationPayload]],
+) -> _StepFingerprint:
     results = [result for _, result in acts]
     return _StepFingerprint(
         calls=hash(canonical([[call.tool, _significant_arguments(call)] for call, _ in acts])),
@@ -123,13 +125,13 @@ def _fingerprint(acts: list[tuple[p.RecordedToolCall, p.ObservationPayload]]) ->
     )
 
 
-def _significant_arguments(call: p.RecordedToolCall) -> object:
+def _significant_arguments(call: p.ModelReplyToolCallRecord) -> object:
     if isinstance(call.arguments, str):
         return call.arguments
     return {name: value for name, value in call.arguments.items() if name not in REMARKS}
 
 
-def _waits(call: p.RecordedToolCall, result: p.ObservationPayload) -> bool:
+def _waits(call: p.ModelReplyToolCallRecord, result: p.ObservationPayload) -> bool:
     if call.tool != "terminal" or isinstance(call.arguments, str):
         return False
     command = str(call.arguments.get("command") or "")

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from handrail_schemas.events.payloads import InstructionFileOrSkill, RecordedToolCall
+from handrail_schemas.events.payloads import InstructionFileOrSkill, ModelReplyToolCallRecord
 from handrail_schemas.policy.patterns import covers
 
 PATHS_PER_COMMAND = 100
@@ -35,14 +35,14 @@ def _filled(text: str, arguments: str) -> str:
 
 
 def by_name(
-    guides: list[InstructionFileOrSkill], calls: list[RecordedToolCall]
+    guides: list[InstructionFileOrSkill], calls: list[ModelReplyToolCallRecord]
 ) -> list[InstructionFileOrSkill]:
     names = {_argument(call, "skill").casefold() for call in calls if call.tool == "skill"}
     return [guide for guide in guides if guide.listed and guide.name.casefold() in names]
 
 
 def by_path(
-    guides: list[InstructionFileOrSkill], calls: list[RecordedToolCall], workspace: str
+    guides: list[InstructionFileOrSkill], calls: list[ModelReplyToolCallRecord], workspace: str
 ) -> list[InstructionFileOrSkill]:
     if not (guides := [guide for guide in guides if guide.paths]):
         return []
@@ -63,5 +63,5 @@ def _holds(normalized: str, trigger: str) -> bool:
     return bool(re.search(f"(?<!{edge}){re.escape(word)}(?!{edge})", normalized))
 
 
-def _argument(call: RecordedToolCall, name: str) -> str:
+def _argument(call: ModelReplyToolCallRecord, name: str) -> str:
     return str(call.arguments.get(name) or "") if isinstance(call.arguments, dict) else ""

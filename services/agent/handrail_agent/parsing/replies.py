@@ -8,7 +8,7 @@ from handrail_agent.parsing.repair import Schema, repair, schemas
 from handrail_schemas.events.payloads import (
     AgentMessagePayload,
     AgentToolCallsPayload,
-    RecordedToolCall,
+    ModelReplyToolCallRecord,
 )
 from handrail_schemas.formats.json_values import new_id, read_object, well_formed
 from handrail_schemas.limits import CALLS_PER_REPLY, JSON_DEPTH
@@ -28,7 +28,7 @@ def to_payload(
     return AgentToolCallsPayload(calls=calls, **fields)
 
 
-def _call(call: ToolCall, offered: dict[str, Schema]) -> RecordedToolCall:
+def _call(call: ToolCall, offered: dict[str, Schema]) -> ModelReplyToolCallRecord:
     text = well_formed(call.arguments)
     tool, repaired = repair(well_formed(call.name)[:256], text, offered)
     arguments: dict[str, Any] | str
@@ -36,7 +36,7 @@ def _call(call: ToolCall, offered: dict[str, Schema]) -> RecordedToolCall:
         arguments = read_object(json.dumps(repaired), _DEPTH)
     except ValueError:
         arguments = text  # The security service refuses it, and tells the model why.
-    return RecordedToolCall(
+    return ModelReplyToolCallRecord(
         action_id=new_id(),
         tool=tool,
         arguments=arguments,

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from handrail_agent.history.history import (
     HistoryEntry,
-    HookResult,
-    ModelHistoryNote,
+    HookDecisionHistoryEntry,
     ModelHistoryStep,
+    ModelHistoryUserMessageOrNotice,
     NoteSource,
     UserToolCall,
 )
@@ -84,7 +84,7 @@ class ModelPromptMessageRenderer:
         return self._user(text + (self._templates("kept-plan", plan=listed) if plan else ""))
 
     def entry(self, entry: HistoryEntry, trimmed: int = 0) -> list[Message]:
-        if isinstance(entry, ModelHistoryNote):
+        if isinstance(entry, ModelHistoryUserMessageOrNotice):
             images = entry.source.images if isinstance(entry.source, p.UserMessagePayload) else []
             if (chars := self.clipping.notes.get(str(entry.number))) is not None:
                 return [self._clipped_note(entry.source, chars, len(images))]
@@ -134,11 +134,11 @@ class ModelPromptMessageRenderer:
                 result = render(source)
                 limit = self._dialect.step_chars or len(result)
                 return self._templates("check-failed", result=shorten(result, limit))
-            case HookResult(moment, ruling) if ruling.decision == "pass":
+            case HookDecisionHistoryEntry(moment, ruling) if ruling.decision == "pass":
                 return self._templates("hook-context", moment=moment, text=ruling.context)
-            case HookResult("UserPromptSubmit"):
+            case HookDecisionHistoryEntry("UserPromptSubmit"):
                 return self._templates("withheld")
-            case HookResult(moment, ruling):
+            case HookDecisionHistoryEntry(moment, ruling):
                 phrase = "stop-blocked" if moment.endswith("Stop") else "hook-failed"
                 return self._templates(phrase, reason=f"{ruling.reason}\n{ruling.context}".strip())
 
@@ -195,7 +195,7 @@ class ModelPromptMessageRenderer:
             for call, result in zip(calls, results, strict=True)
         ]
 
-    def _call(self, call: p.RecordedToolCall, own: bool) -> Message:
+    def _call(self, call: p.ModelReplyToolCallRecord, own: bool) -> Message:
         # Some servers give no ids, or the same ones in every reply, and strict ones refuse both.
         # Nine letters or digits is the one form that all of them take.
         call_id = call.call_id if own and call.call_id not in self._call_ids else ""
@@ -219,7 +219,7 @@ class ModelPromptMessageRenderer:
         return [{"role": "assistant", "content": text or "(no reply)"}, *map(self._user, rendered)]
 
 
-def _sanitized_call(call: p.RecordedToolCall) -> tuple[str, dict[str, Any]]:
+def _sanitized_call(call: p.ModelReplyToolCallRecord) -> tuple[str, dict[str, Any]]:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.tool)[:64] or "unnamed"
     return name, call.arguments if isinstance(call.arguments, dict) else {}
 

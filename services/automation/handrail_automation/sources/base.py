@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import aiohttp
 
 from handrail_schemas.api.automations import IncomingWebhookRequest
-from handrail_schemas.rpc.files import FileToCommit
+from handrail_schemas.rpc.files import ChangedFileForPullRequestCommit
 
 Json = dict[str, Any]
 Thread = dict[str, str]
@@ -31,7 +31,7 @@ class WebhookEvent:
 
 
 @dataclass(frozen=True)
-class WebhookConversationRouting:
+class ResolvedWebhookRepoAndConversation:
     """The repository and the conversation that a webhook's thread belongs to."""
 
     setup: Json = field(default_factory=dict)
@@ -42,7 +42,7 @@ class WebhookConversationRouting:
 
 
 @dataclass(frozen=True)
-class ProposedChanges:
+class AutomationPullRequestChanges:
     """A conversation's changes to the files, which a source can offer for review."""
 
     conversation: str
@@ -50,10 +50,10 @@ class ProposedChanges:
     snapshot: str
     repo: str | None
     branch: str | None
-    edits: Callable[[str | None], Awaitable[tuple[str, list[FileToCommit]]]]
+    edits: Callable[[str | None], Awaitable[tuple[str, list[ChangedFileForPullRequestCommit]]]]
 
 
-class BaseVendorWebhookAdapter:
+class BaseVendorWebhookAndReplyAdapter:
     """A service that sends webhooks and takes replies.
 
     Its methods raise RetryableHttpError or PermanentHttpError.
@@ -69,10 +69,12 @@ class BaseVendorWebhookAdapter:
         """Parse a delivery. For a handshake or a ping, return the body of the reply instead."""
         raise NotImplementedError
 
-    async def locate(self, thread: Thread) -> WebhookConversationRouting:
-        return WebhookConversationRouting()
+    async def locate(self, thread: Thread) -> ResolvedWebhookRepoAndConversation:
+        return ResolvedWebhookRepoAndConversation()
 
-    async def propose(self, thread: Thread, changes: ProposedChanges, result: str) -> str | None:
+    async def propose(
+        self, thread: Thread, changes: AutomationPullRequestChanges, result: str
+    ) -> str | None:
         """Offer the changes for review, at most once, and return the link."""
         return None
 

@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 from handrail_automation.sources import github_pulls
 from handrail_automation.sources.base import (
     MARK,
-    BaseVendorWebhookAdapter,
+    AutomationPullRequestChanges,
+    BaseVendorWebhookAndReplyAdapter,
     Json,
-    ProposedChanges,
+    ResolvedWebhookRepoAndConversation,
     Thread,
-    WebhookConversationRouting,
     WebhookEvent,
     inert_markdown,
     text_at,
@@ -21,7 +21,7 @@ from handrail_schemas.formats.json_values import digest
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
 
-class GitHubWebhookAdapter(BaseVendorWebhookAdapter):
+class GitHubWebhookAdapter(BaseVendorWebhookAndReplyAdapter):
     """Parses GitHub's webhooks, and replies with comments and pull requests."""
 
     api_url = "https://api.github.com"
@@ -50,7 +50,7 @@ class GitHubWebhookAdapter(BaseVendorWebhookAdapter):
             ours=MARK in text or _is_about_our_branch(payload),
         )
 
-    async def locate(self, thread: Thread) -> WebhookConversationRouting:
+    async def locate(self, thread: Thread) -> ResolvedWebhookRepoAndConversation:
         """Find the repository, and for Handrail's own pull request the conversation behind it."""
         setup, ours = {"repo": thread["clone_url"]}, None
         if self.token and "pull" in thread:
@@ -61,9 +61,13 @@ class GitHubWebhookAdapter(BaseVendorWebhookAdapter):
                     ours = branch.removeprefix(github_pulls.BRANCH)
         # Whoever can sign a payload chooses the clone URL, and must not get the token that way.
         trusted = self.token and _site(thread["clone_url"]) == _site(self.url)
-        return WebhookConversationRouting(setup, ours, {REPO_TOKEN: self.token} if trusted else {})
+        return ResolvedWebhookRepoAndConversation(
+            setup, ours, {REPO_TOKEN: self.token} if trusted else {}
+        )
 
-    async def propose(self, thread: Thread, changes: ProposedChanges, result: str) -> str | None:
+    async def propose(
+        self, thread: Thread, changes: AutomationPullRequestChanges, result: str
+    ) -> str | None:
         if changes.repo != thread["clone_url"]:
             return None
         reference = f"\n\nFor #{thread['number']}." if "number" in thread else ""

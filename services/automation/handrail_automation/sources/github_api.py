@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from handrail_automation import http_client
-from handrail_automation.sources.base import BaseVendorWebhookAdapter, text_at
+from handrail_automation.sources.base import BaseVendorWebhookAndReplyAdapter, text_at
 
 PAGES = 100
 WRITE_SECONDS = 1.0  # GitHub asks for this pause between writes.
@@ -19,7 +19,7 @@ _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "20
 class GitHubRepositoryClient:
     """A client for one repository that handles paging, rate limits and the pause between writes."""
 
-    source: BaseVendorWebhookAdapter
+    source: BaseVendorWebhookAndReplyAdapter
     name: str
     _wrote: float = -WRITE_SECONDS
 

@@ -8,10 +8,15 @@ import re
 from base64 import b64encode
 
 from handrail_automation import http_client
-from handrail_automation.sources.base import Json, ProposedChanges, inert_markdown, text_at
+from handrail_automation.sources.base import (
+    AutomationPullRequestChanges,
+    Json,
+    inert_markdown,
+    text_at,
+)
 from handrail_automation.sources.github_api import GitHubRepositoryClient
 from handrail_schemas.errors import one_line
-from handrail_schemas.rpc.files import FileToCommit
+from handrail_schemas.rpc.files import ChangedFileForPullRequestCommit
 
 BRANCH = "handrail/"
 TRAILER = "Handrail-Snapshot"
@@ -20,7 +25,7 @@ _TRAILER = re.compile(rf"^{TRAILER}: (sha256:[0-9a-f]{{64}})\Z", re.MULTILINE)
 
 
 async def propose(
-    repository: GitHubRepositoryClient, changes: ProposedChanges, body: str
+    repository: GitHubRepositoryClient, changes: AutomationPullRequestChanges, body: str
 ) -> str | None:
     branch, title = BRANCH + changes.conversation, inert_markdown(one_line(changes.title, 70))
     head = text_at(await repository.get(f"git/ref/heads/{branch}"), "object", "sha")
@@ -58,7 +63,10 @@ async def _last_pushed(repository: GitHubRepositoryClient, head: str) -> str | N
 
 
 async def _commit(
-    repository: GitHubRepositoryClient, parent: str, edits: list[FileToCommit], message: str
+    repository: GitHubRepositoryClient,
+    parent: str,
+    edits: list[ChangedFileForPullRequestCommit],
+    message: str,
 ) -> str:
     base = text_at(await repository.get(f"git/commits/{parent}"), "tree", "sha")
     if not base:
@@ -70,7 +78,7 @@ async def _commit(
     )
 
 
-async def _entry(repository: GitHubRepositoryClient, edit: FileToCommit) -> Json:
+async def _entry(repository: GitHubRepositoryClient, edit: ChangedFileForPullRequestCommit) -> Json:
     entry: Json = {"path": edit.path, "mode": edit.mode, "type": "blob"}
     if edit.data is None:
         return entry | {"sha": None}

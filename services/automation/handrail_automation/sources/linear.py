@@ -5,7 +5,7 @@ from uuid import UUID
 
 from handrail_automation import http_client
 from handrail_automation.sources.base import (
-    BaseVendorWebhookAdapter,
+    BaseVendorWebhookAndReplyAdapter,
     Json,
     Thread,
     WebhookEvent,
@@ -22,7 +22,7 @@ _FIND = "query($id: ID!) { comments(filter: {id: {eq: $id}}) { nodes { id } } }"
 _MAKE = "mutation($input: CommentCreateInput!) { commentCreate(input: $input) { success } }"
 
 
-class LinearWebhookAdapter(BaseVendorWebhookAdapter):
+class LinearWebhookAdapter(BaseVendorWebhookAndReplyAdapter):
     """Parses Linear's webhooks, and replies with a comment on the issue."""
 
     api_url = "https://api.linear.app/graphql"

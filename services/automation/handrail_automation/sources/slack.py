@@ -5,7 +5,7 @@ from html import escape, unescape
 
 from handrail_automation import http_client
 from handrail_automation.sources.base import (
-    BaseVendorWebhookAdapter,
+    BaseVendorWebhookAndReplyAdapter,
     Json,
     Thread,
     WebhookEvent,
@@ -26,7 +26,7 @@ _TRANSIENT_ERRORS = (
 _BY_A_PERSON = ("", "thread_broadcast", "file_share")
 
 
-class SlackWebhookAdapter(BaseVendorWebhookAdapter):
+class SlackWebhookAdapter(BaseVendorWebhookAndReplyAdapter):
     """Parses Slack's events, and replies in the thread."""
 
     api_url = "https://slack.com/api"

@@ -17,7 +17,7 @@ from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_core.conversations import ConversationStore
 from handrail_gateway.config import GatewayConfig, TenantContext
 from handrail_gateway.http_errors import HttpRejection
-from handrail_schemas.api.keys import KeyInfo, Role
+from handrail_schemas.api.keys import ApiKeyMetadata, Role
 from handrail_schemas.errors import ServiceUnavailableError
 from handrail_schemas.formats.json_values import digest
 
@@ -90,7 +90,7 @@ class Authenticator:
             except HttpRejection as refusal:
                 return refusal
 
-    async def _holder(self, found: Awaitable[KeyInfo | None]) -> AuthenticatedCaller:
+    async def _holder(self, found: Awaitable[ApiKeyMetadata | None]) -> AuthenticatedCaller:
         try:
             info = await found
         except ServiceUnavailableError:

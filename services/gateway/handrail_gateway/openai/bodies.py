@@ -25,7 +25,7 @@ class NormalizedIncomingOpenAIMessage:
     images: tuple[bytes, ...] = ()
 
 
-class OpenAIMessage(BaseModel):
+class RawIncomingOpenAIMessage(BaseModel):
     """A message as a client sends it to either API."""
 
     type: str = "message"
@@ -47,7 +47,7 @@ class OpenAIMessage(BaseModel):
         return NormalizedIncomingOpenAIMessage(role, well_formed(text).strip(), images)
 
 
-Messages = Annotated[list[OpenAIMessage], Field(fail_fast=True)]
+Messages = Annotated[list[RawIncomingOpenAIMessage], Field(fail_fast=True)]
 
 
 class BaseIncomingOpenAIRequest(BaseModel):
@@ -86,7 +86,7 @@ class ChatCompletionsRequest(BaseIncomingOpenAIRequest):
         return [message.normalized() for message in self.messages]
 
 
-class ResponsesRequest(BaseIncomingOpenAIRequest):
+class IncomingOpenAIResponsesRequest(BaseIncomingOpenAIRequest):
     """A request to the Responses API."""
 
     input: str | Messages
@@ -99,9 +99,15 @@ class ResponsesRequest(BaseIncomingOpenAIRequest):
 
     def history(self) -> list[NormalizedIncomingOpenAIMessage]:
         self.refuse((self.text or {}).get("format"))
-        given = [OpenAIMessage(content=self.input)] if isinstance(self.input, str) else self.input
+        given = (
+            [RawIncomingOpenAIMessage(content=self.input)]
+            if isinstance(self.input, str)
+            else self.input
+        )
         first = (
-            [OpenAIMessage(role="system", content=self.instructions)] if self.instructions else []
+            [RawIncomingOpenAIMessage(role="system", content=self.instructions)]
+            if self.instructions
+            else []
         )
         return [message.normalized() for message in first + given]
 

@@ -3,13 +3,13 @@
 from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 
 
-class ModelNotFoundError(ResourceNotFoundError):
+class OpenAICompatRouteUnknownModelError(ResourceNotFoundError):
     """The request names a model that is neither `handrail` nor `handrail/MODEL`."""
 
     code = "model_not_found"
 
 
-class AgentDidNotFinishError(HandrailError):
+class OpenAIEndpointAgentStoppedError(HandrailError):
     """The agent did not finish."""
 
     code = "agent_stopped"

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
-from handrail_gateway.openai.bodies import ResponsesRequest
+from handrail_gateway.openai.bodies import IncomingOpenAIResponsesRequest
 from handrail_gateway.openai.chat import Json
 from handrail_gateway.openai.turns import OpenAIConversationTurn
 from handrail_schemas.errors import HandrailError
@@ -15,7 +15,7 @@ PREFIX = "resp_"
 
 def response(turn: OpenAIConversationTurn, status: str = "completed") -> Json:
     request, used, done = turn.request, turn.usage, status == "completed"
-    assert isinstance(request, ResponsesRequest)
+    assert isinstance(request, IncomingOpenAIResponsesRequest)
     usage = {
         "input_tokens": used.input_tokens,
         "input_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": 0},

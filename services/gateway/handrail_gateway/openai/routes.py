@@ -18,7 +18,7 @@ from handrail_gateway.openai import chat, responses
 from handrail_gateway.openai.bodies import (
     BaseIncomingOpenAIRequest,
     ChatCompletionsRequest,
-    ResponsesRequest,
+    IncomingOpenAIResponsesRequest,
 )
 from handrail_gateway.openai.chat import Json
 from handrail_gateway.openai.retries import RetriedRequestConversationTracker
@@ -61,7 +61,10 @@ def openai_routes() -> APIRouter:
     @router.post("/responses")
     @requires_role("operate")
     async def respond(
-        caller: CurrentCaller, body: ResponsesRequest, request: Request, request_id: RequestId
+        caller: CurrentCaller,
+        body: IncomingOpenAIResponsesRequest,
+        request: Request,
+        request_id: RequestId,
     ) -> Response:
         after = body.previous_response_id and body.previous_response_id.removeprefix(
             responses.PREFIX

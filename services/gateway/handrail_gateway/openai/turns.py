@@ -18,7 +18,10 @@ from handrail_gateway.openai.bodies import (
     BaseIncomingOpenAIRequest,
     NormalizedIncomingOpenAIMessage,
 )
-from handrail_gateway.openai.errors import AgentDidNotFinishError, ModelNotFoundError
+from handrail_gateway.openai.errors import (
+    OpenAICompatRouteUnknownModelError,
+    OpenAIEndpointAgentStoppedError,
+)
 from handrail_gateway.openai.retries import RetriedRequestConversationTracker
 from handrail_schemas.errors import InvalidInputError, ResourceNotFoundError, StateConflictError
 from handrail_schemas.events import payloads as p
@@ -133,7 +136,7 @@ class OpenAIConversationTurn:
         return self.state.result or ""
 
     async def progress(self) -> AsyncGenerator[str]:
-        """Yields the agent's text and calls. Raises AgentDidNotFinishError if it does not finish."""
+        """Yields the agent's text and calls. Raises if the agent does not finish."""
         state = self.state
         async with aclosing(self.caller.tenant.conversations.watch(state)) as items:
             while state.seq < self.seq or not state.is_over:
@@ -143,7 +146,7 @@ class OpenAIConversationTurn:
                         yield f"{line}\n"
         if state.status != "finished":
             why = state.failure.message if state.failure else "Somebody stopped the conversation."
-            raise AgentDidNotFinishError(f"{why} (Conversation {state.id}.)")
+            raise OpenAIEndpointAgentStoppedError(f"{why} (Conversation {state.id}.)")
         if self.whole:
             answered = [
                 *self.history,
@@ -214,7 +217,9 @@ class OpenAIConversationTurn:
 def model_in(name: str) -> str | None:
     agent, _, model = name.partition("/")
     if agent != AGENT or len(model) > 512:
-        raise ModelNotFoundError(f"There is no model {name[:80]}. Use {AGENT}, or {AGENT}/MODEL.")
+        raise OpenAICompatRouteUnknownModelError(
+            f"There is no model {name[:80]}. Use {AGENT}, or {AGENT}/MODEL."
+        )
     return model or None
 
 

@@ -33,7 +33,7 @@ _BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.WebSocketHands
 
 
 @dataclass
-class _SandboxPortalHttpConnectionPool:
+class _SandboxPortalProxyConnectionPool:
     """A connection pool, with the number of requests that are keeping it open."""
 
     connections: httpcore.AsyncConnectionPool
@@ -44,7 +44,7 @@ class PortalProxy:
     """A reverse proxy into sandboxes, with one connection pool for each portal token."""
 
     def __init__(self) -> None:
-        self._pools: dict[PortalToken, _SandboxPortalHttpConnectionPool] = {}
+        self._pools: dict[PortalToken, _SandboxPortalProxyConnectionPool] = {}
         self._closing = AsyncioTaskSet()
 
     async def serve(
@@ -83,7 +83,7 @@ class PortalProxy:
                 keepalive_expiry=KEEP_ALIVE_SECONDS,
                 network_backend=SandboxTunnelConnector(log, token),
             )
-            self._pools[token] = _SandboxPortalHttpConnectionPool(connections)
+            self._pools[token] = _SandboxPortalProxyConnectionPool(connections)
         pool = self._pools[token]
         pool.users += 1
         try:

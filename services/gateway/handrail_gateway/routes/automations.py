@@ -62,12 +62,12 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
         """Run an automation now. Nothing is sent back to a webhook's service."""
         return await _call_service(caller, "trigger", name, body, request_id=request_id)
 
-    @router.get("/subscriptions", response_model=list[a.Subscription])
+    @router.get("/subscriptions", response_model=list[a.EventWebhookSubscription])
     @requires_role("admin")
     async def list_subscriptions(caller: CurrentCaller) -> Any:
         return await _call_service(caller, "subscriptions")
 
-    @router.put("/subscriptions/{name}", response_model=a.Subscription)
+    @router.put("/subscriptions/{name}", response_model=a.EventWebhookSubscription)
     @requires_role("admin")
     async def put_subscription(
         caller: CurrentCaller, name: Name, body: a.CreateEventSubscriptionRequest

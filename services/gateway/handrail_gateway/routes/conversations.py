@@ -9,8 +9,8 @@ from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import requires_role
 from handrail_gateway.bodies import (
+    CreateConversationRequest,
     EventPage,
-    NewConversation,
     PublishUserEventRequest,
     StoredBlobDigestResponse,
     StoreSecretRequest,
@@ -31,14 +31,14 @@ from handrail_schemas.fold.summary import Summary, settings_of, summarize
 from handrail_schemas.formats.json_values import canonical, read_object
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.rpc.queries import (
-    CanWorkInFolderAnswer,
-    CanWorkInFolderQuery,
     ConversationListQuery,
     ConversationListResponse,
     CostQuery,
     CostReport,
     EventSearchResults,
     EventTextSearchQuery,
+    RuntimeSharesClientFolderAnswer,
+    RuntimeSharesClientFolderQuery,
 )
 from handrail_schemas.subjects import SHARED_POOL, is_name
 
@@ -53,7 +53,7 @@ def add_conversation_routes(router: APIRouter) -> None:
     async def create_conversation(
         caller: CurrentCaller,
         conversations: CallerConversations,
-        body: NewConversation,
+        body: CreateConversationRequest,
         request_id: RequestId,
     ) -> Summary:
         """Create a conversation, and start it on its task."""
@@ -164,8 +164,9 @@ def add_conversation_routes(router: APIRouter) -> None:
     @router.get("/folder")
     @requires_role("observe")
     async def get_folder(
-        conversations: CallerConversations, query: Annotated[CanWorkInFolderQuery, Query()]
-    ) -> CanWorkInFolderAnswer:
+        conversations: CallerConversations,
+        query: Annotated[RuntimeSharesClientFolderQuery, Query()],
+    ) -> RuntimeSharesClientFolderAnswer:
         """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.check_folder_access(query)
 

@@ -15,7 +15,7 @@ from handrail_gateway.bodies import Point
 from handrail_gateway.routes.conversations import BINARY, BYTES, checked_id
 from handrail_schemas.api.keys import covers
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.rpc.files import ChangeList, FileList, Since, WorkspaceFilesQuery
+from handrail_schemas.rpc.files import ChangeList, FolderListingPage, Since, WorkspaceFilesQuery
 
 SOURCE, MASKED = "Handrail-Source", "Handrail-Masked"
 
@@ -31,7 +31,7 @@ def add_file_routes(router: APIRouter) -> None:
         body = {"content": {_TYPES[wants]: BYTES["content"][BINARY]}}
         return {"response_class": Response, "responses": {200: body}}
 
-    @router.get("/conversations/{id}/files", response_model=FileList)
+    @router.get("/conversations/{id}/files", response_model=FolderListingPage)
     @requires_role("observe")
     async def list_files(
         caller: CurrentCaller, id: str, path: Path = "", after: After = ""

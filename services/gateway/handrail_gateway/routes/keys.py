@@ -6,7 +6,12 @@ from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_common.logger import logger
 from handrail_gateway.auth.callers import CurrentCaller
 from handrail_gateway.auth.roles import requires_role
-from handrail_schemas.api.keys import ApiKeyListResponse, CreateApiKeyRequest, IssuedKey, KeyInfo
+from handrail_schemas.api.keys import (
+    ApiKeyListResponse,
+    ApiKeyMetadata,
+    CreateApiKeyRequest,
+    IssuedKey,
+)
 
 
 def add_key_routes(router: APIRouter, key_store: ApiKeyStore) -> None:
@@ -28,7 +33,7 @@ def add_key_routes(router: APIRouter, key_store: ApiKeyStore) -> None:
 
     @router.put("/keys/{key_id}/enabled")
     @requires_role("admin")
-    async def enable_key(caller: CurrentCaller, key_id: str) -> KeyInfo:
+    async def enable_key(caller: CurrentCaller, key_id: str) -> ApiKeyMetadata:
         """Turn on a key that came from a backup. Check first that it was not revoked since."""
         enabled = await key_store.enable(caller.tenant_name, key_id)
         logger.info("turned on a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)

@@ -19,7 +19,7 @@ from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import FENCED_PATHS
 from handrail_schemas.policy.patterns import covers, is_outside
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, SecurityPolicy
-from handrail_workspace.git_safety.host_git import HostGitClient
+from handrail_workspace.git_safety.host_git import UntrustedGitRepositoryInspector
 from handrail_workspace.git_safety.protected_paths import read_only_paths
 
 
@@ -38,7 +38,7 @@ class SandboxPathAndNetworkPolicy:
     inodes: dict[Path, int] = field(default_factory=dict)
     workspace: int = 0
     """The workspace's inode. A sandbox would follow a moved folder, and work in the backup."""
-    host_git: HostGitClient | None = None
+    host_git: UntrustedGitRepositoryInspector | None = None
     """The user's git, if the workspace is a folder of theirs."""
 
     @property
@@ -72,7 +72,7 @@ def build_mount_policy(
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
     frozen += filter(None, [folder / REPOSITORY_FILE, policy_file, *guarding])
-    git = HostGitClient.find(folder, git_program) if in_place else None
+    git = UntrustedGitRepositoryInspector.find(folder, git_program) if in_place else None
     if git:
         frozen += read_only_paths(folder, git, since, make=settings.mode != "plan")
     real = (Path(os.path.realpath(path)) for path in frozen if os.path.exists(path))

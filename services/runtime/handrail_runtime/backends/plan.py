@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from handrail_workspace.git_safety.host_git import HostGitClient
+from handrail_workspace.git_safety.host_git import UntrustedGitRepositoryInspector
 
 if TYPE_CHECKING:
     from handrail_runtime.backends.mount_policy import SandboxPathAndNetworkPolicy
@@ -88,7 +88,7 @@ class SandboxLaunchPlan:
     """The host paths that the mount policy protects, with their inodes."""
     defuse: bool = False
     """The workspace is a user's own folder, where their git will run."""
-    host_git: HostGitClient | None = None
+    host_git: UntrustedGitRepositoryInspector | None = None
     metered: bool = False
     """All the sandbox's processes descend from one, so they can be counted and ended."""
     in_memory: list[str] = field(default_factory=list)

@@ -78,7 +78,7 @@ async def wait_for_prompt(shell: ShellSession) -> str | None:
     return output or ("it ended at once" if shell.ended else "it took too long")
 
 
-class HostProcessSandboxBackend:
+class BubblewrapOrLocalSandboxBackend:
     """Runs a sandbox as child processes of the supervisor, under the plan's launcher."""
 
     def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:

@@ -22,7 +22,7 @@ from handrail_runtime.protocol import (
 )
 from handrail_runtime.shared import images
 from handrail_runtime.shared.errors import ToolExecutionError
-from handrail_runtime.supervisor.backend import HostProcessSandboxBackend, SandboxBackend
+from handrail_runtime.supervisor.backend import BubblewrapOrLocalSandboxBackend, SandboxBackend
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.docker.container import DockerBackend
 from handrail_runtime.supervisor.external_agents.executor import ExternalAgentExecutor
@@ -38,7 +38,7 @@ from handrail_runtime.supervisor.limit_monitors import (
 )
 from handrail_runtime.supervisor.mcp import McpExecutor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.portals.port_forwarder import PortForwarder
+from handrail_runtime.supervisor.portals.port_forwarder import TunnelToSandboxPortConnector
 from handrail_runtime.supervisor.tools.registry import load_executors
 from handrail_runtime.supervisor.tools.terminal import TerminalExecutor
 from handrail_schemas import tools
@@ -69,13 +69,13 @@ class Sandbox:
         self._folder = folder
         self._write_control_files(plan)
         self._backend: SandboxBackend = (
-            DockerBackend if plan.container else HostProcessSandboxBackend
+            DockerBackend if plan.container else BubblewrapOrLocalSandboxBackend
         )(self.id, plan, self._limits)
         self._shell, self._script_runner = self._backend.shell, self._backend.script_runner
         self._context = ToolContext(plan, folder, self._shell, self._script_runner, self.id)
         self._context.proxy = self.proxy
         self.proxy.masker = self._context.masker
-        self.port_forwarder = PortForwarder(self._context)
+        self.port_forwarder = TunnelToSandboxPortConnector(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys(
             (tools.ListMcpToolsSystemAction, tools.McpTool), McpExecutor(self._context)

@@ -18,16 +18,16 @@ from handrail_common.tasks import AsyncioTaskSet, wait_for_event
 from handrail_runtime import protocol
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.protocol import (
-    ConnectToSandboxPortalRequest,
     EgressDecision,
     EnableSandboxPortalRequest,
+    EndSandboxesOnWorkerExitNotification,
     InterruptActionRequest,
     OpenSandboxRequest,
     RunActionRequest,
     SupervisorActionResult,
+    SupervisorPortalConnectRequest,
     SupervisorReply,
     SupervisorRequest,
-    WorkerExitingNotification,
 )
 from handrail_runtime.supervisor.docker import container_records
 from handrail_runtime.supervisor.guards import git_guard
@@ -55,7 +55,7 @@ class _SandboxRegistryEntry:
     used: float = field(default_factory=_now)
 
 
-class SupervisorServer:
+class SandboxSupervisorServer:
     """Answers workers' requests, and ends the sandboxes that are no longer needed."""
 
     def __init__(self, data: Path) -> None:
@@ -109,7 +109,7 @@ class SupervisorServer:
             with suppress(ConnectionError):
                 while (line := await reader.readline()).endswith(b"\n"):
                     request = SupervisorRequest.model_validate_json(line)
-                    if isinstance(request.body, ConnectToSandboxPortalRequest):
+                    if isinstance(request.body, SupervisorPortalConnectRequest):
                         return await self._connect(request.body, reader, worker)
                     self._tasks.start(self._answer(request, worker))
         finally:
@@ -164,7 +164,7 @@ class SupervisorServer:
                     ]
                     await self._reap(lambda entry: any(entry is each for each in entries))
                     send()
-                case WorkerExitingNotification():
+                case EndSandboxesOnWorkerExitNotification():
                     await self._reap(lambda entry: entry.owner is worker and not entry.limits.keep)
                     self._workers.discard(worker)
                     send(exiting=not self._workers and not self._entries)
@@ -184,7 +184,7 @@ class SupervisorServer:
 
     async def _connect(
         self,
-        request: ConnectToSandboxPortalRequest,
+        request: SupervisorPortalConnectRequest,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
@@ -271,7 +271,9 @@ def main(data: Path) -> None:
     if not try_lock(open_lock(protocol.supervisor_folder(data) / "lock")):
         return
     raise_open_file_limit()
-    awake_clock.SuspendExcludingEventLoop().run_until_complete(SupervisorServer(data).serve())
+    awake_clock.SuspendExcludingEventLoop().run_until_complete(
+        SandboxSupervisorServer(data).serve()
+    )
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 
 

@@ -10,7 +10,7 @@ from handrail_common.logger import logger
 from handrail_core.retention import deletions
 from handrail_runtime.protocol import SandboxLimits, supervisor_folder
 from handrail_runtime.worker.storage.host_storage import LOCAL_COPIES, discard_copies
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.subjects import is_name
 
@@ -21,7 +21,9 @@ _FOLDERS = ("sandboxes", "copies", LOCAL_COPIES, "journal")
 
 async def clean_up(data: Path, tenant: str, conversations: Sequence[str]) -> None:
     for id in conversations:
-        await SupervisorClient(data, SandboxLimits(keep=False)).discard(name := f"{tenant}.{id}")
+        await HostSandboxSupervisorClient(data, SandboxLimits(keep=False)).discard(
+            name := f"{tenant}.{id}"
+        )
         journal = supervisor_folder(data) / "journal"
         for entry in (journal / name, *journal.glob(f"{name}.*")):
             entry.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from handrail_schemas.policy.policy_file import SecurityPolicy
 
 
 @dataclass(frozen=True)
-class RuntimeConfig:
+class RuntimeWorkerOperatorConfig:
     """The operator's settings for one runtime worker."""
 
     data: Path

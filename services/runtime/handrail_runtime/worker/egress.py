@@ -9,7 +9,7 @@ from handrail_common.tasks import stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas.events.payloads import EgressRequestPayload
-from handrail_schemas.fold.action_end_reasons import ActionEndedEarlyReason
+from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.patterns import names_host
@@ -65,7 +65,7 @@ class EgressAuthorizer:
                 f"The user allowed {host}. If the command gave up waiting, try again."
             )
         private = any(names_host(pattern, host, port) for pattern in self._private_hosts)
-        unlisted = found is not None and found.cause == ActionEndedEarlyReason(
+        unlisted = found is not None and found.cause == ActionDeniedOrCancelledReason(
             "denied", HOST_NOT_ALLOWED
         )
         await self._answer(

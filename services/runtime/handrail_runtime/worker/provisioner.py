@@ -15,12 +15,12 @@ from handrail_runtime.backends.plan import SandboxLaunchPlan, SandboxSpec
 from handrail_runtime.project_config import InstructionFileReader, bundles, load_project_config
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.protocol import sandbox_folder
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_runtime.worker.image_pull import ensure_image
 from handrail_runtime.worker.sandbox_assets import SandboxPluginAndGitHookInstaller
 from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import RepositorySecurityPolicyPayload
 from handrail_schemas.fold.due_work import Work
@@ -39,8 +39,8 @@ class SandboxProvisioner:
     def __init__(
         self,
         session: WorkerConversationSession,
-        config: RuntimeConfig,
-        supervisor: SupervisorClient,
+        config: RuntimeWorkerOperatorConfig,
+        supervisor: HostSandboxSupervisorClient,
         workspace_sync: WorkspaceCheckpointSynchronizer,
         vault: ConversationSecretResolver,
     ) -> None:

@@ -25,7 +25,7 @@ from handrail_core.secrets.credential_registry import SecretsToMaskProvider
 from handrail_runtime.external_agent import external_agent_call
 from handrail_runtime.protocol import RunActionRequest, unknown_outcome
 from handrail_runtime.worker.cleanup import keep_cleaning_up
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_runtime.worker.egress import EgressAuthorizer
 from handrail_runtime.worker.files.query_server import serve_file_queries
 from handrail_runtime.worker.files.upload_handler import write_upload
@@ -45,7 +45,7 @@ from handrail_runtime.worker.storage.workspace_locator import (
 )
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.subagents import DelegateToolCallHandler
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_runtime.worker.tools import hook_jobs, log_tools, registered_tools
 from handrail_runtime.worker.tools.take_changes import take_changes
 from handrail_runtime.worker.verdict_check import verify_verdict
@@ -71,8 +71,8 @@ from handrail_schemas.fold.due_work import (
 from handrail_schemas.fold.state import ActionClaim, ConversationState, ToolCallState
 from handrail_schemas.fold.system_actions import effective_settings
 from handrail_schemas.rpc.queries import (
-    CanWorkInFolderAnswer,
-    CanWorkInFolderQuery,
+    RuntimeSharesClientFolderAnswer,
+    RuntimeSharesClientFolderQuery,
     SecretEncryptionPublicKey,
 )
 from handrail_schemas.tools import UnrunnableToolCallError
@@ -87,14 +87,14 @@ NEW_SANDBOX = (
 
 @asynccontextmanager
 async def serve(
-    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: RuntimeConfig
+    log: EventLog, worker_config: WorkerPoolAndCapacityConfig, config: RuntimeWorkerOperatorConfig
 ) -> AsyncIterator[None]:
-    async def folder(data: bytes) -> CanWorkInFolderAnswer:
-        request = CanWorkInFolderQuery.model_validate_json(data)
+    async def folder(data: bytes) -> RuntimeSharesClientFolderAnswer:
+        request = RuntimeSharesClientFolderQuery.model_validate_json(data)
         with suppress(InvalidWorkspaceError):
             ours = check_workspace(request.path, config.data, config.roots)
-            return CanWorkInFolderAnswer(in_place=folder_id(ours) == request.folder_id)
-        return CanWorkInFolderAnswer(in_place=False)
+            return RuntimeSharesClientFolderAnswer(in_place=folder_id(ours) == request.folder_id)
+        return RuntimeSharesClientFolderAnswer(in_place=False)
 
     async def key(_: bytes) -> SecretEncryptionPublicKey:
         return SecretEncryptionPublicKey(public=_sealing_key(config))
@@ -103,7 +103,7 @@ async def serve(
     await asyncio.to_thread(recover_all, config.data)
     async with AsyncExitStack() as exits:
         supervisor = await exits.enter_async_context(
-            SupervisorClient(config.data, config.sandbox_limits)
+            HostSandboxSupervisorClient(config.data, config.sandbox_limits)
         )
         storage = await exits.enter_async_context(
             HostWorkspaceStorage(
@@ -127,7 +127,11 @@ async def serve(
             await exits.enter_async_context(background(keep_cleaning_up(log, config.data)))
             await exits.enter_async_context(tunnel_relay(log.connection, supervisor, storage.id))
         handler = partial(
-            RuntimeHandler, config=config, supervisor=supervisor, storage=storage, registry=registry
+            SandboxRuntimeWorkHandler,
+            config=config,
+            supervisor=supervisor,
+            storage=storage,
+            registry=registry,
         )
         checkpointer = BackgroundChangeCheckpointer(log, storage, handler)
         await exits.enter_async_context(
@@ -141,14 +145,14 @@ async def serve(
             yield
 
 
-class RuntimeHandler:
+class SandboxRuntimeWorkHandler:
     """Does the runtime's due work for one conversation."""
 
     def __init__(
         self,
         session: WorkerConversationSession,
-        config: RuntimeConfig,
-        supervisor: SupervisorClient,
+        config: RuntimeWorkerOperatorConfig,
+        supervisor: HostSandboxSupervisorClient,
         storage: HostWorkspaceStorage,
         registry: SecretsToMaskProvider,
     ) -> None:
@@ -409,7 +413,7 @@ class RuntimeHandler:
         return EgressAuthorizer(self._session, config.verdict_key(), private, answer)
 
 
-def _sealing_key(config: RuntimeConfig) -> str:
+def _sealing_key(config: RuntimeWorkerOperatorConfig) -> str:
     return b64encode(sealing.public_key_of(config.vault.key())).decode()
 
 

@@ -21,18 +21,18 @@ from handrail_common.tasks import stop
 from handrail_runtime import protocol
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
-    ConnectToSandboxPortalRequest,
     EgressDecision,
     EnableSandboxPortalRequest,
+    EndSandboxesOnWorkerExitNotification,
     HostAndPort,
     InterruptActionRequest,
     OpenSandboxRequest,
     RunActionRequest,
     SandboxLimits,
     SupervisorActionResult,
+    SupervisorPortalConnectRequest,
     SupervisorReply,
     SupervisorRequest,
-    WorkerExitingNotification,
 )
 from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.rpc.tunnels import PIECE_BYTES, TunnelOpenRequest
@@ -46,7 +46,7 @@ OnWant = Callable[[HostAndPort], None]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class SupervisorClient:
+class HostSandboxSupervisorClient:
     """Sends requests to the supervisor over its Unix socket, and starts it if necessary."""
 
     def __init__(self, data: Path, limits: SandboxLimits) -> None:
@@ -68,7 +68,7 @@ class SupervisorClient:
                 # A supervisor that is still starting would otherwise wait for a worker that has
                 # gone.
                 if self._writer or (self._process and self._process.poll() is None):
-                    exiting = (await self._ask(WorkerExitingNotification())).exiting
+                    exiting = (await self._ask(EndSandboxesOnWorkerExitNotification())).exiting
                     if exiting and self._listener:
                         await asyncio.wait([self._listener])
                     if exiting and self._process:
@@ -133,7 +133,7 @@ class SupervisorClient:
             raise protocol.SandboxOperationError(protocol.CLOSED) from None
         try:
             request = SupervisorRequest(
-                id=0, body=ConnectToSandboxPortalRequest(tenant=tenant, dial=open_request)
+                id=0, body=SupervisorPortalConnectRequest(tenant=tenant, dial=open_request)
             )
             writer.write(request.model_dump_json().encode() + b"\n")
             line = await reader.readline()

@@ -20,7 +20,7 @@ from handrail_security.shell.arguments import (
     ParsedOption,
     ParsedShellCommandArguments,
 )
-from handrail_security.shell.patterns import ArgumentPattern, CommandWordPattern
+from handrail_security.shell.patterns import CommandWordPattern, ShellRiskRuleArgumentPattern
 
 _ITEM = re.compile(
     r"(?:-\[(?P<letters>[^\]]+)\]|(?P<name>-[^=?]+))(?:(?P<mark>[=?])(?P<values>.*))?"
@@ -159,5 +159,5 @@ def why_not_read_only(
 
 
 @cache
-def _forms(text: str) -> list[ArgumentPattern]:
+def _forms(text: str) -> list[ShellRiskRuleArgumentPattern]:
     return patterns.parse(text, raises=False)

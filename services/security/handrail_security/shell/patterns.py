@@ -52,7 +52,7 @@ class ArgumentPatternMatch(NamedTuple):
     """How many operands were subcommands."""
 
 
-class ArgumentPattern:
+class ShellRiskRuleArgumentPattern:
     """A pattern over a command's operands and options. `raises` says that a match adds risk."""
 
     def __init__(self, text: str, raises: bool) -> None:
@@ -114,5 +114,5 @@ class ArgumentPattern:
         return ArgumentPatternMatch(operands[: min(taken, 4)], taken)
 
 
-def parse(text: str, raises: bool) -> list[ArgumentPattern]:
-    return [ArgumentPattern(each, raises) for each in text.split(",") if each.strip()]
+def parse(text: str, raises: bool) -> list[ShellRiskRuleArgumentPattern]:
+    return [ShellRiskRuleArgumentPattern(each, raises) for each in text.split(",") if each.strip()]

@@ -18,7 +18,7 @@ from handrail_schemas.events.payloads import Risk
 from handrail_security.risk import RiskFinding
 from handrail_security.shell import patterns
 from handrail_security.shell.arguments import CommandOptionGrammar
-from handrail_security.shell.patterns import ArgumentPattern
+from handrail_security.shell.patterns import ShellRiskRuleArgumentPattern
 from handrail_security.shell.scope import Place
 
 EFFECTS: dict[str, tuple[Risk, str]] = {
@@ -47,7 +47,7 @@ class ProgramCatalogEntry:
 
     name: str
     examples: list[str]
-    rules: list[tuple[str, ArgumentPattern]] = field(default_factory=list)
+    rules: list[tuple[str, ShellRiskRuleArgumentPattern]] = field(default_factory=list)
     also: str = ""
     otherwise: str = "unknown"
     dry_run: str = ""
@@ -82,11 +82,11 @@ class ProgramCatalogEntry:
         )
 
     @cached_property
-    def dry_runs(self) -> list[ArgumentPattern]:
+    def dry_runs(self) -> list[ShellRiskRuleArgumentPattern]:
         return patterns.parse(self.dry_run, raises=False)
 
     @cached_property
-    def wrappers(self) -> list[ArgumentPattern]:
+    def wrappers(self) -> list[ShellRiskRuleArgumentPattern]:
         return patterns.parse(self.wraps.replace("@", "*"), raises=True)
 
 

@@ -9,9 +9,9 @@ import pytest
 from handrail.testing import call
 from handrail_runtime.protocol import LINE_BYTES, RunActionRequest, SandboxLimits
 from handrail_runtime.shared import images
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import digest
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.bus import read_events, wait_until_idle
@@ -71,16 +71,16 @@ async def test_the_journal_keeps_an_image_after_its_supervisor_ends(
     home, make_launch_plan, workspace
 ):
     (workspace / "a.png").write_bytes(png())
-    view = RecordedToolCall(
+    view = ModelReplyToolCallRecord(
         action_id="a", tool="file_editor", arguments={"command": "view", "path": "a.png"}
     )
-    async with SupervisorClient(home, SandboxLimits(keep=False)) as first:
+    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as first:
         run = RunActionRequest(
             name="test", sandbox_id=await first.open("test", make_launch_plan()), claim=1, call=view
         )
         await first.run(run)
     (workspace / "a.png").unlink()
-    async with SupervisorClient(home, SandboxLimits(keep=False)) as second:
+    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as second:
         assert list(map(b64decode, (await second.run(run)).pictures)) == [png()]
 
 

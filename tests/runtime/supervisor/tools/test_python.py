@@ -18,7 +18,7 @@ from handrail_runtime.protocol import RunActionRequest
 from handrail_runtime.shared.images import pixels
 from handrail_runtime.supervisor.tools.python import kernel_files
 from handrail_schemas import limits
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from tests.support.bus import read_events, wait_until_idle
 from tests.support.services import (
     FINISH,
@@ -177,7 +177,9 @@ plt.figure(figsize=(6, 2)); plt.plot([2, 1])
 
 async def test_a_secret_is_set_for_one_cell_only_and_is_masked(sandbox):
     async def run(claim, code, bound):
-        cell = RecordedToolCall(action_id=f"s{claim}", tool="python", arguments={"code": code})
+        cell = ModelReplyToolCallRecord(
+            action_id=f"s{claim}", tool="python", arguments={"code": code}
+        )
         secrets = {"bound": bound, "masked": [("TOKEN", SECRET)]}
         asked = RunActionRequest(
             name="test", sandbox_id=sandbox.instance.id, claim=claim, call=cell, **secrets

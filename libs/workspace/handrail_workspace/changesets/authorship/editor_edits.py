@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_workspace.changesets.path_state import PathChange, is_folder, same_permissions
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints.layout import blob_id
@@ -20,7 +20,7 @@ EditorEdits = dict[str, list[dict[str, Any]]]
 """The arguments of the file editor's calls, in order, by the path that they name."""
 
 
-def editor_edits(calls: Sequence[RecordedToolCall], workspace: str) -> EditorEdits:
+def editor_edits(calls: Sequence[ModelReplyToolCallRecord], workspace: str) -> EditorEdits:
     found: EditorEdits = {}
     for call in calls:
         arguments = call.arguments if isinstance(call.arguments, dict) else {}

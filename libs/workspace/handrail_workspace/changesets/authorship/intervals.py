@@ -27,7 +27,7 @@ class SpanBetweenCheckpoints:
     """The stream positions of the two checkpoints."""
     checkpoint: p.CheckpointPayload | None = None
     previous: p.CheckpointPayload | None = None
-    calls: list[p.RecordedToolCall] = field(default_factory=list)
+    calls: list[p.ModelReplyToolCallRecord] = field(default_factory=list)
     """The actions that may have changed files meanwhile."""
     doubtful: bool = False
     """A person made those calls during a takeover, or a checkpoint between the two failed."""

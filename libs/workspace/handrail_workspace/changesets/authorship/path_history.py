@@ -15,7 +15,7 @@ from handrail_workspace.changesets.authorship.moved_files import from_unprotecte
 from handrail_workspace.changesets.path_state import PathState, same_state
 from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
 from handrail_workspace.checkpoints import transfer
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 Author = Literal["action", "rewind", "unknown", "outside"]
 _MOST_CERTAIN_FIRST: tuple[Author, ...] = ("action", "rewind", "unknown", "outside")
@@ -47,7 +47,10 @@ class FileChangeTimeline:
     """The paths that each rewind changed, by the rewind's id."""
 
     async def fetch(
-        self, store: CheckpointGitRepository, blobs: transfer.BlobReader, *snapshots: str
+        self,
+        store: CheckpointGitTreeStore,
+        blobs: transfer.SnapshotBlobReaderProtocol,
+        *snapshots: str,
     ) -> None:
         """Bring the intervals' snapshots into the store, and any others that are named."""
         self.intervals = _joined(self.intervals)

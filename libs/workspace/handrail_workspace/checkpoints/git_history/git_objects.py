@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from handrail_schemas.limits import MIB
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 _OBJECTS = r"(?P<repository>(?:.*/)?\.git(?:/.*)?)/objects"
 LOOSE_OBJECT = re.compile(
@@ -24,8 +24,8 @@ _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sh
 
 @contextmanager
 def scratch_repository(
-    store: CheckpointGitRepository, sha256: bool
-) -> Iterator[CheckpointGitRepository]:
+    store: CheckpointGitTreeStore, sha256: bool
+) -> Iterator[CheckpointGitTreeStore]:
     """An empty repository with Handrail's own settings, which is deleted afterwards."""
     store.temporary_file().close()  # This creates the store's folder.
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=store.folder) as folder:

@@ -22,7 +22,7 @@ from handrail_workspace.checkpoints.git_history.git_objects import (
     scratch_repository,
 )
 from handrail_workspace.checkpoints.listing import GitTreeEntry
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.masking.masker import SecretMasker
 
 WithheldObjects = dict[str, tuple[str, str]]
@@ -39,7 +39,7 @@ _StoredWithheld = Annotated[
 ]
 
 
-def read_withheld(store: CheckpointGitRepository, item: GitTreeEntry) -> WithheldObjects:
+def read_withheld(store: CheckpointGitTreeStore, item: GitTreeEntry) -> WithheldObjects:
     with suppress(ValidationError):
         if item.size <= LARGEST_RECORD_BYTES:
             return TypeAdapter(_StoredWithheld).validate_json(
@@ -61,7 +61,7 @@ def withheld_loose(id: str, file: IO[bytes], masker: SecretMasker) -> WithheldOb
 
 @contextmanager
 def filtered_pack(
-    store: CheckpointGitRepository, path: str, file: IO[bytes], masker: SecretMasker
+    store: CheckpointGitTreeStore, path: str, file: IO[bytes], masker: SecretMasker
 ) -> Iterator[tuple[IO[bytes], WithheldObjects]]:
     """Yields the pack without the objects that hold a secret, and a list of those objects."""
     named = PACK.fullmatch(path)
@@ -85,7 +85,7 @@ def filtered_pack(
 
 
 def _search(
-    scratch: CheckpointGitRepository, wanted: SecretMasker, masker: SecretMasker
+    scratch: CheckpointGitTreeStore, wanted: SecretMasker, masker: SecretMasker
 ) -> WithheldObjects:
     types = {}
     everything = "cat-file", "--batch-all-objects", "--batch", "--unordered", "--buffer"
@@ -111,7 +111,7 @@ class _GitPackSecretScanCache:
     A pack's name is a digest of its content, so the result never goes out of date.
     """
 
-    def __init__(self, store: CheckpointGitRepository, pack_id: str) -> None:
+    def __init__(self, store: CheckpointGitTreeStore, pack_id: str) -> None:
         self._store = store
         self._name = f"searched/{pack_id}" if len(pack_id) >= 40 else None
         self._searched: list[str] = []

@@ -26,7 +26,7 @@ from handrail_workspace.checkpoints.git_history.git_objects import (
     scratch_repository,
 )
 from handrail_workspace.checkpoints.git_history.history_filter import WithheldObjects
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from handrail_workspace.git_safety.settings import git_quoted
 
 PLACEHOLDER = b"Handrail left this file out of its checkpoint, because it holds a secret.\n"
@@ -40,7 +40,7 @@ _DERIVED = ("info/commit-graph", "info/commit-graphs/*", "pack/multi-pack-index*
 
 
 def repair(
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     repository: Path,
     withheld: WithheldObjects,
     packs: list[Path],
@@ -64,7 +64,9 @@ def repair(
         listed = scratch.run("cat-file", "--batch-all-objects", "--batch-check").splitlines()
         with scratch.start("cat-file", "--batch") as pipes:
             hash = "sha256" if sha256 else "sha1"
-            rewriter = _GitHistoryRewriter(objects, hash, withheld, submodule_commits, *pipes)
+            rewriter = _RestoredGitHistoryRepairer(
+                objects, hash, withheld, submodule_commits, *pipes
+            )
             for id, type, _size in map(bytes.split, listed):
                 if type != b"blob":
                     rewriter.rewrite(id.decode(), type.decode())
@@ -82,7 +84,7 @@ def superproject(root: Path, repository: str) -> str | None:
     return next((str(each) for each in ancestors if (root / each / "objects").is_dir()), None)
 
 
-class _GitHistoryRewriter:
+class _RestoredGitHistoryRepairer:
     """Writes stand-ins for withheld objects, and rewrites the objects and refs that name them."""
 
     def __init__(

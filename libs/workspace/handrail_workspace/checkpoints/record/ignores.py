@@ -14,7 +14,7 @@ from handrail_schemas import limits
 from handrail_schemas.limits import CHECKPOINT_PATHS, KIB, MIB
 from handrail_workspace.checkpoints.layout import path_and_parents
 from handrail_workspace.checkpoints.record.git_index import read_index
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.safe_open import read_if_there
 
 EXCLUDE = ".git/info/exclude"
@@ -27,7 +27,7 @@ _COMMENTS = re.compile(rb"(?m)^(?:#.*|\r?)\n")
 class GitIgnoreRules:
     """The git ignore rules that apply to one folder, including those of nested repositories."""
 
-    def __init__(self, store: CheckpointGitRepository, root: Path, is_copy: bool) -> None:
+    def __init__(self, store: CheckpointGitTreeStore, root: Path, is_copy: bool) -> None:
         self.outer_rules = ""
         """The rules that come from outside the folder. A copy of the folder follows them too."""
         self._store = store

@@ -16,7 +16,7 @@ from handrail_workspace.checkpoints.layout import is_git_data, path_and_parents
 from handrail_workspace.checkpoints.local_copies import (
     IgnoredAndSecretFileBackupStore,
     PathVersion,
-    SnapshotContents,
+    SnapshotPathVersionIndex,
 )
 from handrail_workspace.checkpoints.record.scanner import stamp_of
 from handrail_workspace.credentials.paths import GENERATED_MARKERS
@@ -58,7 +58,7 @@ class IgnoredAndSecretFileBackupWriter:
         self._stamps: dict[str, str] = {}
         self._reference: bytes | None = None
         self._unpruned_bytes = limits.LOCAL_COPY_BYTES  # so that the first copy prunes
-        self.contents = SnapshotContents()
+        self.contents = SnapshotPathVersionIndex()
 
     def record(self, left_out: dict[str, str], changed: set[str] | None) -> bytes | None:
         """Returns the reference for the snapshot, or None if nothing has a local copy."""
@@ -85,9 +85,9 @@ class IgnoredAndSecretFileBackupWriter:
 
     def _copy(
         self, listings: dict[str, StatListing], stale: set[str]
-    ) -> tuple[SnapshotContents, dict[str, str]]:
+    ) -> tuple[SnapshotPathVersionIndex, dict[str, str]]:
         """Copies the smallest listings first, so a large folder cannot crowd out `.env`."""
-        contents, stamps, now = SnapshotContents(), dict[str, str](), time.time_ns()
+        contents, stamps, now = SnapshotPathVersionIndex(), dict[str, str](), time.time_ns()
         room = limits.LOCAL_COPY_BYTES
         for top, listing in sorted(listings.items(), key=lambda each: (_size(each[1]), each[0])):
             paths = len(contents.paths) + len(listing)

@@ -21,7 +21,7 @@ from handrail_workspace.checkpoints.git_history.history_filter import (
     filtered_pack,
     withheld_loose,
 )
-from handrail_workspace.checkpoints.layout import SnapshotEntryKind
+from handrail_workspace.checkpoints.layout import SnapshotMetadataEntryPrefix
 from handrail_workspace.checkpoints.left_out_paths import read_absent
 from handrail_workspace.checkpoints.record.ignores import GitIgnoreRules
 from handrail_workspace.checkpoints.record.local_copy_recorder import (
@@ -33,8 +33,8 @@ from handrail_workspace.checkpoints.record.scanner import (
     WorkspaceTooLargeError,
 )
 from handrail_workspace.checkpoints.store import (
-    CheckpointGitRepository,
-    GitBlobToWrite,
+    CheckpointGitBlobToWrite,
+    CheckpointGitTreeStore,
     GitCommandFailedError,
 )
 from handrail_workspace.credentials.discovery import credential_in
@@ -64,7 +64,7 @@ class FolderSnapshotRecorder:
     def __init__(
         self,
         root: Path,
-        store: CheckpointGitRepository,
+        store: CheckpointGitTreeStore,
         data: Path,
         watch: "WorkspaceWatch | None" = None,
         checkpoint_filter: CheckpointFilter | None = None,
@@ -148,7 +148,7 @@ class FolderSnapshotRecorder:
                 self._scanner.load(
                     {
                         folder: {
-                            name: ScannedFolderEntry(SnapshotEntryKind(e[0]), *e[1:])
+                            name: ScannedFolderEntry(SnapshotMetadataEntryPrefix(e[0]), *e[1:])
                             for name, e in entries.items()
                         }
                         for folder, entries in folders.items()
@@ -186,12 +186,12 @@ class FolderSnapshotRecorder:
 
     def _writes(
         self, tree: str, edits: Edits, changed: set[str] | None
-    ) -> Iterator[GitBlobToWrite | str]:
+    ) -> Iterator[CheckpointGitBlobToWrite | str]:
         if tree == EMPTY_TREE:
             yield _whole(layout.HAS_MODES, layout.REGULAR, b"")
         for path, folder in self._scanner.new_modes.items():
             if path in self._scanner.scan_cache:
-                yield layout.tree_path(SnapshotEntryKind.MODE, path)
+                yield layout.tree_path(SnapshotMetadataEntryPrefix.MODE, path)
                 yield from _mode(path, folder)
         yield from self._edits(edits)
         # Which files hold a secret is known only now that they have been read.
@@ -199,11 +199,11 @@ class FolderSnapshotRecorder:
             self._reference, place = reference, layout.LOCAL_COPIES
             yield _whole(place, layout.REGULAR, reference) if reference else place
 
-    def _edits(self, edits: Edits) -> Iterator[GitBlobToWrite | str]:
+    def _edits(self, edits: Edits) -> Iterator[CheckpointGitBlobToWrite | str]:
         for path, (old, new) in sorted(edits.items()):
             if old:
                 yield from layout.possible_tree_paths(path)
-            if new and new.kind is SnapshotEntryKind.FILE:
+            if new and new.kind is SnapshotMetadataEntryPrefix.FILE:
                 try:
                     yield from self._file(path, new)
                     yield from _mode(path, new)
@@ -219,13 +219,18 @@ class FolderSnapshotRecorder:
                     why = f"{HOLDS_SECRET} {secret.name}"
                     if secret.withheld:
                         yield _withheld(path, secret.withheld)
-                self._scanner.put(path, new := ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, why))
+                self._scanner.put(
+                    path, new := ScannedFolderEntry(SnapshotMetadataEntryPrefix.LEFT_OUT, why)
+                )
             if new:
                 yield _whole(layout.tree_path(new.kind, path), layout.REGULAR, new.detail.encode())
                 yield from _mode(path, new)
 
-    def _file(self, path: str, entry: ScannedFolderEntry) -> Iterator[GitBlobToWrite]:
-        place, mode = layout.tree_path(SnapshotEntryKind.FILE, path, entry.detail), entry.detail
+    def _file(self, path: str, entry: ScannedFolderEntry) -> Iterator[CheckpointGitBlobToWrite]:
+        place, mode = (
+            layout.tree_path(SnapshotMetadataEntryPrefix.FILE, path, entry.detail),
+            entry.detail,
+        )
         if mode == layout.LINK:
             data = read_link(self._root, path)
         elif self._checkpoint_filter.masker and layout.is_git_data(path) and PACK.fullmatch(path):
@@ -235,7 +240,9 @@ class FolderSnapshotRecorder:
             with open_file(self._root, path) as file:
                 if entry.size > PIECE_BYTES:
                     self._search(path, file)
-                    yield GitBlobToWrite(place, mode, entry.size, _pieces(file, entry.size))
+                    yield CheckpointGitBlobToWrite(
+                        place, mode, entry.size, _pieces(file, entry.size)
+                    )
                     return
                 data = file.read(entry.size)
         if layout.is_git_data(path) and path.endswith("/config"):
@@ -246,7 +253,7 @@ class FolderSnapshotRecorder:
             raise _FileHoldsSecretError(name)
         yield _whole(place, mode, data)
 
-    def _pack(self, path: str, place: str) -> Iterator[GitBlobToWrite]:
+    def _pack(self, path: str, place: str) -> Iterator[CheckpointGitBlobToWrite]:
         with (
             open_file(self._root, path) as file,
             filtered_pack(self.store, path, file, self._checkpoint_filter.masker) as (
@@ -256,7 +263,7 @@ class FolderSnapshotRecorder:
         ):
             size = pack.seek(0, os.SEEK_END)
             pack.seek(0)
-            yield GitBlobToWrite(place, layout.REGULAR, size, _pieces(pack, size))
+            yield CheckpointGitBlobToWrite(place, layout.REGULAR, size, _pieces(pack, size))
         if withheld:
             yield _withheld(path, withheld)
 
@@ -270,29 +277,31 @@ class FolderSnapshotRecorder:
             raise _FileHoldsSecretError(name)
 
 
-def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[GitBlobToWrite]:
+def _mode(path: str, entry: ScannedFolderEntry) -> Iterator[CheckpointGitBlobToWrite]:
     """Yields the entry that records a path's mode, unless the mode is the usual one."""
     if (
-        entry.kind is SnapshotEntryKind.LEFT_OUT
+        entry.kind is SnapshotMetadataEntryPrefix.LEFT_OUT
         or entry.detail == layout.LINK
         or layout.is_git_data(path)
     ):
         return
     if entry.mode != layout.usual_mode(entry.kind, entry.detail):
         yield _whole(
-            layout.tree_path(SnapshotEntryKind.MODE, path),
+            layout.tree_path(SnapshotMetadataEntryPrefix.MODE, path),
             layout.REGULAR,
             layout.mode_text(entry.mode),
         )
 
 
-def _withheld(path: str, withheld: WithheldObjects) -> GitBlobToWrite:
+def _withheld(path: str, withheld: WithheldObjects) -> CheckpointGitBlobToWrite:
     listed = json.dumps(withheld, sort_keys=True).encode()
-    return _whole(layout.tree_path(SnapshotEntryKind.WITHHELD, path), layout.REGULAR, listed)
+    return _whole(
+        layout.tree_path(SnapshotMetadataEntryPrefix.WITHHELD, path), layout.REGULAR, listed
+    )
 
 
-def _whole(place: str, mode: str, data: bytes) -> GitBlobToWrite:
-    return GitBlobToWrite(place, mode, len(data), [data])
+def _whole(place: str, mode: str, data: bytes) -> CheckpointGitBlobToWrite:
+    return CheckpointGitBlobToWrite(place, mode, len(data), [data])
 
 
 def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:

@@ -16,7 +16,7 @@ from handrail_workspace.checkpoints.layout import (
     LINK,
     REGULAR,
     STAGING_PREFIX,
-    SnapshotEntryKind,
+    SnapshotMetadataEntryPrefix,
     is_git_data,
 )
 from handrail_workspace.checkpoints.record.ignores import EXCLUDE, GitIgnoreRules
@@ -37,7 +37,7 @@ class WorkspaceTooLargeError(CheckpointError):
 class ScannedFolderEntry(NamedTuple):
     """What the latest scan saw at one path."""
 
-    kind: SnapshotEntryKind
+    kind: SnapshotMetadataEntryPrefix
     detail: str = ""
     """A file's mode, or why the path is left out."""
     size: int = 0
@@ -130,13 +130,17 @@ class FolderChangeScanner:
                 old, info = entries.get(os.path.basename(path)), found[path]
                 new = info and self._entry(path, info, path in ignored, now)
                 if info is None and path in self._absent:
-                    new = ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, self._absent[path])
-                if new and new.kind is SnapshotEntryKind.FOLDER:
+                    new = ScannedFolderEntry(
+                        SnapshotMetadataEntryPrefix.LEFT_OUT, self._absent[path]
+                    )
+                if new and new.kind is SnapshotMetadataEntryPrefix.FOLDER:
                     whole.append(path)
-                    if old and old.kind is SnapshotEntryKind.FOLDER and old != new:
+                    if old and old.kind is SnapshotMetadataEntryPrefix.FOLDER and old != new:
                         entries[os.path.basename(path)] = self.new_modes[path] = old = new
                 if new != old or (
-                    new and new.kind is SnapshotEntryKind.FILE and not (listed and new.stamp)
+                    new
+                    and new.kind is SnapshotMetadataEntryPrefix.FILE
+                    and not (listed and new.stamp)
                 ):
                     edits[path] = edits.get(path, (old,))[0], new
                     self.put(path, new)
@@ -153,13 +157,13 @@ class FolderChangeScanner:
         if new:
             entries[name] = new
             self._count(path, new, +1)
-            if new.kind is SnapshotEntryKind.FOLDER:
+            if new.kind is SnapshotMetadataEntryPrefix.FOLDER:
                 self.scan_cache[path] = {}
 
     def _count(self, path: str, entry: ScannedFolderEntry, sign: int) -> None:
         self._paths += sign
         self._bytes += sign * entry.size
-        if entry.kind is SnapshotEntryKind.LEFT_OUT and sign > 0:
+        if entry.kind is SnapshotMetadataEntryPrefix.LEFT_OUT and sign > 0:
             self.left_out[path] = entry.detail
         else:
             self.left_out.pop(path, None)
@@ -176,7 +180,9 @@ class FolderChangeScanner:
     def _is_new(self, path: str, info: os.stat_result) -> bool:
         """False for a path that was already a file, which the ignore rules have let through."""
         old = self.scan_cache.get(_folder(path), {}).get(os.path.basename(path))
-        return not (old and old.kind is SnapshotEntryKind.FILE and not stat.S_ISDIR(info.st_mode))
+        return not (
+            old and old.kind is SnapshotMetadataEntryPrefix.FILE and not stat.S_ISDIR(info.st_mode)
+        )
 
     def _look_up(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result | None]]:
         for path in paths:
@@ -216,27 +222,28 @@ class FolderChangeScanner:
         ):
             return None
         if not ignored and self._checkpoint_filter.forbids(path):
-            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "forbidden by policy")
+            return ScannedFolderEntry(SnapshotMetadataEntryPrefix.LEFT_OUT, "forbidden by policy")
         if path == ".git" and not stat.S_ISDIR(mode):
             return ScannedFolderEntry(
-                SnapshotEntryKind.LEFT_OUT, "its history is outside the workspace"
+                SnapshotMetadataEntryPrefix.LEFT_OUT, "its history is outside the workspace"
             )
         if reason := IGNORED if ignored else self._exclusion_reason(path):
-            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, reason)
+            return ScannedFolderEntry(SnapshotMetadataEntryPrefix.LEFT_OUT, reason)
         if path.count("/") >= limits.CHECKPOINT_DEPTH or len(os.fsencode(path)) > PATH_BYTES:
-            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "too deep")
+            return ScannedFolderEntry(SnapshotMetadataEntryPrefix.LEFT_OUT, "too deep")
         if stat.S_ISDIR(mode):
             if not os.access(self._root / path, os.R_OK | os.X_OK):
-                return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "unreadable")
-            return ScannedFolderEntry(SnapshotEntryKind.FOLDER, mode=mode & 0o777)
+                return ScannedFolderEntry(SnapshotMetadataEntryPrefix.LEFT_OUT, "unreadable")
+            return ScannedFolderEntry(SnapshotMetadataEntryPrefix.FOLDER, mode=mode & 0o777)
         if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
-            return ScannedFolderEntry(SnapshotEntryKind.LEFT_OUT, "not a file")
+            return ScannedFolderEntry(SnapshotMetadataEntryPrefix.LEFT_OUT, "not a file")
         if info.st_size > limits.CHECKPOINT_FILE_BYTES and not history:
             return ScannedFolderEntry(
-                SnapshotEntryKind.LEFT_OUT, f"over {limits.CHECKPOINT_FILE_BYTES // limits.MIB} MiB"
+                SnapshotMetadataEntryPrefix.LEFT_OUT,
+                f"over {limits.CHECKPOINT_FILE_BYTES // limits.MIB} MiB",
             )
         return ScannedFolderEntry(
-            SnapshotEntryKind.FILE,
+            SnapshotMetadataEntryPrefix.FILE,
             LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else REGULAR,
             info.st_size,
             stamp_of(info, now),

@@ -25,9 +25,9 @@ from handrail_agent.models.drivers.interface import (
 )
 from handrail_agent.models.drivers.options import options, purpose_header
 from handrail_agent.models.drivers.reply_assembler import (
+    ModelProviderStreamError,
     ModelReplyTooLongError,
     ReplyAssembler,
-    StreamedServerError,
     error_text,
 )
 from handrail_agent.models.drivers.sse import DONE, SseParser
@@ -117,7 +117,7 @@ class ChatCompletionsDriver:
             raise unreachable(endpoint, _describe_failure(error)) from None
         except ModelReplyTooLongError:
             raise too_long(endpoint) from None
-        except StreamedServerError as error:
+        except ModelProviderStreamError as error:
             raise classify_error(unusable_reply(endpoint, str(error)), str(error.body)) from None
         except (ValueError, RecursionError) as error:
             raise unusable_reply(endpoint, str(error)) from None

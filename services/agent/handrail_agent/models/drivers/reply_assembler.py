@@ -27,7 +27,7 @@ _REASONS = {
 }
 
 
-class StreamedServerError(ValueError):
+class ModelProviderStreamError(ValueError):
     """The server sent an error in place of a chunk."""
 
     def __init__(self, body: dict[str, Any]) -> None:
@@ -71,7 +71,7 @@ class ReplyAssembler:
             choice = (chunk.get("choices") or [{}])[0]
             for part in (chunk, choice):
                 if part.get("error") or part.get("object") == "error":
-                    raise StreamedServerError(part)
+                    raise ModelProviderStreamError(part)
             self.usage.add(chunk, choice)
             if reason := choice.get("finish_reason"):
                 self.finish_reason = _REASONS.get(reason.lower(), reason.lower())

@@ -24,7 +24,7 @@ _CANCELLED = acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="ca
 
 
 @dataclass
-class PendingPermissionRequest:
+class PendingAcpAgentPermissionRequest:
     """A permission request that the external agent is waiting to have answered."""
 
     call: Json
@@ -59,7 +59,7 @@ class AcpAgentConnection:
         self.news = asyncio.Event()
         self.text = ""
         self.calls = FIFOCache[str, Json](OPEN_CALLS)
-        self.requests: list[PendingPermissionRequest] = []
+        self.requests: list[PendingAcpAgentPermissionRequest] = []
         self.turn: asyncio.Task[acp.PromptResponse] | None = None
         self._process = process
         # The agent is not offered ACP's file or terminal methods. It uses the sandbox directly.
@@ -127,7 +127,9 @@ class AcpAgentConnection:
         call["asked"] = True
         if len(self.requests) >= limits.GUEST_REQUESTS:
             return _CANCELLED
-        self.requests.append(request := PendingPermissionRequest(dict(call), asyncio.Future()))
+        self.requests.append(
+            request := PendingAcpAgentPermissionRequest(dict(call), asyncio.Future())
+        )
         self.news.set()
         await asyncio.wait([request.answer])
         if not request.answer.cancelled():

@@ -7,16 +7,18 @@ import json
 import shlex
 from typing import Any
 
-from handrail_schemas.events.payloads import RecordedToolCall
-from handrail_schemas.tools import ExternalAgentUnmappedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
+from handrail_schemas.tools import ExternalAgentGenericActionRequest
 
 Json = dict[str, Any]
 _PATHS = ("file_path", "filePath", "path")
 
 
-def as_call(fields: Json, request_id: str = "") -> RecordedToolCall:
+def as_call(fields: Json, request_id: str = "") -> ModelReplyToolCallRecord:
     tool, arguments = _translated(fields)
-    return RecordedToolCall(action_id="guest", tool=tool, arguments=arguments, call_id=request_id)
+    return ModelReplyToolCallRecord(
+        action_id="guest", tool=tool, arguments=arguments, call_id=request_id
+    )
 
 
 def output_of(fields: Json) -> str:
@@ -46,7 +48,7 @@ def _translated(fields: Json) -> tuple[str, Json]:
         )
     access = "reads" if kind in ("read", "search") else "writes"
     shown = json.dumps(raw, ensure_ascii=False) if raw else ""
-    return ExternalAgentUnmappedToolCall.name, {
+    return ExternalAgentGenericActionRequest.name, {
         "kind": kind,
         "title": title,
         access: paths,

@@ -17,7 +17,7 @@ from handrail_runtime.supervisor.external_agents.calls import Json, as_call, out
 from handrail_runtime.supervisor.network.model_route import ModelProxyRoute
 from handrail_schemas import limits, tools
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.payloads import ExternalAgentProgress, RecordedToolCall
+from handrail_schemas.events.payloads import ExternalAgentProgress, ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import map_leaves
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import shorten
@@ -178,7 +178,7 @@ def _describe_call(heading: str, call: Json, mask: Callable[[str], str]) -> str:
 
 def _masked_call(
     fields: Json, mask: Callable[[str], str], request_id: str = ""
-) -> RecordedToolCall:
+) -> ModelReplyToolCallRecord:
     call = as_call(fields, request_id)
     arguments = map_leaves(call.arguments, lambda leaf: mask(str(leaf)))
     return call.model_copy(update={"arguments": arguments})

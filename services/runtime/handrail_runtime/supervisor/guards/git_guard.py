@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_schemas.formats.json_values import well_formed
-from handrail_workspace.git_safety.host_git import HostGitClient
+from handrail_workspace.git_safety.host_git import UntrustedGitRepositoryInspector
 from handrail_workspace.git_safety.monitor import GitRepositoryHookSafetyMonitor
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
@@ -27,7 +27,7 @@ CRASH_SECONDS = 5
 _NOTES = 10
 
 
-class _InotifyDispatcher:
+class _GitTamperGuardInotifyDispatcher:
     """Hands the kernel's events to the guards. They share one of the few inotify instances."""
 
     def __init__(self) -> None:
@@ -53,7 +53,9 @@ class _InotifyDispatcher:
             self.watcher.close()
 
 
-_dispatchers: WeakKeyDictionary[asyncio.AbstractEventLoop, _InotifyDispatcher] = WeakKeyDictionary()
+_dispatchers: WeakKeyDictionary[asyncio.AbstractEventLoop, _GitTamperGuardInotifyDispatcher] = (
+    WeakKeyDictionary()
+)
 
 
 def _records(data: Path) -> Path:
@@ -77,7 +79,7 @@ def _recover(record: dict[str, Any], last_armed: float) -> None:
     def suspect(path: Path) -> bool:
         return abs(path.lstat().st_ctime - last_armed) <= CRASH_SECONDS
 
-    git = HostGitClient(record["program"], tuple(record["settings_files"]))
+    git = UntrustedGitRepositoryInspector(record["program"], tuple(record["settings_files"]))
     monitor = GitRepositoryHookSafetyMonitor(
         Path(record["workspace"]), git, [*map(Path, record["fenced"])], None
     )
@@ -97,10 +99,12 @@ class GitHookAndConfigTamperGuard:
         on_mount_lost: Callable[[str], Awaitable[None]],
     ) -> None:
         """`on_mount_lost` is called with a read-only path that was replaced and lost its mount."""
-        self._dispatcher = _dispatchers.setdefault(asyncio.get_running_loop(), _InotifyDispatcher())
+        self._dispatcher = _dispatchers.setdefault(
+            asyncio.get_running_loop(), _GitTamperGuardInotifyDispatcher()
+        )
         self._plan, self._record = plan, _records(data) / sandbox_id
         self._has_jobs, self._on_mount_lost = has_jobs, on_mount_lost
-        self._git = plan.host_git or HostGitClient.find(Path(plan.workspace))
+        self._git = plan.host_git or UntrustedGitRepositoryInspector.find(Path(plan.workspace))
         self._watch = WorkspaceWatch(self._dispatcher.watcher)
         fenced = [*map(Path, plan.fenced)]
         self._monitor = GitRepositoryHookSafetyMonitor(

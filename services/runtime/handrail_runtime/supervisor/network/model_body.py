@@ -13,7 +13,7 @@ from handrail_schemas.limits import GUEST_BODY_BYTES, MIB
 from handrail_workspace.masking.masker import SecretMasker
 
 
-class InvalidModelRequestBodyError(Exception):
+class InvalidExternalAgentLlmRequestError(Exception):
     """The request's body is malformed, too large or compressed."""
 
 
@@ -30,7 +30,7 @@ async def read_body(
             body += await _read(reader, size, before=len(body))
             await reader.readline()
     except ValueError:
-        raise InvalidModelRequestBodyError("the request's length is malformed.") from None
+        raise InvalidExternalAgentLlmRequestError("the request's length is malformed.") from None
     return bytes(body)
 
 
@@ -39,7 +39,7 @@ def masked_body(head: bytes, body: bytes, masker: SecretMasker) -> bytes:
     if not masker:
         return body
     if _header(head, b"content-encoding") not in (b"", b"identity"):
-        raise InvalidModelRequestBodyError(
+        raise InvalidExternalAgentLlmRequestError(
             "a compressed request cannot be masked. Turn the agent's compression off."
         )
     try:
@@ -52,7 +52,9 @@ def masked_body(head: bytes, body: bytes, masker: SecretMasker) -> bytes:
 
 async def _read(reader: asyncio.StreamReader, size: int, before: int) -> bytes:
     if before + size > GUEST_BODY_BYTES:
-        raise InvalidModelRequestBodyError(f"the request is over {GUEST_BODY_BYTES // MIB} MiB.")
+        raise InvalidExternalAgentLlmRequestError(
+            f"the request is over {GUEST_BODY_BYTES // MIB} MiB."
+        )
     return await reader.readexactly(size)
 
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort, SandboxOperationError
 from handrail_runtime.supervisor.network.model_body import (
-    InvalidModelRequestBodyError,
+    InvalidExternalAgentLlmRequestError,
     masked_body,
     read_body,
 )
@@ -133,7 +133,7 @@ class EgressProxy:
         try:
             async with self._reading_bodies, asyncio.timeout(HEAD_SECONDS):
                 return masked_body(head, await read_body(head, reader, writer), self.masker)
-        except InvalidModelRequestBodyError as error:
+        except InvalidExternalAgentLlmRequestError as error:
             raise ProxyConnectionRefusedError("400 Bad request", str(error)) from None
 
     async def _permission_for(self, target: HostAndPort) -> EgressDecision:

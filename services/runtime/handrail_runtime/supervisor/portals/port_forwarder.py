@@ -30,7 +30,7 @@ _WITH_BUSYBOX = """
 """
 
 
-class PortForwarder:
+class TunnelToSandboxPortConnector:
     """Forwards connections to the ports in a sandbox for which a portal has been opened."""
 
     def __init__(self, context: ToolContext) -> None:

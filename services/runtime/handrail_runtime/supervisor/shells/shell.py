@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from handrail_runtime.supervisor.shells.capture import OutputBuffer
 from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
-from handrail_runtime.supervisor.shells.tty import Tty
+from handrail_runtime.supervisor.shells.tty import SandboxShellTtyProtocol
 from handrail_workspace.masking.masker import SecretMasker
 
 
@@ -19,7 +19,7 @@ class ShellSession(ShellOutputReader):
     SIGNAL = signal_pattern(rb"(?: \d{1,9}){1,2}")
     SIGNAL_BYTES = 64
 
-    def __init__(self, token: str, tty: Tty) -> None:
+    def __init__(self, token: str, tty: SandboxShellTtyProtocol) -> None:
         super().__init__(token, SecretMasker())
         self.tty = tty
         self.number = 0

@@ -7,7 +7,7 @@ from typing import Protocol
 ROWS, COLUMNS = 50, 200
 
 
-class Tty(Protocol):
+class SandboxShellTtyProtocol(Protocol):
     """The operations that a shell session needs from its terminal."""
 
     descriptor: int

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from handrail_runtime.worker.attribution.processes import CpuTimes
 from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.limits import TIMEOUT_SECONDS
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 FOLDER = "activity"
 
@@ -33,10 +33,10 @@ class ConversationWriteActivityRecord(LazyPydanticModel):
     """The files that the jobs were told to append to."""
 
 
-class ConversationWriteActivityStore:
+class FileChangeAttributionActivityStore:
     """Reads and writes the activity records of one folder, with a file for each conversation."""
 
-    def __init__(self, store: CheckpointGitRepository) -> None:
+    def __init__(self, store: CheckpointGitTreeStore) -> None:
         self._store, self._folder = store, store.folder / FOLDER
 
     def read(self, conversation: str) -> ConversationWriteActivityRecord:

@@ -12,9 +12,9 @@ from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.attribution import commands
 from handrail_runtime.worker.attribution.activity import (
     ConversationWriteActivityRecord,
-    ConversationWriteActivityStore,
+    FileChangeAttributionActivityStore,
 )
-from handrail_runtime.worker.attribution.commands import PathWrittenByCommand
+from handrail_runtime.worker.attribution.commands import WrittenPathForChangeAttribution
 from handrail_runtime.worker.attribution.evidence import (
     ActionFileWriteEvidence,
     FileAuthorshipEvidence,
@@ -22,14 +22,14 @@ from handrail_runtime.worker.attribution.evidence import (
 from handrail_runtime.worker.attribution.file_events import ActionFileEvents
 from handrail_runtime.worker.attribution.processes import (
     CpuTimes,
-    SandboxProcessLister,
+    SandboxProcessActivityProbe,
     redirected_to,
 )
 from handrail_schemas import limits, tools
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.fold.state import ConversationState, ToolCallState
 from handrail_schemas.fold.summary import settings_of
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from handrail_workspace.watcher import FileEventListener
 
 MOST_OUTPUTS = 200
@@ -42,13 +42,13 @@ class FileChangeAttributor:
         self,
         state: ConversationState,
         folder: Path,
-        store: CheckpointGitRepository,
+        store: CheckpointGitTreeStore,
         data: Path,
         sandbox: str,
     ) -> None:
         self.folder = folder
         self._state, self._data, self._sandbox = state, data, sandbox
-        self._records = ConversationWriteActivityStore(store)
+        self._records = FileChangeAttributionActivityStore(store)
         self._listener: FileEventListener | None = None
         self._trace: ActionFileEvents | None = None
 
@@ -104,7 +104,7 @@ class FileChangeAttributor:
             self._update(jobs=jobs)
 
     def evidence(
-        self, paths: set[str], unsaved: list[RecordedToolCall], private: bool
+        self, paths: set[str], unsaved: list[ModelReplyToolCallRecord], private: bool
     ) -> FileAuthorshipEvidence:
         """Gathers the evidence about the changed `paths`. This method blocks.
 
@@ -180,13 +180,13 @@ class FileChangeAttributor:
                     later.add(path)
         return later
 
-    def _outputs(self, tool: tools.Tool, workspace: str) -> list[PathWrittenByCommand]:
+    def _outputs(self, tool: tools.Tool, workspace: str) -> list[WrittenPathForChangeAttribution]:
         match tool:
             case tools.FileEditorTool() if not tool.only_reads():
                 # The path may lead through a link, and the folder may be seen under another name.
                 inner = os.path.relpath(os.path.join(workspace, tool.path), workspace)
                 real = os.path.relpath(os.path.realpath(self.folder / inner), self.folder)
-                return [PathWrittenByCommand(os.path.join(workspace, real))]
+                return [WrittenPathForChangeAttribution(os.path.join(workspace, real))]
             case tools.TerminalTool(is_input=False):
                 return commands.shell_outputs(tool.command)[:MOST_OUTPUTS]
             case tools.PythonTool():
@@ -231,8 +231,8 @@ class FileChangeAttributor:
     def _update(self, **fields: object) -> None:
         self._records.write(self._state.id, self._own().model_copy(update=fields))
 
-    def _processes(self, sandbox: str) -> SandboxProcessLister:
-        return SandboxProcessLister(sandbox_folder(self._data, sandbox))
+    def _processes(self, sandbox: str) -> SandboxProcessActivityProbe:
+        return SandboxProcessActivityProbe(sandbox_folder(self._data, sandbox))
 
 
 def _text(tool: tools.Tool) -> str:

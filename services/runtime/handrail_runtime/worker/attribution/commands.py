@@ -42,7 +42,7 @@ _WAITS = re.compile(r"\b(?:sleep|wait|until)\b")
 
 
 @dataclass(frozen=True)
-class PathWrittenByCommand:
+class WrittenPathForChangeAttribution:
     """A path that a command is seen to write."""
 
     name: str
@@ -51,7 +51,7 @@ class PathWrittenByCommand:
     """If it is a folder, the command also writes what is in it."""
 
 
-def shell_outputs(command: str) -> list[PathWrittenByCommand]:
+def shell_outputs(command: str) -> list[WrittenPathForChangeAttribution]:
     return [output for _, outputs in _simple_commands(command) for output in outputs]
 
 
@@ -74,9 +74,10 @@ def writable_names(command: str) -> frozenset[str] | None:
     return frozenset(names)
 
 
-def python_outputs(code: str) -> list[PathWrittenByCommand]:
+def python_outputs(code: str) -> list[WrittenPathForChangeAttribution]:
     return [
-        PathWrittenByCommand(opened or written) for opened, written in _PYTHON_OUTPUTS.findall(code)
+        WrittenPathForChangeAttribution(opened or written)
+        for opened, written in _PYTHON_OUTPUTS.findall(code)
     ]
 
 
@@ -118,13 +119,15 @@ def matching(name: str, workspace: str, paths: set[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _simple_commands(command: str) -> Iterator[tuple[list[str], list[PathWrittenByCommand]]]:
+def _simple_commands(
+    command: str,
+) -> Iterator[tuple[list[str], list[WrittenPathForChangeAttribution]]]:
     """The words of each program's call, with what it is seen to write."""
-    outputs, words = list[PathWrittenByCommand](), list[str]()
+    outputs, words = list[WrittenPathForChangeAttribution](), list[str]()
     tokens = iter([*_tokens(command), ";"])
     for token in tokens:
         if token in _REDIRECTIONS:
-            outputs.append(PathWrittenByCommand(next(tokens, "")))
+            outputs.append(WrittenPathForChangeAttribution(next(tokens, "")))
         elif token in ("<", ">&", "<&"):
             next(tokens, "")
         elif not token.strip(_PUNCTUATION):
@@ -152,7 +155,7 @@ def _tokens(command: str) -> Iterator[str]:
                 yield from _OPERATORS.findall(token)
 
 
-def _operands_written(words: list[str]) -> list[PathWrittenByCommand]:
+def _operands_written(words: list[str]) -> list[WrittenPathForChangeAttribution]:
     program, *arguments = words or [""]
     operands = [word for word in arguments if not word.startswith("-")]
     in_place = program == "sed" and any(word.startswith(("-i", "--in-place")) for word in arguments)
@@ -160,4 +163,6 @@ def _operands_written(words: list[str]) -> list[PathWrittenByCommand]:
         operands = operands[-1:]
     elif not (in_place or program in _WRITE_ALL_OPERANDS):
         return []
-    return [PathWrittenByCommand(name, program in _WRITE_WHOLE_FOLDERS) for name in operands]
+    return [
+        WrittenPathForChangeAttribution(name, program in _WRITE_WHOLE_FOLDERS) for name in operands
+    ]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from handrail_runtime.worker.attribution.commands import PathWrittenByCommand, matching
+from handrail_runtime.worker.attribution.commands import WrittenPathForChangeAttribution, matching
 from handrail_schemas import limits
 from handrail_schemas.events.payloads.runtime import ChangedBy
 from handrail_schemas.formats.json_values import well_formed
@@ -15,7 +15,7 @@ from handrail_workspace.checkpoints.layout import path_and_parents
 class ActionFileWriteEvidence:
     """What is known about one action's writes, and about the file events around the action."""
 
-    outputs: list[PathWrittenByCommand] = field(default_factory=list)
+    outputs: list[WrittenPathForChangeAttribution] = field(default_factory=list)
     """What the action says that it writes."""
     writes_only_outputs: bool = False
     writable_names: frozenset[str] | None = None
@@ -96,7 +96,9 @@ def _may_write(action: ActionFileWriteEvidence, path: str) -> bool:
     return any(part in names or part.rpartition(".")[0] in names for part in path.split("/"))
 
 
-def _named(paths: set[str], outputs: list[PathWrittenByCommand], workspace: str) -> Counter[str]:
+def _named(
+    paths: set[str], outputs: list[WrittenPathForChangeAttribution], workspace: str
+) -> Counter[str]:
     """How often the action names each path, or a path in it if it is a folder."""
     named, whole_folders = Counter[str](), set[str]()
     for output in outputs:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 
-from handrail_runtime.worker.attribution.processes import CpuTimes, SandboxProcessLister
+from handrail_runtime.worker.attribution.processes import CpuTimes, SandboxProcessActivityProbe
 from handrail_workspace.watcher import FileEventListener
 
 FIRST_INTERVAL_SECONDS, LAST_INTERVAL_SECONDS = 0.03, 0.25
@@ -26,7 +26,7 @@ class ActionFileEvents:
         self._listener = listener
         self._timer: asyncio.TimerHandle | None = None
 
-    def follow(self, processes: SandboxProcessLister) -> None:
+    def follow(self, processes: SandboxProcessActivityProbe) -> None:
         """Polls the sandbox, to spot writes while it sleeps. Most actions end before a poll."""
 
         def look(before: CpuTimes | None, interval: float) -> None:

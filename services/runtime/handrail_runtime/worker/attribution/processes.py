@@ -15,7 +15,7 @@ CpuTimes = dict[int, int]
 """Nanoseconds of CPU time by process id. Two equal readings show that no process ran between."""
 
 
-class SandboxProcessLister:
+class SandboxProcessActivityProbe:
     """Lists a sandbox's processes with their CPU times, to tell whether any of them has run."""
 
     def __init__(self, folder: Path) -> None:

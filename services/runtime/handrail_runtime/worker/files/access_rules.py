@@ -8,7 +8,7 @@ from pathlib import Path
 
 from handrail_runtime.backends.mount_policy import expand
 from handrail_runtime.project_config.hooks import pins
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_schemas.errors import ForbiddenError
 from handrail_schemas.events.payloads import ProjectInstructionsPayload
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, SecurityPolicy
@@ -42,7 +42,7 @@ class UserFileTransferDenylist:
 
 
 def for_reading(
-    folder: Path, checkpoint_filter: CheckpointFilter, config: RuntimeConfig
+    folder: Path, checkpoint_filter: CheckpointFilter, config: RuntimeWorkerOperatorConfig
 ) -> UserFileTransferDenylist:
     hidden = expand(checkpoint_filter.forbidden, folder, checkpoint_filter.workspace)
     return UserFileTransferDenylist(checkpoint_filter, _within(folder, [*hidden, config.data]))
@@ -51,7 +51,7 @@ def for_reading(
 def for_writing(
     folder: Path,
     checkpoint_filter: CheckpointFilter,
-    config: RuntimeConfig,
+    config: RuntimeWorkerOperatorConfig,
     policy: SecurityPolicy,
     guidance: ProjectInstructionsPayload | None,
 ) -> UserFileTransferDenylist:

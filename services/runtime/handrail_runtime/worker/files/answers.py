@@ -20,7 +20,12 @@ from handrail_runtime.worker.files.views import (
 from handrail_schemas.errors import ForbiddenError, InvalidInputError, ResourceNotFoundError
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import CHECKPOINT_DEPTH, DOWNLOAD_PATHS, PAGE_SIZE
-from handrail_schemas.rpc.files import FileKind, FileList, FolderListingEntry, WorkspaceFilesQuery
+from handrail_schemas.rpc.files import (
+    FileKind,
+    FolderListingEntry,
+    FolderListingPage,
+    WorkspaceFilesQuery,
+)
 
 TOO_MANY = f"That is over {DOWNLOAD_PATHS:,} paths. Ask for a smaller part."
 PASSED_OVER = (ResourceNotFoundError, PathComponentNotFolderError, ForbiddenError)
@@ -54,7 +59,9 @@ def listing(
         if name(n) > query.after and not access_rules.checkpoint_filter.name_holds_secret(n.path)
     )
     page = heapq.nsmallest(PAGE_SIZE + 1, wanted, key=name)
-    found = FileList(entries=list(map(entry, page[:PAGE_SIZE])), more=len(page) > PAGE_SIZE)
+    found = FolderListingPage(
+        entries=list(map(entry, page[:PAGE_SIZE])), more=len(page) > PAGE_SIZE
+    )
     out.write(found.model_dump_json().encode())
 
 

@@ -22,8 +22,12 @@ from handrail_schemas.rpc.files import (
 )
 from handrail_workspace.checkpoints import withheld_changes
 from handrail_workspace.checkpoints.changes import ordinary_files_tree
-from handrail_workspace.checkpoints.layout import SnapshotEntryKind, is_git_data, path_and_parents
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.layout import (
+    SnapshotMetadataEntryPrefix,
+    is_git_data,
+    path_and_parents,
+)
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from handrail_workspace.checkpoints.tracker import left_out_sample
 
 LIST_BYTES = 64 * MIB
@@ -32,7 +36,7 @@ _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 def compare(
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     first: str,
     now: str,
     access_rules: UserFileTransferDenylist,
@@ -42,7 +46,11 @@ def compare(
 ) -> None:
     with ExitStack() as exits:
         view = CheckpointFileTreeReader(store, now, exits)
-        unknown = [item for item in view.items.values() if item.kind is SnapshotEntryKind.LEFT_OUT]
+        unknown = [
+            item
+            for item in view.items.values()
+            if item.kind is SnapshotMetadataEntryPrefix.LEFT_OUT
+        ]
         left_out = {item.path: view.text(item, 100) for item in unknown}
         after = ordinary_files_tree(store, now, set())
         if query.since == "HEAD":
@@ -92,7 +100,7 @@ def compare(
 
 
 def _hidden(
-    store: CheckpointGitRepository, before: str, after: str, access_rules: UserFileTransferDenylist
+    store: CheckpointGitTreeStore, before: str, after: str, access_rules: UserFileTransferDenylist
 ) -> Iterator[tuple[str, str]]:
     """The changed paths that cannot be shown, each with the reason."""
     fields = _fields(store, "--raw", before, after)
@@ -124,7 +132,7 @@ def _changes(statuses: Iterator[str], counts: Iterator[str]) -> Iterator[Changed
         )
 
 
-def _fields(store: CheckpointGitRepository, *arguments: str) -> Iterator[str]:
+def _fields(store: CheckpointGitTreeStore, *arguments: str) -> Iterator[str]:
     whole = bytearray()
     for piece in _output(store, "-z", *arguments):
         whole += piece
@@ -133,7 +141,7 @@ def _fields(store: CheckpointGitRepository, *arguments: str) -> Iterator[str]:
     return iter(os.fsdecode(bytes(whole)).split("\0")[:-1])
 
 
-def _output(store: CheckpointGitRepository, *arguments: str) -> Iterator[bytes]:
+def _output(store: CheckpointGitTreeStore, *arguments: str) -> Iterator[bytes]:
     with store.start("diff-tree", "-r", *arguments, seconds=DOWNLOAD_SECONDS) as (_, output):
         while piece := output.read(MIB):
             yield piece

@@ -14,21 +14,21 @@ from pathlib import Path
 from handrail_runtime.worker.files.views import CheckpointFileTreeReader
 from handrail_schemas.limits import FILE_BYTES, GIT_CONFIG_BYTES
 from handrail_workspace.checkpoints.git_history.git_objects import pieces_of
-from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointGitRepository, GitBlobToWrite
+from handrail_workspace.checkpoints.layout import LINK, SnapshotMetadataEntryPrefix
+from handrail_workspace.checkpoints.store import CheckpointGitBlobToWrite, CheckpointGitTreeStore
 
 _ATTRIBUTES = ("filter", "text", "eol")
 _POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
 
 def as_committed(
-    store: CheckpointGitRepository, view: CheckpointFileTreeReader, head: str, files: str
+    store: CheckpointGitTreeStore, view: CheckpointFileTreeReader, head: str, files: str
 ) -> str:
     """The tree `files`, which holds the ordinary files of `view`, as git would store it."""
     plain = {
         p: entry
         for p, entry in view.items.items()
-        if entry.kind is SnapshotEntryKind.FILE and entry.mode != LINK
+        if entry.kind is SnapshotMetadataEntryPrefix.FILE and entry.mode != LINK
     }
     rules = [path for path in plain if posixpath.basename(path) == ".gitattributes"]
     autocrlf = ".git/config" in plain and _has_autocrlf(store, view)
@@ -50,7 +50,7 @@ def as_committed(
                 return False
             return b"\r\n" in b"".join(pieces_of(answers, int(kind_and_size[1])))
 
-        def converted() -> Iterator[GitBlobToWrite]:
+        def converted() -> Iterator[CheckpointGitBlobToWrite]:
             for path, (filter_, text, eol) in attributes.items():
                 item, data = plain[path], None
                 if filter_ == "lfs" and item.size:
@@ -62,7 +62,7 @@ def as_committed(
                     ):
                         data = whole.replace(b"\r\n", b"\n")
                 if data is not None:
-                    yield GitBlobToWrite(path, item.mode, len(data), [data])
+                    yield CheckpointGitBlobToWrite(path, item.mode, len(data), [data])
 
         return store.write(files, converted())
 
@@ -84,7 +84,7 @@ def _pointer(view: CheckpointFileTreeReader, path: str) -> bytes | None:
     return _POINTER.format(digest.hexdigest(), view.items[path].size).encode()
 
 
-def _has_autocrlf(store: CheckpointGitRepository, view: CheckpointFileTreeReader) -> bool:
+def _has_autocrlf(store: CheckpointGitTreeStore, view: CheckpointFileTreeReader) -> bool:
     text = os.fsencode(view.text(view.items[".git/config"], GIT_CONFIG_BYTES))
     ask = "config", "--file", "-", "--no-includes", "--get", "core.autocrlf"
     value = store.run(*ask, given=text, ok=(0, 1, 3, 128)).strip().lower()
@@ -92,7 +92,7 @@ def _has_autocrlf(store: CheckpointGitRepository, view: CheckpointFileTreeReader
 
 
 def _attributes(
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     view: CheckpointFileTreeReader,
     rules: list[str],
     paths: list[str],

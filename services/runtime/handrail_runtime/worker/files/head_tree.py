@@ -13,25 +13,27 @@ from handrail_runtime.worker.files.views import CheckpointFileTreeReader
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import CHECKPOINT_FILE_BYTES, MIB
-from handrail_workspace.checkpoints.layout import LINK, SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.layout import LINK, SnapshotMetadataEntryPrefix
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 
 REFS_BYTES = 16 * MIB
 _OBJECTS = re.compile(r"\.git/(objects/[0-9a-f]{2}/[0-9a-f]{38})|\.git/objects/pack/[^/]+\.pack")
 
 
-def history_store(store: CheckpointGitRepository) -> CheckpointGitRepository:
-    history = CheckpointGitRepository(store.folder / "history", store.find_git, store.within)
+def history_store(store: CheckpointGitTreeStore) -> CheckpointGitTreeStore:
+    history = CheckpointGitTreeStore(store.folder / "history", store.find_git, store.within)
     history.temporary_file().close()  # This creates the store's folder.
     history.write_file("objects/info/alternates", b"../../objects\n")
     return history
 
 
-def head(view: CheckpointFileTreeReader, history: CheckpointGitRepository) -> str:
+def head(view: CheckpointFileTreeReader, history: CheckpointGitTreeStore) -> str:
     if (commit := _commit(view)) is None:
         return EMPTY_TREE
     for item in view.items.values():
-        if item.kind is not SnapshotEntryKind.FILE or not (found := _OBJECTS.fullmatch(item.path)):
+        if item.kind is not SnapshotMetadataEntryPrefix.FILE or not (
+            found := _OBJECTS.fullmatch(item.path)
+        ):
             continue
         kept = history.folder / (found[1] or f"unpacked/{item.id}")
         if kept.exists() and (not found[1] or kept.stat().st_size == item.size):
@@ -50,7 +52,7 @@ def _commit(view: CheckpointFileTreeReader) -> str | None:
 
     def text(name: str) -> str:
         item = view.items.get(f".git/{name}")
-        plain = item and item.kind is SnapshotEntryKind.FILE and item.mode != LINK
+        plain = item and item.kind is SnapshotMetadataEntryPrefix.FILE and item.mode != LINK
         return view.text(item, REFS_BYTES).strip() if item and plain else ""
 
     if not (named := text("HEAD")):

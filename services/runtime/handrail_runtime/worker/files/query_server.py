@@ -17,7 +17,7 @@ from handrail_core.history.own_changes import own_changes_between
 from handrail_core.retention.deletions import read_visible
 from handrail_core.secrets.credential_registry import SecretsToMaskProvider
 from handrail_runtime.protocol import supervisor_folder
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_runtime.worker.files import answers
 from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist, for_reading
 from handrail_runtime.worker.files.comparison import compare
@@ -44,7 +44,7 @@ from handrail_schemas.rpc.files import (
 )
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.checkpoints.transfer import in_thread
 from handrail_workspace.credentials.paths import format_of
 from handrail_workspace.host_checks import read_policy
@@ -59,7 +59,7 @@ _ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.ar
 @asynccontextmanager
 async def serve_file_queries(
     log: EventLog,
-    config: RuntimeConfig,
+    config: RuntimeWorkerOperatorConfig,
     storage: HostWorkspaceStorage,
     registry: SecretsToMaskProvider,
 ) -> AsyncIterator[None]:
@@ -93,7 +93,7 @@ class _FileQueryServer:
     def __init__(
         self,
         log: EventLog,
-        config: RuntimeConfig,
+        config: RuntimeWorkerOperatorConfig,
         storage: HostWorkspaceStorage,
         registry: SecretsToMaskProvider,
     ) -> None:
@@ -237,7 +237,7 @@ class _FileQueryServer:
 
     async def _first(
         self,
-        store: CheckpointGitRepository,
+        store: CheckpointGitTreeStore,
         session: WorkerConversationSession,
         query: WorkspaceFilesQuery,
     ) -> str | None:
@@ -251,7 +251,7 @@ class _FileQueryServer:
             )
         return await self._tree(store, state.files.first)
 
-    async def _tree(self, store: CheckpointGitRepository, snapshot: str) -> str:
+    async def _tree(self, store: CheckpointGitTreeStore, snapshot: str) -> str:
         return transfer.tree_of(await transfer.fetch_snapshot(store, self._log.blobs, snapshot))
 
 

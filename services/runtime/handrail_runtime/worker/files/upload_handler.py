@@ -11,7 +11,7 @@ from pathlib import Path
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import RETRY_SECONDS
 from handrail_core import sealing
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
@@ -30,7 +30,7 @@ from handrail_workspace.safe_open import read_if_there
 async def write_upload(
     work: WriteUploadedFileWork,
     session: WorkerConversationSession,
-    config: RuntimeConfig,
+    config: RuntimeWorkerOperatorConfig,
     workspace_sync: WorkspaceCheckpointSynchronizer,
     provisioner: SandboxProvisioner,
 ) -> None:
@@ -69,7 +69,9 @@ async def write_upload(
 
 
 async def _content(
-    upload: FileUploadPayload, session: WorkerConversationSession, config: RuntimeConfig
+    upload: FileUploadPayload,
+    session: WorkerConversationSession,
+    config: RuntimeWorkerOperatorConfig,
 ) -> bytes:
     if (data := await session.log.blobs.get(upload.blob)) is None:
         raise InvalidInputError("Its blob is missing.")

@@ -20,8 +20,8 @@ from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.files import FileKind
 from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.checkout import GitTreeEntry, items
-from handrail_workspace.checkpoints.layout import SnapshotEntryKind
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
+from handrail_workspace.checkpoints.layout import SnapshotMetadataEntryPrefix
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from handrail_workspace.safe_open import open_file, open_folder
 
 LINK_BYTES = 4096
@@ -82,7 +82,7 @@ class LiveFolderView:
 class CheckpointFileTreeReader:
     """Reads a workspace from a tree of the checkpoint store."""
 
-    def __init__(self, store: CheckpointGitRepository, tree: str, exits: ExitStack) -> None:
+    def __init__(self, store: CheckpointGitTreeStore, tree: str, exits: ExitStack) -> None:
         self.items = {item.path: item for item in items(store, tree)}
         self._children: dict[str, set[str]] = defaultdict(set, {"": set()})
         for path in self.items:
@@ -93,11 +93,11 @@ class CheckpointFileTreeReader:
 
     def node(self, path: str) -> FileNode:
         item = self.items.get(path)
-        if path in self._children or (item and item.kind is SnapshotEntryKind.FOLDER):
+        if path in self._children or (item and item.kind is SnapshotMetadataEntryPrefix.FOLDER):
             return FileNode(path, "folder")
         if item is None:
             raise ResourceNotFoundError(f"There is no {path} in the latest checkpoint.")
-        if item.kind is SnapshotEntryKind.LEFT_OUT:
+        if item.kind is SnapshotMetadataEntryPrefix.LEFT_OUT:
             return FileNode(path, "other", lacking=self.text(item, 100))
         if item.mode == layout.LINK:
             return FileNode(path, "link", target=self.text(item, LINK_BYTES))

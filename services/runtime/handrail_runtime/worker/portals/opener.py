@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import RETRY_SECONDS
 from handrail_runtime.protocol import SandboxOperationError
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas.errors import HandrailError, ServiceUnavailableError, StateConflictError
 from handrail_schemas.events.payloads import SandboxPortalDestination, SandboxPortalOpenedPayload
@@ -24,8 +24,8 @@ class SandboxPortalOpener:
     """Checks the verdict on each portal of a conversation, and has the supervisor open it."""
 
     session: WorkerConversationSession
-    config: RuntimeConfig
-    supervisor: SupervisorClient
+    config: RuntimeWorkerOperatorConfig
+    supervisor: HostSandboxSupervisorClient
     provisioner: SandboxProvisioner
     workspace_sync: WorkspaceCheckpointSynchronizer
     host: str

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.queries import answering
 from handrail_common.tasks import AsyncioTaskSet, stop
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas import subjects
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import PORTAL_LINK_SECONDS
@@ -26,7 +26,7 @@ from handrail_schemas.rpc.tunnels import (
 
 @asynccontextmanager
 async def tunnel_relay(
-    bus: NatsConnection, supervisor: SupervisorClient, host: str
+    bus: NatsConnection, supervisor: HostSandboxSupervisorClient, host: str
 ) -> AsyncIterator[None]:
     tunnels = AsyncioTaskSet()
 

@@ -20,7 +20,7 @@ from handrail_core.history.subagent_logs import descendants, shared_intervals
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
-from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.errors import StateConflictError
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import RewindCompletedPayload, RewindRequestPayload
@@ -43,12 +43,12 @@ from handrail_workspace.changesets.path_state import PathChange, same_state
 from handrail_workspace.changesets.planner import (
     ChangesetTargetFolderReader,
     DiskFolderReader,
-    SnapshotFolderReader,
+    SnapshotOrDiskPathStateReader,
 )
-from handrail_workspace.changesets.rewind_plan import FileRewindPlan, plan_undo
+from handrail_workspace.changesets.rewind_plan import OwnFileChangesRewindPlan, plan_undo
 from handrail_workspace.changesets.snapshot_reader import SnapshotPathStates, SnapshotReader
 from handrail_workspace.checkpoints import transfer
-from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitRepository
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.checkpoints.tracker import MAX_NAMED_PATHS
 from handrail_workspace.checkpoints.transfer import in_thread
 
@@ -63,7 +63,7 @@ class RewindOutcome:
 
 def undo_files(
     data: Path,
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     folder: Path,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
@@ -88,7 +88,7 @@ def undo_files(
     )
 
 
-def changes_blob(store: CheckpointGitRepository, tree: str, changes: Sequence[PathChange]) -> bytes:
+def changes_blob(store: CheckpointGitTreeStore, tree: str, changes: Sequence[PathChange]) -> bytes:
     """Build the content of `RewindCompletedPayload.changes` from the latest checkpoint's tree.
 
     It does blocking I/O.
@@ -103,7 +103,7 @@ def changes_blob(store: CheckpointGitRepository, tree: str, changes: Sequence[Pa
 
 
 def preview_undo(
-    store: CheckpointGitRepository,
+    store: CheckpointGitTreeStore,
     folder: Path | None,
     file_timeline: FileChangeTimeline,
     span: tuple[str, str],
@@ -115,7 +115,7 @@ def preview_undo(
     """
 
     def present(saved: SnapshotPathStates) -> ChangesetTargetFolderReader:
-        return SnapshotFolderReader(saved, folder) if folder else saved
+        return SnapshotOrDiskPathStateReader(saved, folder) if folder else saved
 
     with SnapshotReader(store) as reader:
         return _plan(reader, file_timeline, span, present, request).preview()
@@ -127,7 +127,7 @@ def _plan(
     span: tuple[str, str],
     present: Callable[[SnapshotPathStates], ChangesetTargetFolderReader],
     request: RewindRequestPayload,
-) -> FileRewindPlan:
+) -> OwnFileChangesRewindPlan:
     """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
     then, now = (file_timeline.trees[snapshot] for snapshot in span)
     target, saved = reader.listing(then), reader.listing(now)
@@ -144,7 +144,7 @@ class ConversationRewinder:
 
     session: WorkerConversationSession
     data: Path
-    supervisor: SupervisorClient
+    supervisor: HostSandboxSupervisorClient
     storage: HostWorkspaceStorage
     workspace_sync: WorkspaceCheckpointSynchronizer
     provisioner: SandboxProvisioner
@@ -228,7 +228,7 @@ class ConversationRewinder:
 
     async def _record(
         self,
-        store: CheckpointGitRepository,
+        store: CheckpointGitTreeStore,
         found: Sequence[SpanBetweenCheckpoints],
         point: timeline.ConversationStateAtEvent,
         latest: str,

@@ -34,7 +34,7 @@ LONGEST_PAUSE_SECONDS = 30
 EXIT_SECONDS = 10
 
 
-class BackgroundCheckpointHandlerProtocol(Protocol):
+class BackgroundCheckpointerDependencies(Protocol):
     """The part of the runtime's handler that the background checkpointer uses."""
 
     @property
@@ -46,7 +46,7 @@ class BackgroundCheckpointHandlerProtocol(Protocol):
         """Returns why the changes could not be recorded, or an empty string."""
 
 
-class _OnDemandLogReadingSession(WorkerConversationSession):
+class _OnDemandLogWorkerSession(WorkerConversationSession):
     """A session that reads the log on demand. A worker's session follows the log instead."""
 
     on_event: Callable[[Event], None]
@@ -63,11 +63,11 @@ class _OnDemandLogReadingSession(WorkerConversationSession):
 
 
 @dataclass
-class _PolledConversation:
+class _ConversationPolledForFileChanges:
     """A conversation that is being polled for late changes."""
 
-    session: _OnDemandLogReadingSession
-    handler: BackgroundCheckpointHandlerProtocol
+    session: _OnDemandLogWorkerSession
+    handler: BackgroundCheckpointerDependencies
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stale: bool = True
     """The conversation may have a job or a copy that the session has not yet read about."""
@@ -82,10 +82,10 @@ class BackgroundChangeCheckpointer:
         self,
         log: EventLog,
         storage: HostWorkspaceStorage,
-        handler: Callable[[WorkerConversationSession], BackgroundCheckpointHandlerProtocol],
+        handler: Callable[[WorkerConversationSession], BackgroundCheckpointerDependencies],
     ) -> None:
         self._log, self._storage, self._handler = log, storage, handler
-        self._watched: dict[str, _PolledConversation] = {}
+        self._watched: dict[str, _ConversationPolledForFileChanges] = {}
         self._wanted = asyncio.Event()
 
     @asynccontextmanager
@@ -123,11 +123,11 @@ class BackgroundChangeCheckpointer:
         problem = await self._save(watched := self._load(conversation))
         return problem or ("it is in use again" if due(watched.session.state, "runtime") else "")
 
-    def _load(self, conversation: str) -> _PolledConversation:
-        session = _OnDemandLogReadingSession(self._log, conversation, "runtime")
+    def _load(self, conversation: str) -> _ConversationPolledForFileChanges:
+        session = _OnDemandLogWorkerSession(self._log, conversation, "runtime")
         handler = self._handler(session)
         session.on_event = handler.on_event
-        return _PolledConversation(session, handler)
+        return _ConversationPolledForFileChanges(session, handler)
 
     async def _answer(self, data: bytes) -> CheckpointNowAnswer:
         if not data:  # an empty query only asks whether a runtime is here
@@ -136,7 +136,7 @@ class BackgroundChangeCheckpointer:
             problem=await self.save(CheckpointNowQuery.model_validate_json(data).conversation)
         )
 
-    async def _save(self, watched: _PolledConversation) -> str:
+    async def _save(self, watched: _ConversationPolledForFileChanges) -> str:
         async with watched.lock:
             try:
                 await watched.session.catch_up()
@@ -159,7 +159,7 @@ class BackgroundChangeCheckpointer:
             if not self._watched:
                 self._wanted.clear()
 
-    async def _poll(self, watched: _PolledConversation) -> bool:
+    async def _poll(self, watched: _ConversationPolledForFileChanges) -> bool:
         """Returns True if there is nothing left to watch."""
         workspace_sync = watched.handler.workspace_sync
         stale, watched.stale = watched.stale, False

@@ -16,7 +16,7 @@ from handrail_common.logger import logger
 from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import ShieldedAsyncioTaskGroup
 from handrail_runtime.protocol import sandbox_folder, supervisor_folder
-from handrail_runtime.worker.attribution.processes import SandboxProcessLister
+from handrail_runtime.worker.attribution.processes import SandboxProcessActivityProbe
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import COPY_KEEP_SECONDS
@@ -26,9 +26,9 @@ from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.left_out_paths import note_absent, restore_local_copies
 from handrail_workspace.checkpoints.record.ignores import INHERITED
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
-from handrail_workspace.checkpoints.store import CheckpointGitRepository
-from handrail_workspace.checkpoints.tracker import FolderSnapshotUploader
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
+from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
+from handrail_workspace.checkpoints.tracker import WorkspaceCheckpointUploader
+from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol, in_thread
 from handrail_workspace.host_checks import store_folder
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
@@ -45,7 +45,7 @@ class HostWorkspaceStorage:
         self,
         data: Path,
         tenant: str,
-        blobs: CheckpointBlobStore,
+        blobs: CheckpointBlobStoreProtocol,
         find_git: Callable[[Path], str],
         idle_seconds: float,
     ) -> None:
@@ -54,7 +54,7 @@ class HostWorkspaceStorage:
         self._copies = supervisor_folder(data) / "copies"
         self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # a copy must outlast its sandbox
         self._watcher = InotifyWatcher()
-        self._trackers: dict[tuple[Path, object], tuple[FolderSnapshotUploader, float]] = {}
+        self._trackers: dict[tuple[Path, object], tuple[WorkspaceCheckpointUploader, float]] = {}
         self._background_tasks = ShieldedAsyncioTaskGroup()
         self.begin = self._background_tasks.begin
         self.watch_jobs: Callable[[str], None] = lambda _: None
@@ -77,12 +77,14 @@ class HostWorkspaceStorage:
 
     def conversations_with_jobs(self) -> list[str]:
         folders = sandbox_folder(self._data, "").glob(f"{self._tenant}.*")
-        found = ((folder.name.split(".")[1], SandboxProcessLister(folder)) for folder in folders)
+        found = (
+            (folder.name.split(".")[1], SandboxProcessActivityProbe(folder)) for folder in folders
+        )
         return [id for id, processes in found if processes.hidden or processes.jobs()]
 
     def tracker(
         self, folder: Path, checkpoint_filter: CheckpointFilter | None = None
-    ) -> FolderSnapshotUploader:
+    ) -> WorkspaceCheckpointUploader:
         key = folder, (checkpoint_filter or CheckpointFilter()).key
         if key in self._trackers:
             tracker = self._trackers[key][0]
@@ -94,20 +96,18 @@ class HostWorkspaceStorage:
                 WorkspaceWatch(self._watcher),
                 checkpoint_filter,
             )
-            tracker = FolderSnapshotUploader(recorder, self._blobs)
+            tracker = WorkspaceCheckpointUploader(recorder, self._blobs)
         self._trackers[key] = tracker, time.monotonic()
         return tracker
 
-    def store(self, folder: Path) -> CheckpointGitRepository:
+    def store(self, folder: Path) -> CheckpointGitTreeStore:
         find_git = cache(partial(self._find_git, folder))
         if folder.is_relative_to(self._copies):
-            store = CheckpointGitRepository(
+            store = CheckpointGitTreeStore(
                 folder.with_name("store"), find_git, within=folder.parent
             )
         else:
-            store = CheckpointGitRepository(
-                store_folder(self._data, self._tenant, folder), find_git
-            )
+            store = CheckpointGitTreeStore(store_folder(self._data, self._tenant, folder), find_git)
         _touch(store)
         return store
 
@@ -149,7 +149,7 @@ class HostWorkspaceStorage:
         with closing(self.store(folder)) as store:
             return await in_thread(changes.patch, store, *await self._trees(store, old, new))
 
-    async def _trees(self, store: CheckpointGitRepository, old: str, new: str) -> tuple[str, str]:
+    async def _trees(self, store: CheckpointGitTreeStore, old: str, new: str) -> tuple[str, str]:
         chains = [
             await retry_while_unavailable(transfer.fetch_snapshot, store, self._blobs, each)
             for each in (old, new)
@@ -228,7 +228,7 @@ def _identity(path: Path) -> str:
     return os.readlink(path)
 
 
-def _touch(store: CheckpointGitRepository) -> None:
+def _touch(store: CheckpointGitTreeStore) -> None:
     with suppress(OSError):
         os.utime(store.folder)
 

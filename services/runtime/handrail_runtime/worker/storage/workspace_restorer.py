@@ -8,7 +8,7 @@ from handrail_runtime.backends import path_in_sandbox
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import RecordedToolCall, WorkspaceRestoredPayload
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord, WorkspaceRestoredPayload
 from handrail_schemas.events.snapshots import describe
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.checkpoints.tracker import collapse_ignored_folders, left_out_sample
@@ -87,5 +87,5 @@ class WorkspaceRestorer:
         return " ".join(warnings)
 
 
-def _brief(call: RecordedToolCall) -> str:
+def _brief(call: ModelReplyToolCallRecord) -> str:
     return f"{call.tool} {one_line(json.dumps(call.arguments, ensure_ascii=False), 200)}"

@@ -14,7 +14,7 @@ from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator, 
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.envelope import Event
-from handrail_schemas.events.payloads import CheckpointPayload, RecordedToolCall
+from handrail_schemas.events.payloads import CheckpointPayload, ModelReplyToolCallRecord
 from handrail_schemas.events.payloads.runtime import ChangedBy
 from handrail_schemas.fold.due_work import PrepareSandboxWork, due
 from handrail_schemas.fold.state import ToolCallState
@@ -219,7 +219,7 @@ class WorkspaceCheckpointSynchronizer:
         return self._known_attributor
 
     async def _attribute(
-        self, folder: Path, paths: set[str] | None, unsaved: list[RecordedToolCall]
+        self, folder: Path, paths: set[str] | None, unsaved: list[ModelReplyToolCallRecord]
     ) -> tuple[ChangedBy, dict[str, ChangedBy]]:
         if paths is None:
             return "unknown", {}

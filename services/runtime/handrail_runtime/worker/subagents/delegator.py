@@ -9,7 +9,7 @@ from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.subagents import child_settings
-from handrail_runtime.worker.subagents.runner import SubagentEventAndProgressRelay
+from handrail_runtime.worker.subagents.runner import ParentSubagentTwoWayRelay
 from handrail_schemas import tools
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import ObservationPayload, Outcome
@@ -57,7 +57,7 @@ class DelegateToolCallHandler:
         state, count = self._state, len(call.tasks)
         assert self._left
         runners = [
-            SubagentEventAndProgressRelay(
+            ParentSubagentTwoWayRelay(
                 self._session,
                 action,
                 child_settings.child_id(state, action.id, index),
@@ -117,7 +117,7 @@ class DelegateToolCallHandler:
         except CheckpointError as error:
             raise tools.UnrunnableToolCallError(f"its changes cannot be read: {error}") from None
 
-    async def _summary(self, runner: SubagentEventAndProgressRelay, chars: int) -> str:
+    async def _summary(self, runner: ParentSubagentTwoWayRelay, chars: int) -> str:
         child = runner.child
         if child.phase == "finished":
             ending, message = "finished", child.result or ""

@@ -39,7 +39,7 @@ ChildEvent = tuple[str, str, p.EventPayload]
 """The actor, idempotency key and payload of an event for the sub-agent's log."""
 
 
-class SubagentEventAndProgressRelay:
+class ParentSubagentTwoWayRelay:
     """Sends a sub-agent the events that it is due, and reports its progress to the parent."""
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import Any
 from handrail_runtime.project_config.hooks import pins
 from handrail_runtime.protocol import JOBS, HookJob
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import RecordedToolCall
+from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.hooks import HookInvocation
 from handrail_schemas.fold.state import ConversationState
@@ -91,7 +91,9 @@ def _event(state: ConversationState, invocation: HookInvocation) -> dict[str, An
     return event
 
 
-def _input(call: RecordedToolCall, invocation: HookInvocation, workspace: str) -> dict[str, Any]:
+def _input(
+    call: ModelReplyToolCallRecord, invocation: HookInvocation, workspace: str
+) -> dict[str, Any]:
     """Return the input that a hook is shown.
 
     For a built-in tool it has only the arguments that the tool acts on: the model could add a

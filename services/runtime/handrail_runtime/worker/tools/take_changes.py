@@ -8,7 +8,7 @@ from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.retry import retry_while_unavailable
 from handrail_core.conversations import ConversationStore
 from handrail_core.history import inherited_history
-from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
@@ -28,7 +28,7 @@ from handrail_workspace.checkpoints.transfer import in_thread
 
 async def take_changes(
     session: WorkerConversationSession,
-    config: RuntimeConfig,
+    config: RuntimeWorkerOperatorConfig,
     storage: HostWorkspaceStorage,
     provisioner: SandboxProvisioner,
     folder: Path,
