@@ -9,7 +9,7 @@ from standardwebhooks import Webhook
 
 from handrail.testing import call
 from handrail_automation import signatures
-from handrail_automation.sources.github import GitHubWebhookAdapter
+from handrail_automation.sources.github import GitHubWebhookAndReplyAdapter
 from handrail_schemas.api.automations import IncomingWebhookRequest
 from handrail_schemas.api.webhook_signatures import is_genuine
 from tests.automation.fake_vendors import FakeGitHub, FakeLinear, FakeSlack, put_vendor_webhook
@@ -153,7 +153,7 @@ async def test_a_comment_opens_a_pull_request_and_the_next_comment_adds_a_commit
 async def test_the_token_is_used_only_to_clone_from_the_configured_github_host(
     api, clone, gets_token
 ):
-    where = await GitHubWebhookAdapter(None, api, "token").locate({"clone_url": clone})
+    where = await GitHubWebhookAndReplyAdapter(None, api, "token").locate({"clone_url": clone})
     assert bool(where.secrets) == gets_token
 
 
@@ -168,7 +168,7 @@ def test_handrails_own_push_and_its_checks_trigger_nothing(branch, ours):
         {"workflow_run": {"head_branch": branch}},
         {"check_run": {"check_suite": {"head_branch": branch}}},
     ):
-        assert GitHubWebhookAdapter.read(delivery, payload).ours == ours
+        assert GitHubWebhookAndReplyAdapter.read(delivery, payload).ours == ours
 
 
 def test_githubs_documented_example_signature_verifies():

@@ -142,7 +142,7 @@ class EnableSandboxPortalRequest(LazyPydanticModel):
     destination: SandboxPortalDestination
 
 
-class SupervisorPortalConnectRequest(LazyPydanticModel):
+class HostSupervisorPortalConnectRequest(LazyPydanticModel):
     """Connects to an open portal. After the reply, the socket carries only that connection."""
 
     op: Literal["connect"] = "connect"
@@ -156,7 +156,7 @@ class EndSandboxesOnWorkerExitNotification(LazyPydanticModel):
     op: Literal["leave"] = "leave"
 
 
-class SupervisorActionResult(ObservationPayload):
+class ObservationWithInlineImages(ObservationPayload):
     """An observation whose images are not in the object store yet."""
 
     pictures: list[str] = Field(default_factory=list, repr=False)
@@ -183,20 +183,20 @@ RequestBody = (
     | InterruptActionRequest
     | StopCommandRequest
     | EnableSandboxPortalRequest
-    | SupervisorPortalConnectRequest
+    | HostSupervisorPortalConnectRequest
     | DiscardSandboxesRequest
     | EndSandboxesOnWorkerExitNotification
 )
 
 
-class SupervisorRequest(LazyPydanticModel):
+class HostSupervisorRequest(LazyPydanticModel):
     """One line from a worker. The replies to it carry the same `id`."""
 
     id: int
     body: Annotated[RequestBody, Field(discriminator="op")]
 
 
-class SupervisorReply(LazyPydanticModel):
+class HostSupervisorReply(LazyPydanticModel):
     """One line from the supervisor. A request gets one final reply, and may get others first."""
 
     id: int
@@ -208,7 +208,7 @@ class SupervisorReply(LazyPydanticModel):
     error: str | None = None
     sandbox_id: str | None = None
     image: str | None = None
-    observation: SupervisorActionResult | None = None
+    observation: ObservationWithInlineImages | None = None
     exiting: bool = False
 
 
@@ -240,9 +240,9 @@ def socket_path(data: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def unknown_outcome(action_id: str, why: str) -> SupervisorActionResult:
+def unknown_outcome(action_id: str, why: str) -> ObservationWithInlineImages:
     note = (
         f"The outcome is unknown: {why}. The action may have run, in whole or in part, or may "
         "still be running. It was not started again. Check its effects before you repeat it."
     )
-    return SupervisorActionResult(action_id=action_id, outcome="unknown", notes=[note])
+    return ObservationWithInlineImages(action_id=action_id, outcome="unknown", notes=[note])

@@ -21,7 +21,7 @@ from handrail_schemas.formats.json_values import digest
 from handrail_schemas.policy.secrets import REPO_TOKEN
 
 
-class GitHubWebhookAdapter(BaseVendorWebhookAndReplyAdapter):
+class GitHubWebhookAndReplyAdapter(BaseVendorWebhookAndReplyAdapter):
     """Parses GitHub's webhooks, and replies with comments and pull requests."""
 
     api_url = "https://api.github.com"

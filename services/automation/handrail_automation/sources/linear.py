@@ -22,7 +22,7 @@ _FIND = "query($id: ID!) { comments(filter: {id: {eq: $id}}) { nodes { id } } }"
 _MAKE = "mutation($input: CommentCreateInput!) { commentCreate(input: $input) { success } }"
 
 
-class LinearWebhookAdapter(BaseVendorWebhookAndReplyAdapter):
+class LinearWebhookAndReplyAdapter(BaseVendorWebhookAndReplyAdapter):
     """Parses Linear's webhooks, and replies with a comment on the issue."""
 
     api_url = "https://api.linear.app/graphql"

@@ -26,7 +26,7 @@ _TRANSIENT_ERRORS = (
 _BY_A_PERSON = ("", "thread_broadcast", "file_share")
 
 
-class SlackWebhookAdapter(BaseVendorWebhookAndReplyAdapter):
+class SlackWebhookAndReplyAdapter(BaseVendorWebhookAndReplyAdapter):
     """Parses Slack's events, and replies in the thread."""
 
     api_url = "https://slack.com/api"

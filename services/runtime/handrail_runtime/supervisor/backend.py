@@ -11,9 +11,9 @@ from typing import Protocol
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
     OWN_PROCESSES,
+    ObservationWithInlineImages,
     SandboxLimits,
     SandboxOperationError,
-    SupervisorActionResult,
 )
 from handrail_runtime.shared.processes import process_tree
 from handrail_runtime.supervisor.confinement import confine
@@ -49,7 +49,7 @@ class SandboxBackend(Protocol):
     ) -> DiskLimitAndProtectedPathMonitor | None:
         """Return once the shell is at its prompt and the sandbox is confined."""
 
-    async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
+    async def extra_notes(self, seen: ObservationWithInlineImages) -> list[str]:
         """Return notes about the sandbox that the model should get with an action's result."""
 
     async def count_processes(self) -> int: ...
@@ -122,7 +122,7 @@ class BubblewrapOrLocalSandboxBackend:
             await proxy.listen(inside[0], self._plan.proxy_port)
         return ProcessTreeResourceLimitMonitor(inside[0], self._plan, self._limits)
 
-    async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
+    async def extra_notes(self, seen: ObservationWithInlineImages) -> list[str]:
         return []
 
     async def count_processes(self) -> int:

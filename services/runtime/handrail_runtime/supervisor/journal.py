@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_common.files import delete_old_files
-from handrail_runtime.protocol import SupervisorActionResult
+from handrail_runtime.protocol import ObservationWithInlineImages
 
 KEEP_SECONDS = 7 * 86_400
 
@@ -20,7 +20,7 @@ class ActionResultJournal:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
-    def record(self, name: str, observation: SupervisorActionResult) -> None:
+    def record(self, name: str, observation: ObservationWithInlineImages) -> None:
         with suppress(OSError):
             # Overwrite in place, because truncating first makes some file systems flush.
             descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -28,9 +28,9 @@ class ActionResultJournal:
                 file.write(observation.model_dump_json().encode())
                 file.truncate()
 
-    def result(self, name: str, action_id: str) -> SupervisorActionResult | None:
+    def result(self, name: str, action_id: str) -> ObservationWithInlineImages | None:
         with suppress(OSError, ValueError):
-            observation = SupervisorActionResult.model_validate_json(
+            observation = ObservationWithInlineImages.model_validate_json(
                 (self._folder / name).read_bytes()
             )
             if observation.action_id == action_id:

@@ -14,9 +14,9 @@ from handrail_common.tasks import wait_for_event
 from handrail_runtime.backends.plan import NO_FILE, NO_FOLDER, SandboxLaunchPlan
 from handrail_runtime.protocol import (
     HostAndPort,
+    ObservationWithInlineImages,
     RunActionRequest,
     SandboxLimits,
-    SupervisorActionResult,
     data_folder_of,
     unknown_outcome,
 )
@@ -89,7 +89,7 @@ class Sandbox:
             )
         self._idle_processes = 0
         self._start = asyncio.create_task(self._start_up())
-        self._action: asyncio.Task[SupervisorActionResult] | None = None
+        self._action: asyncio.Task[ObservationWithInlineImages] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -112,7 +112,7 @@ class Sandbox:
         run: RunActionRequest,
         live: Callable[[str], None],
         ask: Callable[[HostAndPort], None] = lambda _: None,
-    ) -> SupervisorActionResult:
+    ) -> ObservationWithInlineImages:
         """Start the action if its claim is new, or else join it."""
         self.proxy.set_asker(ask, new_action=run.claim > self.claim)
         if self._action is None or run.claim > self.claim:
@@ -201,8 +201,8 @@ class Sandbox:
         self._script_runner.close()
 
     async def _perform(
-        self, run: RunActionRequest, after: asyncio.Task[SupervisorActionResult] | None
-    ) -> SupervisorActionResult:
+        self, run: RunActionRequest, after: asyncio.Task[ObservationWithInlineImages] | None
+    ) -> ObservationWithInlineImages:
         if after:
             await after
         context = self._context
@@ -221,7 +221,7 @@ class Sandbox:
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
         return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
 
-    async def _use_tool_with_masking(self, run: RunActionRequest) -> SupervisorActionResult:
+    async def _use_tool_with_masking(self, run: RunActionRequest) -> ObservationWithInlineImages:
         context, masker = self._context, self._context.masker
         root = Path(os.path.realpath(run.folder or context.plan.workspace))
         index = masker.watch(root, data_folder_of(self._folder))
@@ -250,7 +250,7 @@ class Sandbox:
             index.add(await credentials_in_history(self._context))
             self._searched_history = True
 
-    async def _use_tool(self, run: RunActionRequest) -> SupervisorActionResult:
+    async def _use_tool(self, run: RunActionRequest) -> ObservationWithInlineImages:
         action_id = run.call.action_id
         self._context.interrupted.clear()
         try:
@@ -272,7 +272,7 @@ class Sandbox:
             )
         return self._report(action_id, result)
 
-    def _report(self, action_id: str, result: ExecutorResult) -> SupervisorActionResult:
+    def _report(self, action_id: str, result: ExecutorResult) -> ObservationWithInlineImages:
         kept, notes = images.showable_images(result.images, self._context.masker)
         fields = vars(result) | {
             "action_id": action_id,
@@ -280,7 +280,7 @@ class Sandbox:
             "pictures": [b64encode(data).decode() for _, data in kept],
             "notes": result.notes + notes,
         }
-        return SupervisorActionResult.model_validate(fields)
+        return ObservationWithInlineImages.model_validate(fields)
 
     async def _close(self) -> None:
         if self._watch:

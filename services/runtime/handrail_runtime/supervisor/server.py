@@ -21,13 +21,13 @@ from handrail_runtime.protocol import (
     EgressDecision,
     EnableSandboxPortalRequest,
     EndSandboxesOnWorkerExitNotification,
+    HostSupervisorPortalConnectRequest,
+    HostSupervisorReply,
+    HostSupervisorRequest,
     InterruptActionRequest,
+    ObservationWithInlineImages,
     OpenSandboxRequest,
     RunActionRequest,
-    SupervisorActionResult,
-    SupervisorPortalConnectRequest,
-    SupervisorReply,
-    SupervisorRequest,
 )
 from handrail_runtime.supervisor.docker import container_records
 from handrail_runtime.supervisor.guards import git_guard
@@ -55,7 +55,7 @@ class _SandboxRegistryEntry:
     used: float = field(default_factory=_now)
 
 
-class SandboxSupervisorServer:
+class HostSandboxSupervisorServer:
     """Answers workers' requests, and ends the sandboxes that are no longer needed."""
 
     def __init__(self, data: Path) -> None:
@@ -108,8 +108,8 @@ class SandboxSupervisorServer:
         try:
             with suppress(ConnectionError):
                 while (line := await reader.readline()).endswith(b"\n"):
-                    request = SupervisorRequest.model_validate_json(line)
-                    if isinstance(request.body, SupervisorPortalConnectRequest):
+                    request = HostSupervisorRequest.model_validate_json(line)
+                    if isinstance(request.body, HostSupervisorPortalConnectRequest):
                         return await self._connect(request.body, reader, worker)
                     self._tasks.start(self._answer(request, worker))
         finally:
@@ -117,11 +117,11 @@ class SandboxSupervisorServer:
             self._changed.set()
             worker.close()
 
-    async def _answer(self, request: SupervisorRequest, worker: asyncio.StreamWriter) -> None:
+    async def _answer(self, request: HostSupervisorRequest, worker: asyncio.StreamWriter) -> None:
         def send(**fields: Any) -> None:
             if not worker.is_closing():
                 worker.write(
-                    SupervisorReply(id=request.id, **fields).model_dump_json().encode() + b"\n"
+                    HostSupervisorReply(id=request.id, **fields).model_dump_json().encode() + b"\n"
                 )
 
         def live(text: str) -> None:
@@ -184,7 +184,7 @@ class SandboxSupervisorServer:
 
     async def _connect(
         self,
-        request: SupervisorPortalConnectRequest,
+        request: HostSupervisorPortalConnectRequest,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
@@ -205,13 +205,15 @@ class SandboxSupervisorServer:
                 f"{request.tenant}.{request.dial.conversation}", request.dial.sandbox_id
             )
             async with entry.sandbox.port_forwarder.link(request.dial.destination) as link:
-                writer.write(SupervisorReply(id=0).model_dump_json().encode() + b"\n")
+                writer.write(HostSupervisorReply(id=0).model_dump_json().encode() + b"\n")
                 both = [asyncio.create_task(up()), asyncio.create_task(down())]
                 await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
                 for each in both:
                     each.cancel()
         except protocol.SandboxOperationError as error:
-            writer.write(SupervisorReply(id=0, error=str(error)).model_dump_json().encode() + b"\n")
+            writer.write(
+                HostSupervisorReply(id=0, error=str(error)).model_dump_json().encode() + b"\n"
+            )
 
     async def _end_if_outdated(self, request: OpenSandboxRequest) -> bool:
         """End the sandbox if its mount policy differs from the request's.
@@ -250,7 +252,7 @@ class SandboxSupervisorServer:
         worker: asyncio.StreamWriter,
         live: Callable[[str], None],
         ask: Callable[[protocol.HostAndPort], None],
-    ) -> SupervisorActionResult:
+    ) -> ObservationWithInlineImages:
         action_id = run.call.action_id
         entry = self._entries.get(run.name)
         if entry is None or entry.sandbox.id != run.sandbox_id:
@@ -272,7 +274,7 @@ def main(data: Path) -> None:
         return
     raise_open_file_limit()
     awake_clock.SuspendExcludingEventLoop().run_until_complete(
-        SandboxSupervisorServer(data).serve()
+        HostSandboxSupervisorServer(data).serve()
     )
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 

@@ -25,14 +25,14 @@ from handrail_runtime.protocol import (
     EnableSandboxPortalRequest,
     EndSandboxesOnWorkerExitNotification,
     HostAndPort,
+    HostSupervisorPortalConnectRequest,
+    HostSupervisorReply,
+    HostSupervisorRequest,
     InterruptActionRequest,
+    ObservationWithInlineImages,
     OpenSandboxRequest,
     RunActionRequest,
     SandboxLimits,
-    SupervisorActionResult,
-    SupervisorPortalConnectRequest,
-    SupervisorReply,
-    SupervisorRequest,
 )
 from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.rpc.tunnels import PIECE_BYTES, TunnelOpenRequest
@@ -53,7 +53,7 @@ class HostSandboxSupervisorClient:
         self._data = data
         self._limits = limits
         self._ids = count()
-        self._waiting: dict[int, asyncio.Queue[SupervisorReply | None]] = {}
+        self._waiting: dict[int, asyncio.Queue[HostSupervisorReply | None]] = {}
         self._connecting = asyncio.Lock()
         self._writer: asyncio.StreamWriter | None = None
         self._listener: asyncio.Task[None] | None = None
@@ -76,7 +76,7 @@ class HostSandboxSupervisorClient:
         if self._listener:
             await stop(self._listener)
 
-    async def find(self, name: str, mark: str) -> SupervisorReply:
+    async def find(self, name: str, mark: str) -> HostSupervisorReply:
         """Find the sandbox with this name. If its mount policy has another `mark`, end it."""
         return await self._ask(OpenSandboxRequest(name=name, mark=mark, terms=self._limits))
 
@@ -93,7 +93,7 @@ class HostSandboxSupervisorClient:
         run: RunActionRequest,
         on_output: OnOutput | None = None,
         on_want: OnWant | None = None,
-    ) -> SupervisorActionResult:
+    ) -> ObservationWithInlineImages:
         observation = (await self._ask(run, on_output, on_want)).observation
         assert observation
         return observation
@@ -119,7 +119,9 @@ class HostSandboxSupervisorClient:
         with suppress(FileNotFoundError, ConnectionError):
             reader, writer = await self._open_socket(protocol.LINE_BYTES)
             try:
-                request = SupervisorRequest(id=0, body=protocol.DiscardSandboxesRequest(name=name))
+                request = HostSupervisorRequest(
+                    id=0, body=protocol.DiscardSandboxesRequest(name=name)
+                )
                 writer.write(request.model_dump_json().encode() + b"\n")
                 await reader.readline()
             finally:
@@ -132,13 +134,13 @@ class HostSandboxSupervisorClient:
         except (FileNotFoundError, ConnectionError):
             raise protocol.SandboxOperationError(protocol.CLOSED) from None
         try:
-            request = SupervisorRequest(
-                id=0, body=SupervisorPortalConnectRequest(tenant=tenant, dial=open_request)
+            request = HostSupervisorRequest(
+                id=0, body=HostSupervisorPortalConnectRequest(tenant=tenant, dial=open_request)
             )
             writer.write(request.model_dump_json().encode() + b"\n")
             line = await reader.readline()
             if (
-                error := SupervisorReply.model_validate_json(line).error
+                error := HostSupervisorReply.model_validate_json(line).error
                 if line
                 else protocol.CLOSED
             ):
@@ -153,10 +155,10 @@ class HostSandboxSupervisorClient:
         body: protocol.RequestBody,
         on_output: OnOutput | None = None,
         on_want: OnWant | None = None,
-    ) -> SupervisorReply:
+    ) -> HostSupervisorReply:
         for _ in range(ATTEMPTS):
             writer = await self._connect()
-            request = SupervisorRequest(id=next(self._ids), body=body)
+            request = HostSupervisorRequest(id=next(self._ids), body=body)
             replies = self._waiting[request.id] = asyncio.Queue()
             try:
                 writer.write(request.model_dump_json().encode() + b"\n")
@@ -225,7 +227,7 @@ class HostSandboxSupervisorClient:
         try:
             with suppress(ConnectionError):
                 while (line := await reader.readline()).endswith(b"\n"):
-                    reply = SupervisorReply.model_validate_json(line)
+                    reply = HostSupervisorReply.model_validate_json(line)
                     if replies := self._waiting.get(reply.id):
                         replies.put_nowait(reply)
         finally:

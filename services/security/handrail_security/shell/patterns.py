@@ -24,7 +24,7 @@ class CommandWordPattern:
         return word in self.words or any(fnmatchcase(word[:300], glob) for glob in self._globs)
 
 
-class _OptionRequirement(NamedTuple):
+class _ShellOptionMatcher(NamedTuple):
     """An option that a pattern requires, or requires to be absent."""
 
     names: CommandWordPattern
@@ -59,14 +59,14 @@ class ShellRiskRuleArgumentPattern:
         self._raises = raises
         self.operands: list[CommandWordPattern] = []
         self._without: list[CommandWordPattern] = []
-        self.flags: list[_OptionRequirement] = []
+        self.flags: list[_ShellOptionMatcher] = []
         for token in text.split():
             bare = token.lstrip("!^")
             if bare.startswith("-"):
                 names, equals, value = bare.partition("=")
                 choice = CommandWordPattern(value) if equals else None
                 self.flags.append(
-                    _OptionRequirement(
+                    _ShellOptionMatcher(
                         CommandWordPattern(names), choice, "^" in token[:2], token[0] == "!"
                     )
                 )

@@ -11,7 +11,11 @@ from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxLimits, SandboxOperationError, SupervisorActionResult
+from handrail_runtime.protocol import (
+    ObservationWithInlineImages,
+    SandboxLimits,
+    SandboxOperationError,
+)
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
 from handrail_runtime.supervisor.confinement import check_mounts
@@ -81,7 +85,7 @@ class DockerBackend:
             raise SandboxOperationError(f"{error} {NOT_SHARED}" if unseen else str(error)) from None
         return _ContainerDiskLimitMonitor(self._name, self._plan, self._limits)
 
-    async def extra_notes(self, seen: SupervisorActionResult) -> list[str]:
+    async def extra_notes(self, seen: ObservationWithInlineImages) -> list[str]:
         if seen.exit_code is None and seen.outcome != "running":
             return []
         notes, self._pending_notes = self._pending_notes, []

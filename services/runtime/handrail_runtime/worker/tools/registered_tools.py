@@ -12,7 +12,7 @@ from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common import awake_clock
 from handrail_common.retry import retry_while_unavailable
 from handrail_core import sealing
-from handrail_runtime.protocol import SupervisorActionResult, unknown_outcome
+from handrail_runtime.protocol import ObservationWithInlineImages, unknown_outcome
 from handrail_runtime.shared import images
 from handrail_runtime.worker.result_images import store_images
 from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
@@ -101,7 +101,7 @@ async def _unseal_result(
         kept, notes = images.showable_images(list(map(b64decode, returned.images)), masker)
     except ValueError:
         return unknown_outcome(held.action_id, "its result cannot be read").observation()
-    report = SupervisorActionResult(
+    report = ObservationWithInlineImages(
         action_id=held.action_id,
         outcome="failed" if returned.failed else "done",
         output=shorten(masker.text(returned.output), limits.OUTPUT_CHARS),

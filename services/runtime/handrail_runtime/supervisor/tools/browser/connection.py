@@ -39,7 +39,7 @@ class BrowserDiedError(Exception):
     """The browser is gone, with its tabs. The message says how."""
 
 
-class BrowserCallInterruptedError(Exception):
+class BrowserCallInterruptedByUserError(Exception):
     """The user interrupted the call. The browser is still running."""
 
 
@@ -102,7 +102,7 @@ class BrowserHelperProcessClient:
     async def ask(self, seconds: float, **request: object) -> BrowserHelperProcessReply:
         """Send a request and await its reply. An interrupt leaves the browser running."""
         if self._context.interrupted.is_set():
-            raise BrowserCallInterruptedError
+            raise BrowserCallInterruptedByUserError
         self._process.write(json.dumps(request).encode() + b"\n")
         line = asyncio.create_task(self._process.stdout.readline())
         interrupt = asyncio.create_task(self._context.interrupted.wait())
@@ -123,7 +123,7 @@ class BrowserHelperProcessClient:
             line.cancel()
             interrupt.cancel()
         if cancelled:
-            raise BrowserCallInterruptedError
+            raise BrowserCallInterruptedByUserError
         return reply
 
     async def close(self) -> None:

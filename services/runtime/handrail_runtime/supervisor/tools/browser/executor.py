@@ -5,7 +5,7 @@ from contextlib import suppress
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.tools.browser import page_text
 from handrail_runtime.supervisor.tools.browser.connection import (
-    BrowserCallInterruptedError,
+    BrowserCallInterruptedByUserError,
     BrowserDiedError,
     BrowserHelperProcessClient,
     BrowserHelperProcessReply,
@@ -35,7 +35,7 @@ class BrowserExecutor:
             seen = await self._ask(
                 connection, do="look", tree=not readings, secrets=self._has_secrets
             )
-        except BrowserCallInterruptedError:
+        except BrowserCallInterruptedByUserError:
             result.notes.append("Interrupted by the user. Actions may have taken effect.")
             return ExecutorResult("interrupted", notes=result.notes)
         except BrowserDiedError as how:
