@@ -23,9 +23,9 @@ from handrail_schemas.errors import HandrailError, one_line
 LOG_TAIL_BYTES = 65_536
 START_SECONDS = 120
 STOP_SECONDS = 12
-MIN_VERSION = (2, 9)
 
-# Paths are relative to the server's folder, so that no name needs quoting.
+# Paths are relative to the server's folder, so that no name needs quoting. Without
+# `sync_interval`, an acknowledged event would survive a crash but not a power cut.
 _CONFIG = """\
 listen: "127.0.0.1:-1"
 ports_file_dir: "."
@@ -33,7 +33,7 @@ authorization {{ user: "handrail", password: "{password}" }}
 jetstream {{
   store_dir: "."
   max_file_store: 1000000GB
-  {sync}
+  sync_interval: always
 }}
 """
 
@@ -112,13 +112,7 @@ class EmbeddedNatsServer:
 
     def _start(self, password: str) -> None:
         program = programs.find("nats-server", self._home)
-        if (found := version(program)) < MIN_VERSION:
-            raise HandrailError(
-                f"{program} is too old or broken. Install nats-server 2.10 or later."
-            )
-        # Without this an acknowledged event survives a crash, but not a power cut.
-        sync = "sync_interval: always" if found >= (2, 10) else ""
-        config = _CONFIG.format(password=password, sync=sync)
+        config = _CONFIG.format(password=password)
         replace_file(self._folder / "server.conf", config.encode())
         for stale in self._folder.glob("*.ports"):
             stale.unlink()
@@ -143,9 +137,3 @@ class EmbeddedNatsServer:
                 )
         finally:
             os.close(lock)
-
-
-def version(program: str) -> tuple[int, ...]:
-    output = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
-    found = re.search(rb"(\d+)\.(\d+)\.(\d+)", output)
-    return tuple(map(int, found.groups())) if found else ()

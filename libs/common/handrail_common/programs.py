@@ -6,10 +6,12 @@ nothing on the system.
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +20,10 @@ from handrail_schemas.errors import HandrailError, one_line
 
 PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap", "git": "git"}
 APT_SECONDS = 300
+OLDEST_NATS_SERVER = (2, 10)
+"""An older server cannot sync each write, so a power cut could lose acknowledged events."""
 
-# Debian 12 has nats-server 2.9, which cannot sync each write. Debian 13's build runs there too.
+# Debian 12's nats-server is too old, and Debian 13's build runs there too.
 _NEWER_SUITE = {("debian", "bookworm", "nats-server"): "trixie"}
 _INSTALLERS = {
     "apt-get": "sudo apt install {package}",
@@ -37,7 +41,23 @@ class ProgramNotInstalledError(HandrailError):
 
 
 def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
-    """Find a program. It will run unconfined, so skip folders where an agent may have written."""
+    """Return the first installed copy of a program that is recent enough."""
+    return next(filter(_is_recent_enough, _installed_copies(name, home, avoid)), None)
+
+
+def _is_recent_enough(program: str) -> bool:
+    if Path(program).name != "nats-server":
+        return True
+    try:
+        output = _run([program, "--version"], Path("/"))
+    except (OSError, subprocess.SubprocessError):
+        return False
+    found = re.search(r"(\d+)\.(\d+)\.", output)
+    return found is not None and tuple(map(int, found.groups())) >= OLDEST_NATS_SERVER
+
+
+def _installed_copies(name: str, home: Path, avoid: Path | None) -> Iterator[str]:
+    """The program will run unconfined, so skip folders where an agent may have written."""
 
     def sound(folder: Path) -> bool:
         project_folders = {".venv", "venv", "node_modules"} & set(folder.parts)
@@ -46,8 +66,9 @@ def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
 
     for folder in [*os.get_exec_path(), "/usr/sbin"]:
         if (found := shutil.which(name, path=folder)) and sound(Path(folder)):
-            return found
-    return shutil.which(name, path=home / "bin")
+            yield found
+    if found := shutil.which(name, path=home / "bin"):
+        yield found
 
 
 def is_obtainable(name: str, home: Path) -> bool:
@@ -69,13 +90,19 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
             print(f"Unpacking {PACKAGES[name]} into {home / 'bin'}, once ...", file=sys.stderr)
             for suite in dict.fromkeys([_newer_suite(name), None]):
                 try:
-                    return unpack(name, home / "bin", suite)
+                    if _is_recent_enough(unpacked := unpack(name, home / "bin", suite)):
+                        return unpacked
                 except subprocess.SubprocessError as error:
                     stderr = (
                         (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
                     )
                     last = stderr.rpartition("\n")[2] or str(error)
                     cause = f", and could not be fetched ({one_line(last, 150)})"
+    if unusable := next(_installed_copies(name, home, avoid), None):
+        oldest = ".".join(map(str, OLDEST_NATS_SERVER))
+        raise ProgramNotInstalledError(
+            f"{unusable} is too old or broken. Put nats-server {oldest} or later on your PATH."
+        )
     raise ProgramNotInstalledError(
         f"{name} is not installed{cause}. Install it: {install_line(name)}"
     )

@@ -47,10 +47,7 @@ async def _bus(settings: Settings) -> str:
         connection = bus.log.connection
         found = f"nats-server {connection.server_version}"
         if bus.server:
-            unsynced = connection.server_version.startswith("2.9.")
-            return f"{found}, embedded" + (
-                "; before 2.10 a power cut can lose events" if unsynced else ""
-            )
+            return f"{found}, embedded"
         if missing := await queries.missing_services(
             connection, SHARED_POOL, [*WORKERS, "persister"]
         ):

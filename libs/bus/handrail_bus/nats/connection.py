@@ -33,6 +33,7 @@ from handrail_bus.nats.streams import (
     wait_for_streams,
 )
 from handrail_common.logger import logger
+from handrail_common.programs import OLDEST_NATS_SERVER
 from handrail_common.tasks import stop
 from handrail_schemas.errors import HandrailError, ServiceUnavailableError, one_line
 from handrail_schemas.formats.json_values import new_id
@@ -126,6 +127,20 @@ class NatsConnection:
     def server_version(self) -> str:
         version = self._client.connected_server_version
         return f"{version.major}.{version.minor}.{version.patch}"
+
+    def _check_server_version(self, client: PatchedNatsClient) -> None:
+        found = client.connected_server_version
+        version = found.major, found.minor, found.patch
+        if self._replicas > 1 and version < OLDEST_FOR_REPLICAS:
+            raise HandrailError(
+                "Replicas are not safe on this nats-server. Use 2.10.23 or later, "
+                "and best 2.15 or later."
+            )
+        if version < OLDEST_NATS_SERVER:
+            raise HandrailError(
+                f"The bus runs nats-server {found.major}.{found.minor}, which is too old. "
+                "Upgrade it to 2.10 or later, which opens the same data."
+            )
 
     @property
     def clustered(self) -> bool:
@@ -247,15 +262,7 @@ class NatsConnection:
                 closed_cb=closed,
                 error_cb=failed,
             )
-            version = client.connected_server_version
-            if (
-                self._replicas > 1
-                and (version.major, version.minor, version.patch) < OLDEST_FOR_REPLICAS
-            ):
-                raise HandrailError(
-                    "Replicas are not safe on this nats-server. Use 2.10.23 or later, "
-                    "and best 2.15 or later."
-                )
+            self._check_server_version(client)
             if not self._bare:
                 await self._prepare(client.jetstream(timeout=REQUEST_SECONDS), user)
             registered: set[_NatsSubscription] = set()

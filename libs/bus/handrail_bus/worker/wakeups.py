@@ -86,12 +86,10 @@ class WakeupConsumer:
         wanted = [
             subjects.of_kind(connection.tenant, pattern) for pattern in WAKE_UP_EVENTS[service]
         ]
-        old = connection.server_version.startswith("2.9.")  # 2.9 ignores a list of filters.
         self._config = ConsumerConfig(
             name=self._name,
             durable_name=self._name,
-            filter_subject=subjects.events(connection.tenant) if old else None,
-            filter_subjects=None if old else wanted,
+            filter_subjects=wanted,
             deliver_policy=DeliverPolicy.ALL if shared else DeliverPolicy.BY_START_SEQUENCE,
             ack_policy=AckPolicy.EXPLICIT,
             ack_wait=ACK_WAIT_SECONDS,
