@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from handrail_bus.nats.queries import answering, ask, with_errors_in_answer
+from handrail_bus.nats.queries import answering, ask
 from handrail_core.history.model_requests import fetch_model_request
 from handrail_schemas import subjects
 from handrail_schemas.errors import (
@@ -29,8 +29,10 @@ def raising(error):
     return answer
 
 
-async def ask_test_service(log):
-    return await ask(log.connection, "test", SUBJECT, None, EventAcceptanceAnswer, seconds=10)
+async def ask_test_service(log, **options):
+    return await ask(
+        log.connection, "test", SUBJECT, None, EventAcceptanceAnswer, seconds=10, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,22 +66,29 @@ async def test_an_error_that_names_an_undecodable_file_is_still_sent(log):
             await ask_test_service(log)
 
 
-async def test_an_error_from_the_first_release_has_no_code_and_is_worth_a_retry(log):
+async def test_the_asker_chooses_the_kind_for_an_error_that_only_the_service_knows(log):
+    async with answering(log.connection, SUBJECT, raising(HandrailError("The cause."))):
+        with pytest.raises(StateConflictError, match="The cause"):
+            await ask_test_service(log, other_errors=StateConflictError)
+    async with answering(log.connection, SUBJECT, raising(KeyError("A crash."))):
+        with pytest.raises(ServiceUnavailableError, match="A crash"):
+            await ask_test_service(log, other_errors=StateConflictError)
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        ({"error": "The cause."}, ServiceUnavailableError),
+        ({"answer": {"error": ["not_found", "The cause."]}}, ResourceNotFoundError),
+    ],
+)
+async def test_an_error_from_the_first_release_is_not_taken_for_an_answer(log, reply, kind):
     requests = asyncio.Queue()
     async with log.connection.subscribe(SUBJECT, requests.put_nowait):
-        asking = asyncio.create_task(ask_test_service(log))
-        await log.connection.publish((await requests.get()).reply, b'{"error": "The cause."}')
-        with pytest.raises(ServiceUnavailableError, match="The cause"):
+        asking = asyncio.create_task(ask_test_service(log, other_errors=StateConflictError))
+        await log.connection.publish((await requests.get()).reply, json.dumps(reply).encode())
+        with pytest.raises(kind, match="The cause"):
             await asking
-
-
-async def test_an_error_in_the_answer_has_the_form_of_the_first_release(log):
-    answer = with_errors_in_answer(raising(ResourceNotFoundError("The cause.")))
-    async with answering(log.connection, SUBJECT, answer):
-        reply = json.loads(await log.connection.request(SUBJECT, b"", 10))
-        assert reply == {"answer": {"error": ["not_found", "The cause."]}}
-        with pytest.raises(ResourceNotFoundError, match="The cause"):
-            await ask_test_service(log)
 
 
 async def test_a_missing_receipt_is_not_found_and_a_plain_client_still_gets_a_message(log):

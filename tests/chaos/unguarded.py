@@ -4,7 +4,7 @@ The runtime runs a claimed action again when its sandbox is gone.
 """
 
 from handrail._cli.app import main
-from handrail_runtime.worker.service import SandboxRuntimeWorkHandler
+from handrail_runtime.worker.handler import SandboxRuntimeWorkHandler
 
 guarded = SandboxRuntimeWorkHandler._execute
 

@@ -64,7 +64,8 @@ async def test_a_conversation_has_the_settings_that_it_was_created_with(api):
 
 async def test_an_unknown_conversation_is_not_found(api):
     submit = partial(api.submit, payload=UserMessagePayload(text="hello"))
-    for call in (api.load, api.resolve, submit, partial(events_of, api)):
+    post = partial(api.post, payload=UserMessagePayload(text="hello"))
+    for call in (api.load, api.resolve, submit, post, partial(events_of, api)):
         with pytest.raises(ResourceNotFoundError):
             await call(new_id())
 
@@ -120,6 +121,8 @@ async def test_a_deleted_conversation_cannot_be_loaded(api):
     assert list(await api.delete(id, ConversationDeletedPayload(by="test"))) == [id]
     with pytest.raises(ResourceNotFoundError, match="was deleted by test"):
         await api.load(id)
+    with pytest.raises(ResourceNotFoundError, match="was deleted by test"):
+        await api.post(id, UserMessagePayload(text="too late"))
 
 
 async def test_reading_a_deleted_conversation_fails_and_gives_none_of_its_content(api):

@@ -6,15 +6,15 @@ from functools import partial
 from handrail._launch import security_config
 from handrail._launch.storage import keys
 from handrail._settings import Settings
+from handrail_common.blob_protocols import BlobStoreProtocol
 from handrail_core.files.folder_upload import upload_folder
 from handrail_schemas.rpc.secret_masks import SecretFingerprint, SecretsToExcludeFromUpload
 from handrail_workspace.checkpoints.tracker import StoredSnapshot
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol
 
 
 async def upload(
     settings: Settings,
-    blobs: CheckpointBlobStoreProtocol,
+    blobs: BlobStoreProtocol,
     path: str,
     secrets: Mapping[str, str],
     fingerprints: Sequence[SecretFingerprint] = (),

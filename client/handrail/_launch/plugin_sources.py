@@ -10,8 +10,8 @@ from pathlib import Path
 
 from handrail._settings import Settings
 from handrail_common import programs
+from handrail_common.blob_protocols import BlobWriterProtocol
 from handrail_common.logger import logger
-from handrail_core.api import BlobWriterProtocol
 from handrail_core.creation import URL_WITH_LOGIN
 from handrail_schemas.errors import InvalidInputError, one_line
 from handrail_schemas.events.payloads import PluginArchiveReference

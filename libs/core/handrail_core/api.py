@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
 
+from handrail_common.blob_protocols import BlobStoreProtocol
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import LiveProgressFrame
 from handrail_schemas.events.hash_chain import HashChainVerificationResult, SignedHashChainHead
@@ -46,29 +47,6 @@ class ConversationPruneResult:
     """How many of those conversations' blobs were wanted recently. A later run removes them."""
 
 
-class BlobReaderProtocol(Protocol):
-    """A store from which blobs can be read."""
-
-    async def get(self, name: str) -> bytes | None: ...
-
-
-class BlobWriterProtocol(Protocol):
-    """A store to which blobs can be written."""
-
-    async def put(self, data: bytes) -> str: ...
-
-
-class BlobReaderWriterProtocol(BlobReaderProtocol, BlobWriterProtocol, Protocol):
-    """A store in which blobs can be read and written."""
-
-
-class BlobStoreProtocol(BlobReaderWriterProtocol, Protocol):
-    """A tenant's blobs, each named by its digest."""
-
-    async def protect(self, name: str) -> bool:
-        """Protect a blob from pruning for a while. Return whether it exists."""
-
-
 class ConversationStoreProtocol(Protocol):
     """The operations on one tenant's conversations."""
 
@@ -87,7 +65,10 @@ class ConversationStoreProtocol(Protocol):
         """Delete a conversation and its sub-agents, and return their ids."""
 
     async def post(self, conversation: str, payload: EventPayload, key: str | None = None) -> None:
-        """Append a user's event, whether or not it counts. A repeated `key` counts only once."""
+        """Append a user's event, whether or not it counts. A repeated `key` counts only once.
+
+        Raise ResourceNotFoundError if the conversation does not exist or is deleted.
+        """
 
     async def submit(
         self, conversation: str, payload: EventPayload, key: str | None = None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from handrail_core.api import BlobWriterProtocol
+from handrail_common.blob_protocols import BlobWriterProtocol
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.events.payloads import MessageImageBlobReference
 from handrail_schemas.formats.images import media_type

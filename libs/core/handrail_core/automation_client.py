@@ -11,13 +11,15 @@ from handrail_schemas.api.automations import (
     IncomingWebhookRequest,
     WebhookReply,
 )
+from handrail_schemas.errors import StateConflictError
 
 RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
 
 
 async def send_request(bus: NatsConnection, request: AutomationServiceRpcRequest) -> Any:
+    subject = subjects.query(bus.tenant, "automation")
     outcome = await ask(
-        bus, "automation", subjects.query(bus.tenant, "automation"), request, AutomationReply
+        bus, "automation", subject, request, AutomationReply, other_errors=StateConflictError
     )
     return outcome.value
 

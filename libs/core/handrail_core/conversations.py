@@ -134,10 +134,13 @@ class ConversationStore:
         return found
 
     async def post(self, conversation: str, payload: EventPayload, key: str | None = None) -> None:
+        exists = await self.log.last_seq(conversation)
+        if not exists or await deletions.is_deleted(self.log, conversation):
+            await self.load(conversation)  # This raises the error that says which it is.
         await self.append(conversation, payload, key)
 
     async def append(self, conversation: str, payload: EventPayload, key: str | None = None) -> int:
-        """Like `post`, but return the event's sequence. Only the fold can say if it counted."""
+        """Append a user's event unchecked, and return its sequence."""
         return await user_events.post(self.log, conversation, payload, key)
 
     async def submit(

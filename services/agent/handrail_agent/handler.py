@@ -45,7 +45,7 @@ from handrail_core.history import inherited_history
 from handrail_core.retention.deletions import read_visible
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.condenser import Cut
-from handrail_schemas.errors import HandrailError, InvalidInputError, ResourceNotFoundError
+from handrail_schemas.errors import HandrailError, InvalidInputError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
@@ -82,12 +82,7 @@ async def serve(
         generations = await inherited_history.inherited_and_own_logs(
             ConversationStore(log), query.conversation
         )
-        try:
-            found = await asyncio.to_thread(request_at, generations, query.step)
-        except (
-            ResourceNotFoundError
-        ):  # A gateway of release 0.1.0 would report the error as an outage.
-            return ReconstructedModelRequestChunk(text="", more=False)
+        found = await asyncio.to_thread(request_at, generations, query.step)
         text, end = found.model_dump_json(), query.offset + PIECE_CHARS
         return ReconstructedModelRequestChunk(text=text[query.offset : end], more=len(text) > end)
 

@@ -4,6 +4,8 @@ No conversation keeps working unnoticed: the caller has to choose to leave it ru
 still open once its automation has gone, such as one that began during the deletion, is stopped.
 """
 
+from contextlib import suppress
+
 from handrail_automation.store import (
     OPEN_STATUSES,
     AutomationStore,
@@ -15,7 +17,7 @@ from handrail_automation.store import (
 from handrail_core.conversations import ConversationStore
 from handrail_core.retention.deletions import read_visible
 from handrail_schemas.api.automations import ActiveRuns
-from handrail_schemas.errors import StateConflictError
+from handrail_schemas.errors import ResourceNotFoundError, StateConflictError
 from handrail_schemas.events.payloads import InterruptPayload
 from handrail_schemas.fold.state import ConversationState
 
@@ -54,7 +56,8 @@ async def interrupt(
         and ("user", message_key(run)) in state.seen.keys
         and not state.is_over
     ):
-        await conversations.post(conversation, InterruptPayload(), f"stop:{run.id}")
+        with suppress(ResourceNotFoundError):  # It has been deleted meanwhile.
+            await conversations.post(conversation, InterruptPayload(), f"stop:{run.id}")
 
 
 async def _detach_run(store: AutomationStore, id: str) -> None:

@@ -16,7 +16,7 @@ from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
 from handrail_automation.subscription_sender import OutgoingWebhookEventSender
-from handrail_bus.nats.queries import answering, with_errors_in_answer
+from handrail_bus.nats.queries import answering
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_common.logger import logger
@@ -44,7 +44,7 @@ async def serve(
     log = conversations.log
     bus, id = log.connection, new_id()
     store = AutomationStore(bus, config.key)
-    answer = with_errors_in_answer(AutomationRequestHandler(store, conversations, config).answer)
+    answer = AutomationRequestHandler(store, conversations, config).answer
     async with (
         http_client.client() as http,
         answering(bus, subjects.query(log.tenant, "automation"), answer),

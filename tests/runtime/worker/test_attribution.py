@@ -163,7 +163,7 @@ async def test_what_a_job_writes_after_the_turn_is_recorded(log, workspace, sand
     script = [sh(f"echo 1 > first; {JOB}"), FINISH]
     async with (
         run_services(log, sandbox=sandbox),
-        scripted_conversation(log, workspace, script, sandbox=sandbox, approve="never") as (id, _),
+        scripted_conversation(log, workspace, script, sandbox=sandbox) as (id, _),
     ):
         await wait_until_idle(log, id)
         write(workspace, {"first": "mine", "go": ""})

@@ -1,8 +1,8 @@
 """Request and reply on plain NATS.
 
 A reply is `{"answer": ...}`, or `{"error": message, "code": code}` if the query failed. The asker
-raises the kind of error that the handler raised, such as ResourceNotFoundError. Any other failure
-is a fault of the replica that answered, which another may not share, so the asker raises
+raises the kind of error that the handler raised, such as ResourceNotFoundError. An unexpected
+failure is a fault of the replica that answered, which another may not share, so the asker raises
 ServiceUnavailableError for it.
 """
 
@@ -18,7 +18,6 @@ from handrail_bus.nats.connection import NatsConnection
 from handrail_common.logger import logger
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_schemas import subjects
-from handrail_schemas.base_model import LazyPydanticModel
 from handrail_schemas.errors import (
     HandrailError,
     ServiceUnavailableError,
@@ -36,29 +35,6 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Handler = Callable[[bytes], Awaitable[BaseModel]]
 
 
-class _LegacyQueryErrorReply(LazyPydanticModel):
-    """An error in the form that release 0.1.0 uses for file queries and automation requests."""
-
-    error: tuple[str, str]
-    """The error's code and message."""
-
-
-def with_errors_in_answer(answer: Handler) -> Handler:
-    """Reply `{"answer": {"error": [code, message]}}` where an asker of release 0.1.0 expects that.
-
-    Such an asker ignores `code`, so during an upgrade it would report a missing file as an outage.
-    A new query does not need this wrapper.
-    """
-
-    async def answer_or_error(data: bytes) -> BaseModel:
-        try:
-            return await answer(data)
-        except HandrailError as error:
-            return _LegacyQueryErrorReply(error=(error.code, well_formed(str(error))))
-
-    return answer_or_error
-
-
 async def ask(
     connection: NatsConnection,
     service: str,
@@ -66,18 +42,22 @@ async def ask(
     query: BaseModel | None,
     kind: type[Answer],
     seconds: float = ANSWER_SECONDS,
+    other_errors: type[HandrailError] = ServiceUnavailableError,
 ) -> Answer:
+    """Send a query. An error of a kind that only the service knows is raised as `other_errors`."""
     data = await connection.request(subject, to_json(query), seconds)
     if data is None:
         raise ServiceUnavailableError(
             f"No {service} is running. Start one with `handrail serve {service}`."
         )
     reply = from_json(data)
-    if "error" in reply:
-        raise of_code(reply.get("code", ""), reply["error"], default=ServiceUnavailableError)
-    match reply["answer"]:
-        case {"error": [code, message]}:  # See `with_errors_in_answer`.
-            raise of_code(code, message)
+    match reply:
+        case {"error": message}:
+            raise of_code(reply.get("code", ServiceUnavailableError.code), message, other_errors)
+        # During an upgrade, a replica of release 0.1.0 may answer. Read as an answer, its error
+        # would pass for an empty file.
+        case {"answer": {"error": [code, message]}}:
+            raise of_code(code, message, other_errors)
     return kind.model_validate(reply["answer"])
 
 
@@ -135,7 +115,8 @@ async def answering(
             data = _error_reply(error)
         except Exception as error:
             logger.exception("a query failed", subject=subject)
-            data = _error_reply(HandrailError(f"The query failed: {one_line(repr(error))}"))
+            cause = one_line(repr(error))
+            data = _error_reply(ServiceUnavailableError(f"The query failed: {cause}"))
         await connection.publish(message.reply, data)
 
     def receive(message: Msg) -> None:

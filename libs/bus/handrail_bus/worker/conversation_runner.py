@@ -17,8 +17,8 @@ from handrail_bus.log.shared_tails import TracedEvent
 from handrail_bus.worker.crash_counts import counting_crashes
 from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_bus.worker.load_reports import LoadReporter
-from handrail_bus.worker.placement import due_in, worker_on
-from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
+from handrail_bus.worker.placement import ConversationHostAffinity, due_in, worker_on
+from handrail_bus.worker.session import ServiceWorkHandlerProtocol, WorkerConversationSession
 from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_common import telemetry
 from handrail_common.logger import logger
@@ -43,8 +43,8 @@ class WorkerContext:
     wakeups: WakeupConsumer
     heartbeat: WorkerLivenessTracker
     load_reporter: LoadReporter
-    handler: Callable[[WorkerConversationSession], ConversationHandler]
-    host: str | None
+    handler: Callable[[WorkerConversationSession], ServiceWorkHandlerProtocol]
+    affinity: ConversationHostAffinity | None
     draining: bool = False
 
 
@@ -132,16 +132,14 @@ class ConversationWorkLoop:
         async with self._session.run_when(self._is_queued, self._announce_admission):
             return await self._do_what_is_due()
 
-    async def _nearer_worker(self) -> str | None:
-        state = self._state
-        self._asked_host = state.sandbox.host
-        return await worker_on(
-            self._context.log,
-            self._pool,
-            self._actor,
-            str(state.sandbox.host),
-            even_if_full=state.is_tied_to_host,
-        )
+    def _host_to_ask(self, affinity: ConversationHostAffinity) -> str | None:
+        """Return the conversation's preferred host, unless it is this one or has been asked."""
+        host = affinity.preferred_host(self._state)
+        return None if host in (affinity.own_host, self._asked_host) else host
+
+    async def _worker_on(self, host: str, even_if_full: bool) -> str | None:
+        self._asked_host = host
+        return await worker_on(self._context.log, self._pool, self._actor, host, even_if_full)
 
     def _is_queued(self) -> bool:
         return self._actor in self._state.queued and self._due is not None
@@ -153,9 +151,9 @@ class ConversationWorkLoop:
 
     async def _do_what_is_due(self) -> str | None:
         while not self._context.draining or (self._due and self._due.starts_while_draining):
-            work, host = self._due, self._context.host
-            if work and host and self._state.sandbox.host not in (None, host, self._asked_host):
-                if nearer := await self._nearer_worker():
+            work, affinity = self._due, self._context.affinity
+            if work and affinity and (host := self._host_to_ask(affinity)):
+                if nearer := await self._worker_on(host, affinity.must_stay(self._state)):
                     return nearer
             elif work and self.lease.is_valid:
                 await self._attempt(work)

@@ -1,9 +1,11 @@
-"""Routes a wake-up to the lease's holder, a worker on the sandbox's host, or one with capacity.
+"""Routes a wake-up to the lease's holder, a worker on the preferred host, or one with capacity.
 
 Safety does not depend on any of this, because a lost wake-up is delivered again.
 """
 
+from collections.abc import Callable
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
@@ -23,6 +25,16 @@ FIRST_RETRY_SECONDS = 0.02
 RETRY_SECONDS = 1.0
 QUEUED_AFTER = 6  # This many deliveries mean that every worker was full for about a second.
 RECHECK_EVERY = 30
+
+
+@dataclass(frozen=True)
+class ConversationHostAffinity:
+    """A service's rule for sending a conversation back to the host that last worked on it."""
+
+    own_host: str
+    preferred_host: Callable[[ConversationState], str | None]
+    must_stay: Callable[[ConversationState], bool]
+    """Whether the conversation goes to its preferred host even if that host is full."""
 
 
 class HostAvailabilityAnswer(LazyPydanticModel):

@@ -31,7 +31,7 @@ from handrail_schemas.formats.url_credentials import without_logins
 Condition = Callable[[], object]
 
 
-class ConversationHandler(Protocol):
+class ServiceWorkHandlerProtocol(Protocol):
     """The code that one service runs for one conversation."""
 
     def on_event(self, event: Event) -> None:

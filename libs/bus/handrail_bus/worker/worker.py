@@ -28,8 +28,12 @@ from handrail_bus.nats.queries import answering
 from handrail_bus.worker.conversation_runner import ConversationWorkLoop, WorkerContext
 from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_bus.worker.load_reports import LoadReporter
-from handrail_bus.worker.placement import HostAvailabilityAnswer, decline_wakeup
-from handrail_bus.worker.session import ConversationHandler, WorkerConversationSession
+from handrail_bus.worker.placement import (
+    ConversationHostAffinity,
+    HostAvailabilityAnswer,
+    decline_wakeup,
+)
+from handrail_bus.worker.session import ServiceWorkHandlerProtocol, WorkerConversationSession
 from handrail_bus.worker.wakeups import WakeupConsumer, WakeupMessage
 from handrail_common import awake_clock
 from handrail_common.logger import logger
@@ -59,11 +63,9 @@ class Worker:
         log: EventLog,
         actor: str,
         config: WorkerPoolAndCapacityConfig,
-        handler: Callable[[WorkerConversationSession], ConversationHandler],
-        host: str | None = None,
+        handler: Callable[[WorkerConversationSession], ServiceWorkHandlerProtocol],
+        affinity: ConversationHostAffinity | None = None,
     ) -> None:
-        """With `host`, a conversation goes back to the host where it last was, if that has room."""
-        self.host = host
         self.id = new_id()
         self.log = log
         self.actor = actor
@@ -72,7 +74,7 @@ class Worker:
         self.load_reporter = LoadReporter(log.connection, actor, self.id, config.pool)
         self._heartbeat = WorkerLivenessTracker(log.connection, f"{config.pool}.{actor}", self.id)
         self._context = WorkerContext(
-            log, self.wakeups, self._heartbeat, self.load_reporter, handler, host
+            log, self.wakeups, self._heartbeat, self.load_reporter, handler, affinity
         )
         self._config = config
         self._arrivals: asyncio.Queue[WakeupMessage] = asyncio.Queue()
@@ -121,9 +123,9 @@ class Worker:
                 worker=None if self._context.draining else self.id, full=self._full
             )
 
-        if self.host is None:
+        if (affinity := self._context.affinity) is None:
             return nullcontext()
-        subject = subjects.host(self.log.tenant, self.pool, self.host)
+        subject = subjects.host(self.log.tenant, self.pool, affinity.own_host)
         return answering(self.log.connection, subject, answer)
 
     async def _drain(self) -> None:

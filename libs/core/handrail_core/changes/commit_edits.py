@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from handrail_common.blob_protocols import BlobStoreProtocol
 from handrail_core.changes import diffs
 from handrail_core.changes.diffs import CheckpointLocationSettings
 from handrail_schemas.errors import HandrailError
@@ -18,14 +19,14 @@ from handrail_schemas.rpc.files import ChangedFileForPullRequestCommit
 from handrail_workspace.checkpoints import changes
 from handrail_workspace.checkpoints.checkout import GitTreeEntry
 from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol, in_thread
+from handrail_workspace.checkpoints.transfer import in_thread
 
 LINK_MODE = "120000"
 
 
 async def edits_to_commit(
     settings: CheckpointLocationSettings,
-    blobs: CheckpointBlobStoreProtocol,
+    blobs: BlobStoreProtocol,
     state: ConversationState,
     since: str | None,
 ) -> tuple[str, list[ChangedFileForPullRequestCommit]]:

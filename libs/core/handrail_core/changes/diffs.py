@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from handrail_common import programs
+from handrail_common.blob_protocols import BlobReaderProtocol, BlobStoreProtocol
 from handrail_common.disk_space import data_folder
-from handrail_core.api import BlobReaderProtocol
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_schemas.errors import HandrailError
@@ -23,7 +23,7 @@ from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitT
 from handrail_workspace.checkpoints.tracker import (
     collapse_ignored_folders,
 )
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol, in_thread
+from handrail_workspace.checkpoints.transfer import in_thread
 from handrail_workspace.host_checks import store_folder
 
 
@@ -78,7 +78,7 @@ async def own_diff(
 
 async def edits(
     settings: CheckpointLocationSettings,
-    blobs: CheckpointBlobStoreProtocol,
+    blobs: BlobStoreProtocol,
     state: ConversationState,
     since: str | None,
 ) -> tuple[str, list[ChangedFileForPullRequestCommit]]:

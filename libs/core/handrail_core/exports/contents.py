@@ -7,8 +7,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from handrail_common import programs
+from handrail_common.blob_protocols import BlobReaderProtocol
 from handrail_common.disk_space import data_folder
-from handrail_core.api import BlobReaderProtocol
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import BlobKind, blobs_of_event
 from handrail_schemas.events.envelope import Event, content

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from handrail_core.api import BlobWriterProtocol
+from handrail_common.blob_protocols import BlobWriterProtocol
 from handrail_core.exports.zip_format import damaged
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import with_blobs_replaced

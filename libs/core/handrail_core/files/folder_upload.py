@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from handrail_common.blob_protocols import BlobStoreProtocol
 from handrail_common.disk_space import data_folder
 from handrail_core.api import ConversationStoreProtocol
 from handrail_core.changes.diffs import CheckpointLocationSettings, checkpoint_store
@@ -18,7 +19,6 @@ from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.checkpoints.tracker import StoredSnapshot, WorkspaceCheckpointUploader
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol
 from handrail_workspace.credentials.index import scan
 from handrail_workspace.host_checks import check_folder, folder_id, read_policy
 from handrail_workspace.masking.fingerprints import FingerprintMasker
@@ -37,7 +37,7 @@ async def needs_upload(conversations: ConversationStoreProtocol, path: str) -> b
 
 async def upload_folder(
     settings: CheckpointLocationSettings,
-    blobs: CheckpointBlobStoreProtocol,
+    blobs: BlobStoreProtocol,
     path: str,
     secrets: SecretsToExcludeFromUpload,
     load_policy: Callable[[], SecurityPolicy],

@@ -48,7 +48,13 @@ async def query_files(
 ) -> WorkspaceFilesAnswerFirstChunk:
     subject, seconds = await find_runtime(log, host), DOWNLOAD_SECONDS + PIECE_SECONDS
     return await ask(
-        log.connection, "runtime", subject, query, WorkspaceFilesAnswerFirstChunk, seconds
+        log.connection,
+        "runtime",
+        subject,
+        query,
+        WorkspaceFilesAnswerFirstChunk,
+        seconds,
+        other_errors=StateConflictError,
     )
 
 

@@ -9,7 +9,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, Protocol
 
-from handrail_core.api import BlobReaderProtocol, BlobReaderWriterProtocol, BlobWriterProtocol
+from handrail_common.blob_protocols import (
+    BlobReaderProtocol,
+    BlobReaderWriterProtocol,
+    BlobWriterProtocol,
+)
 from handrail_schemas.errors import HandrailError, InvalidInputError
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import ConversationCreatedPayload, InheritedForkHistory

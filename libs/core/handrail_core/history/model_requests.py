@@ -3,7 +3,6 @@
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_schemas import subjects
-from handrail_schemas.errors import ResourceNotFoundError
 from handrail_schemas.rpc.replay import (
     ModelRequestQuery,
     ReconstructedModelRequest,
@@ -20,6 +19,4 @@ async def fetch_model_request(
         subject = subjects.query(log.tenant, "request")
         piece = await ask(log.connection, "agent", subject, query, ReconstructedModelRequestChunk)
         text, more = text + piece.text, piece.more
-    if not text:
-        raise ResourceNotFoundError(f"No model request is on record for step {step}.")
     return ReconstructedModelRequest.model_validate_json(text)

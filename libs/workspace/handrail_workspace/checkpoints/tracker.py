@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from handrail_common.blob_protocols import BlobStoreProtocol
 from handrail_common.retry import retry_while_unavailable
 from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.events.snapshots import IGNORED
@@ -19,7 +20,6 @@ from handrail_workspace.checkpoints.errors import (
 from handrail_workspace.checkpoints.layout import FILES
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.transfer import (
-    CheckpointBlobStoreProtocol,
     SnapshotChain,
     SnapshotMissingError,
     in_thread,
@@ -52,9 +52,7 @@ class StoredSnapshot:
 class WorkspaceCheckpointUploader:
     """Takes the snapshots of one folder, one at a time, and backs off after a failure."""
 
-    def __init__(
-        self, recorder: FolderSnapshotRecorder, blobs: CheckpointBlobStoreProtocol
-    ) -> None:
+    def __init__(self, recorder: FolderSnapshotRecorder, blobs: BlobStoreProtocol) -> None:
         self.store = recorder.store
         self.listen = recorder.listen
         self._recorder = recorder

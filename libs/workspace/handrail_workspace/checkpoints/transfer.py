@@ -8,10 +8,11 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ParamSpec, Protocol, TypeVar
+from typing import ParamSpec, TypeVar
 
 from pydantic import ValidationError
 
+from handrail_common.blob_protocols import BlobReaderProtocol, BlobWriterProtocol
 from handrail_schemas.events.snapshots import EMPTY_TREE, PIECE_BYTES, IncrementalGitPackManifest
 from handrail_workspace.checkpoints.disk_space import DiskSpaceGuard
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
@@ -28,24 +29,6 @@ _threads = ThreadPoolExecutor(32, "checkpoint")
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))
-
-
-class SnapshotBlobReaderProtocol(Protocol):
-    """The part of the object store that fetching a snapshot needs."""
-
-    async def get(self, name: str) -> bytes | None: ...
-
-
-class BlobWriter(Protocol):
-    """The part of the object store that uploading a snapshot needs."""
-
-    async def put(self, data: bytes) -> str: ...
-
-
-class CheckpointBlobStoreProtocol(BlobWriter, SnapshotBlobReaderProtocol, Protocol):
-    """An object store in which checkpoints can be written, read and kept."""
-
-    async def protect(self, name: str) -> bool: ...
 
 
 class SnapshotMissingError(CheckpointError):
@@ -69,7 +52,11 @@ def tree_of(chain: SnapshotChain) -> str:
 
 
 async def upload_snapshot(
-    store: CheckpointGitTreeStore, blobs: BlobWriter, chain: SnapshotChain, tree: str, ignore: str
+    store: CheckpointGitTreeStore,
+    blobs: BlobWriterProtocol,
+    chain: SnapshotChain,
+    tree: str,
+    ignore: str,
 ) -> SnapshotChain:
     """Uploads `tree` as the next snapshot of the chain, unless the chain already ends with it."""
     if chain and (tree, ignore) == (tree_of(chain), chain[-1].manifest.ignore):
@@ -96,7 +83,7 @@ async def upload_snapshot(
 
 
 async def fetch_snapshot(
-    store: CheckpointGitTreeStore, blobs: SnapshotBlobReaderProtocol, snapshot: str
+    store: CheckpointGitTreeStore, blobs: BlobReaderProtocol, snapshot: str
 ) -> SnapshotChain:
     """Downloads the parts of a snapshot that the checkpoint store lacks."""
     chain: SnapshotChain = []
@@ -125,7 +112,7 @@ async def fetch_snapshot(
     return chain
 
 
-async def _get(blobs: SnapshotBlobReaderProtocol, name: str) -> bytes:
+async def _get(blobs: BlobReaderProtocol, name: str) -> bytes:
     if (data := await blobs.get(name)) is None:
         raise SnapshotMissingError(f"the blob {name} is missing or damaged")
     return data

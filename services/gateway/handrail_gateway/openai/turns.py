@@ -157,7 +157,8 @@ class OpenAIConversationTurn:
     async def abandon(self) -> None:
         """Interrupts the turn if it is still running, since a client cancels by disconnecting."""
         if self.state.seq < self.seq or not self.state.is_over:
-            await self.caller.tenant.conversations.post(self.state.id, p.InterruptPayload())
+            with suppress(ResourceNotFoundError):  # It has been deleted meanwhile.
+                await self.caller.tenant.conversations.post(self.state.id, p.InterruptPayload())
         else:
             await self.attempts.mark_answered()
 

@@ -1,9 +1,11 @@
 """The settings that an operator gives to a runtime."""
 
+from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from handrail_core import sealing
 from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.worker.secret_resolver import SecretResolverConfig
 from handrail_schemas.config.external_agents import ExternalAgentConfig
@@ -30,3 +32,7 @@ class RuntimeWorkerOperatorConfig:
     images: Sequence[str] = ()
     """Patterns for the images that conversations may use. With none, Docker is not used."""
     agents: Mapping[str, ExternalAgentConfig] = field(default_factory=dict)
+
+    def sealing_key(self) -> str:
+        """Return the public key with which clients seal secrets for this runtime, in base64."""
+        return b64encode(sealing.public_key_of(self.vault.key())).decode()

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from handrail_common.blob_protocols import BlobReaderProtocol
 from handrail_workspace.changesets.authorship.editor_edits import explained_by
 from handrail_workspace.changesets.authorship.intervals import SpanBetweenCheckpoints
 from handrail_workspace.changesets.authorship.moved_files import from_unprotected, moving_commands
@@ -49,7 +50,7 @@ class FileChangeTimeline:
     async def fetch(
         self,
         store: CheckpointGitTreeStore,
-        blobs: transfer.SnapshotBlobReaderProtocol,
+        blobs: BlobReaderProtocol,
         *snapshots: str,
     ) -> None:
         """Bring the intervals' snapshots into the store, and any others that are named."""

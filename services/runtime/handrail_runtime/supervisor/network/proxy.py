@@ -1,4 +1,8 @@
-"""The proxy of one sandbox, for CONNECT and plain HTTP. It resolves each name itself, once."""
+"""The proxy of one sandbox, for CONNECT and plain HTTP. It resolves each name itself, once.
+
+A request's head is split here and not by h11, which refuses one that has no Host header. Scripts
+often write such a CONNECT by hand.
+"""
 
 import asyncio
 import ipaddress

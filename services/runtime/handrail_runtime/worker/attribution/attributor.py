@@ -19,7 +19,7 @@ from handrail_runtime.worker.attribution.evidence import (
     ActionFileWriteEvidence,
     FileAuthorshipEvidence,
 )
-from handrail_runtime.worker.attribution.file_events import ActionFileEvents
+from handrail_runtime.worker.attribution.file_events import ActionFileEventClassifier
 from handrail_runtime.worker.attribution.processes import (
     CpuTimes,
     SandboxProcessActivityProbe,
@@ -50,7 +50,7 @@ class FileChangeAttributor:
         self._state, self._data, self._sandbox = state, data, sandbox
         self._records = FileChangeAttributionActivityStore(store)
         self._listener: FileEventListener | None = None
-        self._trace: ActionFileEvents | None = None
+        self._trace: ActionFileEventClassifier | None = None
 
     def expect_action(self, listener: FileEventListener) -> None:
         """Call this before the last check for changes, so that no event falls in between."""
@@ -60,7 +60,7 @@ class FileChangeAttributor:
     def watching(self, action: ToolCallState, tool: tools.Tool) -> Iterator[None]:
         """Collects file events while an action runs. A worker that joins later has none."""
         listener, self._listener = self._listener, None
-        self._trace = trace = ActionFileEvents(action.id, listener) if listener else None
+        self._trace = trace = ActionFileEventClassifier(action.id, listener) if listener else None
         # Sub-agents announce their own actions.
         writes = not (tool.only_reads() or isinstance(tool, tools.DelegateTool))
         if writes:
@@ -164,7 +164,7 @@ class FileChangeAttributor:
         outputs = (self.folder / each.name for each in commands.shell_outputs(command))
         return names | {os.path.basename(os.path.realpath(output)) for output in outputs}
 
-    def _written_later(self, paths: set[str], trace: ActionFileEvents) -> set[str]:
+    def _written_later(self, paths: set[str], trace: ActionFileEventClassifier) -> set[str]:
         """Finds the files that were written after the action, by their times.
 
         A folder that the action made was not yet watched, so there are no events for its files.

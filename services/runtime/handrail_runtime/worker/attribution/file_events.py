@@ -11,7 +11,7 @@ FIRST_INTERVAL_SECONDS, LAST_INTERVAL_SECONDS = 0.03, 0.25
 INTERVAL_GROWTH = 1.05
 
 
-class ActionFileEvents:
+class ActionFileEventClassifier:
     """The file events around one action, split into those during it and those outside it."""
 
     def __init__(self, action_id: str, listener: FileEventListener) -> None:

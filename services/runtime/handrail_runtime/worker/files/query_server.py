@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.queries import Handler, answering, with_errors_in_answer
+from handrail_bus.nats.queries import Handler, answering
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.tasks import background
 from handrail_core.conversations import ConversationStore
@@ -64,10 +64,9 @@ async def serve_file_queries(
     registry: SecretsToMaskProvider,
 ) -> AsyncIterator[None]:
     server = _FileQueryServer(log, config, storage, registry)
-    query = with_errors_in_answer(server.answer)
     listeners: dict[str, Handler] = {
-        subjects.ANY_RUNTIME: query,
-        storage.id: query,
+        subjects.ANY_RUNTIME: server.answer,
+        storage.id: server.answer,
         server.id: server.read_chunk,
     }
     async with AsyncExitStack() as exits:

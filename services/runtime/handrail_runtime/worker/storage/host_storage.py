@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
+from handrail_common.blob_protocols import BlobStoreProtocol
 from handrail_common.logger import logger
 from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import ShieldedAsyncioTaskGroup
@@ -28,7 +29,7 @@ from handrail_workspace.checkpoints.record.ignores import INHERITED
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointGitTreeStore
 from handrail_workspace.checkpoints.tracker import WorkspaceCheckpointUploader
-from handrail_workspace.checkpoints.transfer import CheckpointBlobStoreProtocol, in_thread
+from handrail_workspace.checkpoints.transfer import in_thread
 from handrail_workspace.host_checks import store_folder
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
@@ -45,7 +46,7 @@ class HostWorkspaceStorage:
         self,
         data: Path,
         tenant: str,
-        blobs: CheckpointBlobStoreProtocol,
+        blobs: BlobStoreProtocol,
         find_git: Callable[[Path], str],
         idle_seconds: float,
     ) -> None:
