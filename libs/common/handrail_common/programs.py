@@ -20,6 +20,7 @@ from handrail_schemas.errors import HandrailError, one_line
 
 PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap", "git": "git"}
 APT_SECONDS = 300
+VERSION_SECONDS = 30
 OLDEST_NATS_SERVER = (2, 10)
 """An older server cannot sync each write, so a power cut could lose acknowledged events."""
 
@@ -49,7 +50,7 @@ def _is_recent_enough(program: str) -> bool:
     if Path(program).name != "nats-server":
         return True
     try:
-        output = _run([program, "--version"], Path("/"))
+        output = _run([program, "--version"], Path("/"), VERSION_SECONDS)
     except (OSError, subprocess.SubprocessError):
         return False
     found = re.search(r"(\d+)\.(\d+)\.", output)
@@ -57,7 +58,10 @@ def _is_recent_enough(program: str) -> bool:
 
 
 def _installed_copies(name: str, home: Path, avoid: Path | None) -> Iterator[str]:
-    """The program will run unconfined, so skip folders where an agent may have written."""
+    """Yield each copy of a program, in the order of PATH and then from `home`.
+
+    The program will run unconfined, so folders where an agent may have written are skipped.
+    """
 
     def sound(folder: Path) -> bool:
         project_folders = {".venv", "venv", "node_modules"} & set(folder.parts)
@@ -88,20 +92,19 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
             if found := locate(name, home, avoid):
                 return found
             print(f"Unpacking {PACKAGES[name]} into {home / 'bin'}, once ...", file=sys.stderr)
-            for suite in dict.fromkeys([_newer_suite(name), None]):
-                try:
-                    if _is_recent_enough(unpacked := unpack(name, home / "bin", suite)):
-                        return unpacked
-                except subprocess.SubprocessError as error:
-                    stderr = (
-                        (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
-                    )
-                    last = stderr.rpartition("\n")[2] or str(error)
-                    cause = f", and could not be fetched ({one_line(last, 150)})"
+            try:
+                unpack(name, home / "bin", _newer_suite(name))
+            except subprocess.SubprocessError as error:
+                stderr = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+                last = stderr.rpartition("\n")[2] or str(error)
+                cause = f", and could not be fetched ({one_line(last, 150)})"
+            if found := locate(name, home, avoid):
+                return found
     if unusable := next(_installed_copies(name, home, avoid), None):
         oldest = ".".join(map(str, OLDEST_NATS_SERVER))
         raise ProgramNotInstalledError(
-            f"{unusable} is too old or broken. Put nats-server {oldest} or later on your PATH."
+            f"{unusable} is too old or broken. Version {oldest} or later is not installed{cause}. "
+            "Put it on your PATH."
         )
     raise ProgramNotInstalledError(
         f"{name} is not installed{cause}. Install it: {install_line(name)}"
@@ -172,13 +175,13 @@ def _mirror(temporary_folder: Path) -> str:
     return mirrors[0]
 
 
-def _run(command: list[str], folder: Path) -> str:
+def _run(command: list[str], folder: Path, seconds: float = APT_SECONDS) -> str:
     done = subprocess.run(
         command,
         cwd=folder,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         check=True,
-        timeout=APT_SECONDS,
+        timeout=seconds,
     )
     return done.stdout.decode(errors="replace")

@@ -136,7 +136,8 @@ class ConversationStore:
     async def post(self, conversation: str, payload: EventPayload, key: str | None = None) -> None:
         exists = await self.log.last_seq(conversation)
         if not exists or await deletions.is_deleted(self.log, conversation):
-            await self.load(conversation)  # This raises the error that says which it is.
+            # `load` raises an error that says whether the conversation is unknown or deleted.
+            await self.load(conversation)
         await self.append(conversation, payload, key)
 
     async def append(self, conversation: str, payload: EventPayload, key: str | None = None) -> int:
