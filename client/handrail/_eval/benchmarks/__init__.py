@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -13,6 +12,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from handrail._eval.adapter import Benchmark, Task
+from handrail._eval.benchmarks.gaia import GaiaBenchmark
+from handrail._eval.benchmarks.miniwob import MiniWobBenchmark
+from handrail._eval.benchmarks.shell import ShellBenchmark
+from handrail._eval.benchmarks.smoke import RealBugFixSmokeBenchmark
+from handrail._eval.benchmarks.swe_bench import GradedSweBench, UngradedSweBench
 from handrail._eval.evaluation_runner import describe
 from handrail._eval.trial_runner import created_for
 from handrail._launch import fast_exit
@@ -23,13 +27,13 @@ from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import EVAL_ID_CHARS, EVAL_TASKS, TASK_CHARS
 
 USERS_MODULE = "_handrail_benchmark"
-BUILT_IN = {
-    "smoke": "smoke:SmokeBenchmark",
-    "shell": "shell:ShellBenchmark",
-    "swe-bench": "swe_bench:GradedSweBench",
-    "swe-bench-ungraded": "swe_bench:UngradedSweBench",
-    "gaia": "gaia:GaiaBenchmark",
-    "miniwob": "miniwob:MiniWobBenchmark",
+BUILT_IN: dict[str, type[Benchmark]] = {
+    "smoke": RealBugFixSmokeBenchmark,
+    "shell": ShellBenchmark,
+    "swe-bench": GradedSweBench,
+    "swe-bench-ungraded": UngradedSweBench,
+    "gaia": GaiaBenchmark,
+    "miniwob": MiniWobBenchmark,
 }
 
 
@@ -45,7 +49,7 @@ def load(name: str, source: str | None, home: Path) -> tuple[str, Benchmark]:
         where = named.parent.resolve() / named.name
     cache = home / "evaluations" / ".cache"
     if (label := name.lower().replace("_", "-")) in BUILT_IN:
-        return label, pkgutil.resolve_name(f"{__name__}.{BUILT_IN[label]}")(where, cache)
+        return label, BUILT_IN[label](where, cache)
     if not name.endswith(".py"):
         raise InvalidInputError(
             f"There is no benchmark {name}. Use {', '.join(BUILT_IN)}, or FILE.py."
