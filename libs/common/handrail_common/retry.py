@@ -17,7 +17,7 @@ Ts = TypeVarTuple("Ts")
 async def retry_while_unavailable(
     ask: Callable[[*Ts], Awaitable[T]], *arguments: *Ts, timeout: float = math.inf
 ) -> T:
-    """Call `ask` until it stops raising Unavailable. The call must be safe to repeat.
+    """Call `ask` until it stops raising ServiceUnavailableError. It must be safe to repeat.
 
     After `timeout` seconds the next failure is raised. A call that is under way is not cancelled.
     """

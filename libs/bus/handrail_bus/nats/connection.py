@@ -170,7 +170,7 @@ class NatsConnection:
 
     @asynccontextmanager
     async def jetstream(self, seconds: float = REQUEST_SECONDS) -> AsyncIterator[JetStreamContext]:
-        """Use JetStream. Any error of NATS that leaves the block becomes Unavailable."""
+        """Use JetStream. A NATS error that leaves the block becomes ServiceUnavailableError."""
         async with self._link() as client:
             yield client.jetstream(timeout=seconds)
 

@@ -12,7 +12,7 @@ CHECK_SECONDS = 0.5
 
 @asynccontextmanager
 async def within_time_budget(session: WorkerConversationSession) -> AsyncIterator[None]:
-    """Cancels the block and raises OverBudget once no time is left.
+    """Cancels the block and raises BudgetExceededError once no time is left.
 
     The budget is looked up again and again, because the user may change it during the wait, and
     because not all time that passes counts against it.

@@ -50,7 +50,7 @@ class JsonLimitsMiddleware:
 
 
 def check_shape(body: bytes) -> int:
-    """Returns about how many values the JSON text holds. Raises Refusal past a limit."""
+    """Returns about how many values the JSON text holds. Raises HttpRejection past a limit."""
     if b"\0" in body:  # The parser would read UTF-16, in which the count below would be wrong.
         raise HttpRejection(422, "The body is not JSON in UTF-8.")
     # Without escaped backslashes and quotes, every quote begins or ends a string.

@@ -21,7 +21,7 @@ from handrail_schemas.rpc.tunnels import (
 
 
 class SandboxTunnelStream(httpcore.AsyncNetworkStream):
-    """A TCP stream carried over the bus. After Unavailable, it is unknown what was delivered."""
+    """A TCP stream carried over the bus. After an outage, it is unknown what was delivered."""
 
     def __init__(self, log: EventLog, id: str) -> None:
         self._bus, self._subject = log.connection, subjects.portal(log.tenant, id)

@@ -40,7 +40,7 @@ class DelegateToolCallHandler:
             self._left = budgets.remaining(self._state, event.timestamp)
 
     def check(self, tool: tools.Tool) -> None:
-        """Before the claim, raise Impossible if the call cannot be carried out."""
+        """Before the claim, raise UnrunnableToolCallError if the call cannot be carried out."""
         if isinstance(tool, tools.DelegateTool):
             child_settings.check(
                 self._state, tool, budgets.remaining(self._state, self._session.now)

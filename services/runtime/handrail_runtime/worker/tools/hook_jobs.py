@@ -25,7 +25,7 @@ _ALSO_CALLED = {
 
 
 def check(state: ConversationState, call: tools.RunHooksSystemAction, folder: Path) -> None:
-    """Before the claim, raise Impossible if the hooks cannot run. The due guards then block."""
+    """Raise before the claim if the hooks cannot run. The due guards then block."""
     due, action = (
         hooks.invocations(state, call.event, state.action_awaiting_hooks),
         state.action_awaiting_hooks,
