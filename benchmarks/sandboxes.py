@@ -20,7 +20,7 @@ from pathlib import Path
 from handrail_common import programs
 from handrail_runtime.backends import BACKENDS, mount_policy
 from handrail_runtime.backends.plan import SandboxSpec
-from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
+from handrail_runtime.protocol import RunActionRequest, SandboxResourceLimits, sandbox_folder
 from handrail_runtime.worker.image_pull import ensure_image
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
@@ -84,7 +84,9 @@ async def _measure(engine: EngineWithImages, rounds: int) -> dict[str, list[floa
     taken: dict[str, list[float]] = {"bwrap": [], "docker": [], BARE: []}
     with tempfile.TemporaryDirectory() as folder:
         repository(workspace := Path(folder).resolve(), {"README.md": ""})
-        async with HostSandboxSupervisorClient(data, SandboxLimits(keep=False)) as supervisor:
+        async with HostSandboxSupervisorClient(
+            data, SandboxResourceLimits(keep=False)
+        ) as supervisor:
             for _ in range(rounds + 1):
                 for kind, named in (("bwrap", None), ("docker", image)):
                     settings = ConversationCreatedPayload(

@@ -14,7 +14,9 @@ from benchmarks import ROOT
 from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_security import decisions
 
-POLICY_CONTEXT = decisions.PolicyContext(ConversationCreatedPayload(workspace="/work/project"))
+POLICY_CONTEXT = decisions.PolicyEvaluationContext(
+    ConversationCreatedPayload(workspace="/work/project")
+)
 ROUNDS = 5
 MEDIAN_MS = 1.0
 

@@ -15,7 +15,7 @@ from handrail_core.secrets import saved_secrets
 from handrail_core.secrets.saved_secrets import SavedSecretStore, SavedSecretValues
 from handrail_runtime.worker import mask_queries
 from handrail_schemas.errors import ForbiddenError, InvalidInputError
-from handrail_workspace.masking.fingerprints import FingerprintMasker, fingerprints_of
+from handrail_workspace.masking.fingerprints import SecretFingerprintMasker, fingerprints_of
 from tests.deploy.nats_servers import AUTHORIZATION, NatsServers
 from tests.support.bus import read_events, wait_until_idle
 from tests.support.credentials import SecretScanner, fake_secret, pem
@@ -254,7 +254,9 @@ async def test_a_remote_clients_upload_leaves_out_saved_secrets(
 
 def test_a_fingerprint_matches_only_its_value_even_across_chunks():
     key_file = pem(fake_secret("key", 150))
-    masker = FingerprintMasker((), fingerprints_of([("A", PASSWORD), ("B", key_file)], b"key"))
+    masker = SecretFingerprintMasker(
+        (), fingerprints_of([("A", PASSWORD), ("B", key_file)], b"key")
+    )
     data = f"user = me\npassword = {PASSWORD}\n".encode()
     assert {masker.secret_name_in([data[:at], data[at:]]) for at in range(len(data))} == {"A"}
     assert masker.secret_name_in([key_file.splitlines()[2].encode()]) == "B"

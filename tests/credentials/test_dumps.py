@@ -11,7 +11,7 @@ from handrail_workspace.masking.masker import (
     FileSecretUnmaskError,
     SecretMasker,
     SecretToMask,
-    StreamMasker,
+    StreamingSecretMasker,
 )
 from tests.support.credentials import fake_secret, pem
 
@@ -55,7 +55,7 @@ def test_a_dump_shows_nothing_that_depends_on_the_value(command):
         shown = dump(command, around % VALUE.encode()).replace(b"\n", b"\r\n")
         other = dump(command, around % VALUE[::-1].encode()).replace(b"\n", b"\r\n")
         cuts = sorted(rng.sample(range(len(shown)), 40))
-        stream = StreamMasker(MASKER)
+        stream = StreamingSecretMasker(MASKER)
         pieces = [shown[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         streamed = b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
         revealing_lines = set(shown.splitlines()) - set(other.splitlines())

@@ -14,7 +14,7 @@ from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_core.conversations import ConversationStore
 from handrail_core.files import file_upload, runtime_queries
 from handrail_runtime.worker.files import answers, download_buffer, query_server
-from handrail_runtime.worker.files.views import LiveFolderView
+from handrail_runtime.worker.files.views import LiveWorkspaceFileReader
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_schemas.api.keys import CreateApiKeyRequest
 from handrail_schemas.errors import ServiceUnavailableError
@@ -181,7 +181,7 @@ async def test_an_archive_skips_a_folder_that_becomes_a_link(
 ):
     write(tmp_path, {"outside/a": "private"})
     write(workspace, {"it/a": "public", "stays": "kept"})
-    look = getattr(LiveFolderView, moment)
+    look = getattr(LiveWorkspaceFileReader, moment)
 
     def swap_first(view, path):
         if path.startswith("it"):
@@ -189,7 +189,7 @@ async def test_an_archive_skips_a_folder_that_becomes_a_link(
             (workspace / "it").symlink_to(tmp_path / "outside")
         return look(view, path)
 
-    monkeypatch.setattr(LiveFolderView, moment, swap_first)
+    monkeypatch.setattr(LiveWorkspaceFileReader, moment, swap_first)
     found = await files.unpacked()
     assert found == {"workspace": "", "workspace/it": "", "workspace/stays": b"kept"}
 

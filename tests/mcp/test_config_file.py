@@ -8,7 +8,7 @@ from handrail_runtime.project_config import InstructionFileReader, load_project_
 from handrail_runtime.project_config.mcp_servers import read_servers
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import McpServerDefinition
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.docs import examples
 
@@ -44,7 +44,7 @@ FILE_VARIANTS = {
 @pytest.fixture
 def read(workspace, home, user_config_home):
     def read(secrets=(), folder=user_config_home):
-        screen = CheckpointFilter((), str(workspace), masker := SecretMasker(secrets))
+        screen = CheckpointPathFilter((), str(workspace), masker := SecretMasker(secrets))
         return load_project_config(InstructionFileReader(workspace, home, screen), folder, masker)
 
     return read

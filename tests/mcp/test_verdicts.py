@@ -16,7 +16,7 @@ from handrail_schemas.fold import system_actions
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
 from handrail_schemas.tools import tool_names
-from handrail_security.decisions import PolicyContext, decide
+from handrail_security.decisions import PolicyEvaluationContext, decide
 from tests.support.log_builder import LogBuilder
 
 RUN = {"command": "server"}
@@ -31,7 +31,7 @@ def spec(name, risk="UNKNOWN"):
 
 def policy_context(policy="", registered=(), routine=None, **settings):
     created = ConversationCreatedPayload(workspace="/project", **settings)
-    return PolicyContext(
+    return PolicyEvaluationContext(
         created, parse(policy, "policy.toml"), routine=routine, registered=registered
     )
 

@@ -12,7 +12,7 @@ from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import ConversationCreatedPayload
 from handrail_schemas.fold.hooks import READS, WRITES, matches
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from tests.support.folders import write
 from tests.support.projects import HOOKS, hook, hooks
 
@@ -40,7 +40,9 @@ FILE_VARIANTS = {
 def read(workspace, home):
     def read(text, name=HOOKS, denied=()):
         write(workspace, {name: text} if text else {})
-        reader = InstructionFileReader(workspace, home, CheckpointFilter(denied, str(workspace)))
+        reader = InstructionFileReader(
+            workspace, home, CheckpointPathFilter(denied, str(workspace))
+        )
         return find_hooks(reader, [], ConversationCreatedPayload(workspace=str(workspace)))
 
     return read

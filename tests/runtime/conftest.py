@@ -6,7 +6,7 @@ import pytest
 from handrail_common import programs
 from handrail_runtime.backends import BACKENDS
 from handrail_runtime.backends.plan import SandboxSpec
-from handrail_runtime.protocol import RunActionRequest, SandboxLimits
+from handrail_runtime.protocol import RunActionRequest, SandboxResourceLimits
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from tests.support.sandboxes import WITHOUT_BASH, sandbox_kind_fixture
@@ -61,7 +61,9 @@ async def open_sandbox(make_launch_plan, home):
         data.mkdir(exist_ok=True)
         folder = data / "runtime" / "sandboxes" / "test"
         opened.append(
-            Sandbox(make_launch_plan(kind, data), folder, SandboxLimits(keep=False, **limits))
+            Sandbox(
+                make_launch_plan(kind, data), folder, SandboxResourceLimits(keep=False, **limits)
+            )
         )
         await opened[-1].started()
         driver = SandboxDriver(opened[-1])

@@ -6,7 +6,7 @@ from handrail_schemas import tools
 from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_schemas.policy.policy_file import PolicyRule, SecurityPolicy
 from handrail_security.analyzer import analyze
-from handrail_security.decisions import PolicyContext, decide
+from handrail_security.decisions import PolicyEvaluationContext, decide
 
 
 def call(code):
@@ -37,14 +37,16 @@ def test_browser_calls_get_their_expected_risk(risk, code):
 def test_a_path_rule_applies_to_the_browser(code):
     policy = SecurityPolicy(rules=[PolicyRule(decision="deny", path=["*.pem"], where="test")])
     assert (
-        decide(call(code), PolicyContext(ConversationCreatedPayload(workspace="/w"), policy))[0]
+        decide(
+            call(code), PolicyEvaluationContext(ConversationCreatedPayload(workspace="/w"), policy)
+        )[0]
         == "deny"
     )
 
 
 def test_a_standing_approval_of_one_call_allows_no_other():
     allowed = call("on_site('example.com'); click('2')")
-    context = PolicyContext(
+    context = PolicyEvaluationContext(
         ConversationCreatedPayload(workspace="/w"), standing_approvals=[allowed]
     )
     assert decide(allowed, context)[0] == "allow"
@@ -55,5 +57,6 @@ def test_an_allowed_path_does_not_allow_a_click():
     policy = SecurityPolicy(rules=[PolicyRule(decision="allow", path=["docs"], where="test")])
     both = call("goto('file:///w/docs/a.html'); on_site('example.com'); click('2')")
     assert (
-        decide(both, PolicyContext(ConversationCreatedPayload(workspace="/w"), policy))[0] == "ask"
+        decide(both, PolicyEvaluationContext(ConversationCreatedPayload(workspace="/w"), policy))[0]
+        == "ask"
     )

@@ -11,7 +11,10 @@ def decide(command, tool="terminal", **settings):
         action_id="a", tool=tool, arguments={"command": command, "message": ""}
     )
     return policy.decide(
-        call, policy.PolicyContext(ConversationCreatedPayload(workspace="/project", **settings))
+        call,
+        policy.PolicyEvaluationContext(
+            ConversationCreatedPayload(workspace="/project", **settings)
+        ),
     )[0]
 
 

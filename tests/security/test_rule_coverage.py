@@ -5,7 +5,7 @@ import pytest
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import PORTAL, ConversationCreatedPayload, McpOrUserToolSpec
 from handrail_schemas.policy.policy_file import parse
-from handrail_security.decisions import PolicyContext, decide, decide_portal
+from handrail_security.decisions import PolicyEvaluationContext, decide, decide_portal
 from tests.security.test_rules import call, policy_context
 
 CALLS = {
@@ -35,7 +35,7 @@ def decision(tool, policy, **settings):
         McpOrUserToolSpec(name=name, description="", parameters={})
         for name in ("mcp__s__t", "user__f")
     ]
-    given = PolicyContext(
+    given = PolicyEvaluationContext(
         ConversationCreatedPayload(workspace="/project", agent="outside", **settings),
         parse(policy, "policy.toml"),
         routine="mcp_server" if tool == "mcp__s" else None,

@@ -6,7 +6,7 @@ import pytest
 
 from handrail_schemas.events.payloads import ConversationCreatedPayload, ModelReplyToolCallRecord
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
-from handrail_security.decisions import PolicyContext, decide, decide_connection
+from handrail_security.decisions import PolicyEvaluationContext, decide, decide_connection
 from handrail_security.risk import RiskFinding
 from tests.support.docs import examples
 
@@ -20,7 +20,7 @@ def call(given, tool="terminal"):
 
 def policy_context(text="", repository=None, standing_approvals=(), **settings):
     policy = parse(text, "policy.toml").tightened_by(repository)
-    return PolicyContext(
+    return PolicyEvaluationContext(
         ConversationCreatedPayload(workspace="/project", **settings), policy, standing_approvals
     )
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_workspace.masking.masker import SecretMasker, StreamMasker
+from handrail_workspace.masking.masker import SecretMasker, StreamingSecretMasker
 
 VALUE = 'made-up/Token+0123456789"abcdefghijklmnopqrstuvwxyz'
 RAW = VALUE.encode()
@@ -37,7 +37,7 @@ def test_common_encodings_of_a_value_are_masked(shown):
 
 @given(st.lists(st.sampled_from([RAW, b"made", b"m", b" ", b"\n", b"z", b"x"])), st.data())
 def test_however_output_is_split_it_is_masked_the_same(parts, data):
-    whole, stream = b"".join(parts) + b".", StreamMasker(MASKER)
+    whole, stream = b"".join(parts) + b".", StreamingSecretMasker(MASKER)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)))))
     pieces = [whole[a:b] for a, b in zip([0, *cuts], [*cuts, len(whole)], strict=True)]
     out = b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
@@ -46,7 +46,7 @@ def test_however_output_is_split_it_is_masked_the_same(parts, data):
 
 @pytest.mark.parametrize("cut", range(1, len(RAW)))
 def test_a_value_split_between_two_results_leaks_fewer_than_eight_characters(cut):
-    stream = StreamMasker(MASKER)
+    stream = StreamingSecretMasker(MASKER)
     out = stream.feed(RAW[:cut], final=True) + stream.feed(RAW[cut:], final=True)
     assert out.replace(b"<secret:T>", b"") == (RAW[:cut] if cut < 8 else b"")
 

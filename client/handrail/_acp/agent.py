@@ -9,7 +9,7 @@ from typing import Any, get_args
 from acp import PROTOCOL_VERSION, Client, RequestError, schema as acp
 
 from handrail._acp.session import AcpSession
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._settings import Settings
 from handrail_core import attachments
@@ -37,7 +37,9 @@ async def _as_request_errors() -> AsyncIterator[None]:
 class AcpEditorRequestHandler:
     """Handles an editor's ACP requests. The protocol library calls these methods by name."""
 
-    def __init__(self, settings: Settings, backend: ClientBackend, flags: dict[str, Any]) -> None:
+    def __init__(
+        self, settings: Settings, backend: ConversationBackendWithSettings, flags: dict[str, Any]
+    ) -> None:
         self._settings, self._backend, self._flags = settings, backend, flags
         self._sessions: dict[str, AcpSession] = {}
 

@@ -7,7 +7,7 @@ from acp import Client, RequestError
 from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
 from handrail._acp.updates import AcpSessionUpdateBuilder, Json, chunk
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.identity import whoami
 from handrail_common.tasks import first_completed
 from handrail_core.approval_prompts import ApprovalPromptManager
@@ -31,7 +31,11 @@ class AcpSession:
     """Sends an editor's prompts to a conversation, and relays its events and approvals back."""
 
     def __init__(
-        self, backend: ClientBackend, id: str, editor: Client, flags: dict[str, Any]
+        self,
+        backend: ConversationBackendWithSettings,
+        id: str,
+        editor: Client,
+        flags: dict[str, Any],
     ) -> None:
         self.backend, self.state = backend, ConversationState(id)
         self._editor, self._flags, self._updates = (

@@ -10,7 +10,7 @@ from handrail_core.api import ConversationBackend
 from handrail_core.changes.recovery import recover
 
 
-class ClientBackend(ConversationBackend, Protocol):
+class ConversationBackendWithSettings(ConversationBackend, Protocol):
     """A backend, with all of the user's settings that it was opened with."""
 
     @property
@@ -18,7 +18,7 @@ class ClientBackend(ConversationBackend, Protocol):
 
 
 @asynccontextmanager
-async def open_backend(settings: Settings) -> AsyncIterator[ClientBackend]:
+async def open_backend(settings: Settings) -> AsyncIterator[ConversationBackendWithSettings]:
     await recover(settings.home)
     if settings.url:
         from handrail._backends.http_backend import open_http_backend

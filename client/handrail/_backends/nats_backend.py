@@ -30,7 +30,7 @@ from handrail_core.exports.exporter import ConversationExporterImporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
 from handrail_core.secrets.secret_guard import (
-    LocalSecretKeyAndMasker,
+    InProcessMessageSecretMasker,
     SecretMaskingConversationStore,
 )
 from handrail_schemas.errors import HandrailError
@@ -89,7 +89,7 @@ class NatsBackend:
         exits: AsyncExitStack,
     ) -> None:
         self.settings = settings
-        local = LocalSecretKeyAndMasker(
+        local = InProcessMessageSecretMasker(
             partial(keys.secrets_key, settings), partial(local_calls.mask_text, settings, bus.log)
         )
         self.conversations: ConversationStore = SecretMaskingConversationStore(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.tools import functions
 from handrail._launch import plugin_sources, security_config
 from handrail._launch.in_process import local_calls
@@ -70,7 +70,7 @@ def prepare_conversation(
 
 
 async def upload_and_create(
-    backend: ClientBackend,
+    backend: ConversationBackendWithSettings,
     created: ConversationCreatedPayload,
     upload: bool | None,
     secrets: Mapping[str, str],

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.nats_backend import WIND_DOWN_SECONDS
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
@@ -22,7 +22,10 @@ class InteractiveCliSession:
     """Shows a conversation as it runs, asks the user for approvals, and handles Ctrl-C."""
 
     def __init__(
-        self, backend: ClientBackend, state: ConversationState, view: ConversationPrinter
+        self,
+        backend: ConversationBackendWithSettings,
+        state: ConversationState,
+        view: ConversationPrinter,
     ) -> None:
         self._backend = backend
         self._conversations = backend.conversations

@@ -85,7 +85,7 @@ async def security(context: ServiceContext) -> AsyncIterator[None]:
 
 
 def runtime(context: ServiceContext) -> RunningService:
-    from handrail_runtime.protocol import SandboxLimits
+    from handrail_runtime.protocol import SandboxResourceLimits
     from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
     from handrail_runtime.worker.secret_resolver import SecretResolverConfig
     from handrail_runtime.worker.service import serve
@@ -103,7 +103,7 @@ def runtime(context: ServiceContext) -> RunningService:
         find_program=lambda name, avoid: programs.find(name, settings.home, avoid),
         roots=context.roots,
         allow_local=settings.sandbox == "local",
-        sandbox_limits=SandboxLimits(
+        sandbox_limits=SandboxResourceLimits(
             keep=not context.together,
             idle_seconds=settings.sandbox_idle_seconds,
             seconds=settings.sandbox_seconds,

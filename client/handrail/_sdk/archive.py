@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.backend import ConversationBackendWithSettings, open_backend
 from handrail._backends.identity import whoami
 from handrail._launch.storage.large_files import atomic_file
 from handrail._sdk.blocking_wrapper import BlockingWrapper
@@ -39,7 +39,7 @@ class AsyncArchive:
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
         self._settings = load(url=url, api_key=api_key)
         self._exits = AsyncExitStack()
-        self._backend: ClientBackend | None = None
+        self._backend: ConversationBackendWithSettings | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -97,7 +97,7 @@ class AsyncArchive:
         await backend.prune()
         return list(deleted)
 
-    def _open(self) -> ClientBackend:
+    def _open(self) -> ConversationBackendWithSettings:
         if self._backend is None:
             raise HandrailError("The archive is not open. Use it in a `with` block.")
         return self._backend

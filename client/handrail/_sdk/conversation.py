@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 
 from pydantic import ValidationError
 
-from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.backend import ConversationBackendWithSettings, open_backend
 from handrail._backends.identity import whoami
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._backends.tools.function_runner import host_functions
@@ -95,7 +95,7 @@ class AsyncConversation:
         self._workspace, self._unattended, self._upload = workspace, unattended, upload
         self._id, self._url, self._api_key = id, url, api_key
         self._exits = AsyncExitStack()
-        self._backend: ClientBackend | None = None
+        self._backend: ConversationBackendWithSettings | None = None
         self._streamed = ConversationState("")
         self._prompted = self._resumed_root = False
         self._by = whoami()
@@ -359,7 +359,7 @@ class AsyncConversation:
             )
         return settings
 
-    def _open(self) -> ClientBackend:
+    def _open(self) -> ConversationBackendWithSettings:
         if self._backend is None:
             raise HandrailError("The conversation is not open. Use it in a `with` block.")
         return self._backend

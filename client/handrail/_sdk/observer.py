@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.backend import ConversationBackendWithSettings, open_backend
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings import load
 from handrail_bus.log.positions import LogPosition
@@ -77,7 +77,7 @@ class Observer:
                         )
 
     async def _events_after(
-        self, backend: ClientBackend, position_file: Path
+        self, backend: ConversationBackendWithSettings, position_file: Path
     ) -> AsyncGenerator[Event]:
         """Yield the events after the saved position, by time if the log was restored or cut."""
         text = (
@@ -116,7 +116,7 @@ class Observer:
                 runner.run(close())
 
 
-async def _is_on_the_log(backend: ClientBackend, position: LogPosition) -> bool:
+async def _is_on_the_log(backend: ConversationBackendWithSettings, position: LogPosition) -> bool:
     with suppress(ResourceNotFoundError):
         async with aclosing(
             backend.conversations.read(ConversationState(position.conversation))

@@ -20,7 +20,7 @@ SHORTEST_GAP_SECONDS = 3.0
 REMEMBERED_GAPS = 100
 
 
-class SuspendExcludingClock:
+class ClockExcludingProcessFreezes:
     """A monotonic clock that leaves out, and remembers, the periods when the process was frozen."""
 
     def __init__(self) -> None:
@@ -55,9 +55,11 @@ class SuspendExcludingClock:
 
 
 @cache
-def clock() -> SuspendExcludingClock:
+def clock() -> ClockExcludingProcessFreezes:
     """Return the process's single clock. The first call starts its thread."""
-    threading.Thread(target=(made := SuspendExcludingClock()).poll_forever, daemon=True).start()
+    threading.Thread(
+        target=(made := ClockExcludingProcessFreezes()).poll_forever, daemon=True
+    ).start()
     return made
 
 
@@ -83,7 +85,7 @@ async def timeout(seconds: float) -> AsyncIterator[None]:
             timer.cancel()
 
 
-class SuspendExcludingEventLoop(asyncio.SelectorEventLoop):
+class EventLoopExcludingProcessFreezes(asyncio.SelectorEventLoop):
     """An event loop whose timers leave out the gaps. Only for a process that holds no lease."""
 
     def time(self) -> float:

@@ -23,7 +23,7 @@ class Cut:
     summary: str = ""
 
 
-class _LatestCondensationProtocol(Protocol):
+class _HistoryCondensationRecordProtocol(Protocol):
     condensation: HistoryCondensationPayload
     """The latest condensation."""
 
@@ -49,7 +49,7 @@ class Condensing:
     def __init__(
         self,
         state: ConversationState,
-        history: _LatestCondensationProtocol,
+        history: _HistoryCondensationRecordProtocol,
         model: _TokenLimitProtocol,
         write: Write,
     ) -> None:

@@ -15,7 +15,7 @@ Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck",
 
 
 @dataclass(frozen=True, slots=True)
-class AgentInControlState:
+class AgentControlsConversationState:
     """The agent is in control."""
 
 
@@ -43,12 +43,12 @@ class RewindInProgress:
     """The phase before the rewind was asked for."""
 
 
-Controller = AgentInControlState | UserTakeoverState | RewindInProgress
+Controller = AgentControlsConversationState | UserTakeoverState | RewindInProgress
 
 HANDOVERS: dict[type[Controller], tuple[type[Controller], ...]] = {
-    AgentInControlState: (UserTakeoverState, RewindInProgress),
-    UserTakeoverState: (AgentInControlState,),
-    RewindInProgress: (AgentInControlState,),
+    AgentControlsConversationState: (UserTakeoverState, RewindInProgress),
+    UserTakeoverState: (AgentControlsConversationState,),
+    RewindInProgress: (AgentControlsConversationState,),
 }
 """The controllers that each one can hand over to. A takeover and a rewind never follow each other
 directly.

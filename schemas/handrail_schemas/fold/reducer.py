@@ -39,7 +39,7 @@ Each rule returns why the event is void, or None. A rule makes every check befor
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content, voided
-from handrail_schemas.fold.control import AgentInControlState
+from handrail_schemas.fold.control import AgentControlsConversationState
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.fold.rules import (  # noqa: F401 (each module registers its rules)
     actions,
@@ -112,8 +112,8 @@ def _mark_broken(state: ConversationState, event: Event, error: Exception) -> No
     state.working_time.stop()
     state.connections, state.subagents.questions, state.portals, state.queued = [], [], {}, set()
     state.files.saving, state.files.uploads, state.result = False, {}, None
-    if not isinstance(state.controller, AgentInControlState):
-        hand_over(state, AgentInControlState())
+    if not isinstance(state.controller, AgentControlsConversationState):
+        hand_over(state, AgentControlsConversationState())
     stop(
         state,
         "fail",

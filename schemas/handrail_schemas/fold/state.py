@@ -18,7 +18,7 @@ from handrail_schemas.events.payloads import (
     SystemPromptAndToolsPayload,
 )
 from handrail_schemas.fold.control import (
-    AgentInControlState,
+    AgentControlsConversationState,
     Controller,
     Phase,
     RewindInProgress as RewindInProgress,
@@ -100,7 +100,7 @@ class ConversationState:
 
     # Who has control, and what is under way.
     phase: Phase = "idle"
-    controller: Controller = field(default_factory=AgentInControlState)
+    controller: Controller = field(default_factory=AgentControlsConversationState)
     step: OpenStep | None = None
     completion: PendingFinalAnswer | None = None
     """The agent's latest answer, until its next reply."""

@@ -25,7 +25,7 @@ from handrail_agent.models.drivers.interface import (
     reply_cut_off,
     unusable_reply,
 )
-from handrail_agent.models.model import ResolvedModel
+from handrail_agent.models.model import ModelEndpointWithLimitsAndPrices
 from handrail_agent.models.retries import Cooldowns, ModelRetryAndFallbackPolicy
 from handrail_agent.models.time_budget import within_time_budget
 from handrail_agent.parsing.replies import to_payload
@@ -201,7 +201,9 @@ class AgentHandler:
                     async with within_time_budget(self._session):
                         await attempts.wait_to_retry(error, endpoint, others)
 
-    async def _warn_if_retired(self, work: RequestModelReplyWork, model: ResolvedModel) -> None:
+    async def _warn_if_retired(
+        self, work: RequestModelReplyWork, model: ModelEndpointWithLimitsAndPrices
+    ) -> None:
         """The direct driver reads the catalogue only after a failure, so that it starts quickly."""
         if model.endpoint.driver == "litellm" and model.name not in self._warned_of:
             self._warned_of.add(model.name)
@@ -225,7 +227,10 @@ class AgentHandler:
         self._must_rebuild = False
 
     async def _step(
-        self, work: RequestModelReplyWork, model: ResolvedModel, draft: ModelRequestWithImageRefs
+        self,
+        work: RequestModelReplyWork,
+        model: ModelEndpointWithLimitsAndPrices,
+        draft: ModelRequestWithImageRefs,
     ) -> None:
         state, dialect = self._state, draft.target.dialect
         built = {"heard": state.inbox.count, "condensations": state.condensations}
@@ -258,7 +263,10 @@ class AgentHandler:
         await self._record(payload, work.id, parent)
 
     async def _ask_again(
-        self, work: RequestModelReplyWork, model: ResolvedModel, reply: ModelReply
+        self,
+        work: RequestModelReplyWork,
+        model: ModelEndpointWithLimitsAndPrices,
+        reply: ModelReply,
     ) -> None:
         """Nudges the model, or fails, after a reply that was empty or cut off before any call."""
         cut = reply.finish_reason in _CUT_OFF_REASONS
@@ -282,7 +290,7 @@ class AgentHandler:
         await self._record(nudge, f"nudge:{work.turn}:{self._state.progress.nudges}")
 
     def _adaptation_for(
-        self, error: ModelError, model: ResolvedModel, tokens: int
+        self, error: ModelError, model: ModelEndpointWithLimitsAndPrices, tokens: int
     ) -> p.LearnedModelLimitsPayload | None:
         assert isinstance(error, ModelCapabilityExceededError)
         if error.what == "window" and not self._config.condenser:
@@ -290,7 +298,7 @@ class AgentHandler:
         return model.learn(error, tokens, self._state.steps)
 
     async def _condense(
-        self, work: RequestModelReplyWork, model: ResolvedModel, tokens: int
+        self, work: RequestModelReplyWork, model: ModelEndpointWithLimitsAndPrices, tokens: int
     ) -> None:
         strategy, writer = self._config.condenser, ""
         assert strategy

@@ -18,7 +18,7 @@ from handrail_agent.models.drivers.interface import (
 )
 from handrail_agent.models.endpoint import InvalidModelSettingsError, ModelEndpoint
 from handrail_agent.models.metrics import record_call
-from handrail_agent.models.model import LearnedLimitsByModel, ResolvedModel
+from handrail_agent.models.model import LearnedLimitsByModel, ModelEndpointWithLimitsAndPrices
 from handrail_agent.models.time_budget import within_time_budget
 from handrail_agent.prompt.builder import ModelRequestWithImageRefs, PromptBuilder
 from handrail_agent.prompt.images import ImageInliner
@@ -58,12 +58,14 @@ class ModelClient:
     def forget_prompts(self) -> None:
         self._prompts.clear()
 
-    async def model(self, endpoint: ModelEndpoint) -> ResolvedModel:
+    async def model(self, endpoint: ModelEndpoint) -> ModelEndpointWithLimitsAndPrices:
         catalogue = await self._drivers[endpoint.driver].describe(endpoint)
-        return ResolvedModel(endpoint, catalogue, self._learned_limits.of(endpoint))
+        return ModelEndpointWithLimitsAndPrices(
+            endpoint, catalogue, self._learned_limits.of(endpoint)
+        )
 
     def draft(
-        self, model: ResolvedModel, target: PromptTargetModel | None = None
+        self, model: ModelEndpointWithLimitsAndPrices, target: PromptTargetModel | None = None
     ) -> ModelRequestWithImageRefs:
         assert self._state.briefing
         if (target := target or model.target) not in self._prompts:
@@ -81,7 +83,10 @@ class ModelClient:
         return [endpoint, *routing.fallbacks(picked, settings, models)]
 
     async def ask(
-        self, model: ResolvedModel, draft: ModelRequestWithImageRefs, on_text: OnText
+        self,
+        model: ModelEndpointWithLimitsAndPrices,
+        draft: ModelRequestWithImageRefs,
+        on_text: OnText,
     ) -> ModelReply:
         messages = (
             await self._image_inliner.inline(draft.messages) if draft.images else draft.messages
@@ -93,11 +98,15 @@ class ModelClient:
         return await self._send(model, request, draft.size, on_text)
 
     async def ask_auxiliary(
-        self, model: ResolvedModel, purpose: Purpose, system: str, message: Callable[[int], str]
+        self,
+        model: ModelEndpointWithLimitsAndPrices,
+        purpose: Purpose,
+        system: str,
+        message: Callable[[int], str],
     ) -> tuple[ModelReply, str]:
         """Asks for a summary or a title. Returns the reply and the name of the model used."""
 
-        async def ask(auxiliary_model: ResolvedModel) -> tuple[ModelReply, str]:
+        async def ask(auxiliary_model: ModelEndpointWithLimitsAndPrices) -> tuple[ModelReply, str]:
             auxiliary_model = auxiliary_model.for_plain_text()
             prompt = message(auxiliary_model.bytes(auxiliary_model.limit * 0.8) - len(system))
             messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
@@ -144,7 +153,11 @@ class ModelClient:
         return picked or name
 
     async def _send(
-        self, model: ResolvedModel, request: CompletionRequest, size: int, on_text: OnText
+        self,
+        model: ModelEndpointWithLimitsAndPrices,
+        request: CompletionRequest,
+        size: int,
+        on_text: OnText,
     ) -> ModelReply:
         tokens = model.tokens(size)
         budgets.check(self._state, self._session.now, model.name, tokens, model.price(tokens))

@@ -2,7 +2,7 @@
 
 from handrail_agent.history.history import ModelHistoryBuilder
 from handrail_agent.model_client import ModelClient
-from handrail_agent.models.model import ResolvedModel
+from handrail_agent.models.model import ModelEndpointWithLimitsAndPrices
 from handrail_agent.prompt.briefing import prompt
 from handrail_bus.worker.session import WorkerConversationSession
 from handrail_common.logger import logger
@@ -19,7 +19,7 @@ FIRST_STEPS = 3  # A worker that takes over within this many steps tries again.
 
 
 def wants_title(
-    state: ConversationState, history: ModelHistoryBuilder, model: ResolvedModel
+    state: ConversationState, history: ModelHistoryBuilder, model: ModelEndpointWithLimitsAndPrices
 ) -> bool:
     """Whether to ask for a title. Small models are not asked: their server often has one cache."""
     if state.titled or state.steps >= FIRST_STEPS or settings_of(state).lineage:
@@ -31,7 +31,7 @@ async def generate_title(
     session: WorkerConversationSession,
     history: ModelHistoryBuilder,
     models: ModelClient,
-    model: ResolvedModel,
+    model: ModelEndpointWithLimitsAndPrices,
 ) -> None:
     task = shorten(_task(history), TASK_CHARS)
     try:

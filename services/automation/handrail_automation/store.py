@@ -73,7 +73,7 @@ class StoredEventWebhookSubscription(a.EventWebhookSubscription):
     """The last `seq` of a batch that may have arrived already."""
 
 
-class CachedRecordTable(Generic[T]):
+class CachedKeyValueRecordTable(Generic[T]):
     """An in-memory copy of one kind of record, which is written with compare-and-swap."""
 
     def __init__(self, records: KeyValueRecordStore, kind: type[T]) -> None:
@@ -121,17 +121,17 @@ class AutomationStore:
     """One tenant's automations, subscriptions, runs and buffered webhooks, and their secrets."""
 
     def __init__(self, bus: NatsConnection, key: bytes) -> None:
-        self.automations = CachedRecordTable(
+        self.automations = CachedKeyValueRecordTable(
             KeyValueRecordStore(bus, PERMANENT_BUCKET, "automation"), StoredAutomation
         )
-        self.subscriptions = CachedRecordTable(
+        self.subscriptions = CachedKeyValueRecordTable(
             KeyValueRecordStore(bus, PERMANENT_BUCKET, "subscription"),
             StoredEventWebhookSubscription,
         )
-        self.runs = CachedRecordTable(
+        self.runs = CachedKeyValueRecordTable(
             KeyValueRecordStore(bus, EXPIRING_BUCKET, "run"), StoredAutomationRun
         )
-        self.inbox = CachedRecordTable(
+        self.inbox = CachedKeyValueRecordTable(
             KeyValueRecordStore(bus, EXPIRING_BUCKET, "inbox"), a.IncomingWebhookRequest
         )
         self.tenant, self._key = bus.tenant, key

@@ -23,7 +23,7 @@ GATHER_SECONDS = 0.2
 GONE = 410
 
 
-class SubscriptionChangedError(Exception):
+class WebhookSubscriptionConflictError(Exception):
     """Somebody else has changed the subscription."""
 
 
@@ -43,7 +43,7 @@ class OutgoingWebhookEventSender:
         self._queue: asyncio.Queue[tuple[Event, str]] = asyncio.Queue(BATCH_EVENTS)
 
     async def run(self) -> None:
-        with suppress(SubscriptionChangedError):
+        with suppress(WebhookSubscriptionConflictError):
             await first_completed(self._fill(), self._empty())
 
     async def _fill(self) -> None:
@@ -111,5 +111,5 @@ class OutgoingWebhookEventSender:
     async def _note(self, **changes: object) -> None:
         new = self._subscription.model_copy(update=changes)
         if not await self._store.subscriptions.swap(new.name, self._subscription, new):
-            raise SubscriptionChangedError
+            raise WebhookSubscriptionConflictError
         self._subscription = new

@@ -38,7 +38,7 @@ from handrail_schemas.tools.headlines import headline
 
 
 @dataclass(frozen=True)
-class _LostEvents:
+class _ConversationEventsLostFromLog:
     """The events that the log has lost of one conversation."""
 
     conversation: str
@@ -88,8 +88,8 @@ class LogDataLossDetector:
 
     async def _find(
         self, lost_positions: Sequence[LogPosition], thorough: bool
-    ) -> dict[str, _LostEvents]:
-        losses: dict[str, _LostEvents] = {}
+    ) -> dict[str, _ConversationEventsLostFromLog]:
+        losses: dict[str, _ConversationEventsLostFromLog] = {}
         for candidates in await asyncio.to_thread(self._newest_first):
             for conversation, deletion in candidates:
                 loss, state = await self._compare(conversation, deletion)
@@ -133,7 +133,7 @@ class LogDataLossDetector:
 
     async def _compare(
         self, conversation: str, unsigned: int
-    ) -> tuple[_LostEvents | None, ConversationState]:
+    ) -> tuple[_ConversationEventsLostFromLog | None, ConversationState]:
         """`unsigned` is the sequence of an event that is lost unless the log shows a deletion."""
         signed = await asyncio.to_thread(
             signed_heads.signed_entries, self._engine, self._tenant, conversation
@@ -151,7 +151,9 @@ class LogDataLossDetector:
         entries = sorted(signed) or ([(unsigned, "")] if unsigned else [])
         if state.deleted or not entries:
             return None, state
-        return _LostEvents(conversation, entries, log_has_the_rest=state.seq > 0), state
+        return _ConversationEventsLostFromLog(
+            conversation, entries, log_has_the_rest=state.seq > 0
+        ), state
 
     async def _skip_sequences(self, highest: int) -> None:
         """Fill the lost sequences. A reader would skip a new event that reused one of them."""
@@ -164,7 +166,10 @@ class LogDataLossDetector:
             await recreate_consumers(connection)
 
     async def _stop_waiting_ancestors(
-        self, loss: _LostEvents, record: p.EventLogDataLossPayload, losses: dict[str, _LostEvents]
+        self,
+        loss: _ConversationEventsLostFromLog,
+        record: p.EventLogDataLossPayload,
+        losses: dict[str, _ConversationEventsLostFromLog],
     ) -> None:
         """Stop the waiting parents, which would otherwise start the sub-agent's task again."""
         record, id = record.model_copy(update={"sub_agent": loss.conversation}), loss.conversation
@@ -183,7 +188,10 @@ class LogDataLossDetector:
         return parent
 
     async def _append(
-        self, conversation: str, loss: _LostEvents, record: p.EventLogDataLossPayload
+        self,
+        conversation: str,
+        loss: _ConversationEventsLostFromLog,
+        record: p.EventLogDataLossPayload,
     ) -> None:
         key = f"lost:{digest(canonical(loss.entries))}"
         body = PublishedEventBody(
@@ -202,7 +210,9 @@ class LogDataLossDetector:
                     found.append(Event.model_validate_json(text))
         return found
 
-    def _keep_evidence(self, losses: list[tuple[_LostEvents, list[Event]]]) -> None:
+    def _keep_evidence(
+        self, losses: list[tuple[_ConversationEventsLostFromLog, list[Event]]]
+    ) -> None:
         with self._engine.execution_options(writes=True).begin() as connection:
             for loss, lost in losses:
                 key = {"tenant": self._tenant, "conversation": loss.conversation}

@@ -38,7 +38,7 @@ Writes = defaultdict[Executable, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True, slots=True)
-class _EventWithDerivedFields:
+class _EventWithFoldResult:
     """An event, and what the fold derived from it."""
 
     event: Event
@@ -87,15 +87,13 @@ class ConversationEventSqlRowsBuilder:
             self._list(writes, summary, problem)
         return writes
 
-    def _fold(self, event: Event) -> _EventWithDerivedFields:
+    def _fold(self, event: Event) -> _EventWithFoldResult:
         state = self.state
         billed, result = len(state.seen.billed), state.result
         event, model = fold(state, event), None
         if len(state.seen.billed) > billed:
             model = str(event.payload.get("model") or (state.settings and state.settings.model))
-        return _EventWithDerivedFields(
-            event, state.result if state.result != result else None, model
-        )
+        return _EventWithFoldResult(event, state.result if state.result != result else None, model)
 
     def _key(self, event: Event) -> dict[str, Any]:
         return {"tenant": self._tenant, "conversation": self.state.id, "seq": event.seq}
@@ -119,7 +117,7 @@ def event_row(event: Event) -> dict[str, Any]:
     }
 
 
-def _words(folded: _EventWithDerivedFields) -> str | None:
+def _words(folded: _EventWithFoldResult) -> str | None:
     payload = None if folded.event.void else content(folded.event)
     words = folded.result
     if isinstance(payload, UserMessagePayload | AgentMessagePayload | ConversationTitlePayload):

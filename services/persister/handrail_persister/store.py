@@ -53,7 +53,7 @@ class DatabaseEmptiedError(ServiceUnavailableError):
 
 
 @dataclass
-class _CachedConversation:
+class _CachedStateAndHashChainHead:
     """A conversation's folded state and its latest chain head."""
 
     state: ConversationState
@@ -76,7 +76,7 @@ class SqlEventWriter:
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
         self._id = new_id()
-        self._states = LRUCache[str, _CachedConversation](CACHED_STATES)
+        self._states = LRUCache[str, _CachedStateAndHashChainHead](CACHED_STATES)
         self._folded_to = self._other_writes = 0
         self._saved = select(positions).where(positions.c.tenant == tenant)
 
@@ -167,9 +167,9 @@ class SqlEventWriter:
             key = {"tenant": self._tenant, "conversation": id, "seq": event.seq}
             connection.execute(insert(events), key | event_row(event))
 
-    def _known(self, connection: Connection, conversation: str) -> _CachedConversation:
+    def _known(self, connection: Connection, conversation: str) -> _CachedStateAndHashChainHead:
         """Return the fold of the stored events, reading only those that the cache lacks."""
-        known = self._states.get(conversation) or _CachedConversation(
+        known = self._states.get(conversation) or _CachedStateAndHashChainHead(
             ConversationState(conversation)
         )
         self._states[conversation] = known

@@ -41,7 +41,7 @@ class SandboxOperationError(HandrailError):
     code = "sandbox"
 
 
-class SandboxLimits(LazyPydanticModel):
+class SandboxResourceLimits(LazyPydanticModel):
     """The limits on a sandbox's lifetime and resources."""
 
     keep: bool
@@ -64,7 +64,7 @@ class OpenSandboxRequest(LazyPydanticModel):
     mark: str | None = None
     """A sandbox whose mount policy has another digest is ended first."""
     plan: SandboxLaunchPlan | None = None
-    terms: SandboxLimits
+    terms: SandboxResourceLimits
 
 
 class RunActionRequest(LazyPydanticModel):
@@ -88,7 +88,7 @@ class RunActionRequest(LazyPydanticModel):
     """The spec of the tool, unless that is built in."""
 
 
-class HookJob(LazyPydanticModel):
+class HookRunRequest(LazyPydanticModel):
     """One hook to run, with its input and the names of the secrets that it gets."""
 
     hook: HookCommandDefinition
@@ -97,7 +97,7 @@ class HookJob(LazyPydanticModel):
     secrets: list[str]
 
 
-JOBS = TypeAdapter(list[HookJob])
+JOBS = TypeAdapter(list[HookRunRequest])
 """Encodes the attachment of a `RunHooksSystemAction` call."""
 
 

@@ -36,7 +36,7 @@ Decided = tuple[Decision, RiskFinding]
 
 
 @dataclass(frozen=True)
-class PolicyContext:
+class PolicyEvaluationContext:
     """Everything that a decision depends on, besides the call."""
 
     settings: ConversationCreatedPayload
@@ -51,7 +51,9 @@ class PolicyContext:
 
 
 def decide(
-    call: ModelReplyToolCallRecord, context: PolicyContext, opinions: Sequence[RiskFinding] = ()
+    call: ModelReplyToolCallRecord,
+    context: PolicyEvaluationContext,
+    opinions: Sequence[RiskFinding] = (),
 ) -> Decided:
     """Decide on a tool call. `opinions` can raise the risk, but never lower it."""
     try:
@@ -105,10 +107,10 @@ def decide(
 def _weigh(
     call: ModelReplyToolCallRecord,
     tool: tools.Tool,
-    context: PolicyContext,
+    context: PolicyEvaluationContext,
     analysis: RiskAnalysis,
     opinions: Sequence[RiskFinding],
-    restrictions: Sequence[rule_matcher.RestrictingRuleMatch],
+    restrictions: Sequence[rule_matcher.DenyOrAskPolicyRuleMatch],
 ) -> Decided:
     """Decide on a call to a tool that the conversation has, from all the findings about it."""
     settings, policy = context.policy.restrict(context.settings), context.policy
@@ -150,7 +152,7 @@ def _weigh(
     return _ask(finding, settings, because_of_risk=settings.confirm == "risky")
 
 
-def decide_portal(call: ModelReplyToolCallRecord, context: PolicyContext) -> Decided:
+def decide_portal(call: ModelReplyToolCallRecord, context: PolicyEvaluationContext) -> Decided:
     destination = SandboxPortalDestination.model_validate(call.arguments)
     finding = RiskFinding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
     ruled = _rules_for(PORTAL, context.policy, through_wildcard=True)
@@ -172,7 +174,7 @@ def decide_portal(call: ModelReplyToolCallRecord, context: PolicyContext) -> Dec
     return _ask(question, context.settings)
 
 
-def decide_connection(call: ModelReplyToolCallRecord, context: PolicyContext) -> Decided:
+def decide_connection(call: ModelReplyToolCallRecord, context: PolicyEvaluationContext) -> Decided:
     assert isinstance(call.arguments, dict)
     host, port = call.arguments["host"], call.arguments["port"]
     settings = context.policy.restrict(context.settings)
@@ -214,7 +216,7 @@ def paths_named(call: ModelReplyToolCallRecord, workspace: str) -> dict[str, lis
     }
 
 
-def _decide_finish(finding: RiskFinding, context: PolicyContext) -> Decided:
+def _decide_finish(finding: RiskFinding, context: PolicyEvaluationContext) -> Decided:
     """Apply only rules that name `finish`, so that a rule for `*` leaves the agent a way to end."""
     ruled = _rules_for(tools.FinishTool.name, context.policy, through_wildcard=False)
     if "deny" in ruled:
@@ -236,7 +238,9 @@ def _rules_for(
     return found
 
 
-def _decide_clone(clone: tools.CloneRepositorySystemAction, context: PolicyContext) -> Decided:
+def _decide_clone(
+    clone: tools.CloneRepositorySystemAction, context: PolicyEvaluationContext
+) -> Decided:
     """Allow the user's clone unless its host is denied. The proxy checks the connection too."""
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
@@ -296,7 +300,7 @@ def _by(rule: PolicyRule, finding: RiskFinding, sure: bool = True) -> RiskFindin
 
 
 def _objection_finding(
-    restriction: rule_matcher.RestrictingRuleMatch, finding: RiskFinding
+    restriction: rule_matcher.DenyOrAskPolicyRuleMatch, finding: RiskFinding
 ) -> RiskFinding:
     return _by(restriction.rule, finding, sure=restriction.decision == restriction.rule.decision)
 

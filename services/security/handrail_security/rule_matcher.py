@@ -24,7 +24,7 @@ Words = tuple[str | None, ...]
 MOST_COMMANDS = 200  # a call with more commands is not split up to find its allowed parts
 
 
-class RestrictingRuleMatch(NamedTuple):
+class DenyOrAskPolicyRuleMatch(NamedTuple):
     """A rule that matches a call and denies it or asks for approval."""
 
     decision: Decision
@@ -35,9 +35,9 @@ class RestrictingRuleMatch(NamedTuple):
 
 def restricting_rules(
     rules: Iterable[PolicyRule], tool: tools.Tool, analysis: RiskAnalysis, workspace: str
-) -> list[RestrictingRuleMatch]:
+) -> list[DenyOrAskPolicyRuleMatch]:
     """Find the rules that ask or deny. A match that depends on a computed word only asks."""
-    found: list[RestrictingRuleMatch] = []
+    found: list[DenyOrAskPolicyRuleMatch] = []
     for rule in rules:
         if rule.decision == "allow" or not _is_for(rule, tool):
             continue
@@ -52,12 +52,14 @@ def restricting_rules(
         }
         if not rule.command:
             found.append(
-                RestrictingRuleMatch(rule.decision, rule, analysis.positions[path] if path else ())
+                DenyOrAskPolicyRuleMatch(
+                    rule.decision, rule, analysis.positions[path] if path else ()
+                )
             )
         elif True in fits:
-            found.append(RestrictingRuleMatch(rule.decision, rule, fits[True]))
+            found.append(DenyOrAskPolicyRuleMatch(rule.decision, rule, fits[True]))
         elif None in fits:
-            found.append(RestrictingRuleMatch("ask", rule, fits[None]))
+            found.append(DenyOrAskPolicyRuleMatch("ask", rule, fits[None]))
     return found
 
 

@@ -27,7 +27,7 @@ from handrail_schemas.policy.verdicts import signed_bytes
 from handrail_schemas.tools import call_digest
 from handrail_security.decisions import (
     Decided,
-    PolicyContext,
+    PolicyEvaluationContext,
     decide,
     decide_connection,
     decide_portal,
@@ -65,7 +65,7 @@ def serve(
 
 
 async def judge(
-    call: ModelReplyToolCallRecord, context: PolicyContext, advisers: dict[str, Adviser]
+    call: ModelReplyToolCallRecord, context: PolicyEvaluationContext, advisers: dict[str, Adviser]
 ) -> tuple[Decision, RiskFinding, Cost | None]:
     """Decide on a call. Denied calls and those with a standing approval get no second opinion."""
 
@@ -110,7 +110,7 @@ class SecurityVerdictIssuingHandler:
         policy = self._config.policy.tightened_by(state.repository_policy)
         moment = moment_of(action.call, state)
         standing_approvals, can_wait = tuple(state.standing_approvals), state.rules >= 2
-        context = PolicyContext(
+        context = PolicyEvaluationContext(
             effective_settings(state),
             policy,
             standing_approvals,

@@ -11,7 +11,7 @@ from handrail_common.tasks import stop
 from handrail_runtime.backends import docker
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.plan import BindMount
-from handrail_runtime.protocol import SandboxLimits, SandboxOperationError
+from handrail_runtime.protocol import SandboxOperationError, SandboxResourceLimits
 from handrail_runtime.supervisor.docker import container
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_runtime.worker.image_pull import ensure_image
@@ -186,7 +186,7 @@ async def test_no_container_outlives_a_killed_worker_and_supervisor(
     make_launch_plan, home, engine, frozen
 ):
     """A frozen container cannot notice that its stdin closed, so the next supervisor removes it."""
-    crashing_client = HostSandboxSupervisorClient(home, SandboxLimits(keep=True))
+    crashing_client = HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=True))
     await crashing_client.run(
         run(
             await crashing_client.open("test", make_launch_plan("docker:busybox")), 1, "sleep 600 &"
@@ -198,7 +198,7 @@ async def test_no_container_outlives_a_killed_worker_and_supervisor(
     await stop(crashing_client._listener)
     if frozen:
         assert engine.containers()
-        async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as worker:
+        async with HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=False)) as worker:
             await worker.find("other", "")
         await eventually(lambda: not list(docker.container_records_folder(home).iterdir()))
     await eventually(lambda: not engine.containers())

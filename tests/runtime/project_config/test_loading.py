@@ -12,7 +12,7 @@ from handrail_runtime.project_config import InstructionFileReader, built_in, loa
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, read_page
 from handrail_schemas import limits
 from handrail_schemas.policy.patterns import covers
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.bus import wait_until_idle
 from tests.support.folders import write
@@ -54,7 +54,7 @@ def user_config_home(tmp_path):
 def read(workspace, user_config_home):
     def read(files=(), denied=(), secrets=()):
         write(workspace, dict(files))
-        screen = CheckpointFilter(tuple(denied), str(workspace), SecretMasker(secrets))
+        screen = CheckpointPathFilter(tuple(denied), str(workspace), SecretMasker(secrets))
         return load_project_config(
             InstructionFileReader(workspace, workspace / ".data", screen),
             user_config_home,

@@ -8,7 +8,7 @@ from handrail_runtime.project_config import InstructionFileReader, load_project_
 from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import ConversationCreatedPayload
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.masking.masker import SecretMasker
 from tests.support.folders import write
 
@@ -22,7 +22,7 @@ def read(workspace, home, tmp_path):
             write(tmp_path / "kit", plugin)
             plugins["kit"] = UnpackedPlugin(tmp_path / "kit", "/kit", "kit")
         settings = ConversationCreatedPayload(workspace=str(workspace), guidance=True, hooks=True)
-        reader = InstructionFileReader(workspace, home, CheckpointFilter((), str(workspace)))
+        reader = InstructionFileReader(workspace, home, CheckpointPathFilter((), str(workspace)))
         return load_project_config(reader, None, SecretMasker(), settings, plugins)
 
     return read

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from handrail_common.tasks import stop
-from handrail_runtime.protocol import RunActionRequest, SandboxLimits
+from handrail_runtime.protocol import RunActionRequest, SandboxResourceLimits
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from tests.support.processes import kill, named, processes_under
@@ -26,14 +26,14 @@ def run(sandbox_id, claim, command, **more):
 
 @pytest.fixture
 async def worker(home):
-    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
+    async with HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=False)) as supervisor:
         yield supervisor
 
 
 @pytest.fixture
 async def abandoned_action(home, make_launch_plan, workspace):
     """Start an action, and leave it running as if its worker had died."""
-    crashing_client = HostSandboxSupervisorClient(home, SandboxLimits(keep=False))
+    crashing_client = HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=False))
     action = run(await crashing_client.open("test", make_launch_plan()), 5, SLOW)
     waiting = asyncio.create_task(crashing_client.run(action))
     await eventually((workspace / "begun").exists)
@@ -125,6 +125,6 @@ async def test_a_killed_supervisor_gives_an_unknown_outcome_and_leaves_no_proces
 
 
 async def test_nothing_is_left_once_the_last_worker_has_gone(home, make_launch_plan, tmp_path):
-    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as worker:
+    async with HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=False)) as worker:
         await worker.run(run(await worker.open("test", make_launch_plan()), 1, "sleep 600 &"))
     assert processes_under(tmp_path) == []

@@ -4,7 +4,7 @@ import pytest
 
 from handrail_runtime.worker.attribution import commands
 from handrail_runtime.worker.attribution.evidence import (
-    ActionFileWriteEvidence,
+    ActionFileAuthorshipEvidence,
     FileAuthorshipEvidence,
     attribute,
     summarize,
@@ -30,7 +30,7 @@ from handrail_schemas.events.payloads import CheckpointPayload
     ],
 )
 def test_a_long_command_is_credited_only_with_the_outputs_that_it_names(command, changed, named):
-    action = ActionFileWriteEvidence(commands.shell_outputs(command))
+    action = ActionFileAuthorshipEvidence(commands.shell_outputs(command))
     found = attribute(set(changed.split()), FileAuthorshipEvidence("/w", action=action))
     assert found == {p: "action" if p in named.split() else "unknown" for p in changed.split()}
 
@@ -64,7 +64,7 @@ def test_a_quick_command_of_standard_tools_is_credited_only_with_what_it_can_wri
     command, written_paths
 ):
     names = commands.writable_names(command)
-    action = ActionFileWriteEvidence(
+    action = ActionFileAuthorshipEvidence(
         commands.shell_outputs(command), writable_names=names, alone=True
     )
     found = attribute({"mine", *written_paths.split()}, FileAuthorshipEvidence("/w", action=action))
@@ -87,7 +87,7 @@ def test_only_the_part_of_a_command_that_stays_running_is_a_job(command, appende
 
 @pytest.mark.parametrize(("jobs_ran", "other"), [(False, "outside"), (True, "unknown")])
 def test_the_editor_is_credited_only_with_its_own_path(jobs_ran, other):
-    action = ActionFileWriteEvidence(
+    action = ActionFileAuthorshipEvidence(
         [commands.WrittenPathForChangeAttribution("/w/d/a")], writes_only_outputs=True, alone=True
     )
     found = attribute({"d", "d/a", "d/b"}, FileAuthorshipEvidence("/w", jobs_ran, action=action))
@@ -96,7 +96,7 @@ def test_the_editor_is_credited_only_with_its_own_path(jobs_ran, other):
 
 def test_a_change_just_after_a_quick_command_is_not_attributed_to_it():
     during = {"a": 1, "both": 1, "new": 0}
-    action = ActionFileWriteEvidence(
+    action = ActionFileAuthorshipEvidence(
         alone=True, during=during, outside_action={"both", "after", "new/late"}
     )
     paths = {"a", "both", "after", "new", "new/x", "new/late"}

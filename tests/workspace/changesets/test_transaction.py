@@ -12,7 +12,7 @@ from handrail_schemas.errors import HandrailError
 from handrail_workspace.changesets.atomic import renames
 from handrail_workspace.changesets.atomic.transaction import (
     FileConflictError,
-    TransactionCompletionMarker,
+    FolderTransactionCommitMarker,
     recover_all,
     transaction,
 )
@@ -62,7 +62,7 @@ def reset(workspace, home):
     def commit():
         with transaction(home, workspace, "test") as current:
             current.commit(
-                changes, lambda _: b"new\n", TransactionCompletionMarker(home / "receipt", "done")
+                changes, lambda _: b"new\n", FolderTransactionCommitMarker(home / "receipt", "done")
             )
 
     return commit

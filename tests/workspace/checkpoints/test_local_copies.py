@@ -9,7 +9,7 @@ import pytest
 from handrail_schemas import limits
 from handrail_workspace.checkpoints import changes, layout
 from handrail_workspace.checkpoints.checkout import checkout
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.checkpoints.versions import SnapshotFileVersionReader
@@ -97,7 +97,7 @@ def test_a_file_that_gains_a_secret_can_be_restored(workspace, store, home):
         workspace,
         store,
         home,
-        checkpoint_filter=CheckpointFilter(masker=SecretMasker([("PAY", TOKEN)])),
+        checkpoint_filter=CheckpointPathFilter(masker=SecretMasker([("PAY", TOKEN)])),
     )
     trees = []
     for text in ("plain", TOKEN, "oops"):
@@ -114,7 +114,7 @@ def test_files_without_a_local_copy_are_reported(workspace, store, monkeypatch):
     names += ["tools/pyvenv.cfg", *(f"many/{n}" for n in range(6))]
     write(workspace, dict.fromkeys(names, "1") | {".gitignore": "/*\n!.gitignore"})
     write(workspace, {"large": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
-    checkpoint_filter = CheckpointFilter(("*.pem",), str(workspace))
+    checkpoint_filter = CheckpointPathFilter(("*.pem",), str(workspace))
     tree = FolderSnapshotRecorder(
         workspace, store, workspace / "data", checkpoint_filter=checkpoint_filter
     ).record()

@@ -4,7 +4,7 @@ import pytest
 
 from handrail_workspace.checkpoints import layout
 from handrail_workspace.checkpoints.checkout import REWRITTEN, checkout
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.git_history import history_filter
 from handrail_workspace.checkpoints.git_history.history_repair import PLACEHOLDER
 from handrail_workspace.checkpoints.listing import list_tree
@@ -25,7 +25,7 @@ def commit(folder, message, files):
 def record(workspace, store, home, *secrets):
     masker = SecretMasker([("PAY", TOKEN), *secrets])
     return FolderSnapshotRecorder(
-        workspace, store, home, checkpoint_filter=CheckpointFilter(masker=masker)
+        workspace, store, home, checkpoint_filter=CheckpointPathFilter(masker=masker)
     ).record()
 
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.tools.functions import UserFunctionToolAdapter, load
 from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
@@ -27,17 +27,19 @@ RETRY_SECONDS = 1
 
 
 @asynccontextmanager
-async def host_functions(backend: ClientBackend, conversation: str) -> AsyncIterator[None]:
+async def host_functions(
+    backend: ConversationBackendWithSettings, conversation: str
+) -> AsyncIterator[None]:
     if functions := load(backend.settings.functions):
         async with background(
-            _UserFunctionRunner(backend.conversations, conversation, functions).run()
+            _UserFunctionCallRunner(backend.conversations, conversation, functions).run()
         ):
             yield
     else:
         yield
 
 
-class _UserFunctionRunner:
+class _UserFunctionCallRunner:
     """Follows one conversation's log, and runs the calls to the user's functions that it finds."""
 
     def __init__(
@@ -86,7 +88,7 @@ class _UserFunctionRunner:
             self._tasks[action.id] = asyncio.create_task(self._logged(self._run(action)))
         for id, child in self._state.subagents.reports.items():
             if child.action_id == action.id and id not in self._tasks:
-                host = _UserFunctionRunner(self._source, id, self._functions)
+                host = _UserFunctionCallRunner(self._source, id, self._functions)
                 self._tasks[id] = asyncio.create_task(host.run())
 
     async def _run(self, action: ToolCallState) -> None:

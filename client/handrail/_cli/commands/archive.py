@@ -5,7 +5,7 @@ import sys
 from contextlib import aclosing
 from pathlib import Path
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.identity import whoami
 from handrail._cli import keyboard, logs
 from handrail._cli.commands.backups import load_bus_settings
@@ -137,7 +137,7 @@ async def prune(watch: bool) -> int:
     return 0
 
 
-async def _prune(backend: ClientBackend) -> bool:
+async def _prune(backend: ConversationBackendWithSettings) -> bool:
     if (done := await backend.with_watchdog(backend.prune())) is None:
         return False
     if not backend.settings.nats_url:  # Let the persister delete its rows before this process ends.

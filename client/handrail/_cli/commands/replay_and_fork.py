@@ -3,7 +3,7 @@
 import difflib
 from typing import Any
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
@@ -68,7 +68,9 @@ def _requests(generations: list[timeline.Generation], step: int | None) -> int:
     return fail(f"The request of step {step}, as it is rebuilt, is not the one that was sent.")
 
 
-async def _execute(backend: ClientBackend, id: str, to: str | None, json: bool) -> int:
+async def _execute(
+    backend: ConversationBackendWithSettings, id: str, to: str | None, json: bool
+) -> int:
     with ConversationPrinter(ConversationState(id), json) as view:
 
         async def answer(action: ToolCallState) -> ApprovalDecisionPayload | None:

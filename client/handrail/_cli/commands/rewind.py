@@ -1,6 +1,6 @@
 """The `rewind` command."""
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._cli import keyboard
 from handrail._cli.commands.replay_and_fork import next_command
 from handrail._cli.commands.run import cli_backend
@@ -56,7 +56,7 @@ async def rewind(
 
 
 async def _confirmed_request(
-    backend: ClientBackend,
+    backend: ConversationBackendWithSettings,
     state: ConversationState,
     request: RewindRequestPayload,
     view: ConversationPrinter,

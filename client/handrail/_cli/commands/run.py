@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.backend import ConversationBackendWithSettings, open_backend
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._backends.tools.function_runner import host_functions
 from handrail._cli import keyboard, logs, secret_flags
@@ -29,7 +29,7 @@ from handrail_schemas.fold.state import ConversationState
 
 
 @asynccontextmanager
-async def cli_backend(settings: Settings) -> AsyncIterator[ClientBackend]:
+async def cli_backend(settings: Settings) -> AsyncIterator[ConversationBackendWithSettings]:
     """Open the backend for a command, with logging and telemetry set up."""
     logs.to_file(settings.home)
     for report in await recover(settings.home):
@@ -40,7 +40,9 @@ async def cli_backend(settings: Settings) -> AsyncIterator[ClientBackend]:
 
 
 @asynccontextmanager
-async def cli_backend_with_reserve(settings: Settings) -> AsyncIterator[ClientBackend]:
+async def cli_backend_with_reserve(
+    settings: Settings,
+) -> AsyncIterator[ConversationBackendWithSettings]:
     """Like `cli_backend`, for the commands that a user needs to free space on a full disk."""
     with using_reserve(settings.home):
         async with cli_backend(settings) as backend:
@@ -129,7 +131,10 @@ async def resume(id: str, json: bool, accept_loss: bool, **flags: Any) -> int:
 
 
 async def resume_in_foreground(
-    backend: ClientBackend, state: ConversationState, json: bool, flags: dict[str, Any]
+    backend: ConversationBackendWithSettings,
+    state: ConversationState,
+    json: bool,
+    flags: dict[str, Any],
 ) -> int:
     """Resume in the foreground, showing what comes after `state`."""
     state = await conversation_to_resume(backend, state)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
-from handrail._backends.backend import ClientBackend
+from handrail._backends.backend import ConversationBackendWithSettings
 from handrail._backends.identity import whoami
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
@@ -61,7 +61,11 @@ class _TakeoverRepl:
     """Reads the user's lines during a takeover, and runs them in the agent's sandbox."""
 
     def __init__(
-        self, backend: ClientBackend, handle: ConversationHandle, view: ConversationPrinter, by: str
+        self,
+        backend: ConversationBackendWithSettings,
+        handle: ConversationHandle,
+        view: ConversationPrinter,
+        by: str,
     ) -> None:
         self.by, self._backend, self._handle, self._view = by, backend, handle, view
         self._still_running = False

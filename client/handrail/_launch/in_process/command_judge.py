@@ -11,7 +11,7 @@ from handrail_schemas.events.payloads import Decision, ModelReplyToolCallRecord
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.policy.policy_file import SecurityPolicy
 from handrail_security.analyzer import analyze
-from handrail_security.decisions import PolicyContext
+from handrail_security.decisions import PolicyEvaluationContext
 from handrail_security.risk import RiskFinding
 from handrail_security.service import judge
 
@@ -33,7 +33,9 @@ async def open_judge(
     settings: Settings, policy: SecurityPolicy, folder: str
 ) -> AsyncIterator[Callable[[str], Awaitable[CommandVerdict]]]:
     """Yield a function that judges a command as if it were to run in `folder`."""
-    context = PolicyContext(settings.for_conversation(workspace=well_formed(folder)), policy)
+    context = PolicyEvaluationContext(
+        settings.for_conversation(workspace=well_formed(folder)), policy
+    )
     async with security_config.advisers(settings) as advisers:
 
         async def judge_command(command: str) -> CommandVerdict:

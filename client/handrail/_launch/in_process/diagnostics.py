@@ -18,7 +18,7 @@ async def try_sandbox(settings: Settings, on_progress: Callable[[str], Awaitable
     """Run one command in a new sandbox, and describe the sandbox."""
     from handrail_runtime.backends import BACKENDS
     from handrail_runtime.backends.plan import SandboxSpec
-    from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
+    from handrail_runtime.protocol import RunActionRequest, SandboxResourceLimits, sandbox_folder
     from handrail_runtime.worker.image_pull import ensure_image
     from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 
@@ -38,7 +38,9 @@ async def try_sandbox(settings: Settings, on_progress: Callable[[str], Awaitable
             lambda program, _: programs.find(program, home),
             image=image,
         )
-        async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
+        async with HostSandboxSupervisorClient(
+            home, SandboxResourceLimits(keep=False)
+        ) as supervisor:
             sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](spec))
             result = await supervisor.run(
                 RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)
@@ -56,13 +58,15 @@ async def try_model(settings: Settings) -> str:
     from handrail_agent.models.drivers import make_drivers
     from handrail_agent.models.drivers.interface import CompletionRequest, discard_text
     from handrail_agent.models.endpoint import resolve
-    from handrail_agent.models.model import LearnedModelLimits, ResolvedModel
+    from handrail_agent.models.model import LearnedModelLimits, ModelEndpointWithLimitsAndPrices
     from handrail_schemas.tools.specs import specs
 
     endpoint = resolve(settings.for_conversation(workspace="/"), services.model_config(settings))
     driver = make_drivers()[endpoint.driver]
     try:
-        model = ResolvedModel(endpoint, await driver.describe(endpoint), LearnedModelLimits())
+        model = ModelEndpointWithLimitsAndPrices(
+            endpoint, await driver.describe(endpoint), LearnedModelLimits()
+        )
         tools = [] if model.target.dialect.text else specs(["finish"])
         asked = [{"role": "user", "content": "Reply with the word: ready"}]
         await driver.complete(endpoint, CompletionRequest(asked, tools), discard_text)

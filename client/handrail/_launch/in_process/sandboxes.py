@@ -10,7 +10,7 @@ from handrail_core.conversations import ConversationStore
 from handrail_runtime.backends import bwrap
 from handrail_runtime.backends.environment import clean_environment
 from handrail_runtime.backends.toolchains import toolchains
-from handrail_runtime.protocol import SandboxLimits
+from handrail_runtime.protocol import SandboxResourceLimits
 from handrail_runtime.worker.storage.host_storage import discard_copies
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
@@ -54,5 +54,7 @@ class FinishedEvalTrialSandboxCleaner:
 async def open_host_sandboxes(
     settings: Settings, conversations: ConversationStore
 ) -> AsyncIterator[FinishedEvalTrialSandboxCleaner]:
-    async with HostSandboxSupervisorClient(settings.home, SandboxLimits(keep=False)) as supervisor:
+    async with HostSandboxSupervisorClient(
+        settings.home, SandboxResourceLimits(keep=False)
+    ) as supervisor:
         yield FinishedEvalTrialSandboxCleaner(settings, conversations, supervisor)

@@ -63,7 +63,7 @@ def _position_of(message: Msg) -> LogPosition:
 async def _until_broken(
     connection: NatsConnection, subject: str, after: int, timeout: float
 ) -> AsyncGenerator[Msg]:
-    arrivals = _ConsumerMessageQueue()
+    arrivals = _JetStreamConsumerMessageQueue()
     name, inbox = new_id(), connection.new_inbox()
     config = ConsumerConfig(
         name=name,
@@ -128,7 +128,7 @@ async def _leader_has_more(connection: NatsConnection, subject: str, after: int)
     return True
 
 
-class _ConsumerMessageQueue(asyncio.Queue[Msg | None]):
+class _JetStreamConsumerMessageQueue(asyncio.Queue[Msg | None]):
     """A consumer's messages, and then None when the link is lost or its heartbeats have stopped."""
 
     _heard = 0.0

@@ -11,7 +11,7 @@ from nats.js.errors import NotFoundError
 
 from handrail_bus.log import cursor
 from handrail_bus.log.blobs import BlobStore
-from handrail_bus.log.shared_tails import SharedLogTails, TracedEvent
+from handrail_bus.log.shared_tails import SharedEventLogFollowers, TracedEvent
 from handrail_bus.nats.connection import BusStorageFullError, NatsConnection
 from handrail_bus.nats.management import subjects_in
 from handrail_common import telemetry
@@ -39,7 +39,7 @@ class EventLog:
         self.connection = connection
         self.tenant = connection.tenant
         self.blobs = BlobStore(connection)
-        self._tails = SharedLogTails(self._follow_unshared)
+        self._tails = SharedEventLogFollowers(self._follow_unshared)
 
     async def append(
         self,

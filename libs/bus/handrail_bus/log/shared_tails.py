@@ -20,7 +20,7 @@ EventReader = Callable[[str, int], AsyncGenerator[TracedEvent]]
 _Queue = asyncio.Queue[TracedEvent | None]
 
 
-class _SharedLogTail:
+class _SharedEventLogFollower:
     """Follows one conversation, and copies each event to the queue of every attached reader."""
 
     def __init__(self, entries: AsyncGenerator[TracedEvent], position: int) -> None:
@@ -51,12 +51,12 @@ class _SharedLogTail:
         reader.put_nowait(None)
 
 
-class SharedLogTails:
+class SharedEventLogFollowers:
     """The shared tail of each conversation that is being followed in this process."""
 
     def __init__(self, source: EventReader) -> None:
         self._source = source
-        self._tails: dict[str, _SharedLogTail] = {}
+        self._tails: dict[str, _SharedEventLogFollower] = {}
 
     async def follow(self, conversation: str, after: int) -> AsyncGenerator[TracedEvent]:
         def may_join() -> bool:
@@ -75,7 +75,7 @@ class SharedLogTails:
 
     async def _shared(self, conversation: str, after: int) -> AsyncGenerator[TracedEvent]:
         if (tail := self._tails.get(conversation)) is None or tail.task.done():
-            tail = self._tails[conversation] = _SharedLogTail(
+            tail = self._tails[conversation] = _SharedEventLogFollower(
                 self._source(conversation, after), after
             )
         tail.readers.add(queue := _Queue())

@@ -36,7 +36,7 @@ LINGER_IDLE_SECONDS = 1.0
 
 
 @dataclass
-class WorkerContext:
+class WorkerSharedDependencies:
     """The dependencies and the state that all of one worker's conversation runners share."""
 
     log: EventLog
@@ -51,7 +51,7 @@ class WorkerContext:
 class ConversationWorkLoop:
     """The loop for one conversation in one worker, from a wake-up until the lease is given up."""
 
-    def __init__(self, context: WorkerContext, wakeup: WakeupMessage) -> None:
+    def __init__(self, context: WorkerSharedDependencies, wakeup: WakeupMessage) -> None:
         self.wakeup: WakeupMessage | None = wakeup
         self._was_redelivered = wakeup.deliveries > 1
         self._seconds_unattended = wakeup.seconds_waited

@@ -25,7 +25,7 @@ from structlog.contextvars import bind_contextvars
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
-from handrail_bus.worker.conversation_runner import ConversationWorkLoop, WorkerContext
+from handrail_bus.worker.conversation_runner import ConversationWorkLoop, WorkerSharedDependencies
 from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_bus.worker.placement import (
@@ -73,7 +73,7 @@ class Worker:
         self.wakeups = WakeupConsumer(log.connection, config.pool, actor)
         self.load_reporter = LoadReporter(log.connection, actor, self.id, config.pool)
         self._heartbeat = WorkerLivenessTracker(log.connection, f"{config.pool}.{actor}", self.id)
-        self._context = WorkerContext(
+        self._context = WorkerSharedDependencies(
             log, self.wakeups, self._heartbeat, self.load_reporter, handler, affinity
         )
         self._config = config

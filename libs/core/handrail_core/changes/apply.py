@@ -18,12 +18,12 @@ from handrail_schemas.fold.state import ConversationState
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.changesets.atomic.transaction import (
-    TransactionCompletionMarker,
+    FolderTransactionCommitMarker,
     transaction,
 )
 from handrail_workspace.changesets.authorship.hidden_moves import maybe_moved
 from handrail_workspace.changesets.authorship.intervals import intervals
-from handrail_workspace.changesets.merge_plan import MergePlan, plan_merge
+from handrail_workspace.changesets.merge_plan import FileMergePlan, plan_merge
 from handrail_workspace.changesets.snapshot_reader import SnapshotReader
 from handrail_workspace.checkpoints import transfer
 from handrail_workspace.checkpoints.transfer import in_thread
@@ -61,7 +61,7 @@ async def apply_changes(
         steps = [each for events in generations for each in intervals(events)]
         changes = await own_changes(source, generations, store, (origin, latest), steps)
 
-        def merge() -> MergePlan:
+        def merge() -> FileMergePlan:
             with (
                 transaction(settings.home, folder, "apply") as current,
                 SnapshotReader(store) as reader,
@@ -74,7 +74,7 @@ async def apply_changes(
                 current.commit(
                     plan.changes,
                     reader.read,
-                    TransactionCompletionMarker(path, snapshot) if snapshot else None,
+                    FolderTransactionCommitMarker(path, snapshot) if snapshot else None,
                 )
             return plan
 
@@ -126,7 +126,7 @@ def _receipt(home: Path, conversation: str, folder: Path) -> Path:
     return home / "applied" / store_folder(home, conversation, folder).name
 
 
-def _warnings(plan: MergePlan, folder: Path, by_others: Collection[str]) -> list[str]:
+def _warnings(plan: FileMergePlan, folder: Path, by_others: Collection[str]) -> list[str]:
     control_paths = [Path(os.path.realpath(path)) for path in paths_run_by_host_git(folder)]
     warnings = [
         f"Your git runs or obeys {path}. Read it before your next git command."

@@ -39,7 +39,7 @@ from handrail_workspace.checkpoints.transfer import in_thread
 
 
 @dataclass(frozen=True)
-class _CheckedExport:
+class _VerifiedConversationExport:
     """The result of checking an export, with what an import of it needs."""
 
     report: HashChainVerificationResult
@@ -91,7 +91,7 @@ async def import_(
 
 async def _check(
     reader: ExportZipReader, home: Path, kept: Sequence[SignedHashChainHead], keys: Sequence[str]
-) -> _CheckedExport:
+) -> _VerifiedConversationExport:
     ids = list(dict.fromkeys(reader.about.conversations))
     logs, reports = zip(*[await in_thread(_log, reader, id, kept, keys) for id in ids], strict=True)
     faults = [each.fault for each in reports if each.fault]
@@ -103,7 +103,7 @@ async def _check(
         fault=min(faults, key=lambda each: (each.what == "later", each.seq), default=None),
     )
     if report.fault and report.fault.what != "later":
-        return _CheckedExport(report)
+        return _VerifiedConversationExport(report)
     blobs = _ExportZipBlobReader(reader)
     try:
         histories = {id: await _history(blobs, log) for id, log in zip(ids, logs, strict=True)}
@@ -122,7 +122,7 @@ async def _check(
     needed = plain + await _check_files(blobs, snapshots, home)
     losses = (hash_chain.recorded_loss(events, "export") for events in logs)
     gap = _gap(logs, named.keys() & missing) or hash_chain.earliest(losses)
-    return _CheckedExport(report, histories, needed, gap)
+    return _VerifiedConversationExport(report, histories, needed, gap)
 
 
 async def _history(blobs: "_ExportZipBlobReader", log: list[Event]) -> list[timeline.Generation]:

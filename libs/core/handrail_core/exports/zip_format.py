@@ -89,7 +89,7 @@ class ExportZipReader:
                 "That is not an export. Give a file that `handrail export` wrote."
             )
         with _reading("its index cannot be read, so it may be cut short"):
-            self._zip = zipfile.ZipFile(_BoundedReadFile(file))
+            self._zip = zipfile.ZipFile(_ReadSizeLimitedFile(file))
         parts = self._zip.infolist()
         if len(parts) != len(self._zip.NameToInfo):
             raise damaged("two of its parts have one name")
@@ -131,7 +131,7 @@ class ExportZipReader:
         return self._zip.getinfo(name)
 
 
-class _BoundedReadFile:
+class _ReadSizeLimitedFile:
     """Refuses huge reads, because zipfile reads an index at once, whatever size that claims."""
 
     def __init__(self, file: IO[bytes]) -> None:

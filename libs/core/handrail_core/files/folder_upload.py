@@ -15,13 +15,13 @@ from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.policy.policy_file import SecurityPolicy
 from handrail_schemas.rpc.queries import RuntimeSharesClientFolderQuery
 from handrail_schemas.rpc.secret_masks import SecretsToExcludeFromUpload
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.checkpoints.tracker import StoredSnapshot, WorkspaceCheckpointUploader
 from handrail_workspace.credentials.index import scan
 from handrail_workspace.host_checks import check_folder, folder_id, read_policy
-from handrail_workspace.masking.fingerprints import FingerprintMasker
+from handrail_workspace.masking.fingerprints import SecretFingerprintMasker
 from handrail_workspace.masking.masker import SecretMasker
 
 
@@ -48,7 +48,7 @@ async def upload_folder(
     with data_folder(settings.home):
         policy = load_policy().tightened_by(read_policy(folder))
         masker = await _masker(settings, folder, secrets, secrets_key)
-        checkpoint_filter = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
+        checkpoint_filter = CheckpointPathFilter(policy.denied_paths(writing=False), path, masker)
         store = checkpoint_store(settings, folder)
         recorder = FolderSnapshotRecorder(
             folder, store, settings.home, checkpoint_filter=checkpoint_filter
@@ -72,4 +72,4 @@ async def _masker(
     history = FolderCredentialHistory(settings.home, settings.tenant, secrets_key)
     found = await asyncio.to_thread(scan, folder, settings.home)
     given, fingerprints = secrets
-    return FingerprintMasker([*given.items(), *history.read(folder), *found], fingerprints)
+    return SecretFingerprintMasker([*given.items(), *history.read(folder), *found], fingerprints)

@@ -15,7 +15,7 @@ from handrail_workspace.changesets.authorship.intervals import (
 )
 from handrail_workspace.changesets.authorship.path_history import (
     AuthoredPathChange,
-    FileChangeTimeline,
+    FileAuthorshipTimeline,
     histories,
 )
 from handrail_workspace.changesets.path_state import UNKNOWN, PathState, is_folder
@@ -79,7 +79,7 @@ async def own_changes(
     in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
     if all(copied or each.only_by_action for each, copied in zip(found, in_copy, strict=True)):
         return ConversationFileChangesByAuthor(before, after)
-    file_timeline = FileChangeTimeline(
+    file_timeline = FileAuthorshipTimeline(
         [
             replace(each, checkpoint=None, known={}, edits={}) if copied else each
             for each, copied in zip(found, in_copy, strict=True)
@@ -93,7 +93,7 @@ async def own_changes(
 
 
 def _separate(
-    store: CheckpointGitTreeStore, file_timeline: FileChangeTimeline, before: str, after: str
+    store: CheckpointGitTreeStore, file_timeline: FileAuthorshipTimeline, before: str, after: str
 ) -> ConversationFileChangesByAuthor:
     changes = ConversationFileChangesByAuthor(before, after)
     olds: dict[str, PathState | None] = {}

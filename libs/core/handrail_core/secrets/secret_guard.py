@@ -34,7 +34,7 @@ _EXACT = {
 
 
 @dataclass(frozen=True)
-class LocalSecretKeyAndMasker:
+class InProcessMessageSecretMasker:
     """What a process that holds the runtimes' private key can do without asking a runtime."""
 
     key: Callable[[], bytes]
@@ -44,7 +44,7 @@ class LocalSecretKeyAndMasker:
 class SecretMaskingConversationStore(ConversationStore):
     """Conversations on the bus that mask or refuse secret values in what a user posts."""
 
-    def __init__(self, log: EventLog, local: LocalSecretKeyAndMasker | None = None) -> None:
+    def __init__(self, log: EventLog, local: InProcessMessageSecretMasker | None = None) -> None:
         """Without `local`, a runtime is asked to do the masking."""
         super().__init__(log, local.key if local else None)
         self._local = local
@@ -88,7 +88,7 @@ class SecretMaskingConversationStore(ConversationStore):
 
     async def _masked_by_fingerprints(self, text: str) -> str:
         """Mask without a runtime, so that a saved secret does not stop a tenant queueing work."""
-        from handrail_workspace.masking.fingerprints import FingerprintMasker
+        from handrail_workspace.masking.fingerprints import SecretFingerprintMasker
 
         try:
             known = await self.saved_fingerprints.current()
@@ -96,7 +96,7 @@ class SecretMaskingConversationStore(ConversationStore):
             raise ServiceUnavailableError(
                 f"The text cannot be checked for saved secrets. {error}"
             ) from None
-        masker = FingerprintMasker((), known.fingerprints)
+        masker = SecretFingerprintMasker((), known.fingerprints)
         return await asyncio.to_thread(masker.whole_text, text)
 
     async def _ask(self, query: MaskSecretsQuery) -> MaskSecretsAnswer:

@@ -27,7 +27,7 @@ _USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
 
 
 @dataclass(frozen=True)
-class MergePlan:
+class FileMergePlan:
     """The changes that a merge would make, with a description of each for the user."""
 
     changes: list[PathChange]
@@ -44,7 +44,7 @@ def plan_merge(
     folder: Path,
     skip: Collection[str] = (),
     spare: Collection[str] = (),
-) -> MergePlan:
+) -> FileMergePlan:
     """Plans the merge. `bases` are trees that the folder may have come from, likeliest first.
 
     A file that still matches one of the bases is replaced, and one that was edited is merged. Paths
@@ -82,7 +82,7 @@ def plan_merge(
             "so nothing was changed. Set your own edits there aside, or merge the patch by hand."
         )
     named = sorted(planner.worth_naming(changes), key=lambda change: change.path)
-    return MergePlan(changes, {each.path: _verb(each, merged) for each in named}, spared)
+    return FileMergePlan(changes, {each.path: _verb(each, merged) for each in named}, spared)
 
 
 def _with_safe_mode(state: PathState | None, present: PathState | None) -> PathState | None:

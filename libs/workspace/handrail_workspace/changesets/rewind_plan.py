@@ -8,7 +8,7 @@ from handrail_schemas.events.payloads import RewindRequestPayload
 from handrail_schemas.formats.json_values import digest, well_formed
 from handrail_schemas.rpc.rewinds import RewindFileChangesPreview, TruncatedPathList
 from handrail_workspace.changesets import planner
-from handrail_workspace.changesets.authorship.moved_files import SimilarFileIndex
+from handrail_workspace.changesets.authorship.moved_files import MovedFileSimilarityIndex
 from handrail_workspace.changesets.authorship.path_history import (
     Author,
     AuthoredPathChange,
@@ -113,7 +113,10 @@ def _keep_moved_files(
     """A file that cannot go back to the path that it was moved from stays where it is."""
     while not_undone and plan.changes:
         old = [r.before for path in not_undone for r in histories[path] if r.author != "outside"]
-        contents, planned = SimilarFileIndex(reader, old), {c.path: c.after for c in plan.changes}
+        contents, planned = (
+            MovedFileSimilarityIndex(reader, old),
+            {c.path: c.after for c in plan.changes},
+        )
         safe = {
             id
             for path in not_undone

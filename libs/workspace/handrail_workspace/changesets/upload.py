@@ -5,7 +5,7 @@ from pathlib import Path
 from handrail_workspace.changesets import planner
 from handrail_workspace.changesets.atomic.transaction import (
     FileConflictError,
-    TransactionCompletionMarker,
+    FolderTransactionCommitMarker,
     transaction,
     write_completion_marker,
 )
@@ -44,7 +44,7 @@ def place_file(data_folder: Path, root: Path, path: str, data: bytes, note: Path
             )
         seen = found.id if found else ""
         if not note.exists():
-            write_completion_marker(TransactionCompletionMarker(note, seen))
+            write_completion_marker(FolderTransactionCommitMarker(note, seen))
         elif note.read_text() != seen:
             raise FileConflictError(
                 f"{path} was edited while the upload was interrupted. Upload it again."

@@ -14,7 +14,7 @@ from handrail_workspace.masking.masker import SecretMasker
 
 
 @dataclass(frozen=True)
-class CheckpointFilter:
+class CheckpointPathFilter:
     """Decides which paths stay out of a checkpoint, by the policy and by the known secrets."""
 
     forbidden: tuple[str, ...] = ()

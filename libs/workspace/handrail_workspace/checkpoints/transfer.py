@@ -36,14 +36,14 @@ class SnapshotMissingError(CheckpointError):
 
 
 @dataclass(frozen=True)
-class SnapshotChainLink:
+class SnapshotInIncrementalChain:
     """One snapshot of a chain, with its manifest."""
 
     snapshot: str
     manifest: IncrementalGitPackManifest
 
 
-SnapshotChain = list[SnapshotChainLink]
+SnapshotChain = list[SnapshotInIncrementalChain]
 """All the snapshots that one snapshot builds on, followed by that snapshot."""
 
 
@@ -78,7 +78,7 @@ async def upload_snapshot(
             manifest.pack.append(await blobs.put(piece))
     return [
         *kept,
-        SnapshotChainLink(await blobs.put(manifest.model_dump_json().encode()), manifest),
+        SnapshotInIncrementalChain(await blobs.put(manifest.model_dump_json().encode()), manifest),
     ]
 
 
@@ -95,7 +95,7 @@ async def fetch_snapshot(
             raise SnapshotMissingError(
                 f"{wanted} is not a snapshot that this release can read"
             ) from None
-        chain.insert(0, SnapshotChainLink(wanted, manifest))
+        chain.insert(0, SnapshotInIncrementalChain(wanted, manifest))
         if len(chain) > LONGEST_CHAIN:
             raise SnapshotMissingError(f"{snapshot} builds on over {LONGEST_CHAIN} others")
         wanted = manifest.parent

@@ -36,7 +36,7 @@ def fingerprints_of(values: Iterable[tuple[str, str]], key: bytes) -> list[Secre
     return found
 
 
-class FingerprintMasker(SecretMasker):
+class SecretFingerprintMasker(SecretMasker):
     """A masker that also knows values by fingerprint. It finds those only whole, not in streams."""
 
     def __init__(
@@ -61,7 +61,9 @@ class FingerprintMasker(SecretMasker):
         return digest((super().fingerprint + digests).encode())
 
     def filtered(self, keep: Callable[[object], bool]) -> SecretMasker:
-        return FingerprintMasker(filter(keep, self.secrets), [*filter(keep, self._fingerprints)])
+        return SecretFingerprintMasker(
+            filter(keep, self.secrets), [*filter(keep, self._fingerprints)]
+        )
 
     def secret_name_in(self, pieces: Iterable[bytes]) -> str | None:
         found: list[SecretToMask] = []

@@ -58,7 +58,7 @@ class FileSecretUnmaskError(ValueError):
     """A text has a `<secret:NAME>` mark, and the value that belongs there cannot be determined."""
 
 
-class _EncodedSecret(NamedTuple):
+class _EncodedFormOfSecret(NamedTuple):
     """One encoding of a value, without the bytes that are skipped."""
 
     data: bytes
@@ -97,7 +97,7 @@ class SecretMasker:
     def _load(self, secrets: Iterable[tuple[str, str] | SecretToMask]) -> None:
         self.secrets = tuple(_named_apart(SecretToMask(*each) for each in secrets))
         forms = (form for secret in self.secrets for form in _forms(secret))
-        distinct: dict[bytes, _EncodedSecret] = {}
+        distinct: dict[bytes, _EncodedFormOfSecret] = {}
         for form in sorted(forms, key=lambda form: not form.whole):
             distinct.setdefault(form.data, form)
         self._sorted = sorted(distinct.values())
@@ -142,7 +142,7 @@ class SecretMasker:
         return None
 
     def mask(self, data: bytes) -> bytes:
-        return StreamMasker(self).feed(data, final=True)
+        return StreamingSecretMasker(self).feed(data, final=True)
 
     def text(self, text: str) -> str:
         return self.mask(text.encode(errors="replace")).decode(errors="replace") if self else text
@@ -197,9 +197,9 @@ class SecretMasker:
     def _find_in_text(self, data: bytes) -> SecretMatches:
         compacted = data.translate(None, SKIPPED)
         size, matches = len(compacted), SecretMatches()
-        next_start: dict[_EncodedSecret, int] = {}
+        next_start: dict[_EncodedFormOfSecret, int] = {}
 
-        def note_begun(at: int, form: _EncodedSecret) -> None:
+        def note_begun(at: int, form: _EncodedFormOfSecret) -> None:
             matches.wait_from(at)
             if size - at >= form.enough_at_the_end:
                 matches.cut_short.append((at + form.context, size, form.name))
@@ -220,20 +220,20 @@ class SecretMasker:
                 note_begun(at, form_begun)
         return _with_real_positions(matches, data)
 
-    def _candidates(self, compacted: bytes) -> Iterator[tuple[int, _EncodedSecret]]:
+    def _candidates(self, compacted: bytes) -> Iterator[tuple[int, _EncodedFormOfSecret]]:
         """Each position at which the first bytes of a form stand, with that form."""
         for index, at, _ in self._starts.find_matches_as_indexes(compacted, overlapping=True):
             for form in self._by_start[index]:
                 yield at, form
 
-    def _starting_with(self, start: bytes) -> _EncodedSecret | None:
+    def _starting_with(self, start: bytes) -> _EncodedFormOfSecret | None:
         """Of the forms that begin with `start` and are longer, returns the one masked soonest."""
         first = bisect_right(self._sorted, start, key=lambda form: form.data)
         last = bisect_left(self._sorted, start + b"\xff", first, key=lambda form: form.data)
         return min(self._sorted[first:last], key=lambda form: form.enough_at_the_end, default=None)
 
 
-class StreamMasker:
+class StreamingSecretMasker:
     """Masks output that comes in pieces, by holding back whatever may be the start of a secret."""
 
     def __init__(self, masker: SecretMasker) -> None:
@@ -314,19 +314,21 @@ def _with_real_positions(matches: SecretMatches, data: bytes) -> SecretMatches:
     return SecretMatches(moved(matches.spans), moved(matches.cut_short), undecided)
 
 
-def _forms(secret: SecretToMask) -> Iterator[_EncodedSecret]:
+def _forms(secret: SecretToMask) -> Iterator[_EncodedFormOfSecret]:
     name, context = secret.name, secret.before.encode().translate(None, SKIPPED)
     for data in _encodings(secret.before + secret.value):
         if context:
             visible = len(context) if data.startswith(context) else 0
-            yield _EncodedSecret(data, name, len(data), len(data), visible)
+            yield _EncodedFormOfSecret(data, name, len(data), len(data), visible)
         else:
-            yield _EncodedSecret(data, name, _telling_length(data), _telling_end(data, secret))
+            yield _EncodedFormOfSecret(
+                data, name, _telling_length(data), _telling_end(data, secret)
+            )
     for label in _labels(secret.before):
         data = label + secret.value.encode().translate(None, SKIPPED)
-        yield _EncodedSecret(data, name, len(data), len(data), len(label))
+        yield _EncodedFormOfSecret(data, name, len(data), len(data), len(label))
     for data in () if context else _parts(secret.value.encode()):
-        yield _EncodedSecret(
+        yield _EncodedFormOfSecret(
             data, name, _telling_length(data), _telling_end(data, secret), whole=False
         )
 

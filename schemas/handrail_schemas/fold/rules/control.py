@@ -5,7 +5,11 @@ from dataclasses import fields
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
-from handrail_schemas.fold.control import AgentInControlState, RewindInProgress, UserTakeoverState
+from handrail_schemas.fold.control import (
+    AgentControlsConversationState,
+    RewindInProgress,
+    UserTakeoverState,
+)
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import (
@@ -81,7 +85,7 @@ def on_release(
         return why
     holder = state.holder
     assert holder
-    hand_over(state, AgentInControlState())
+    hand_over(state, AgentControlsConversationState())
     wake(state)
     has_news = holder.acted or release.note or not state.inbox.all_heard
     if not state.title or (holder.found in ("idle", "finished") and not has_news):
@@ -134,7 +138,7 @@ def on_rewound(state: ConversationState, rewound: p.RewindCompletedPayload, _: E
     rewind = state.rewinding
     if not rewind or rewind.event_id != rewound.rewind or state.files.saving:
         return "that rewind is not due"
-    hand_over(state, AgentInControlState())
+    hand_over(state, AgentControlsConversationState())
     state.plan, state.completion = rewound.plan, None
     state.inbox.tasks -= rewind.earlier_tasks
     # A resume that came during the rewind has nothing to continue, unless a message came too.

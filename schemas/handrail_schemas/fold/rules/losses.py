@@ -3,7 +3,7 @@
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
-from handrail_schemas.fold.control import AgentInControlState
+from handrail_schemas.fold.control import AgentControlsConversationState
 from handrail_schemas.fold.rules.registry import rule_for
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
 from handrail_schemas.fold.state import ConversationState
@@ -18,7 +18,7 @@ def on_lost(state: ConversationState, lost: p.EventLogDataLossPayload, _: Event)
     for action in (*state.actions, *state.suspended_actions):
         action.pending_hook = None
     if state.rewinding:
-        hand_over(state, AgentInControlState())
+        hand_over(state, AgentControlsConversationState())
     state.loss = _explain(state.id, lost)
     state.result = None
     state.working_time.stop()

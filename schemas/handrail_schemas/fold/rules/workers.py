@@ -3,7 +3,7 @@
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.action_end_reasons import ActionDeniedOrCancelledReason
-from handrail_schemas.fold.control import AgentInControlState
+from handrail_schemas.fold.control import AgentControlsConversationState
 from handrail_schemas.fold.due_work import (
     EvaluateActionRiskWork,
     OpenSandboxPortalWork,
@@ -58,7 +58,7 @@ def _give_up_runtime_work(
     if rewinding := state.rewinding:
         if state.rules >= 2:
             state.completion = rewinding.withdrawn
-        hand_over(state, AgentInControlState())
+        hand_over(state, AgentControlsConversationState())
     if isinstance(work, WriteUploadedFileWork):
         del state.files.uploads[work.upload_id]
     if isinstance(work, StopRunningCommandWork):

@@ -20,7 +20,7 @@ from handrail_agent.history.history import (
     ModelHistoryUserMessageOrNotice,
     UserToolCall,
 )
-from handrail_agent.models.model import ResolvedModel
+from handrail_agent.models.model import ModelEndpointWithLimitsAndPrices
 from handrail_agent.prompt.briefing import fill, prompt
 from handrail_agent.prompt.builder import estimated_bytes
 from handrail_schemas.config.condenser import Condensing, Cut, Write
@@ -51,7 +51,7 @@ class HistoryCondenser(Condensing):
         self,
         state: ConversationState,
         history: ModelHistoryBuilder,
-        model: ResolvedModel,
+        model: ModelEndpointWithLimitsAndPrices,
         write: Write,
     ) -> None:
         assert state.briefing

@@ -8,7 +8,7 @@ shortened: it is refused instead, and is shortened only once another message has
 from collections.abc import Callable
 
 from handrail_agent.history.history import ModelHistoryBuilder, ModelHistoryUserMessageOrNotice
-from handrail_agent.models.model import ResolvedModel
+from handrail_agent.models.model import ModelEndpointWithLimitsAndPrices
 from handrail_agent.prompt.builder import estimated_bytes
 from handrail_agent.prompt.renderer import ModelPromptMessageRenderer
 from handrail_schemas.events import payloads as p
@@ -27,7 +27,10 @@ class SystemPromptAndPinnedNoteTruncator:
     """Chooses how far to shorten the system prompt, the plan and the pinned notes."""
 
     def __init__(
-        self, state: ConversationState, history: ModelHistoryBuilder, model: ResolvedModel
+        self,
+        state: ConversationState,
+        history: ModelHistoryBuilder,
+        model: ModelEndpointWithLimitsAndPrices,
     ) -> None:
         assert state.briefing
         self._state, self._briefing = state, state.briefing

@@ -41,7 +41,7 @@ class AgentStuckError(HandrailError):
 
 
 @dataclass(frozen=True, slots=True)
-class _StepFingerprint:
+class _StuckDetectionStepHashes:
     """The hashes of a step's calls and results, and how the calls failed."""
 
     calls: int
@@ -60,7 +60,7 @@ class StuckDetector:
 
     def reset(self) -> None:
         """Forgets all steps and nudges. The handler calls this when a person intervenes."""
-        self._fingerprints: deque[_StepFingerprint] = deque(maxlen=ROUNDS * LONGEST_ROUND)
+        self._fingerprints: deque[_StuckDetectionStepHashes] = deque(maxlen=ROUNDS * LONGEST_ROUND)
         self._step = self._thoughts = 0
         self._nudges: list[int] = []
         self._warned = False
@@ -115,9 +115,9 @@ class StuckDetector:
 
 def _fingerprint(
     acts: list[tuple[p.ModelReplyToolCallRecord, p.ObservationPayload]],
-) -> _StepFingerprint:
+) -> _StuckDetectionStepHashes:
     results = [result for _, result in acts]
-    return _StepFingerprint(
+    return _StuckDetectionStepHashes(
         calls=hash(canonical([[call.tool, _significant_arguments(call)] for call, _ in acts])),
         results=hash(tuple((_NOISE.sub("", render(r)), r.diff, *r.images) for r in results)),
         refused=all(result.outcome in ("failed", "refused") for result in results),

@@ -63,7 +63,7 @@ class LearnedLimitsByModel(dict[str, LearnedModelLimits]):
 
 
 @dataclass(frozen=True)
-class ResolvedModel:
+class ModelEndpointWithLimitsAndPrices:
     """An endpoint with its catalogue entry and learned limits, which size and price a request."""
 
     endpoint: ModelEndpoint
@@ -98,7 +98,7 @@ class ResolvedModel:
         )
         return PromptTargetModel(self.name, dialect, adaptation.no_reasoning_until)
 
-    def for_plain_text(self) -> "ResolvedModel":
+    def for_plain_text(self) -> "ModelEndpointWithLimitsAndPrices":
         """Uses at least the default token rate, because signatures may lower the measured one."""
         rate = max(TOKENS_PER_BYTE, self.learned.tokens_per_byte)
         return replace(self, learned=replace(self.learned, tokens_per_byte=rate))

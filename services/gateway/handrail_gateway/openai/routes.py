@@ -56,7 +56,9 @@ def openai_routes() -> APIRouter:
             RetriedRequestConversationTracker(caller, api_request, request, request_id),
         )
         with_usage = bool((body.stream_options or {}).get("include_usage"))
-        return _HttpResponseAfterTurn(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
+        return _OpenAIStreamingOrJsonResponse(
+            turn, chat.completion, lambda: chat.chunks(turn, with_usage)
+        )
 
     @router.post("/responses")
     @requires_role("operate")
@@ -76,7 +78,9 @@ def openai_routes() -> APIRouter:
             RetriedRequestConversationTracker(caller, api_request, request, request_id),
             after,
         )
-        return _HttpResponseAfterTurn(turn, responses.response, lambda: responses.events(turn))
+        return _OpenAIStreamingOrJsonResponse(
+            turn, responses.response, lambda: responses.events(turn)
+        )
 
     return router
 
@@ -95,7 +99,7 @@ def _with_workspace_header(
     return body
 
 
-class _HttpResponseAfterTurn(Response):
+class _OpenAIStreamingOrJsonResponse(Response):
     """Waits for the turn to end, or for the client to hang up."""
 
     def __init__(

@@ -16,7 +16,7 @@ from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas.formats.text import decode, first_invalid_line
 from handrail_schemas.limits import GUIDE_BYTES, KIB
 from handrail_schemas.policy.patterns import covers
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.safe_open import open_file, open_folder
 
 INSTRUCTIONS = ("agents.md", "claude.md", "gemini.md")
@@ -27,7 +27,11 @@ class InstructionFileReader:
     """Reads instruction and configuration files as masked text, and refuses forbidden paths."""
 
     def __init__(
-        self, workspace: Path, data: Path, checkpoint_filter: CheckpointFilter, shown_at: str = ""
+        self,
+        workspace: Path,
+        data: Path,
+        checkpoint_filter: CheckpointPathFilter,
+        shown_at: str = "",
     ) -> None:
         """`workspace` and `data` are real paths. For a plugin's folder, `shown_at` is its root."""
         self._shown_at = shown_at

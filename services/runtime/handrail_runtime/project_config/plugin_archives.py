@@ -23,7 +23,7 @@ from handrail_workspace.credentials.paths import (
     is_mcp_configuration,
     is_template,
 )
-from handrail_workspace.masking.fingerprints import FingerprintMasker
+from handrail_workspace.masking.fingerprints import SecretFingerprintMasker
 from handrail_workspace.masking.masker import SecretMasker
 
 _LEFT_OUT = (".git", "__pycache__")
@@ -44,7 +44,9 @@ def pack(
     if len(paths) > PLUGIN_FILES or sum(path.stat().st_size for path in files) > PLUGIN_BYTES:
         raise ConfigFileError(_TOO_LARGE)
     given, fingerprints = secrets or SecretsToExcludeFromUpload({})
-    masker = FingerprintMasker([*given.items(), *scan(folder, Path(os.devnull))], fingerprints)
+    masker = SecretFingerprintMasker(
+        [*given.items(), *scan(folder, Path(os.devnull))], fingerprints
+    )
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         for path in files:
             member = tarfile.TarInfo(str(path.relative_to(folder)))

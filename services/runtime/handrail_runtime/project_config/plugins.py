@@ -13,7 +13,7 @@ from handrail_runtime.project_config.syntax.json_file import fields, read_json
 from handrail_runtime.project_config.syntax.keys import unsupported
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.formats.json_values import well_formed
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.masking.masker import SecretMasker
 
 MANIFESTS = (".claude-plugin/plugin.json", ".plugin/plugin.json", "plugin.json")
@@ -44,7 +44,7 @@ class UnpackedPlugin:
     ) -> None:
         """`root` is where the sandbox sees `folder`. Raises InvalidPluginError."""
         self.folder, self.root = folder, root
-        checkpoint_filter = CheckpointFilter(masker=masker or SecretMasker())
+        checkpoint_filter = CheckpointPathFilter(masker=masker or SecretMasker())
         self.reader = InstructionFileReader(
             folder, Path(os.devnull), checkpoint_filter, shown_at=root
         )

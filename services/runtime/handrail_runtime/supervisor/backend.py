@@ -12,8 +12,8 @@ from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
     OWN_PROCESSES,
     ObservationWithInlineImages,
-    SandboxLimits,
     SandboxOperationError,
+    SandboxResourceLimits,
 )
 from handrail_runtime.shared.processes import process_tree
 from handrail_runtime.supervisor.confinement import confine
@@ -24,7 +24,7 @@ from handrail_runtime.supervisor.limit_monitors import (
     is_running,
 )
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
+from handrail_runtime.supervisor.shells.script_runner import SandboxHelperScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_runtime.supervisor.shells.tty import HostPseudoTerminal
 from handrail_schemas.errors import one_line
@@ -42,7 +42,7 @@ class SandboxBackend(Protocol):
     """Starts and ends a sandbox's processes, in a process tree on the host or in a container."""
 
     shell: ShellSession
-    script_runner: SandboxScriptRunner
+    script_runner: SandboxHelperScriptRunner
 
     async def start(
         self, context: ToolContext, proxy: EgressProxy
@@ -61,7 +61,7 @@ class SandboxBackend(Protocol):
 
 
 def run_init_script(
-    script_runner: SandboxScriptRunner, plan: SandboxLaunchPlan, token: str, script: str
+    script_runner: SandboxHelperScriptRunner, plan: SandboxLaunchPlan, token: str, script: str
 ) -> None:
     names = {"control": plan.control, "scratch": plan.scratch, "workspace": plan.workspace}
     for name, value in (names | {"token": token}).items():
@@ -81,7 +81,7 @@ async def wait_for_prompt(shell: ShellSession) -> str | None:
 class BubblewrapOrLocalSandboxBackend:
     """Runs a sandbox as child processes of the supervisor, under the plan's launcher."""
 
-    def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxResourceLimits) -> None:
         self._plan, self._limits = plan, limits
         self.shell = ShellSession(token, pty := HostPseudoTerminal())
         try:
@@ -99,7 +99,7 @@ class BubblewrapOrLocalSandboxBackend:
             raise
         assert self._process.stdin
         assert self._process.stdout
-        self.script_runner = SandboxScriptRunner(
+        self.script_runner = SandboxHelperScriptRunner(
             self._process.stdin, self._process.stdout, self.shell.end
         )
         run_init_script(self.script_runner, plan, token, "init.sh")

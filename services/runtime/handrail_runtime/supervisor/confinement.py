@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_runtime.backends.plan import SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxLimits, SandboxOperationError
+from handrail_runtime.protocol import SandboxOperationError, SandboxResourceLimits
 
 THREADS_PER_PROCESS = 8
 
 
-def confine(pids: list[int], plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
+def confine(pids: list[int], plan: SandboxLaunchPlan, limits: SandboxResourceLimits) -> None:
     if not pids:
         raise SandboxOperationError(
             "This kernel does not show a process's children, so none can be limited."

@@ -14,7 +14,7 @@ from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.shells.script_runner import (
     QuickHelperScriptResult,
-    SandboxScriptRunner,
+    SandboxHelperScriptRunner,
 )
 from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_schemas.events.payloads import (
@@ -60,7 +60,7 @@ class ToolContext:
     folder: Path
     """The host's side of `plan.control`. The sandbox can read it, and nothing more."""
     shell: ShellSession
-    script_runner: SandboxScriptRunner
+    script_runner: SandboxHelperScriptRunner
     mark: str = ""
     """A token in the environment of every process that must end with the sandbox."""
     shell_name: str = "bash"

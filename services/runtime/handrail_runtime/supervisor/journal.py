@@ -13,7 +13,7 @@ from handrail_runtime.protocol import ObservationWithInlineImages
 KEEP_SECONDS = 7 * 86_400
 
 
-class ActionResultJournal:
+class LatestActionResultFileStore:
     """A folder with one file for each sandbox name, which holds its latest action's result."""
 
     def __init__(self, folder: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxLimits
+from handrail_runtime.protocol import SandboxResourceLimits
 from handrail_runtime.shared.processes import cpu_time, process_tree
 from handrail_schemas.limits import KIB, MIB
 
@@ -23,7 +23,9 @@ MOST_SKIPS = 10  # a process that changes parents while they are listed can be m
 class DiskLimitAndProtectedPathMonitor:
     """Checks that a sandbox's protected paths are intact, and that it is within its disk limit."""
 
-    def __init__(self, workspace: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(
+        self, workspace: str, plan: SandboxLaunchPlan, limits: SandboxResourceLimits
+    ) -> None:
         """`workspace` is the path at which the supervisor can read the workspace."""
         self._workspace, self._plan, self._limits = workspace, plan, limits
         self._free = self._free_at_first = self._free_now()
@@ -71,7 +73,7 @@ class DiskLimitAndProtectedPathMonitor:
 class ProcessTreeResourceLimitMonitor(DiskLimitAndProtectedPathMonitor):
     """Also checks the memory use and the size of a process tree."""
 
-    def __init__(self, pid: int, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, pid: int, plan: SandboxLaunchPlan, limits: SandboxResourceLimits) -> None:
         """`pid` is the first process inside."""
         self._pid, self._root = pid, f"/proc/{pid}/root"
         super().__init__(self._root + plan.workspace, plan, limits)

@@ -16,7 +16,7 @@ from handrail_runtime.protocol import (
     HostAndPort,
     ObservationWithInlineImages,
     RunActionRequest,
-    SandboxLimits,
+    SandboxResourceLimits,
     data_folder_of,
     unknown_outcome,
 )
@@ -53,13 +53,13 @@ class Sandbox:
     """Runs one sandbox's actions one at a time, and ends the sandbox if it exceeds a limit."""
 
     def __init__(
-        self, plan: SandboxLaunchPlan, folder: Path, limits: SandboxLimits | None = None
+        self, plan: SandboxLaunchPlan, folder: Path, limits: SandboxResourceLimits | None = None
     ) -> None:
         self.id = new_id()
         self.mark = plan.mark
         self.image = plan.container.digest if plan.container else None
         self.proxy = EgressProxy()
-        self._limits = limits or SandboxLimits(keep=False)
+        self._limits = limits or SandboxResourceLimits(keep=False)
         self._killed_as: str | None = None
         self._watch: asyncio.Task[None] | None = None
         self._action_started = asyncio.Event()

@@ -31,7 +31,7 @@ from handrail_runtime.protocol import (
 )
 from handrail_runtime.supervisor.docker import container_records
 from handrail_runtime.supervisor.guards import git_guard
-from handrail_runtime.supervisor.journal import ActionResultJournal
+from handrail_runtime.supervisor.journal import LatestActionResultFileStore
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
 from handrail_schemas.rpc.tunnels import PIECE_BYTES
@@ -46,12 +46,12 @@ def _now() -> float:
 
 
 @dataclass
-class _SandboxRegistryEntry:
+class _SupervisedSandboxRecord:
     """A sandbox, with the worker that owns it, its limits and the time of its last use."""
 
     sandbox: Sandbox
     owner: asyncio.StreamWriter
-    limits: protocol.SandboxLimits
+    limits: protocol.SandboxResourceLimits
     used: float = field(default_factory=_now)
 
 
@@ -60,8 +60,8 @@ class HostSandboxSupervisorServer:
 
     def __init__(self, data: Path) -> None:
         self._data = data
-        self._journal = ActionResultJournal(protocol.supervisor_folder(data) / "journal")
-        self._entries: dict[str, _SandboxRegistryEntry] = {}
+        self._journal = LatestActionResultFileStore(protocol.supervisor_folder(data) / "journal")
+        self._entries: dict[str, _SupervisedSandboxRecord] = {}
         self._workers: set[asyncio.StreamWriter] = set()
         self._tasks = AsyncioTaskSet()
         self._changed = asyncio.Event()
@@ -86,13 +86,13 @@ class HostSandboxSupervisorServer:
         await wait_for_event(self._changed, seconds)
         self._changed.clear()
 
-    def _abandoned(self, entry: _SandboxRegistryEntry) -> bool:
+    def _abandoned(self, entry: _SupervisedSandboxRecord) -> bool:
         """Whether to end a sandbox. A running action always finishes, so its result is kept."""
         orphan = not entry.limits.keep and entry.owner not in self._workers
         idle = _now() - entry.used > entry.limits.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
 
-    async def _reap(self, should_close: Callable[[_SandboxRegistryEntry], bool]) -> None:
+    async def _reap(self, should_close: Callable[[_SupervisedSandboxRecord], bool]) -> None:
         sandboxes = {name: e.sandbox for name, e in self._entries.items() if should_close(e)}
         await asyncio.gather(*(sandbox.close() for sandbox in sandboxes.values()))
         for name, sandbox in sandboxes.items():
@@ -175,7 +175,7 @@ class HostSandboxSupervisorServer:
             traceback.print_exc()
             send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
 
-    def _entry(self, name: str, sandbox_id: str) -> _SandboxRegistryEntry:
+    def _entry(self, name: str, sandbox_id: str) -> _SupervisedSandboxRecord:
         """Find a sandbox by its id. `name` may lack the id of the copy."""
         for each, entry in self._entries.items():
             if entry.sandbox.id == sandbox_id and f"{each}.".startswith(f"{name}."):
@@ -239,7 +239,7 @@ class HostSandboxSupervisorServer:
             sandbox = Sandbox(
                 request.plan, protocol.sandbox_folder(self._data, request.name), request.terms
             )
-            entry = self._entries[request.name] = _SandboxRegistryEntry(
+            entry = self._entries[request.name] = _SupervisedSandboxRecord(
                 sandbox, worker, request.terms
             )
         entry.owner, entry.limits, entry.used = worker, request.terms, _now()
@@ -273,7 +273,7 @@ def main(data: Path) -> None:
     if not try_lock(open_lock(protocol.supervisor_folder(data) / "lock")):
         return
     raise_open_file_limit()
-    awake_clock.SuspendExcludingEventLoop().run_until_complete(
+    awake_clock.EventLoopExcludingProcessFreezes().run_until_complete(
         HostSandboxSupervisorServer(data).serve()
     )
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy

@@ -8,7 +8,7 @@ from pathlib import Path
 from handrail_bus.log.event_log import EventLog
 from handrail_common.logger import logger
 from handrail_core.retention import deletions
-from handrail_runtime.protocol import SandboxLimits, supervisor_folder
+from handrail_runtime.protocol import SandboxResourceLimits, supervisor_folder
 from handrail_runtime.worker.storage.host_storage import LOCAL_COPIES, discard_copies
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas.errors import HandrailError
@@ -21,7 +21,7 @@ _FOLDERS = ("sandboxes", "copies", LOCAL_COPIES, "journal")
 
 async def clean_up(data: Path, tenant: str, conversations: Sequence[str]) -> None:
     for id in conversations:
-        await HostSandboxSupervisorClient(data, SandboxLimits(keep=False)).discard(
+        await HostSandboxSupervisorClient(data, SandboxResourceLimits(keep=False)).discard(
             name := f"{tenant}.{id}"
         )
         journal = supervisor_folder(data) / "journal"

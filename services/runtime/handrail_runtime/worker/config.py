@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail_core import sealing
-from handrail_runtime.protocol import SandboxLimits
+from handrail_runtime.protocol import SandboxResourceLimits
 from handrail_runtime.worker.secret_resolver import SecretResolverConfig
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.policy.policy_file import SecurityPolicy
@@ -23,7 +23,7 @@ class RuntimeWorkerOperatorConfig:
     roots: Sequence[Path] | None
     """The folders that conversations may use. None allows any: the user is the operator."""
     allow_local: bool
-    sandbox_limits: SandboxLimits
+    sandbox_limits: SandboxResourceLimits
     policy: SecurityPolicy
     policy_file: Path | None
     vault: SecretResolverConfig

@@ -25,7 +25,7 @@ async def ensure_image(name: str, report: Callable[[str], Awaitable[None]]) -> N
     engine = await run_in_thread(engines.find)
     if await run_in_thread(engine.image, name):
         return
-    pull, reported = _ImagePull(engine, name), ""
+    pull, reported = _DockerImagePull(engine, name), ""
     async with background(run_in_thread(pull.run)) as pulling:
         while not pulling.done():
             if (progress := pull.progress) != reported:
@@ -38,7 +38,7 @@ async def ensure_image(name: str, report: Callable[[str], Awaitable[None]]) -> N
     await report(f"Pulled {name}")
 
 
-class _ImagePull:
+class _DockerImagePull:
     """One blocking pull of an image, whose progress another thread can read."""
 
     def __init__(self, engine: DockerEngineInfo, name: str) -> None:

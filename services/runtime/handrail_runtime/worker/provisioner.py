@@ -27,7 +27,7 @@ from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.system_actions import effective_settings
 from handrail_schemas.limits import GUIDE_WARNINGS
 from handrail_schemas.policy.policy_file import SecurityPolicy, repository_warnings
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.host_checks import check_image, check_sandbox, read_policy
 
 SLOW_SECONDS = 1.0
@@ -73,13 +73,13 @@ class SandboxProvisioner:
     def policy(self) -> SecurityPolicy:
         return self._config.policy.tightened_by(self._state.repository_policy)
 
-    async def checkpoint_filter(self, folder: Path | None = None) -> CheckpointFilter:
+    async def checkpoint_filter(self, folder: Path | None = None) -> CheckpointPathFilter:
         """A caller that has just found the workspace's `folder` can spare a second search."""
         masker = await self._secret_resolver.masker(
             folder or self._workspace_sync.locator.existing_folder
         )
         seen_at = self._session.settings.workspace
-        return CheckpointFilter(self.policy.denied_paths(writing=False), seen_at, masker)
+        return CheckpointPathFilter(self.policy.denied_paths(writing=False), seen_at, masker)
 
     async def read_policy(self, work: Work) -> None:
         text = await asyncio.to_thread(read_policy, (await self._folder(work))[0])
@@ -183,7 +183,7 @@ class SandboxProvisioner:
             config.find_program,
             mount_policy=built,
         )
-        checkpoint_filter = CheckpointFilter(
+        checkpoint_filter = CheckpointPathFilter(
             self.policy.denied_paths(writing=False), settings.workspace
         )
         shown = bundles(

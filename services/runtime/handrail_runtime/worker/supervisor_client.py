@@ -32,7 +32,7 @@ from handrail_runtime.protocol import (
     ObservationWithInlineImages,
     OpenSandboxRequest,
     RunActionRequest,
-    SandboxLimits,
+    SandboxResourceLimits,
 )
 from handrail_schemas.events.payloads import SandboxPortalDestination
 from handrail_schemas.rpc.tunnels import PIECE_BYTES, TunnelOpenRequest
@@ -49,7 +49,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class HostSandboxSupervisorClient:
     """Sends requests to the supervisor over its Unix socket, and starts it if necessary."""
 
-    def __init__(self, data: Path, limits: SandboxLimits) -> None:
+    def __init__(self, data: Path, limits: SandboxResourceLimits) -> None:
         self._data = data
         self._limits = limits
         self._ids = count()

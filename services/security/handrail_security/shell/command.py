@@ -9,7 +9,7 @@ from handrail_security.shell import allowlist, arguments, operands, program_cata
 from handrail_security.shell.invocation import ProgramInvocation, parse
 from handrail_security.shell.program_catalog import ProgramCatalogEntry
 from handrail_security.shell.readers import READERS
-from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
+from handrail_security.shell.scope import OPAQUE, KnownShellPipeContent, ShellScope
 
 _SYSTEM_FOLDERS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
 _VERSIONED = re.compile(r"(?:[-.]?\d[\d.]*|@[\w.^~-]+|\.exe|(?<=^mkfs)\.\w+)$")
@@ -23,7 +23,9 @@ _NOT_AN_ADDRESS = re.compile(r"`|\$(?!\{?\w*(?:URL|URI|DSN|HOST)\b)")
 _DELETES = re.compile(r"(?:delete|destroy|purge|drop|wipe|terminate|revoke|unpublish)(?![a-z])")
 
 
-def run(words: list[str], scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
+def run(
+    words: list[str], scope: ShellScope, stdin: KnownShellPipeContent | None
+) -> KnownShellPipeContent:
     with scope.report:
         at = 0
         while at < len(words) and (setting := variables.SETTING.fullmatch(words[at])):
@@ -34,8 +36,8 @@ def run(words: list[str], scope: ShellScope, stdin: PipeContent | None) -> PipeC
 
 
 def _program(
-    path: str, words: list[str], scope: ShellScope, stdin: PipeContent | None
-) -> PipeContent:
+    path: str, words: list[str], scope: ShellScope, stdin: KnownShellPipeContent | None
+) -> KnownShellPipeContent:
     folder, name = posixpath.split(path)
     _record([name, *words], scope)
     if HOLE in name or (name != "[" and re.search(r"[*?\[]", name)):
@@ -65,7 +67,7 @@ def _program(
     return OPAQUE
 
 
-def _known(call: ProgramInvocation) -> PipeContent:
+def _known(call: ProgramInvocation) -> KnownShellPipeContent:
     """A command stays LOW only if the allowlist has its program, its options and its subcommand."""
     if _only_asks(call):
         call.scope.add("LOW", "reads", f"{call.quoted_name} only describes itself")
@@ -84,7 +86,7 @@ def _known(call: ProgramInvocation) -> PipeContent:
     return printed
 
 
-def _by_entry(call: ProgramInvocation) -> PipeContent:
+def _by_entry(call: ProgramInvocation) -> KnownShellPipeContent:
     """Grade a command by its entry. Only the outer command's words stay in `call.arguments`."""
     name, entry, parsed, scope = call.name, call.entry, call.arguments, call.scope
     words, first = parsed.words, parsed.operands[0] if parsed.operands else ""
@@ -203,18 +205,18 @@ def _inner_scope(call: ProgramInvocation) -> ShellScope:
     return scope
 
 
-def _prints(call: ProgramInvocation) -> PipeContent:
+def _prints(call: ProgramInvocation) -> KnownShellPipeContent:
     match call.entry.prints:
         case "":
-            return PipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
+            return KnownShellPipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
         case "input":
             return (call.stdin or OPAQUE)._replace(exact=False)
         case "encoded":
-            return PipeContent(origin="encoded")
+            return KnownShellPipeContent(origin="encoded")
         case "environment":
-            return PipeContent(origin="environment")
+            return KnownShellPipeContent(origin="environment")
         case text:
-            return PipeContent(text.replace("?", HOLE))
+            return KnownShellPipeContent(text.replace("?", HOLE))
 
 
 def _record(words: list[str], scope: ShellScope) -> None:

@@ -8,7 +8,7 @@ from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import allowlist, arguments, targets
 from handrail_security.shell.arguments import ParsedShellCommandArguments
 from handrail_security.shell.program_catalog import EFFECTS, ProgramCatalogEntry
-from handrail_security.shell.scope import PipeContent, ShellScope
+from handrail_security.shell.scope import KnownShellPipeContent, ShellScope
 
 
 def parse(words: list[str], entry: ProgramCatalogEntry, key: str) -> ParsedShellCommandArguments:
@@ -30,7 +30,7 @@ class ProgramInvocation:
     entry: ProgramCatalogEntry
     arguments: ParsedShellCommandArguments
     scope: ShellScope
-    stdin: PipeContent | None
+    stdin: KnownShellPipeContent | None
     hosts: list[str]
     key: str = ""
     """The program's name in the allowlist."""
@@ -74,7 +74,7 @@ class ProgramInvocation:
             if path != "-":
                 self.scope.touch(use, path, self.quoted_name)
 
-    def run(self, words: list[str], scope: ShellScope | None = None) -> PipeContent:
+    def run(self, words: list[str], scope: ShellScope | None = None) -> KnownShellPipeContent:
         return self.scope.report.command(words, scope or self.scope.child(), self.stdin)
 
     def run_file(self, words: list[str]) -> None:
@@ -82,7 +82,7 @@ class ProgramInvocation:
         path, *rest = words
         self.run([path if "/" in path else f"./{path}", *rest])
 
-    def script(self, text: str, scope: ShellScope | None = None) -> PipeContent:
+    def script(self, text: str, scope: ShellScope | None = None) -> KnownShellPipeContent:
         """Analyze shell text that this command would run."""
         scope = scope or self.scope.child()
         if HOLE in text:

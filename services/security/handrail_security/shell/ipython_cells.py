@@ -4,7 +4,7 @@ import re
 
 from handrail_security.risk import printable_excerpt
 from handrail_security.shell import limits, variables
-from handrail_security.shell.scope import PipeContent, ShellScope
+from handrail_security.shell.scope import KnownShellPipeContent, ShellScope
 
 _PROMPTS = re.compile(r"(?m)^[ \t]*+(?:>>>|\.\.\.:?|In ?\[\d+\]:)(?: |$)")
 _CELL_MAGIC = re.compile(r"(?s)\s*+%%(\w+|!)([^\n]*)\n?(.*)")
@@ -78,14 +78,18 @@ def _cell_magic(magic: str, line: str, body: str, scope: ShellScope) -> None:
         for text in (line if magic in ("!", "sx", "system") else "", body):
             scope.report.script(text, scope.child(), None)
     elif magic in (*_INTERPRETERS, "script"):
-        _shell(line if magic == "script" else magic, scope.child(), PipeContent(body, exact=True))
+        _shell(
+            line if magic == "script" else magic,
+            scope.child(),
+            KnownShellPipeContent(body, exact=True),
+        )
     elif magic in ("writefile", "file"):
-        _shell(f"tee {line}", scope.child(), PipeContent(body, exact=True))
+        _shell(f"tee {line}", scope.child(), KnownShellPipeContent(body, exact=True))
     else:
         _line(magic, line, scope)
         _cell(body, scope)
 
 
-def _shell(line: str, scope: ShellScope, stdin: PipeContent | None = None) -> None:
+def _shell(line: str, scope: ShellScope, stdin: KnownShellPipeContent | None = None) -> None:
     """Analyze a shell line. IPython substitutes each `{expression}`, so that part is unknown."""
     scope.report.script(_INSERTED.sub("${_}", line), scope, stdin)

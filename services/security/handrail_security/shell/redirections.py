@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
+from handrail_security.shell.scope import OPAQUE, KnownShellPipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
 from handrail_security.shell.word_expansion import ShellWordExpander
 
@@ -16,7 +16,7 @@ KINDS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 class RedirectedStdinAndTrailingSyntax:
     """What a statement's redirections supply: its input, and parts that the grammar misplaces."""
 
-    stdin: PipeContent | None
+    stdin: KnownShellPipeContent | None
     words: list[str] = field(default_factory=list)
     """The grammar attaches the words after a redirection to that redirection."""
     piped_to: list[Node] = field(default_factory=list)
@@ -25,7 +25,10 @@ class RedirectedStdinAndTrailingSyntax:
 
 
 def read(
-    nodes: list[Node], scope: ShellScope, expand: ShellWordExpander, stdin: PipeContent | None
+    nodes: list[Node],
+    scope: ShellScope,
+    expand: ShellWordExpander,
+    stdin: KnownShellPipeContent | None,
 ) -> RedirectedStdinAndTrailingSyntax:
     result = RedirectedStdinAndTrailingSyntax(stdin)
     todo = nodes[::-1]
@@ -38,7 +41,9 @@ def read(
             todo += _here_document(node, expand, result)
         elif node.named_children:
             text = "\n".join(expand.whole(node.named_children[-1]))
-            result.stdin = PipeContent(text, True, "download" if expand.downloaded else "")
+            result.stdin = KnownShellPipeContent(
+                text, True, "download" if expand.downloaded else ""
+            )
     return result
 
 
@@ -54,7 +59,7 @@ def _file(
     for path in expand.words(destinations[:taken]):
         if ">" not in operator:
             scope.touch("read", path, "a redirection")
-            result.stdin = PipeContent(origin="download") if expand.downloaded else OPAQUE
+            result.stdin = KnownShellPipeContent(origin="download") if expand.downloaded else OPAQUE
         elif not (operator == ">&" and re.fullmatch(r"\d+-?|-", path)):
             bare = operator != ">>" and re.match(r"(?::|true|cat /dev/null)?\s*(>|$)", scope.source)
             scope.touch("empty" if bare else "write", path, "a redirection")
@@ -70,7 +75,7 @@ def _here_document(
             quoted = bool(re.search(r"""['"\\]""", text_of(part)))
         elif part.type == "heredoc_body":
             body = text_of(part)
-            result.stdin = PipeContent(body if quoted else expand.text(body), True)
+            result.stdin = KnownShellPipeContent(body if quoted else expand.text(body), True)
         elif part.type in KINDS:
             more.append(part)
         elif node.field_name_for_child(at) == "argument":

@@ -18,7 +18,7 @@ Place = Literal["here", "container", "remote"]
 _THE_CONTAINERS_OWN = ("outside-workspace", "system")
 
 
-class PipeContent(NamedTuple):
+class KnownShellPipeContent(NamedTuple):
     """What flows through a pipe, as far as the script's text shows."""
 
     text: str = HOLE
@@ -27,7 +27,7 @@ class PipeContent(NamedTuple):
     origin: Literal["", "download", "encoded", "environment"] = ""
 
 
-OPAQUE = PipeContent()
+OPAQUE = KnownShellPipeContent()
 
 
 @dataclass
@@ -39,8 +39,10 @@ class ShellRiskFindingCollector:
     """
 
     workspace: str
-    script: Callable[[str, "ShellScope", PipeContent | None], PipeContent]
-    command: Callable[[list[str], "ShellScope", PipeContent | None], PipeContent]
+    script: Callable[[str, "ShellScope", KnownShellPipeContent | None], KnownShellPipeContent]
+    command: Callable[
+        [list[str], "ShellScope", KnownShellPipeContent | None], KnownShellPipeContent
+    ]
     grade: Callable[[str], RiskFinding]
     findings: dict[RiskFinding, None] = field(default_factory=dict)
     risks: dict[tuple[RiskFinding, Positions], None] = field(default_factory=dict)

@@ -12,7 +12,7 @@ from tree_sitter import Node
 
 from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import limits, program_catalog, redirections, syntax, variables
-from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
+from handrail_security.shell.scope import OPAQUE, KnownShellPipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
 from handrail_security.shell.word_expansion import ShellWordExpander
 
@@ -23,7 +23,9 @@ _WORDS = (
 _A_TEST = re.compile(r"(?:^|&& *)(?:\[|\(\(|!|test\b|false\b|grep\b)")
 
 
-def script(text: str, scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
+def script(
+    text: str, scope: ShellScope, stdin: KnownShellPipeContent | None
+) -> KnownShellPipeContent:
     root = syntax.parse(text, scope.report)
     if root.has_error:
         scope.add("UNKNOWN", "unparsed", "it could not be read as bash")
@@ -32,7 +34,7 @@ def script(text: str, scope: ShellScope, stdin: PipeContent | None) -> PipeConte
         return _sequence(root.named_children, scope, stdin)
 
 
-def _piece_by_piece(text: str, scope: ShellScope, stdin: PipeContent | None) -> None:
+def _piece_by_piece(text: str, scope: ShellScope, stdin: KnownShellPipeContent | None) -> None:
     """Analyze an unparsable script in pieces.
 
     Bash runs the lines before a syntax error, and the error may be the grammar's own.
@@ -45,8 +47,8 @@ def _piece_by_piece(text: str, scope: ShellScope, stdin: PipeContent | None) -> 
 
 
 def _walk(
-    node: Node, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...] = ()
-) -> PipeContent:
+    node: Node, scope: ShellScope, stdin: KnownShellPipeContent | None, more: tuple[Node, ...] = ()
+) -> KnownShellPipeContent:
     """`more` holds redirections that the grammar put around this node."""
     scope.report.move_to(node)
     with scope.report:
@@ -69,7 +71,9 @@ def _walk(
         return _compound(node, scope, stdin)
 
 
-def _compound(node: Node, scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
+def _compound(
+    node: Node, scope: ShellScope, stdin: KnownShellPipeContent | None
+) -> KnownShellPipeContent:
     children = node.named_children
     match node.type:
         case "subshell" | "command_substitution" | "process_substitution":
@@ -101,7 +105,9 @@ def _compound(node: Node, scope: ShellScope, stdin: PipeContent | None) -> PipeC
     return OPAQUE
 
 
-def _sequence(nodes: list[Node], scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
+def _sequence(
+    nodes: list[Node], scope: ShellScope, stdin: KnownShellPipeContent | None
+) -> KnownShellPipeContent:
     printed = []
     for node in nodes:
         if node.type in _WORDS:
@@ -117,19 +123,19 @@ def _sequence(nodes: list[Node], scope: ShellScope, stdin: PipeContent | None) -
     return _together(printed)
 
 
-def _together(printed: list[PipeContent]) -> PipeContent:
+def _together(printed: list[KnownShellPipeContent]) -> KnownShellPipeContent:
     if len(printed) == 1:
         return printed[0]
     origin = max((each.origin for each in printed), key=bool, default=OPAQUE.origin)
     text = "".join(each.text if each.exact else each.text + "\n" for each in printed)
     if len(text) > limits.TEXT_CHARS:
         raise limits.ShellAnalysisLimitExceededError("too long")
-    return PipeContent(text, all(each.exact for each in printed), origin)
+    return KnownShellPipeContent(text, all(each.exact for each in printed), origin)
 
 
 def _pipeline(
-    node: Node, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
-) -> PipeContent:
+    node: Node, scope: ShellScope, stdin: KnownShellPipeContent | None, more: tuple[Node, ...]
+) -> KnownShellPipeContent:
     stages = [child for child in node.named_children if child.type != "comment"]
     for at, stage in enumerate(stages, 1):
         inner, last = scope.child(), at == len(stages)
@@ -139,8 +145,8 @@ def _pipeline(
 
 
 def _list(
-    node: Node, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
-) -> PipeContent:
+    node: Node, scope: ShellScope, stdin: KnownShellPipeContent | None, more: tuple[Node, ...]
+) -> KnownShellPipeContent:
     # The list is unrolled, because the grammar nests `a && b && …` as deeply as it is long.
     rights: list[tuple[Node, bool]] = []
     while node.type == "list":
@@ -170,8 +176,11 @@ def _branch(scope: ShellScope, doubtful: bool = True) -> Iterator[None]:
 
 
 def _run(
-    node: Node | None, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
-) -> PipeContent:
+    node: Node | None,
+    scope: ShellScope,
+    stdin: KnownShellPipeContent | None,
+    more: tuple[Node, ...],
+) -> KnownShellPipeContent:
     """Analyze a statement together with its redirections."""
     expand = ShellWordExpander(scope, _walk)
     scope.source = text_of(node)[:2000] if node else ""
@@ -195,7 +204,7 @@ def _command(
     scope: ShellScope,
     expand: ShellWordExpander,
     redirected: redirections.RedirectedStdinAndTrailingSyntax,
-) -> PipeContent:
+) -> KnownShellPipeContent:
     settings: list[str] = []
     words: list[str] = []
     for part in node.children:
@@ -241,7 +250,7 @@ def _declaration(node: Node, scope: ShellScope) -> None:
     scope.report.command(words, scope, None)
 
 
-def _for(node: Node, scope: ShellScope, stdin: PipeContent | None) -> None:
+def _for(node: Node, scope: ShellScope, stdin: KnownShellPipeContent | None) -> None:
     variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
     values = ShellWordExpander(scope, _walk).words(node.children_by_field_name("value")) or [HOLE]
     if len(values) > limits.ALTERNATIVES:
@@ -260,7 +269,7 @@ def _function(node: Node, scope: ShellScope) -> None:
     _call([name], scope.child(), None)
 
 
-def _call(words: list[str], scope: ShellScope, stdin: PipeContent | None) -> None:
+def _call(words: list[str], scope: ShellScope, stdin: KnownShellPipeContent | None) -> None:
     name, definition = words[0], scope.functions[words[0]]
     if definition is None:
         if scope.piped:

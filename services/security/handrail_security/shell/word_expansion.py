@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from handrail_security.risk import HOLE
 from handrail_security.shell import limits, syntax
-from handrail_security.shell.scope import PipeContent, ShellScope
+from handrail_security.shell.scope import KnownShellPipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
 
 _SPLIT = "\ud800"  # where an unquoted expansion splits; no decoded text holds a surrogate
@@ -43,7 +43,9 @@ class ShellWordExpander:
     """Expands words in a scope. `walk` analyzes a word's statements, and returns their output."""
 
     def __init__(
-        self, scope: ShellScope, walk: Callable[[Node, ShellScope, PipeContent | None], PipeContent]
+        self,
+        scope: ShellScope,
+        walk: Callable[[Node, ShellScope, KnownShellPipeContent | None], KnownShellPipeContent],
     ) -> None:
         self._scope = scope
         self._walk = walk
@@ -169,7 +171,7 @@ class ShellWordExpander:
         for child in node.named_children:
             self._values(child, quoted=True)
 
-    def _note(self, printed: PipeContent) -> None:
+    def _note(self, printed: KnownShellPipeContent) -> None:
         self.downloaded |= printed.origin in ("download", "encoded")
 
 

@@ -7,7 +7,7 @@ from base64 import b64decode
 import pytest
 
 from handrail.testing import call
-from handrail_runtime.protocol import LINE_BYTES, RunActionRequest, SandboxLimits
+from handrail_runtime.protocol import LINE_BYTES, RunActionRequest, SandboxResourceLimits
 from handrail_runtime.shared import images
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
 from handrail_schemas import limits
@@ -74,13 +74,13 @@ async def test_the_journal_keeps_an_image_after_its_supervisor_ends(
     view = ModelReplyToolCallRecord(
         action_id="a", tool="file_editor", arguments={"command": "view", "path": "a.png"}
     )
-    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as first:
+    async with HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=False)) as first:
         run = RunActionRequest(
             name="test", sandbox_id=await first.open("test", make_launch_plan()), claim=1, call=view
         )
         await first.run(run)
     (workspace / "a.png").unlink()
-    async with HostSandboxSupervisorClient(home, SandboxLimits(keep=False)) as second:
+    async with HostSandboxSupervisorClient(home, SandboxResourceLimits(keep=False)) as second:
         assert list(map(b64decode, (await second.run(run)).pictures)) == [png()]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 
-class TransactionJournal:
+class FolderTransactionJournal:
     """An open, locked journal file. `record` holds the fields that its lines have set."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -45,7 +45,7 @@ class TransactionJournal:
 
 
 @contextmanager
-def open_journal(path: Path, wait: bool) -> Iterator[TransactionJournal]:
+def open_journal(path: Path, wait: bool) -> Iterator[FolderTransactionJournal]:
     """Lock a journal, and remove it afterwards if it is empty. May raise BlockingIOError."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     while True:
@@ -53,7 +53,7 @@ def open_journal(path: Path, wait: bool) -> Iterator[TransactionJournal]:
             fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.fstat(file.fileno()).st_nlink == 0:
                 continue  # The previous holder removed it while this process waited.
-            journal = TransactionJournal(file)
+            journal = FolderTransactionJournal(file)
             try:
                 yield journal
             finally:

@@ -24,7 +24,7 @@ from handrail_common.logger import logger
 from handrail_schemas.errors import HandrailError, StateConflictError
 from handrail_schemas.rpc.rewinds import name_some
 from handrail_workspace.changesets.atomic import operations, staging
-from handrail_workspace.changesets.atomic.journal import TransactionJournal, open_journal
+from handrail_workspace.changesets.atomic.journal import FolderTransactionJournal, open_journal
 from handrail_workspace.changesets.atomic.operations import PathChangedSincePlanError
 from handrail_workspace.changesets.path_state import PathChange, is_folder, on_disk, same_content
 from handrail_workspace.checkpoints.layout import STAGING_PREFIX
@@ -41,7 +41,7 @@ class FileConflictError(StateConflictError):
 
 
 @dataclass(frozen=True)
-class TransactionCompletionMarker:
+class FolderTransactionCommitMarker:
     """A file in the data folder that is written if, and only if, the transaction finishes."""
 
     path: Path
@@ -84,7 +84,9 @@ def recover_all(data: Path) -> list[str]:
 class FolderTransaction:
     """Commits changes to a locked folder, and completes an interrupted commit from the journal."""
 
-    def __init__(self, data: Path, root: Path, journal: TransactionJournal, what: str) -> None:
+    def __init__(
+        self, data: Path, root: Path, journal: FolderTransactionJournal, what: str
+    ) -> None:
         self._data, self._root, self._journal, self._what = data, root, journal, what
         self._failure: PathChangedSincePlanError | OSError | None = None
 
@@ -92,7 +94,7 @@ class FolderTransaction:
         self,
         changes: Sequence[PathChange],
         read: staging.ContentReader,
-        marker: TransactionCompletionMarker | None = None,
+        marker: FolderTransactionCommitMarker | None = None,
     ) -> None:
         """Makes the changes. Raises FileConflictError if a path no longer holds its `before`."""
         if not (steps := operations.in_order(self._root, changes)):
@@ -164,7 +166,7 @@ class FolderTransaction:
             journal.write(phase="undone")
         finished, report = journal.record["phase"] == "finished", ""
         if finished and (marker := journal.record["receipt"]):
-            write_completion_marker(TransactionCompletionMarker(Path(marker[0]), marker[1]))
+            write_completion_marker(FolderTransactionCommitMarker(Path(marker[0]), marker[1]))
         rescue_to = self._data / RESCUED / folder.rpartition(STAGING_PREFIX)[2]
         if self._staged and (paths := staging.remove(root, folder, steps, finished, rescue_to)):
             report = f" Another version of {name_some(paths)} is kept in {rescue_to}."
@@ -185,6 +187,6 @@ class FolderTransaction:
                 raise PathChangedSincePlanError(step.path)
 
 
-def write_completion_marker(marker: TransactionCompletionMarker) -> None:
+def write_completion_marker(marker: FolderTransactionCommitMarker) -> None:
     marker.path.parent.mkdir(mode=0o700, exist_ok=True)
     replace_file(marker.path, marker.text.encode(), sync=True)

@@ -56,7 +56,7 @@ def from_unprotected(
     }
 
 
-class SimilarFileIndex:
+class MovedFileSimilarityIndex:
     """An index of file versions, which recognizes them after a move and some edits."""
 
     def __init__(self, reader: SnapshotReader, versions: Iterable[PathState | None]) -> None:

@@ -36,7 +36,7 @@ PathHistories = dict[str, list[AuthoredPathChange]]
 
 
 @dataclass
-class FileChangeTimeline:
+class FileAuthorshipTimeline:
     """A stretch of a conversation, with everything that is needed to attribute its changes."""
 
     intervals: list[SpanBetweenCheckpoints]
@@ -74,7 +74,7 @@ class FileChangeTimeline:
 
 def histories(
     reader: SnapshotReader,
-    file_timeline: FileChangeTimeline,
+    file_timeline: FileAuthorshipTimeline,
     first: SnapshotPathStates,
     last: SnapshotPathStates,
 ) -> PathHistories:
@@ -107,7 +107,7 @@ def histories(
 
 def _revisions(
     reader: SnapshotReader,
-    file_timeline: FileChangeTimeline,
+    file_timeline: FileAuthorshipTimeline,
     interval: SpanBetweenCheckpoints,
     first: SnapshotPathStates,
 ) -> Iterator[tuple[str, AuthoredPathChange]]:
@@ -144,7 +144,7 @@ def _retraced(
 
 
 def _credit_rewind(
-    found: PathHistories, file_timeline: FileChangeTimeline, last: SpanBetweenCheckpoints
+    found: PathHistories, file_timeline: FileAuthorshipTimeline, last: SpanBetweenCheckpoints
 ) -> None:
     """Marks the revisions that a completed rewind made. `last` is the rewind's final interval."""
     assert last.rewound

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING
 from handrail_schemas.events.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED, PIECE_BYTES
 from handrail_schemas.limits import MIB
 from handrail_workspace.checkpoints import layout
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.git_history.git_objects import LOOSE_OBJECT, PACK
 from handrail_workspace.checkpoints.git_history.history_filter import (
     WithheldObjects,
@@ -67,7 +67,7 @@ class FolderSnapshotRecorder:
         store: CheckpointGitTreeStore,
         data: Path,
         watch: "WorkspaceWatch | None" = None,
-        checkpoint_filter: CheckpointFilter | None = None,
+        checkpoint_filter: CheckpointPathFilter | None = None,
     ) -> None:
         """`data` is Handrail's data folder, which may be in the root or around it."""
         self.store = store
@@ -76,7 +76,7 @@ class FolderSnapshotRecorder:
         self._data = os.path.relpath(data, root)
         self._with_history = True
         self._unsaved = False
-        self._checkpoint_filter = checkpoint_filter or CheckpointFilter()
+        self._checkpoint_filter = checkpoint_filter or CheckpointPathFilter()
         self.ignores = GitIgnoreRules(store, root, is_copy=root.is_relative_to(data))
         self._scanner = FolderChangeScanner(
             root,

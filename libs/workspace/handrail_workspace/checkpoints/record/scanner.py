@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from handrail_schemas import limits
 from handrail_schemas.events.snapshots import IGNORED
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.layout import (
     EXECUTABLE,
     LINK,
@@ -61,7 +61,7 @@ class FolderChangeScanner:
         ignores: GitIgnoreRules,
         exclusion_reason: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
-        checkpoint_filter: CheckpointFilter,
+        checkpoint_filter: CheckpointPathFilter,
         absent: Mapping[str, str],
     ) -> None:
         """`exclusion_reason` may give a reason to leave a path out.

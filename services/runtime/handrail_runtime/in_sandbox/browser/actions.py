@@ -11,7 +11,7 @@ from playwright.async_api import ElementHandle, Error
 
 from .common import BrowserActionError, with_timeout
 from .tab import BrowserTab
-from .window import BrowserWindow, path_of
+from .window import BrowserTabManager, path_of
 
 DRAG_STEPS = 10
 _IS_FILE_INPUT = "element => (element.control ?? element).type === 'file'"
@@ -30,7 +30,7 @@ _WHAT_IS_DRAWN = """box => {
 class BrowserActions:
     """Each public method is one browser action, and takes the arguments that the parser gives."""
 
-    def __init__(self, window: BrowserWindow, tab: BrowserTab, sites: list[str]) -> None:
+    def __init__(self, window: BrowserTabManager, tab: BrowserTab, sites: list[str]) -> None:
         self._window, self._tab, self._page, self._sites = window, tab, tab.page, sites
 
     async def goto(self, url: str) -> None:

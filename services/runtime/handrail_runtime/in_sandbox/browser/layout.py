@@ -54,7 +54,7 @@ class DomLayoutNode:
         return next((each for each in self.lineage() if not each.inline or each.clickable), self)
 
 
-class PageLayout:
+class DomSnapshotLayout:
     """The layout nodes of every frame of a page, read from a DOM snapshot."""
 
     def __init__(self, snapshot: Json, width: int, height: int) -> None:

@@ -10,7 +10,7 @@ from .actions import BrowserActions
 from .common import BrowserActionError, BrowserLimits, Json, PageTimeoutError, with_timeout
 from .launcher import ChromiumMissingError, launch, new_context, process_of
 from .tab import BrowserTab
-from .window import BrowserWindow
+from .window import BrowserTabManager
 
 # These actions are also the way out of a tab that does not answer.
 _NEED_NO_PAGE = ("new_tab", "tab_focus", "tab_close", "accept_dialogs")
@@ -33,7 +33,7 @@ _REFUSED = r"net::ERR_(TUNNEL_CONNECTION_FAILED|INTERNET_DISCONNECTED)"
 class BrowserSession:
     """The running browser. Each public coroutine answers the request of the same name."""
 
-    _window: BrowserWindow
+    _window: BrowserTabManager
 
     async def start(self, limits: Json) -> Json:
         try:
@@ -42,7 +42,7 @@ class BrowserSession:
             return {"missing": "chromium"}
         except BrowserActionError as error:
             return {"error": str(error)}
-        self._window = BrowserWindow(await new_context(self._browser), BrowserLimits(**limits))
+        self._window = BrowserTabManager(await new_context(self._browser), BrowserLimits(**limits))
         await self._window.open()
         await self._window.new_tab()
         return {"pid": await process_of(self._browser)}

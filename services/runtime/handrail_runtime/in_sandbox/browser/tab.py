@@ -9,7 +9,7 @@ from itertools import count
 from playwright.async_api import CDPSession, ElementHandle, Error, Frame, Page, Request
 
 from .common import BrowserActionError, BrowserLimits, Json, PageTimeoutError, until, with_timeout
-from .layout import STYLES, DomLayoutNode, PageLayout
+from .layout import STYLES, DomLayoutNode, DomSnapshotLayout
 from .tree import AccessibilityTreeRenderer
 
 QUIET_SECONDS = 0.08
@@ -111,13 +111,13 @@ class BrowserTab:
         top = (await self.send("Page.getFrameTree"))["frameTree"]
         return {frame["id"]: frame for frame in _flat(top)}
 
-    async def layout(self) -> PageLayout:
+    async def layout(self) -> DomSnapshotLayout:
         snapshot = await self.send("DOMSnapshot.captureSnapshot", {"computedStyles": STYLES})
         size = self.page.viewport_size
         assert size
-        return PageLayout(snapshot, size["width"], size["height"])
+        return DomSnapshotLayout(snapshot, size["width"], size["height"])
 
-    async def tree(self, layout: PageLayout, frames: dict[str, Json]) -> tuple[str, bool]:
+    async def tree(self, layout: DomSnapshotLayout, frames: dict[str, Json]) -> tuple[str, bool]:
         """Return the tree as text, and whether it has only the part near the window.
 
         `frames` must have been read before `layout`.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from .common import BrowserLimits, Json
-from .layout import DomLayoutNode, PageLayout
+from .layout import DomLayoutNode, DomSnapshotLayout
 
 _WRAPPERS = {"generic", "none", "paragraph", "LabelText", "MenuListPopup", "RootWebArea"}
 _WRAPPERS |= {"strong", "emphasis", "code", "mark", "time", "rowgroup", "Legend", "Pre"}
@@ -39,7 +39,7 @@ class AccessibilityTreeRenderer:
     """Renders a page's accessibility nodes as indented text."""
 
     def __init__(
-        self, layout: PageLayout, nodes: dict[str, list[Json]], limits: BrowserLimits
+        self, layout: DomSnapshotLayout, nodes: dict[str, list[Json]], limits: BrowserLimits
     ) -> None:
         """`nodes` has the accessibility nodes of each frame, with the frame's root first."""
         self._layout, self._limits = layout, limits

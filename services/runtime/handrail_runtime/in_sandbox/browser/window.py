@@ -21,7 +21,7 @@ from .common import BrowserActionError, BrowserLimits, Json, PageTimeoutError, u
 from .tab import BrowserTab
 
 
-class BrowserWindow:
+class BrowserTabManager:
     """Keeps the open tabs, and collects the events in them that the model should hear of."""
 
     def __init__(self, context: BrowserContext, limits: BrowserLimits) -> None:

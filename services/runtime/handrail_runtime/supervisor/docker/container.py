@@ -13,8 +13,8 @@ from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import SandboxLaunchPlan
 from handrail_runtime.protocol import (
     ObservationWithInlineImages,
-    SandboxLimits,
     SandboxOperationError,
+    SandboxResourceLimits,
 )
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
@@ -26,7 +26,7 @@ from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge
 from handrail_runtime.supervisor.docker.tty import ContainerTty
 from handrail_runtime.supervisor.limit_monitors import DiskLimitAndProtectedPathMonitor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.shells.script_runner import SandboxScriptRunner
+from handrail_runtime.supervisor.shells.script_runner import SandboxHelperScriptRunner
 from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_runtime.supervisor.shells.tty import COLUMNS, ROWS
 from handrail_schemas.errors import one_line
@@ -51,7 +51,7 @@ _OUT_OF_MEMORY = """
 class DockerBackend:
     """Starts, inspects and removes the container that holds one sandbox."""
 
-    def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, token: str, plan: SandboxLaunchPlan, limits: SandboxResourceLimits) -> None:
         assert plan.container
         self._token, self._plan, self._container, self._limits = token, plan, plan.container, limits
         self._name = f"handrail-{token}"
@@ -67,7 +67,7 @@ class DockerBackend:
         self.shell = ShellSession(token, self._tty)
         lines, self._helper_end = streams.pair()
         stdin, stdout = open(lines.dup().detach(), "wb", 0), open(lines.detach(), "rb", 0)  # noqa: SIM115
-        self.script_runner = SandboxScriptRunner(stdin, stdout, self.shell.end)
+        self.script_runner = SandboxHelperScriptRunner(stdin, stdout, self.shell.end)
         run_init_script(self.script_runner, plan, token, "container.sh")
 
     async def start(
@@ -210,7 +210,7 @@ class DockerBackend:
 class _ContainerDiskLimitMonitor(DiskLimitAndProtectedPathMonitor):
     """Also limits writes to the container's own layer. The kernel limits memory and processes."""
 
-    def __init__(self, name: str, plan: SandboxLaunchPlan, limits: SandboxLimits) -> None:
+    def __init__(self, name: str, plan: SandboxLaunchPlan, limits: SandboxResourceLimits) -> None:
         assert plan.container
         super().__init__(plan.container.binds[plan.workspace].source, plan, limits)
         self._name, self._container, self._looked_at = name, plan.container, time.monotonic()

@@ -7,7 +7,7 @@ from typing import Any
 
 from handrail_runtime.backends.engine import docker_client
 from handrail_runtime.backends.plan import BindMount, ContainerSpec, SandboxLaunchPlan
-from handrail_runtime.protocol import SandboxLimits
+from handrail_runtime.protocol import SandboxResourceLimits
 from handrail_runtime.supervisor.confinement import THREADS_PER_PROCESS
 from handrail_runtime.supervisor.docker.container_records import LABEL
 from handrail_runtime.supervisor.docker.streams import detach_socket
@@ -17,7 +17,11 @@ DID_NOT_START = "The sandbox did not start"
 
 
 def start(
-    name: str, token: str, plan: SandboxLaunchPlan, container: ContainerSpec, limits: SandboxLimits
+    name: str,
+    token: str,
+    plan: SandboxLaunchPlan,
+    container: ContainerSpec,
+    limits: SandboxResourceLimits,
 ) -> socket:
     """Create and start the container. Returns the stream of its first process."""
     with docker_client(container.engine, container.api_version, DID_NOT_START) as api:
@@ -68,7 +72,7 @@ def bytes_written(name: str, container: ContainerSpec) -> int:
 
 
 def _confinement(
-    plan: SandboxLaunchPlan, container: ContainerSpec, limits: SandboxLimits
+    plan: SandboxLaunchPlan, container: ContainerSpec, limits: SandboxResourceLimits
 ) -> dict[str, Any]:
     uid, gid = container.user.split(":")
     in_memory = f"exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={limits.memory_bytes // 2}"

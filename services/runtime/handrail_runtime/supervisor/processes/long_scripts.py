@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from handrail_common.tasks import AsyncioTaskSet, stop
 from handrail_runtime.supervisor.context import SandboxDiedError, ToolContext
 from handrail_runtime.supervisor.processes.sandbox_process import STDERR_BYTES, SandboxProcess
-from handrail_runtime.supervisor.shells.capture import OutputBuffer, plain_text
+from handrail_runtime.supervisor.shells.capture import HeadAndTailOutputBuffer, plain_text
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import HOOK_OUTPUT_BYTES
-from handrail_workspace.masking.masker import StreamMasker
+from handrail_workspace.masking.masker import StreamingSecretMasker
 
 _BEST_SHELL = 'shell=$(command -v bash || command -v sh); exec "$shell" -c "$1" "$shell" "$2"'
 _READ_AND_RUN = """
@@ -35,7 +35,7 @@ class HookOrCloneScriptResult:
     timed_out: bool = False
     stdout: bytearray = field(default_factory=bytearray)
     """The exact bytes at the start of stdout."""
-    shown: OutputBuffer = field(default_factory=OutputBuffer)
+    shown: HeadAndTailOutputBuffer = field(default_factory=HeadAndTailOutputBuffer)
     stderr: str = ""
 
 
@@ -83,7 +83,7 @@ async def run_script(
 async def _read(
     context: ToolContext, program: SandboxProcess, end: bytes, ran: HookOrCloneScriptResult
 ) -> None:
-    masking, held = StreamMasker(context.masker), b""
+    masking, held = StreamingSecretMasker(context.masker), b""
 
     def keep(data: bytes, final: bool = False) -> None:
         data = masking.feed(data, final)

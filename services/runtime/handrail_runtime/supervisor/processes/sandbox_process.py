@@ -111,7 +111,7 @@ class SandboxProcess:
                 SandboxDiedError if context.shell.ended else ToolExecutionError(str(error))
             ) from None
         self._stdin, _ = await asyncio.get_running_loop().create_connection(
-            lambda: _StdoutProtocol(self.stdout), sock=stream
+            lambda: _StdoutAsyncioProtocol(self.stdout), sock=stream
         )
         self._readers = [self._stdin]
         try:
@@ -159,7 +159,7 @@ class SandboxProcess:
             reader.close()
 
 
-class _StdoutProtocol(asyncio.StreamReaderProtocol):
+class _StdoutAsyncioProtocol(asyncio.StreamReaderProtocol):
     """Feeds a container process's socket into a stream reader."""
 
     def connection_lost(self, error: Exception | None) -> None:

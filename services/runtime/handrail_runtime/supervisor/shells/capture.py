@@ -16,7 +16,7 @@ _BACK_TO_START = re.compile(r"\x1b\[[01]?G")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
-class OutputBuffer:
+class HeadAndTailOutputBuffer:
     """The head and tail of some output. With a `path`, long output is also kept there whole."""
 
     def __init__(self, path: Path | None = None) -> None:
@@ -70,7 +70,7 @@ class OutputBuffer:
         return self.view(limit)[0]
 
 
-class SavedToolOutputs:
+class LongToolOutputFileStore:
     """One tool's long outputs, of which the latest are kept where the sandbox can read them."""
 
     def __init__(self, folder: Path, seen_at: str, name: str) -> None:
@@ -78,10 +78,10 @@ class SavedToolOutputs:
         self._seen_at = seen_at
         self._saved: deque[Path] = deque()
 
-    def capture(self) -> OutputBuffer:
-        return OutputBuffer(next(self._paths))
+    def capture(self) -> HeadAndTailOutputBuffer:
+        return HeadAndTailOutputBuffer(next(self._paths))
 
-    def truncation_note(self, capture: OutputBuffer) -> str:
+    def truncation_note(self, capture: HeadAndTailOutputBuffer) -> str:
         capture.save()
         note = f"The output was {capture.size:,} bytes, and is cut in the middle."
         if not (capture.saved and capture.path):

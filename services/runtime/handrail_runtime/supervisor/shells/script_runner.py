@@ -33,7 +33,7 @@ class QuickHelperScriptResult:
         return self.output.decode(errors="replace")
 
 
-class SandboxScriptRunner:
+class SandboxHelperScriptRunner:
     """Sends scripts to the `sh` that is a sandbox's first process, and reads their output."""
 
     def __init__(self, stdin: IO[bytes], stdout: IO[bytes], on_end: Callable[[], None]) -> None:

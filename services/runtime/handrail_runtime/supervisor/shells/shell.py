@@ -7,7 +7,7 @@ import asyncio
 import os
 from contextlib import suppress
 
-from handrail_runtime.supervisor.shells.capture import OutputBuffer
+from handrail_runtime.supervisor.shells.capture import HeadAndTailOutputBuffer
 from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
 from handrail_runtime.supervisor.shells.tty import SandboxShellTtyProtocol
 from handrail_workspace.masking.masker import SecretMasker
@@ -29,13 +29,13 @@ class ShellSession(ShellOutputReader):
         self.at_prompt = False
         self.exits = 0
         self.last_output_at = 0.0
-        self._earlier = OutputBuffer()
-        self._next_output = OutputBuffer()
+        self._earlier = HeadAndTailOutputBuffer()
+        self._next_output = HeadAndTailOutputBuffer()
         self._loop = asyncio.get_running_loop()
         self._master = tty.descriptor
         self._loop.add_reader(self._master, self._read)
 
-    def start(self, script: str, output: OutputBuffer) -> None:
+    def start(self, script: str, output: HeadAndTailOutputBuffer) -> None:
         """Have the shell, which must be at its prompt, source the (quoted) file `script`."""
         self.number += 1
         self.begun, self.status, self.at_prompt, self._next_output = False, None, False, output
@@ -57,13 +57,13 @@ class ShellSession(ShellOutputReader):
                 await asyncio.sleep(0.01)
         return len(keys)
 
-    def take_output(self) -> OutputBuffer:
+    def take_output(self) -> HeadAndTailOutputBuffer:
         self._read()
         return super().take_output()
 
-    def take_earlier_output(self) -> OutputBuffer:
+    def take_earlier_output(self) -> HeadAndTailOutputBuffer:
         """Take the output from between the last `take_output` and the latest command's start."""
-        taken, self._earlier = self._earlier, OutputBuffer()
+        taken, self._earlier = self._earlier, HeadAndTailOutputBuffer()
         return taken
 
     def end(self) -> None:

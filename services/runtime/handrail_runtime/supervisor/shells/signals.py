@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar
 
-from handrail_runtime.supervisor.shells.capture import OutputBuffer
-from handrail_workspace.masking.masker import SecretMasker, StreamMasker
+from handrail_runtime.supervisor.shells.capture import HeadAndTailOutputBuffer
+from handrail_workspace.masking.masker import SecretMasker, StreamingSecretMasker
 
 READ_BYTES = 1 << 16
 LIVE_BYTES = 8192
@@ -33,10 +33,10 @@ class ShellOutputReader(ABC):
     def __init__(self, token: str, masker: SecretMasker) -> None:
         self.token = token
         self.ended = False
-        self.output = OutputBuffer()
+        self.output = HeadAndTailOutputBuffer()
         self.recent = b""
         """The end of the output, until somebody shows it and empties this."""
-        self.masking = StreamMasker(masker)
+        self.masking = StreamingSecretMasker(masker)
         self._opening = b"\x1b_" + token.encode() + b" "
         self._held = b""
         self._changed = asyncio.Event()
@@ -53,9 +53,9 @@ class ShellOutputReader(ABC):
         self._changed.set()
         self._changed.clear()
 
-    def take_output(self) -> OutputBuffer:
+    def take_output(self) -> HeadAndTailOutputBuffer:
         self._add(b"", final=True)
-        taken, self.output = self.output, OutputBuffer()
+        taken, self.output = self.output, HeadAndTailOutputBuffer()
         return taken
 
     @abstractmethod

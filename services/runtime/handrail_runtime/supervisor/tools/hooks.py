@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from handrail_runtime.protocol import JOBS, HookJob
+from handrail_runtime.protocol import JOBS, HookRunRequest
 from handrail_runtime.shared.project_scripts import as_code
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.long_scripts import HookOrCloneScriptResult, run_script
@@ -72,7 +72,7 @@ class HookExecutor:
         )
         return ExecutorResult("done", _joined(shown, OUTPUT_CHARS), notes=notes, ruling=ruling)
 
-    async def _run(self, job: HookJob) -> HookOrCloneScriptResult:
+    async def _run(self, job: HookRunRequest) -> HookOrCloneScriptResult:
         context, hook, plan = self._context, job.hook, self._context.plan
         env = {name: context.bound[name] for name in job.secrets if name in context.bound}
         env |= dict.fromkeys(("CLAUDE_PROJECT_DIR", "OPENHANDS_PROJECT_DIR"), plan.workspace)
@@ -105,7 +105,7 @@ class HookExecutor:
 class _ParsedHookOutput:
     """What one hook meant, by the conventions of Claude Code and of OpenHands."""
 
-    def __init__(self, job: HookJob, ran: HookOrCloneScriptResult) -> None:
+    def __init__(self, job: HookRunRequest, ran: HookOrCloneScriptResult) -> None:
         self._job, self._hook, self._ran = job, job.hook, ran
         setup = job.hook.event == "setup"
         what = "The set-up script" if setup else f"A {job.hook.event} hook in"

@@ -9,7 +9,7 @@ from typing import Literal
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.termination import stop_command
-from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain_text
+from handrail_runtime.supervisor.shells.capture import LongToolOutputFileStore, plain_text
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
 
@@ -48,7 +48,7 @@ class TerminalExecutor:
         self._sent_ctrl_c = False
         self._stopped_by_user = False
         self._exits = 0
-        self._outputs = SavedToolOutputs(context.folder, context.plan.control, "output")
+        self._outputs = LongToolOutputFileStore(context.folder, context.plan.control, "output")
 
     async def __call__(self, call: tools.TerminalTool) -> ExecutorResult:
         notes = [STOPPED_BY_USER] if self._stopped_by_user else []

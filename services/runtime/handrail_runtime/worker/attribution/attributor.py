@@ -16,7 +16,7 @@ from handrail_runtime.worker.attribution.activity import (
 )
 from handrail_runtime.worker.attribution.commands import WrittenPathForChangeAttribution
 from handrail_runtime.worker.attribution.evidence import (
-    ActionFileWriteEvidence,
+    ActionFileAuthorshipEvidence,
     FileAuthorshipEvidence,
 )
 from handrail_runtime.worker.attribution.file_events import ActionFileEventClassifier
@@ -123,10 +123,10 @@ class FileChangeAttributor:
         trace, only_one = self._trace, len(unsaved) == 1 and not self._state.files.problem
         if not (only_one and trace and trace.action_id == unsaved[0].action_id):
             # A checkpoint failed or a worker died, so anybody may have written in the meantime.
-            return replace(evidence, action=ActionFileWriteEvidence(alone=private))
+            return replace(evidence, action=ActionFileAuthorshipEvidence(alone=private))
         trace.note_later_events()
         tool = tools.parse(unsaved[0], self._state.tools.registered)
-        action = ActionFileWriteEvidence(
+        action = ActionFileAuthorshipEvidence(
             self._outputs(tool, evidence.workspace),
             writes_only_outputs=tool.only_reads() or isinstance(tool, tools.FileEditorTool),
             during=trace.during,

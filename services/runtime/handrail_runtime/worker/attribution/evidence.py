@@ -12,7 +12,7 @@ from handrail_workspace.checkpoints.layout import path_and_parents
 
 
 @dataclass(frozen=True)
-class ActionFileWriteEvidence:
+class ActionFileAuthorshipEvidence:
     """What is known about one action's writes, and about the file events around the action."""
 
     outputs: list[WrittenPathForChangeAttribution] = field(default_factory=list)
@@ -36,7 +36,7 @@ class FileAuthorshipEvidence:
     job_outputs: Collection[str] = ()
     foreign_outputs: Collection[str] = ()
     """What the jobs of other conversations append to."""
-    action: ActionFileWriteEvidence | None = None
+    action: ActionFileAuthorshipEvidence | None = None
     """None if no action has changed a file since the checkpoint before."""
 
 
@@ -88,7 +88,7 @@ def _without_action(paths: set[str], evidence: FileAuthorshipEvidence) -> dict[s
     return {path: "action" if path in by_jobs else "unknown" for path in paths}
 
 
-def _may_write(action: ActionFileWriteEvidence, path: str) -> bool:
+def _may_write(action: ActionFileAuthorshipEvidence, path: str) -> bool:
     """A name may have been given a suffix, as `sed -i.bak` does."""
     if action.writable_names is None:
         return True

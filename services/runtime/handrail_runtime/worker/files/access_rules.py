@@ -12,7 +12,7 @@ from handrail_runtime.worker.config import RuntimeWorkerOperatorConfig
 from handrail_schemas.errors import ForbiddenError
 from handrail_schemas.events.payloads import ProjectInstructionsPayload
 from handrail_schemas.policy.policy_file import REPOSITORY_FILE, SecurityPolicy
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.layout import is_git_data
 from handrail_workspace.git_safety.protected_paths import paths_run_by_host_git
 
@@ -21,7 +21,7 @@ from handrail_workspace.git_safety.protected_paths import paths_run_by_host_git
 class UserFileTransferDenylist:
     """The paths that are withheld from a person who reads or uploads files."""
 
-    checkpoint_filter: CheckpointFilter
+    checkpoint_filter: CheckpointPathFilter
     fenced: frozenset[str] = frozenset()
     """The real locations of the forbidden paths, since a forbidden name may be a link."""
 
@@ -42,7 +42,7 @@ class UserFileTransferDenylist:
 
 
 def for_reading(
-    folder: Path, checkpoint_filter: CheckpointFilter, config: RuntimeWorkerOperatorConfig
+    folder: Path, checkpoint_filter: CheckpointPathFilter, config: RuntimeWorkerOperatorConfig
 ) -> UserFileTransferDenylist:
     hidden = expand(checkpoint_filter.forbidden, folder, checkpoint_filter.workspace)
     return UserFileTransferDenylist(checkpoint_filter, _within(folder, [*hidden, config.data]))
@@ -50,7 +50,7 @@ def for_reading(
 
 def for_writing(
     folder: Path,
-    checkpoint_filter: CheckpointFilter,
+    checkpoint_filter: CheckpointPathFilter,
     config: RuntimeWorkerOperatorConfig,
     policy: SecurityPolicy,
     guidance: ProjectInstructionsPayload | None,
@@ -67,7 +67,7 @@ def for_writing(
         [folder / REPOSITORY_FILE, config.policy_file, *pins.read_only_paths(guidance, folder)],
     )
     return UserFileTransferDenylist(
-        CheckpointFilter(patterns, checkpoint_filter.workspace, checkpoint_filter.masker),
+        CheckpointPathFilter(patterns, checkpoint_filter.workspace, checkpoint_filter.masker),
         _within(folder, paths),
     )
 

@@ -13,8 +13,8 @@ from typing import IO, cast
 from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist
 from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer, check_size
 from handrail_runtime.worker.files.views import (
-    FileNode,
     PathComponentNotFolderError,
+    WorkspaceFileEntry,
     WorkspaceFileReaderProtocol,
 )
 from handrail_schemas.errors import ForbiddenError, InvalidInputError, ResourceNotFoundError
@@ -38,10 +38,10 @@ def listing(
     query: WorkspaceFilesQuery,
     out: WorkspaceFileDownloadBuffer,
 ) -> None:
-    def name(node: FileNode) -> str:
+    def name(node: WorkspaceFileEntry) -> str:
         return well_formed(posixpath.basename(node.path))
 
-    def entry(node: FileNode) -> FolderListingEntry:
+    def entry(node: WorkspaceFileEntry) -> FolderListingEntry:
         withheld = access_rules.withheld_reason(node.path) or node.lacking
         if withheld:
             return FolderListingEntry(
@@ -117,7 +117,7 @@ def archive(
                     tar.addfile(info, whole.file)
 
 
-def _expect(view: WorkspaceFileReaderProtocol, path: str, kind: FileKind) -> FileNode:
+def _expect(view: WorkspaceFileReaderProtocol, path: str, kind: FileKind) -> WorkspaceFileEntry:
     node = view.node(path)
     if node.lacking is not None:
         raise ResourceNotFoundError(f"The latest checkpoint leaves out {path} ({node.lacking}).")
@@ -129,15 +129,17 @@ def _expect(view: WorkspaceFileReaderProtocol, path: str, kind: FileKind) -> Fil
     return node
 
 
-def _children(view: WorkspaceFileReaderProtocol, path: str, limit: int) -> list[FileNode]:
+def _children(view: WorkspaceFileReaderProtocol, path: str, limit: int) -> list[WorkspaceFileEntry]:
     if len(nodes := list(islice(view.children(path), limit + 1))) > limit:
         raise InvalidInputError(TOO_MANY)
     return nodes
 
 
 def _walk(
-    view: WorkspaceFileReaderProtocol, access_rules: UserFileTransferDenylist, top: FileNode
-) -> Iterator[FileNode]:
+    view: WorkspaceFileReaderProtocol,
+    access_rules: UserFileTransferDenylist,
+    top: WorkspaceFileEntry,
+) -> Iterator[WorkspaceFileEntry]:
     """Yields the allowed nodes, and refuses too large a folder before any file is read."""
     todo, room, size = [top], DOWNLOAD_PATHS, 0
     while todo:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from handrail_schemas.errors import InvalidInputError
 from handrail_schemas.limits import DOWNLOAD_BYTES, INLINE_BYTES, MIB
-from handrail_workspace.masking.masker import SecretMasker, StreamMasker
+from handrail_workspace.masking.masker import SecretMasker, StreamingSecretMasker
 
 PIECE_BYTES = INLINE_BYTES * 3 // 4  # it travels in base64
 
@@ -35,7 +35,7 @@ class WorkspaceFileDownloadBuffer:
             self.write(piece)
 
     def masking(self, pieces: Iterable[bytes], masker: SecretMasker) -> Iterator[bytes]:
-        stream, before, after = StreamMasker(masker), 0, 0
+        stream, before, after = StreamingSecretMasker(masker), 0, 0
         for piece in pieces:
             yield (out := stream.feed(piece))
             before, after = zlib.crc32(piece, before), zlib.crc32(out, after)

@@ -22,7 +22,7 @@ from handrail_runtime.worker.files import answers
 from handrail_runtime.worker.files.access_rules import UserFileTransferDenylist, for_reading
 from handrail_runtime.worker.files.comparison import compare
 from handrail_runtime.worker.files.download_buffer import WorkspaceFileDownloadBuffer
-from handrail_runtime.worker.files.views import CheckpointFileTreeReader, LiveFolderView
+from handrail_runtime.worker.files.views import CheckpointFileTreeReader, LiveWorkspaceFileReader
 from handrail_runtime.worker.secret_resolver import ConversationSecretResolver
 from handrail_runtime.worker.storage.host_storage import HostWorkspaceStorage
 from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator
@@ -43,7 +43,7 @@ from handrail_schemas.rpc.files import (
     WorkspaceFilesQuery,
 )
 from handrail_workspace.checkpoints import transfer
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointGitTreeStore
 from handrail_workspace.checkpoints.transfer import in_thread
 from handrail_workspace.credentials.paths import format_of
@@ -193,7 +193,7 @@ class _FileQueryServer:
         if rules is None and folder:
             rules = await in_thread(read_policy, folder)
         forbidden = config.policy.tightened_by(rules).denied_paths(writing=False)
-        checkpoint_filter = CheckpointFilter(forbidden, workspace, masker)
+        checkpoint_filter = CheckpointPathFilter(forbidden, workspace, masker)
         access_rules = (
             await in_thread(for_reading, folder, checkpoint_filter, config)
             if folder
@@ -202,7 +202,7 @@ class _FileQueryServer:
         access_rules.check(query.path)
         live, answer = folder if query.live else None, _ANSWERS.get(query.wants)
         if live and answer:
-            await in_thread(answer, LiveFolderView(live), access_rules, query, out)
+            await in_thread(answer, LiveWorkspaceFileReader(live), access_rules, query, out)
             return "live"
         with closing(self._storage.store(folder or Path(workspace))) as store:
             if live:

@@ -32,7 +32,7 @@ class PathComponentNotFolderError(InvalidInputError):
 
 
 @dataclass(frozen=True, slots=True)
-class FileNode:
+class WorkspaceFileEntry:
     """A file, folder or link in a workspace."""
 
     path: str
@@ -47,24 +47,24 @@ class FileNode:
 class WorkspaceFileReaderProtocol(Protocol):
     """Read-only access to a workspace's files."""
 
-    def node(self, path: str) -> FileNode: ...
+    def node(self, path: str) -> WorkspaceFileEntry: ...
 
-    def children(self, path: str) -> Iterator[FileNode]: ...
+    def children(self, path: str) -> Iterator[WorkspaceFileEntry]: ...
 
     def read(self, path: str) -> Iterator[bytes]: ...
 
 
-class LiveFolderView:
+class LiveWorkspaceFileReader:
     """Reads a workspace from its folder on disk, without following links."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def node(self, path: str) -> FileNode:
+    def node(self, path: str) -> WorkspaceFileEntry:
         with explain_os_errors(path), open_folder(self._root, os.path.dirname(path)) as parent_fd:
             return _node(path, parent_fd)
 
-    def children(self, path: str) -> Iterator[FileNode]:
+    def children(self, path: str) -> Iterator[WorkspaceFileEntry]:
         with (
             explain_os_errors(path),
             open_folder(self._root, path) as inside,
@@ -91,19 +91,19 @@ class CheckpointFileTreeReader:
                 path = os.path.dirname(path)
         self._asking, self._answers = exits.enter_context(store.start("cat-file", "--batch"))
 
-    def node(self, path: str) -> FileNode:
+    def node(self, path: str) -> WorkspaceFileEntry:
         item = self.items.get(path)
         if path in self._children or (item and item.kind is SnapshotMetadataEntryPrefix.FOLDER):
-            return FileNode(path, "folder")
+            return WorkspaceFileEntry(path, "folder")
         if item is None:
             raise ResourceNotFoundError(f"There is no {path} in the latest checkpoint.")
         if item.kind is SnapshotMetadataEntryPrefix.LEFT_OUT:
-            return FileNode(path, "other", lacking=self.text(item, 100))
+            return WorkspaceFileEntry(path, "other", lacking=self.text(item, 100))
         if item.mode == layout.LINK:
-            return FileNode(path, "link", target=self.text(item, LINK_BYTES))
-        return FileNode(path, "file", item.size, item.mode == layout.EXECUTABLE)
+            return WorkspaceFileEntry(path, "link", target=self.text(item, LINK_BYTES))
+        return WorkspaceFileEntry(path, "file", item.size, item.mode == layout.EXECUTABLE)
 
-    def children(self, path: str) -> Iterator[FileNode]:
+    def children(self, path: str) -> Iterator[WorkspaceFileEntry]:
         return map(self.node, self._children.get(path, ()))
 
     def read(self, path: str) -> Iterator[bytes]:
@@ -139,13 +139,13 @@ def explain_os_errors(path: str) -> Iterator[None]:
         raise StateConflictError(f"{path}: {error.strerror}.") from None
 
 
-def _node(path: str, parent_fd: int) -> FileNode:
+def _node(path: str, parent_fd: int) -> WorkspaceFileEntry:
     info = os.lstat(name := os.path.basename(path) or ".", dir_fd=parent_fd)
     if stat.S_ISREG(info.st_mode):
-        return FileNode(path, "file", info.st_size, bool(info.st_mode & stat.S_IXUSR))
+        return WorkspaceFileEntry(path, "file", info.st_size, bool(info.st_mode & stat.S_IXUSR))
     if stat.S_ISLNK(info.st_mode):
-        return FileNode(path, "link", target=os.readlink(name, dir_fd=parent_fd))
-    return FileNode(path, "folder" if stat.S_ISDIR(info.st_mode) else "other")
+        return WorkspaceFileEntry(path, "link", target=os.readlink(name, dir_fd=parent_fd))
+    return WorkspaceFileEntry(path, "folder" if stat.S_ISDIR(info.st_mode) else "other")
 
 
 def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:

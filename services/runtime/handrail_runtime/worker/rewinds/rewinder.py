@@ -29,7 +29,7 @@ from handrail_schemas.fold.state import RewindInProgress
 from handrail_schemas.rpc.rewinds import RewindFileChangesPreview
 from handrail_workspace.changesets.atomic.transaction import (
     FileConflictError,
-    TransactionCompletionMarker,
+    FolderTransactionCommitMarker,
     transaction,
 )
 from handrail_workspace.changesets.authorship.intervals import (
@@ -38,7 +38,7 @@ from handrail_workspace.changesets.authorship.intervals import (
     intervals,
     unrecorded_interval,
 )
-from handrail_workspace.changesets.authorship.path_history import FileChangeTimeline, histories
+from handrail_workspace.changesets.authorship.path_history import FileAuthorshipTimeline, histories
 from handrail_workspace.changesets.path_state import PathChange, same_state
 from handrail_workspace.changesets.planner import (
     ChangesetTargetFolderReader,
@@ -65,7 +65,7 @@ def undo_files(
     data: Path,
     store: CheckpointGitTreeStore,
     folder: Path,
-    file_timeline: FileChangeTimeline,
+    file_timeline: FileAuthorshipTimeline,
     span: tuple[str, str],
     request: RewindRequestPayload,
     marker: Path,
@@ -81,7 +81,7 @@ def undo_files(
             if refusal := summary.refusal(request):
                 raise FileConflictError(refusal)
             text = json.dumps([summary.model_dump(), [astuple(each) for each in plan.changes]])
-            current.commit(plan.changes, reader.read, TransactionCompletionMarker(marker, text))
+            current.commit(plan.changes, reader.read, FolderTransactionCommitMarker(marker, text))
     listed, changes = json.loads(marker.read_text())
     return RewindOutcome(
         RewindFileChangesPreview(**listed), [PathChange.from_fields(*each) for each in changes]
@@ -105,7 +105,7 @@ def changes_blob(store: CheckpointGitTreeStore, tree: str, changes: Sequence[Pat
 def preview_undo(
     store: CheckpointGitTreeStore,
     folder: Path | None,
-    file_timeline: FileChangeTimeline,
+    file_timeline: FileAuthorshipTimeline,
     span: tuple[str, str],
     request: RewindRequestPayload,
 ) -> RewindFileChangesPreview:
@@ -123,7 +123,7 @@ def preview_undo(
 
 def _plan(
     reader: SnapshotReader,
-    file_timeline: FileChangeTimeline,
+    file_timeline: FileAuthorshipTimeline,
     span: tuple[str, str],
     present: Callable[[SnapshotPathStates], ChangesetTargetFolderReader],
     request: RewindRequestPayload,
@@ -232,11 +232,11 @@ class ConversationRewinder:
         found: Sequence[SpanBetweenCheckpoints],
         point: timeline.ConversationStateAtEvent,
         latest: str,
-    ) -> FileChangeTimeline:
+    ) -> FileAuthorshipTimeline:
         log, seq = self.session.log, point.events[-1].seq
         family = await descendants(ConversationStore(log), self.session.state)
         own = after_point(found, point)
-        file_timeline = FileChangeTimeline(own, shared_intervals(family, seq))
+        file_timeline = FileAuthorshipTimeline(own, shared_intervals(family, seq))
         await retry_while_unavailable(file_timeline.fetch, store, log.blobs, point.snapshot, latest)
         return file_timeline
 

@@ -46,7 +46,7 @@ class BackgroundCheckpointerDependencies(Protocol):
         """Returns why the changes could not be recorded, or an empty string."""
 
 
-class _OnDemandLogWorkerSession(WorkerConversationSession):
+class _PollingConversationSession(WorkerConversationSession):
     """A session that reads the log on demand. A worker's session follows the log instead."""
 
     on_event: Callable[[Event], None]
@@ -66,7 +66,7 @@ class _OnDemandLogWorkerSession(WorkerConversationSession):
 class _ConversationPolledForFileChanges:
     """A conversation that is being polled for late changes."""
 
-    session: _OnDemandLogWorkerSession
+    session: _PollingConversationSession
     handler: BackgroundCheckpointerDependencies
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stale: bool = True
@@ -124,7 +124,7 @@ class BackgroundChangeCheckpointer:
         return problem or ("it is in use again" if due(watched.session.state, "runtime") else "")
 
     def _load(self, conversation: str) -> _ConversationPolledForFileChanges:
-        session = _OnDemandLogWorkerSession(self._log, conversation, "runtime")
+        session = _PollingConversationSession(self._log, conversation, "runtime")
         handler = self._handler(session)
         session.on_event = handler.on_event
         return _ConversationPolledForFileChanges(session, handler)

@@ -23,7 +23,7 @@ from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import COPY_KEEP_SECONDS
 from handrail_workspace.checkpoints import changes, transfer
 from handrail_workspace.checkpoints.checkout import checkout
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.left_out_paths import note_absent, restore_local_copies
 from handrail_workspace.checkpoints.record.ignores import INHERITED
 from handrail_workspace.checkpoints.record.recorder import FolderSnapshotRecorder
@@ -84,9 +84,9 @@ class HostWorkspaceStorage:
         return [id for id, processes in found if processes.hidden or processes.jobs()]
 
     def tracker(
-        self, folder: Path, checkpoint_filter: CheckpointFilter | None = None
+        self, folder: Path, checkpoint_filter: CheckpointPathFilter | None = None
     ) -> WorkspaceCheckpointUploader:
-        key = folder, (checkpoint_filter or CheckpointFilter()).key
+        key = folder, (checkpoint_filter or CheckpointPathFilter()).key
         if key in self._trackers:
             tracker = self._trackers[key][0]
         else:

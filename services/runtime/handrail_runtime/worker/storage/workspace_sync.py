@@ -20,7 +20,7 @@ from handrail_schemas.fold.due_work import PrepareSandboxWork, due
 from handrail_schemas.fold.state import ToolCallState
 from handrail_schemas.formats.json_values import new_id
 from handrail_workspace.changesets.atomic.transaction import recover_all
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointPathFilter
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.checkpoints.transfer import SnapshotChain, in_thread
 from handrail_workspace.host_checks import (
@@ -43,7 +43,7 @@ class WorkspaceCheckpointSynchronizer:
         self.locator = locator
         self._chain: SnapshotChain = []
         self._surveyed = False
-        self._checkpoint_filter: CheckpointFilter | None = None
+        self._checkpoint_filter: CheckpointPathFilter | None = None
         """The filter that the last checkpoint was made with."""
         self._had_portal = False
         self._known_attributor: FileChangeAttributor | None = None
@@ -59,7 +59,7 @@ class WorkspaceCheckpointSynchronizer:
         folder = self.locator.cached or Path(self._session.settings.workspace)
         return await self._storage.patch(folder, old, new)
 
-    def changed(self, checkpoint_filter: CheckpointFilter) -> bool:
+    def changed(self, checkpoint_filter: CheckpointPathFilter) -> bool:
         """Whether a new checkpoint is needed. The check costs microseconds."""
         if not self._enabled:
             return False
@@ -69,7 +69,7 @@ class WorkspaceCheckpointSynchronizer:
             self._chain
         )
 
-    async def record_outside_changes(self, checkpoint_filter: CheckpointFilter) -> None:
+    async def record_outside_changes(self, checkpoint_filter: CheckpointPathFilter) -> None:
         """Record others' changes before an action, so that they are not attributed to it."""
         if not self._enabled:
             return
@@ -104,7 +104,7 @@ class WorkspaceCheckpointSynchronizer:
             self._attributor(folder).note_job()
             self._storage.watch_jobs(self._session.state.id)
 
-    async def save_before_finish(self, checkpoint_filter: CheckpointFilter) -> None:
+    async def save_before_finish(self, checkpoint_filter: CheckpointPathFilter) -> None:
         """Before finishing, record what a job in the background has written."""
         self.locator.check_identity()
         if self.locator.cached and self._surveyed and self.changed(checkpoint_filter):
@@ -112,7 +112,7 @@ class WorkspaceCheckpointSynchronizer:
 
     async def save(
         self,
-        checkpoint_filter: CheckpointFilter,
+        checkpoint_filter: CheckpointPathFilter,
         last: bool = False,
         changed_by: ChangedBy | None = None,
     ) -> None:
@@ -140,7 +140,7 @@ class WorkspaceCheckpointSynchronizer:
         self._surveyed, self._checkpoint_filter = folder == self.locator.cached, checkpoint_filter
 
     async def pending(
-        self, checkpoint_filter: CheckpointFilter, thorough: bool = False
+        self, checkpoint_filter: CheckpointPathFilter, thorough: bool = False
     ) -> CheckpointPayload:
         """Store a snapshot of the files as they are now. Returns its event, without appending."""
         folder, state, files = await self.locator.ensure_folder(), self._session.state, self._files
@@ -194,7 +194,7 @@ class WorkspaceCheckpointSynchronizer:
         return bool(self._files.copy_id) or attributor.jobs_ran()
 
     async def save_late_changes(
-        self, checkpoint_filter: Callable[[], Awaitable[CheckpointFilter]]
+        self, checkpoint_filter: Callable[[], Awaitable[CheckpointPathFilter]]
     ) -> str:
         """Record late changes, unless a worker is about to. Returns why that failed, if it did."""
         work = due(self._session.state, "runtime")

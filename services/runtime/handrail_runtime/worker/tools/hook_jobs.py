@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail_runtime.project_config.hooks import pins
-from handrail_runtime.protocol import JOBS, HookJob
+from handrail_runtime.protocol import JOBS, HookRunRequest
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import ModelReplyToolCallRecord
 from handrail_schemas.fold import hooks
@@ -53,7 +53,7 @@ def attachment(state: ConversationState, call: tools.Tool) -> str:
     jobs, size = [], 0
     for each in hooks.invocations(state, call.event, state.action_awaiting_hooks):
         named = hooks.secrets_of(state, each.hook)
-        jobs.append(HookJob(hook=each.hook, event=_event(state, each), secrets=named))
+        jobs.append(HookRunRequest(hook=each.hook, event=_event(state, each), secrets=named))
         if (size := size + len(jobs[-1].model_dump_json().encode())) > EVENT_BYTES:
             raise tools.UnrunnableToolCallError("the call is too large for its hooks to be shown")
     return b64encode(JOBS.dump_json(jobs)).decode()

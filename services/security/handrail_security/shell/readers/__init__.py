@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from handrail_security.shell.invocation import ProgramInvocation
 from handrail_security.shell.readers import builtins, code, databases, files, git, network, text
-from handrail_security.shell.scope import PipeContent
+from handrail_security.shell.scope import KnownShellPipeContent
 
-READERS: dict[str, Callable[[ProgramInvocation], PipeContent | None]] = {
+READERS: dict[str, Callable[[ProgramInvocation], KnownShellPipeContent | None]] = {
     "alias": builtins.alias,
     "awk": text.awk,
     "cat": text.cat,

@@ -5,13 +5,13 @@ import re
 from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import limits, variables
 from handrail_security.shell.invocation import ProgramInvocation
-from handrail_security.shell.scope import PipeContent
+from handrail_security.shell.scope import KnownShellPipeContent
 from handrail_security.shell.word_expansion import unescape
 
 _STDIN = ("-", "/dev/stdin", "/dev/fd/63")
 
 
-def shell(call: ProgramInvocation) -> PipeContent | None:
+def shell(call: ProgramInvocation) -> KnownShellPipeContent | None:
     parsed, stdin = call.arguments, call.stdin
     operands = parsed.operands
     sourced = call.entry.name == "source"
@@ -56,7 +56,7 @@ def alias(call: ProgramInvocation) -> None:
             call.script(word.partition("=")[2])
 
 
-def cd(call: ProgramInvocation) -> PipeContent:
+def cd(call: ProgramInvocation) -> KnownShellPipeContent:
     scope, operands = call.scope, call.arguments.operands
     here = scope.folder
     if call.name == "popd" or operands == ["-"]:
@@ -66,14 +66,14 @@ def cd(call: ProgramInvocation) -> PipeContent:
         call.touch("name", *operands[:1])
         scope.folder = scope.locate(operands[0] if operands else "~")
         scope.folders = (*scope.folders[-8:], here)
-    return PipeContent("", True)
+    return KnownShellPipeContent("", True)
 
 
-def pwd(call: ProgramInvocation) -> PipeContent:
-    return PipeContent(call.scope.folder + "\n", True)
+def pwd(call: ProgramInvocation) -> KnownShellPipeContent:
+    return KnownShellPipeContent(call.scope.folder + "\n", True)
 
 
-def echo(call: ProgramInvocation) -> PipeContent:
+def echo(call: ProgramInvocation) -> KnownShellPipeContent:
     words = call.arguments.words
     for name in re.findall(r"\$\{?([A-Z]\w*+)(?!:?\+)", call.scope.source):
         if variables.SECRET_NAME.search(name) and HOLE in "".join(words):
@@ -83,17 +83,17 @@ def echo(call: ProgramInvocation) -> PipeContent:
     if call.name == "echo":
         flags = words[0] if words and re.fullmatch(r"-[neE]+", words[0]) else ""
         text = " ".join(words[1:] if flags else words) + ("" if "n" in flags else "\n")
-        return PipeContent(unescape(text) if "e" in flags else text, True)
+        return KnownShellPipeContent(unescape(text) if "e" in flags else text, True)
     if words and words[0].startswith("-v") and words[0] != "-v":
         words = ["-v", words[0][2:]]
     if words[:1] == ["-v"]:
         variables.subscripts("".join(words[1:2]), call.scope)
         variables.assign("".join(words[1:2]), (HOLE,), call.scope)
-        return PipeContent("", True)
+        return KnownShellPipeContent("", True)
     return _printf(words[1:] if words[:1] == ["--"] else words)
 
 
-def _printf(words: list[str]) -> PipeContent:
+def _printf(words: list[str]) -> KnownShellPipeContent:
     form, values, text = unescape("".join(words[:1])), words[:0:-1], ""
 
     def fill(match: re.Match[str]) -> str:
@@ -105,10 +105,10 @@ def _printf(words: list[str]) -> PipeContent:
         text += re.sub(r"%[-\d.]{0,9}[a-z%]", fill, form)
         if len(values) in (0, left) or len(text) > limits.TEXT_CHARS:
             break
-    return PipeContent(text + HOLE if values else text, True)
+    return KnownShellPipeContent(text + HOLE if values else text, True)
 
 
-def declare(call: ProgramInvocation) -> PipeContent | None:
+def declare(call: ProgramInvocation) -> KnownShellPipeContent | None:
     scope, parsed = call.scope, call.arguments
     if call.name in ("declare", "typeset") and parsed.has("-f", "-F") and not parsed.has("-x"):
         return None
@@ -137,7 +137,7 @@ def read(call: ProgramInvocation) -> None:
         variables.assign(name, values, call.scope)
 
 
-def environment(call: ProgramInvocation) -> PipeContent | None:
+def environment(call: ProgramInvocation) -> KnownShellPipeContent | None:
     parsed, scope = call.arguments, call.scope
     if call.name == "set" and parsed.words:
         if parsed.operands:
@@ -152,4 +152,4 @@ def environment(call: ProgramInvocation) -> PipeContent | None:
         scope.add(
             "UNKNOWN", "environment", f"{call.quoted_name} shows every variable, secret or not"
         )
-    return PipeContent(origin="environment")
+    return KnownShellPipeContent(origin="environment")

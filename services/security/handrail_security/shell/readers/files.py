@@ -6,7 +6,7 @@ import re
 from handrail_security.risk import HOLE
 from handrail_security.shell import limits
 from handrail_security.shell.invocation import ProgramInvocation
-from handrail_security.shell.scope import OPAQUE, PipeContent
+from handrail_security.shell.scope import OPAQUE, KnownShellPipeContent
 
 _EXECUTES = ("-exec", "-execdir", "-ok", "-okdir")
 _WRITES = ("-fprint", "-fprint0", "-fprintf", "-fls")
@@ -24,11 +24,11 @@ def rm(call: ProgramInvocation) -> None:
         call.touch("delete-tree" if recursive and not one_file else "delete", path)
 
 
-def ls(call: ProgramInvocation) -> PipeContent:
+def ls(call: ProgramInvocation) -> KnownShellPipeContent:
     # For a folder, `ls` prints bare names. For a glob, it prints the paths that match.
     names = [path if "*" in path else HOLE for path in call.arguments.operands] or [HOLE]
     folders_and_leaves = (posixpath.split(name) for name in names)
-    return PipeContent(
+    return KnownShellPipeContent(
         "\n".join(f"{folder or '.'}/{HOLE}/{leaf}" for folder, leaf in folders_and_leaves)
     )
 
@@ -68,7 +68,7 @@ def tar(call: ProgramInvocation) -> None:
         call.touch("delete-tree" if parsed.has("--remove-files") else "read", *members)
 
 
-def find(call: ProgramInvocation) -> PipeContent:
+def find(call: ProgramInvocation) -> KnownShellPipeContent:
     words = call.arguments.words
     while words and re.fullmatch(r"-[HLP]|-O\d", words[0]):
         words = words[1:]
@@ -111,7 +111,7 @@ def find(call: ProgramInvocation) -> PipeContent:
     call.keep_words(own)
     if call.arguments.doubtful:
         call.report_effect("unknown")
-    return OPAQUE if "-printf" in words else PipeContent("\n".join(_listed(found())))
+    return OPAQUE if "-printf" in words else KnownShellPipeContent("\n".join(_listed(found())))
 
 
 def _end_of_command(words: list[str], start: int) -> int:
@@ -125,7 +125,7 @@ def _listed(paths: list[str]) -> list[str]:
     return [path.replace("/**/", f"/**/{HOLE}/", 1) for path in paths]
 
 
-def fd(call: ProgramInvocation) -> PipeContent:
+def fd(call: ProgramInvocation) -> KnownShellPipeContent:
     words = call.arguments.words
     at = next((o.end for o in call.arguments.options if o.name in _FD_EXECUTES), None)
     call.keep_words(words[:at])
@@ -142,10 +142,10 @@ def fd(call: ProgramInvocation) -> PipeContent:
         _for_each(call, inner if "{}" in "".join(inner) else [*inner, "{}"], "{}", found)
     elif call.arguments.doubtful or any(word.startswith("--exec") for word in words):
         call.report_effect("unknown")
-    return PipeContent("\n".join(_listed(found)))
+    return KnownShellPipeContent("\n".join(_listed(found)))
 
 
-def xargs(call: ProgramInvocation) -> PipeContent:
+def xargs(call: ProgramInvocation) -> KnownShellPipeContent:
     parsed, stdin = call.arguments, call.stdin or OPAQUE
     words, items = parsed.operands or ["echo"], re.sub(r"""['"\\]""", "", stdin.text).split()
     call.touch("read", *parsed.values("-a", "--arg-file"))

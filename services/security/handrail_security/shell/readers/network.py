@@ -5,7 +5,7 @@ import re
 from handrail_security.risk import HOLE, printable_excerpt
 from handrail_security.shell import targets, variables
 from handrail_security.shell.invocation import ProgramInvocation
-from handrail_security.shell.scope import PipeContent
+from handrail_security.shell.scope import KnownShellPipeContent
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-urlencode", "--data-ascii")
@@ -16,7 +16,7 @@ METADATA = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.in
 _REMOTE = re.compile(r"[^/\s:]*:")
 
 
-def curl(call: ProgramInvocation) -> PipeContent:
+def curl(call: ProgramInvocation) -> KnownShellPipeContent:
     parsed = call.arguments
     bodies = parsed.values(*_DATA, *_BODIES)
     for body in [*bodies, *parsed.values("-H", "--header")]:
@@ -35,10 +35,10 @@ def curl(call: ProgramInvocation) -> PipeContent:
         saves = not parsed.has("-O", "--output-document", "--spider", "-P")
     if saves:
         call.touch("write", ".")
-    return PipeContent(origin="download")
+    return KnownShellPipeContent(origin="download")
 
 
-def httpie(call: ProgramInvocation) -> PipeContent:
+def httpie(call: ProgramInvocation) -> KnownShellPipeContent:
     words = call.arguments.operands
     method = words[0].upper() if len(words) > 1 and words[0].isalpha() else ""
     rest = words[1:] if method else words
@@ -46,7 +46,7 @@ def httpie(call: ProgramInvocation) -> PipeContent:
     call.touch("read", *(item.partition("@")[2] for item in items if re.match(r"\w*:?=?@", item)))
     data = call.stdin is not None or any(re.match(r"[^=:]*(?::=|=(?!=)|@)", i) for i in items)
     _request(call, url, method not in _SAFE_METHODS if method else data)
-    return PipeContent(origin="download")
+    return KnownShellPipeContent(origin="download")
 
 
 def _request(call: ProgramInvocation, urls: list[str], sends: bool) -> None:
@@ -79,17 +79,17 @@ def _names_a_secret(call: ProgramInvocation) -> bool:
     return any(variables.SECRET_NAME.search(name) for name in names)
 
 
-def socket(call: ProgramInvocation) -> PipeContent:
+def socket(call: ProgramInvocation) -> KnownShellPipeContent:
     parsed = call.arguments
     if parsed.has("-z"):
-        return PipeContent()
+        return KnownShellPipeContent()
     if parsed.has("-l", "--listen"):
         call.report_effect("unknown")
     elif parsed.operands and targets.of_host(parsed.operands[0]) == "local":
         call.report_effect("changes")
     else:
         call.report_effect("outside" if call.stdin else "unknown")
-    return PipeContent(origin="download")
+    return KnownShellPipeContent(origin="download")
 
 
 def ssh(call: ProgramInvocation) -> None:

@@ -5,7 +5,7 @@ import re
 from handrail_security.risk import HOLE
 from handrail_security.shell import variables
 from handrail_security.shell.invocation import ProgramInvocation
-from handrail_security.shell.scope import OPAQUE, PipeContent
+from handrail_security.shell.scope import OPAQUE, KnownShellPipeContent
 
 _ADDRESS = r"(?:[\d$+~\0]++|/(?:\\.|\[[^\]\n]{{1,80}}\]|[^/\\\n])*+/[IM]*|\\(\W)(?:(?!\{0}).)*+.)"
 _SED_START = re.compile(
@@ -26,13 +26,13 @@ _AWK_HARMLESS = frozenset(
 _AWK_OUTPUT = re.compile(r"\bprintf?\b[^;{}\n]*+")
 
 
-def cat(call: ProgramInvocation) -> PipeContent | None:
+def cat(call: ProgramInvocation) -> KnownShellPipeContent | None:
     if call.arguments.operands in ([], ["-"]) and call.stdin:
         return call.stdin
     return None
 
 
-def grep(call: ProgramInvocation) -> PipeContent | None:
+def grep(call: ProgramInvocation) -> KnownShellPipeContent | None:
     parsed, stdin = call.arguments, call.stdin
     patterns = parsed.values("-e", "--regexp") or parsed.operands[:1]
     shows = not parsed.has("-v", "-c", "-q")
@@ -42,7 +42,7 @@ def grep(call: ProgramInvocation) -> PipeContent | None:
                 call.report_effect("secrets", pattern)
     if parsed.has("-l", "-L", "--files-with-matches", "--files"):
         roots = parsed.operands[0 if parsed.has("--files", "-e") else 1 :] or ["."]
-        return PipeContent("\n".join(f"{root}/{HOLE}" for root in roots))
+        return KnownShellPipeContent("\n".join(f"{root}/{HOLE}" for root in roots))
     return None
 
 
@@ -55,7 +55,7 @@ def jq(call: ProgramInvocation) -> None:
         call.report_effect("secrets" if variables.SECRET_NAME.search(script) else "unknown")
 
 
-def sed(call: ProgramInvocation) -> PipeContent:
+def sed(call: ProgramInvocation) -> KnownShellPipeContent:
     parsed = call.arguments
     scripts, files = parsed.values("-e", "--expression"), parsed.operands
     in_place = parsed.has("-i", "-I", "--in-place")
@@ -66,7 +66,7 @@ def sed(call: ProgramInvocation) -> PipeContent:
     call.touch("write" if in_place else "read", *files)
     if not _sed_script(call, "\n".join(scripts)) and not in_place:
         call.report_effect("unknown")
-    return PipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
+    return KnownShellPipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
 
 
 def _sed_script(call: ProgramInvocation, script: str) -> bool:
@@ -95,7 +95,7 @@ def _sed_script(call: ProgramInvocation, script: str) -> bool:
     return True
 
 
-def awk(call: ProgramInvocation) -> PipeContent:
+def awk(call: ProgramInvocation) -> KnownShellPipeContent:
     parsed = call.arguments
     programs, files = parsed.values("-e", "--source"), parsed.operands
     if not programs and not parsed.has("-f", "--file"):
@@ -104,7 +104,7 @@ def awk(call: ProgramInvocation) -> PipeContent:
     call.touch("write" if in_place else "read", *(file for file in files if "=" not in file))
     for program in programs:
         _awk_program(call, "\n" + program.replace("\\\n", ""))
-    return PipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
+    return KnownShellPipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
 
 
 def _awk_may_hide_an_effect(program: str, code: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from handrail_runtime.shared.errors import ToolExecutionError
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxDiedError, ToolContext
-from handrail_runtime.supervisor.shells.capture import SavedToolOutputs, plain_text
+from handrail_runtime.supervisor.shells.capture import LongToolOutputFileStore, plain_text
 from handrail_runtime.supervisor.tools.python.kernel import FOLDER, IPythonKernelClient
 from handrail_runtime.supervisor.tools.python.kernel_files import has_ipython, install_kernel_files
 from handrail_runtime.supervisor.tools.registry import executes
@@ -38,7 +38,7 @@ class PythonExecutor:
     def __init__(self, context: ToolContext) -> None:
         self._context = context
         self._kernel: IPythonKernelClient | None = None
-        self._outputs = SavedToolOutputs(context.folder, context.plan.control, "cell")
+        self._outputs = LongToolOutputFileStore(context.folder, context.plan.control, "cell")
         context.exits.push_async_callback(self._discard)
 
     async def __call__(self, call: tools.PythonTool) -> ExecutorResult:

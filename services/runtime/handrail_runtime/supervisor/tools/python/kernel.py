@@ -11,7 +11,7 @@ from handrail_runtime.supervisor.processes.termination import (
     numbers_in,
     signal_processes,
 )
-from handrail_runtime.supervisor.shells.capture import OutputBuffer
+from handrail_runtime.supervisor.shells.capture import HeadAndTailOutputBuffer
 from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import IMAGES
@@ -89,7 +89,7 @@ class IPythonKernelClient(ShellOutputReader):
         if not await self.wait(over, GRACE_SECONDS):
             await self.close()
 
-    def take_output(self) -> OutputBuffer:
+    def take_output(self) -> HeadAndTailOutputBuffer:
         taken = super().take_output()
         self.recent = b""
         return taken
