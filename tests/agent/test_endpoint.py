@@ -7,7 +7,7 @@ import pytest
 
 from handrail_agent.models.endpoint import (
     AgentServiceModelSettings,
-    InvalidModelSettingsError,
+    ModelEndpointConfigError,
     resolve,
 )
 from handrail_agent.models.routing import own_model
@@ -71,7 +71,7 @@ def test_a_key_is_sent_only_to_its_configured_endpoint(config, settings, expecte
     ],
 )
 def test_unusable_model_settings_are_refused(config, settings, cause):
-    with pytest.raises(InvalidModelSettingsError, match=cause):
+    with pytest.raises(ModelEndpointConfigError, match=cause):
         endpoint(config, **settings)
 
 
@@ -97,19 +97,19 @@ def test_a_conversation_uses_only_allowed_endpoints(config, allowed, settings, u
     with (
         nullcontext()
         if usable
-        else pytest.raises(InvalidModelSettingsError, match="MODEL_ENDPOINTS")
+        else pytest.raises(ModelEndpointConfigError, match="MODEL_ENDPOINTS")
     ):
         endpoint(replace(config, allowed=allowed), **settings)
 
 
 def test_a_model_name_that_contains_a_url_is_refused():
-    with pytest.raises(InvalidModelSettingsError, match="cannot hold a URL"):
+    with pytest.raises(ModelEndpointConfigError, match="cannot hold a URL"):
         endpoint(HOSTED, model=f"huggingface/{OTHER_URL}")
 
 
 @pytest.mark.parametrize("url", ["http://[bad/v1", "http://host:port/v1"])
 def test_a_malformed_base_url_is_reported(url):
-    with pytest.raises(InvalidModelSettingsError, match="base URL is malformed"):
+    with pytest.raises(ModelEndpointConfigError, match="base URL is malformed"):
         resolve(
             ConversationCreatedPayload(workspace="/", model="openai/x", base_url=url),
             AgentServiceModelSettings(),

@@ -9,7 +9,7 @@ from handrail_schemas.api.automations import (
     AutomationReply,
     AutomationServiceRpcRequest,
     IncomingWebhookRequest,
-    WebhookReply,
+    IncomingWebhookResponse,
 )
 from handrail_schemas.errors import StateConflictError
 
@@ -24,6 +24,6 @@ async def send_request(bus: NatsConnection, request: AutomationServiceRpcRequest
     return outcome.value
 
 
-async def deliver(bus: NatsConnection, delivery: IncomingWebhookRequest) -> WebhookReply:
+async def deliver(bus: NatsConnection, delivery: IncomingWebhookRequest) -> IncomingWebhookResponse:
     subject = subjects.query(bus.tenant, "webhook")
-    return await ask(bus, "automation", subject, delivery, WebhookReply, RECEIPT_SECONDS)
+    return await ask(bus, "automation", subject, delivery, IncomingWebhookResponse, RECEIPT_SECONDS)

@@ -158,7 +158,7 @@ class IncomingWebhookRequest(_AutomationApiModel):
     at: AwareDatetime
 
 
-class WebhookReply(_AutomationApiModel):
+class IncomingWebhookResponse(_AutomationApiModel):
     """The HTTP response to a webhook delivery."""
 
     status: int

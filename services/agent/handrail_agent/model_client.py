@@ -16,7 +16,7 @@ from handrail_agent.models.drivers.interface import (
     Purpose,
     discard_text,
 )
-from handrail_agent.models.endpoint import InvalidModelSettingsError, ModelEndpoint
+from handrail_agent.models.endpoint import ModelEndpoint, ModelEndpointConfigError
 from handrail_agent.models.metrics import record_call
 from handrail_agent.models.model import LearnedLimitsByModel, ModelEndpointWithLimitsAndPrices
 from handrail_agent.models.time_budget import within_time_budget
@@ -147,7 +147,7 @@ class ModelClient:
             "The router", router, replace(request, model=name)
         )
         if not isinstance(picked, str | None):
-            raise InvalidModelSettingsError(
+            raise ModelEndpointConfigError(
                 "The router must give a model's or profile's name, or None."
             )
         return picked or name

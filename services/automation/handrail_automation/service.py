@@ -23,7 +23,7 @@ from handrail_common.logger import logger
 from handrail_common.tasks import background, first_completed, stop
 from handrail_core.conversations import ConversationStore
 from handrail_schemas import subjects
-from handrail_schemas.api.automations import IncomingWebhookRequest, WebhookReply
+from handrail_schemas.api.automations import IncomingWebhookRequest, IncomingWebhookResponse
 from handrail_schemas.errors import HandrailError, ServiceUnavailableError
 from handrail_schemas.formats.json_values import new_id
 
@@ -38,7 +38,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 async def serve(
     conversations: ConversationStore, config: AutomationServiceConfig
 ) -> AsyncIterator[None]:
-    async def webhook(data: bytes) -> WebhookReply:
+    async def webhook(data: bytes) -> IncomingWebhookResponse:
         return await webhook_intake.receive(store, IncomingWebhookRequest.model_validate_json(data))
 
     log = conversations.log

@@ -6,13 +6,15 @@ from handrail_automation import templates
 from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import Json
 from handrail_automation.store import AutomationStore
-from handrail_schemas.api.automations import IncomingWebhookRequest, WebhookReply
+from handrail_schemas.api.automations import IncomingWebhookRequest, IncomingWebhookResponse
 from handrail_schemas.api.webhook_signatures import NOT_GENUINE, is_genuine
 from handrail_schemas.errors import one_line
 from handrail_schemas.formats.json_values import read_object, well_formed
 
 
-async def receive(store: AutomationStore, delivery: IncomingWebhookRequest) -> WebhookReply:
+async def receive(
+    store: AutomationStore, delivery: IncomingWebhookRequest
+) -> IncomingWebhookResponse:
     """Handle a delivery. An unwanted one gets 200, or its sender would retry and then give up."""
     stored = (await store.automations.refresh()).get(delivery.automation)
     if not (
@@ -27,7 +29,7 @@ async def receive(store: AutomationStore, delivery: IncomingWebhookRequest) -> W
     except ValueError as error:
         return _refused(400, f"The body cannot be read: {error}.")
     if isinstance(webhook_event := source.read(delivery, payload), dict):
-        return WebhookReply(status=200, body=webhook_event)
+        return IncomingWebhookResponse(status=200, body=webhook_event)
     fields = {name: getattr(webhook_event, name) for name in ("event", "sender", "title", "text")}
     fields["payload"] = payload
     if not stored.definition.enabled:
@@ -50,7 +52,7 @@ async def receive(store: AutomationStore, delivery: IncomingWebhookRequest) -> W
         thread={key: well_formed(value[:1000]) for key, value in webhook_event.thread.items()},
         at=delivery.at,
     )
-    return WebhookReply(status=200, body={"run": run.id})
+    return IncomingWebhookResponse(status=200, body={"run": run.id})
 
 
 def _payload(delivery: IncomingWebhookRequest) -> Json:
@@ -59,9 +61,9 @@ def _payload(delivery: IncomingWebhookRequest) -> Json:
     return read_object(delivery.body)
 
 
-def _ignored(why: str) -> WebhookReply:
-    return WebhookReply(status=200, body={"ignored": why})
+def _ignored(why: str) -> IncomingWebhookResponse:
+    return IncomingWebhookResponse(status=200, body={"ignored": why})
 
 
-def _refused(status: int, why: str) -> WebhookReply:
-    return WebhookReply(status=status, body={"detail": why})
+def _refused(status: int, why: str) -> IncomingWebhookResponse:
+    return IncomingWebhookResponse(status=status, body={"detail": why})

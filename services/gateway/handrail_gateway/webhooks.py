@@ -24,8 +24,8 @@ from handrail_schemas.api.automations import (
     AutomationServiceRpcRequest,
     GatewayViewOfStoredAutomation,
     IncomingWebhookRequest,
+    IncomingWebhookResponse,
     Source,
-    WebhookReply,
 )
 from handrail_schemas.errors import HandrailError, ResourceNotFoundError
 
@@ -54,11 +54,13 @@ class WebhookReceiver:
         """A person may have chosen the API key. A slow hash keeps a backup from giving it away."""
         return hashlib.scrypt(self._api_key.encode(), salt=b"webhooks", n=2**14, r=8, p=1, dklen=32)
 
-    async def receive(self, tenant: str, delivery: IncomingWebhookRequest) -> WebhookReply:
+    async def receive(
+        self, tenant: str, delivery: IncomingWebhookRequest
+    ) -> IncomingWebhookResponse:
         stored, source = await self._find(tenant, delivery)
         secret = self._signing_secret(tenant, stored)
         if secret and not signatures.is_genuine(source, delivery, secret):
-            return WebhookReply(status=401, body={"detail": signatures.NOT_GENUINE})
+            return IncomingWebhookResponse(status=401, body={"detail": signatures.NOT_GENUINE})
         with suppress(HandrailError):  # After any failure, the delivery is kept for later.
             return await automation_client.deliver(self._buses[tenant], delivery)
         inbox = self._inboxes[tenant]
@@ -66,7 +68,7 @@ class WebhookReceiver:
             await inbox.store_verified(delivery, signatures.delivery_id(source, delivery))
         else:
             await inbox.store_unverified(delivery)
-        return WebhookReply(
+        return IncomingWebhookResponse(
             status=200, body={"kept": "It will be handled when the service is back."}
         )
 

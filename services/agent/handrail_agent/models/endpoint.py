@@ -21,7 +21,7 @@ _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
 AGENT_KEY_SETTINGS = ("HANDRAIL_MODEL_API_KEY", "HANDRAIL_MODEL", "HANDRAIL_BASE_URL")
 
 
-class InvalidModelSettingsError(HandrailError):
+class ModelEndpointConfigError(HandrailError):
     """The model settings are missing, malformed or not allowed."""
 
     code = "model_settings"
@@ -79,7 +79,7 @@ def resolve(
 ) -> ModelEndpoint:
     model = settings.model or config.model
     if not model:
-        raise InvalidModelSettingsError(
+        raise ModelEndpointConfigError(
             "No model is configured. Set HANDRAIL_MODEL or pass --model, such as "
             "anthropic/claude-sonnet-5-5. To try Handrail without one, run `handrail demo`."
         )
@@ -95,7 +95,7 @@ def _by_profile(name: str, profile: ModelProfileConfig) -> ModelEndpoint:
     """Resolves an operator's profile. No base URL or key from other settings is mixed into it."""
     key = profile.api_key.get_secret_value() if profile.api_key else None
     if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):
-        raise InvalidModelSettingsError(
+        raise ModelEndpointConfigError(
             f"The profile {name} takes its key from {variable}. Set that."
         )
     profile_config = AgentServiceModelSettings(profile.model, profile.base_url, key, profile.driver)
@@ -113,14 +113,14 @@ def _by_name(
     try:
         _ = urlsplit(base_url or "").port
     except ValueError as error:
-        raise InvalidModelSettingsError(f"The model's base URL is malformed: {error}.") from None
+        raise ModelEndpointConfigError(f"The model's base URL is malformed: {error}.") from None
     if base_url:
         configured = _same(base_url, config.base_url)
     else:
         configured = not config.base_url and provider == provider_of(config.model)
     trusted = provider_environment.is_meant_for(provider, base_url)
     if not (trusted or configured) and provider not in _KEY_ONLY:
-        raise InvalidModelSettingsError(
+        raise ModelEndpointConfigError(
             f"A conversation cannot choose its own endpoint for {model}. "
             "Set HANDRAIL_BASE_URL on the agent service."
         )
@@ -130,14 +130,14 @@ def _by_name(
     chosen = settings.driver or (config.driver if same_provider else None)
     driver = chosen or ("direct" if can_direct else "litellm")
     if driver == "direct" and not base_url:
-        raise InvalidModelSettingsError(
+        raise ModelEndpointConfigError(
             "The direct driver needs an endpoint. Set HANDRAIL_BASE_URL."
         )
     key = config.api_key if configured else None
     if not key and trusted and provider == "openai":
         key = os.environ.get("OPENAI_API_KEY", "").strip() or None
     if key and not (key.isascii() and key.isprintable()):
-        raise InvalidModelSettingsError(
+        raise ModelEndpointConfigError(
             "The model key holds a line break or odd character. Paste it again."
         )
     return ModelEndpoint(model, base_url, driver, key, trusted)
@@ -146,7 +146,7 @@ def _by_name(
 def _check_allowed(model: str, base_url: str | None, config: AgentServiceModelSettings) -> None:
     # For some providers LiteLLM calls a URL that it finds in the name, with their key.
     if model != config.model and ("://" in model or "/../" in model):
-        raise InvalidModelSettingsError(
+        raise ModelEndpointConfigError(
             "A model's name cannot hold a URL. Give that as the base URL."
         )
     if config.allowed is None:
@@ -160,8 +160,8 @@ def _check_allowed(model: str, base_url: str | None, config: AgentServiceModelSe
         raise _not_allowed(f"the provider {provider[:60]}")
 
 
-def _not_allowed(what: str) -> InvalidModelSettingsError:
-    return InvalidModelSettingsError(
+def _not_allowed(what: str) -> ModelEndpointConfigError:
+    return ModelEndpointConfigError(
         f"Conversations here may not use {what}. Leave it out, "
         "or add it to HANDRAIL_MODEL_ENDPOINTS on the agent service."
     )
