@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from standardwebhooks import Webhook
 
-from handrail_automation import signatures
+from handrail_automation import outgoing_signatures
 from handrail_automation.store import AutomationStore
 from handrail_core import automation_client, webhook_inbox
 from handrail_gateway import webhooks
@@ -17,7 +17,7 @@ from tests.support.services import FINISH
 from tests.support.waiting import eventually
 
 INBOX_SIZE = 3
-STANDARD_SECRET = signatures.new_secret()
+STANDARD_SECRET = outgoing_signatures.new_secret()
 
 
 def github(text):

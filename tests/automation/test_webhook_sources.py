@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from handrail.testing import call
-from handrail_automation import signatures
+from handrail_automation import outgoing_signatures
 from handrail_automation.sources.github import GitHubWebhookAndReplyAdapter
 from handrail_schemas.api.automations import IncomingWebhookRequest
 from handrail_schemas.api.webhook_signatures import is_genuine
@@ -187,7 +187,7 @@ async def test_runs_respect_the_concurrency_limit_and_none_is_lost_while_no_repl
         named = {"webhook-id": id, "webhook-timestamp": str(int(now.timestamp()))}
         return body, named | {"webhook-signature": signature}
 
-    secret = signatures.new_secret()
+    secret = outgoing_signatures.new_secret()
     await automation_stack.open([sh(BLOCKING_COMMAND), FINISH], replicas=0)
     async with automation_stack.replica():
         how = {"webhook": {"source": "standard"}, "conversation": {"workspace": str(workspace)}}

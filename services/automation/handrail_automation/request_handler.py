@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail_automation import deletion, schedules, signatures, templates
+from handrail_automation import deletion, outgoing_signatures, schedules, templates
 from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.store import (
     AutomationStore,
@@ -209,7 +209,10 @@ class AutomationRequestHandler:
         )
         self._config.check_destination(definition.url)
         while True:
-            old, secret = (await table.refresh()).get(request.name), signatures.new_secret()
+            old, secret = (
+                (await table.refresh()).get(request.name),
+                outgoing_signatures.new_secret(),
+            )
             if not old and len(table.rows) >= limits.SUBSCRIPTIONS:
                 raise InvalidInputError(
                     f"A tenant may have {limits.SUBSCRIPTIONS} subscriptions. Delete some."

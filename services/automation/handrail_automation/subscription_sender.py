@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 
 import aiohttp
 
-from handrail_automation import http_client, signatures
+from handrail_automation import http_client, outgoing_signatures
 from handrail_automation.config import AutomationServiceConfig
 from handrail_automation.store import AutomationStore, StoredEventWebhookSubscription, stable_id
 from handrail_common.tasks import first_completed
@@ -103,7 +103,9 @@ class OutgoingWebhookEventSender:
         subscription = self._subscription
         self._config.check_destination(subscription.url)
         secret = self._store.unseal(subscription.sealed, "subscription", subscription.name)
-        headers = {"Content-Type": "application/json"} | signatures.headers(secret, id, body)
+        headers = {"Content-Type": "application/json"} | outgoing_signatures.headers(
+            secret, id, body
+        )
         return await http_client.call(
             self._http, "POST", subscription.url, headers=headers, data=body
         )

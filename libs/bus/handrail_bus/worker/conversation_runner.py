@@ -48,7 +48,7 @@ class WorkerSharedDependencies:
     draining: bool = False
 
 
-class ConversationWorkLoop:
+class ConversationRunner:
     """The loop for one conversation in one worker, from a wake-up until the lease is given up."""
 
     def __init__(self, context: WorkerSharedDependencies, wakeup: WakeupMessage) -> None:

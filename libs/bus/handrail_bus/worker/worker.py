@@ -25,7 +25,7 @@ from structlog.contextvars import bind_contextvars
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
-from handrail_bus.worker.conversation_runner import ConversationWorkLoop, WorkerSharedDependencies
+from handrail_bus.worker.conversation_runner import ConversationRunner, WorkerSharedDependencies
 from handrail_bus.worker.leases import ConversationLease, WorkerLivenessTracker
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_bus.worker.placement import (
@@ -78,7 +78,7 @@ class Worker:
         )
         self._config = config
         self._arrivals: asyncio.Queue[WakeupMessage] = asyncio.Queue()
-        self._runners: dict[str, ConversationWorkLoop] = {}
+        self._runners: dict[str, ConversationRunner] = {}
         self._unreleased: list[ConversationLease] = []
         self._tasks = AsyncioTaskSet()
 
@@ -165,7 +165,7 @@ class Worker:
                 lease = ConversationLease(self._heartbeat, wakeup.conversation)
                 self._tasks.start(decline_wakeup(self.log, self.wakeups, wakeup, lease))
             else:
-                self._runners[wakeup.conversation] = ConversationWorkLoop(self._context, wakeup)
+                self._runners[wakeup.conversation] = ConversationRunner(self._context, wakeup)
                 self._tasks.start(self._run_conversation(wakeup.conversation))
 
     async def _run_conversation(self, conversation: str) -> None:

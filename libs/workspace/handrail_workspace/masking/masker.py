@@ -121,7 +121,7 @@ class SecretMasker:
         return self.secrets
 
     def filtered(self, keep: Callable[[object], bool]) -> "SecretMasker":
-        """A masker for only those items of `sought` that `keep` accepts."""
+        """A masker for only those items of `search_items` that `keep` accepts."""
         return SecretMasker(filter(keep, self.secrets))
 
     @property

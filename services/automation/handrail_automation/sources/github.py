@@ -1,4 +1,7 @@
-"""GitHub's webhooks, and comments on the issue or pull request."""
+"""GitHub's webhooks, and comments on the issue or pull request.
+
+A delivery arrives here after `handrail_schemas.api.webhook_signatures` has verified its signature.
+"""
 
 import re
 from urllib.parse import urlsplit

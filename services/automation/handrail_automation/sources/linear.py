@@ -1,4 +1,7 @@
-"""Linear's webhooks, and comments on the issue."""
+"""Linear's webhooks, and comments on the issue.
+
+A delivery arrives here after `handrail_schemas.api.webhook_signatures` has verified its signature.
+"""
 
 import time
 from uuid import UUID

@@ -1,4 +1,7 @@
-"""Slack's Events API, and replies in the thread."""
+"""Slack's Events API, and replies in the thread.
+
+A delivery arrives here after `handrail_schemas.api.webhook_signatures` has verified its signature.
+"""
 
 from contextlib import suppress
 from html import escape, unescape
