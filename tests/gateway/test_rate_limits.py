@@ -27,15 +27,15 @@ def test_the_rate_limit_refills_evenly_and_idle_keys_are_forgotten():
     now = 0
     throttle = RateLimiter(6, 1, lambda: now)
     for _ in range(6):
-        throttle.count("a")
+        throttle.admit_request("a")
     for now, wait in [(0, "10"), (7.5, "3")]:  # noqa: B007
         with pytest.raises(HttpRejection) as refused:
-            throttle.count("a")
+            throttle.admit_request("a")
         assert refused.value.headers["Retry-After"] == wait
     now = 10
-    throttle.count("a")
+    throttle.admit_request("a")
     now = 71
-    throttle.count("b")
+    throttle.admit_request("b")
     assert list(throttle._buckets) == ["b"]
 
 
@@ -43,10 +43,10 @@ def test_the_default_rate_allows_the_largest_upload_and_fifty_reconnecting_clien
     now = 0
     throttle = RateLimiter(limits.REQUESTS_PER_MINUTE, limits.SOCKETS_PER_KEY, lambda: now)
     for _ in range(limits.CHECKPOINT_BYTES // PIECE_BYTES):
-        throttle.count("key")
+        throttle.admit_request("key")
     while (now := now + 0.3) < 600:
         for _ in range(50):
-            throttle.count("key")
+            throttle.admit_request("key")
 
 
 async def test_a_key_over_its_rate_waits_and_the_others_do_not():

@@ -60,7 +60,7 @@ class AuthMiddleware:
 
     async def _admit(self, scope: Scope, role: Role) -> AuthenticatedCaller:
         caller = await self._authenticator.identify(key_in(scope))
-        self._rate_limiter.count(caller.key_id)
+        self._rate_limiter.admit_request(caller.key_id)
         if not covers(caller.role, role):
             raise HttpRejection(
                 403, f"This needs the role {role}, and the key has {caller.role}. Use another key."

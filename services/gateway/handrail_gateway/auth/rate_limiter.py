@@ -25,7 +25,7 @@ class RateLimiter:
         """The requests that each key had left, and when. After a minute a bucket is as new."""
         self._sockets = Counter[str]()
 
-    def count(self, key_id: str) -> None:
+    def admit_request(self, key_id: str) -> None:
         """Takes one request from the key's bucket, which holds a minute's and refills evenly."""
         now, rate = self._clock(), self._per_minute / MINUTE
         left, then = self._buckets.get(key_id, (self._per_minute, now))

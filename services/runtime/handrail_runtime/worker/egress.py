@@ -1,4 +1,7 @@
-"""Gets a decision on each host that one action's sandbox asks for."""
+"""Gets a decision on each host that one action's sandbox asks for.
+
+The security service makes the decision, in `handrail_security.decisions.decide_connection`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
