@@ -14,7 +14,7 @@ RUN apt-get update \
 COPY requirements.txt requirements-postgres.txt /app/
 RUN python3 -m venv /app/venv \
     && /app/venv/bin/pip install --no-cache-dir --disable-pip-version-check --require-hashes \
-        -r /app/requirements.txt -r /app/requirements-postgres.txt
+        --no-deps -r /app/requirements.txt -r /app/requirements-postgres.txt
 
 # A new volume takes its owner from the folder that it is first mounted on.
 RUN groupadd --gid 10001 handrail \

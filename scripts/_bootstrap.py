@@ -36,10 +36,10 @@ def _install(requirements):
 
     if not PYTHON.exists():
         venv.create(VENV, symlinks=True)
-    pip = _find_pip()
-    if subprocess.call(
-        [*pip, "install", "-qq", "--require-hashes", "-r", ROOT / requirements], stdout=2
-    ):
+    # The file lists every dependency. Left to resolve them, an old pip ignores the pin of a package
+    # that another one needs with an extra, and fails as soon as that package has a newer release.
+    install = [*_find_pip(), "install", "-qq", "--require-hashes", "--no-deps"]
+    if subprocess.call([*install, "-r", ROOT / requirements], stdout=2):
         sys.exit(f"pip could not install {requirements}. Its own message is above.")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
