@@ -10,7 +10,8 @@ guarded = SandboxRuntimeWorkHandler._execute
 
 
 async def unguarded(self, work):
-    if claim := work.action.claim:
+    # Files that are on another host cannot be restored while the action is claimed.
+    if (claim := work.action.claim) and self._locator.reachable:
         object.__setattr__(claim, "sandbox_id", (await self._provisioner.ready(work))[0])
     return await guarded(self, work)
 

@@ -8,6 +8,7 @@ result or "unknown".
 
 import asyncio
 from base64 import b64encode
+from contextlib import suppress
 from functools import partial
 
 from handrail_bus.worker.session import WorkerConversationSession
@@ -28,6 +29,7 @@ from handrail_runtime.worker.storage.workspace_locator import (
     WorkspaceLocator,
     WorkspaceReplacedError,
 )
+from handrail_runtime.worker.storage.workspace_restorer import RestoreDuringActionError
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.subagents import DelegateToolCallHandler
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
@@ -180,7 +182,8 @@ class SandboxRuntimeWorkHandler:
         )
         try:
             while action.claim is None and self._is_due(work):
-                await self._claim(work, tool)
+                with suppress(RestoreDuringActionError):  # another runtime has just claimed it
+                    await self._claim(work, tool)
         except (SecretLookupError, UnrunnableToolCallError) as error:
             return _refused(action.id, str(error))
         if action.claim is None or action.result:

@@ -19,6 +19,10 @@ from handrail_workspace.host_checks import (
 NAMED_CALLS = 10
 
 
+class RestoreDuringActionError(InvalidWorkspaceError):
+    """The workspace needs restoring while an action is claimed, which the fold does not allow."""
+
+
 class WorkspaceRestorer:
     """Moves one conversation to a copy of its workspace on this host."""
 
@@ -33,6 +37,11 @@ class WorkspaceRestorer:
     async def restore(self) -> None:
         """Make the copy and append `runtime.restored`. If that is void, the caller tries again."""
         session, files = self._session, self._files
+        if session.state.claimed:
+            raise RestoreDuringActionError(
+                "The workspace is on another host, and cannot be restored here while an action is "
+                "running. Try again when the action has ended."
+            )
         if (snapshot := files.snapshot) is None:
             raise InvalidWorkspaceError(
                 "The workspace is on another host, and it has no checkpoint."
