@@ -226,6 +226,15 @@ class ConversationState:
         return action if action and action.claim else None
 
     @property
+    def why_files_cannot_be_recorded(self) -> str:
+        """Why a checkpoint or a restore would be void now, or an empty string."""
+        if self.broken:
+            return "the conversation is broken"
+        if self.loss:
+            return "the log has lost events"
+        return "an action is running" if self.claimed else ""
+
+    @property
     def next_portal(self) -> ToolCallState | None:
         return next((each for each in self.portals.values() if each.allowed), None)
 

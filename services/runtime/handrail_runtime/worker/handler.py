@@ -29,7 +29,7 @@ from handrail_runtime.worker.storage.workspace_locator import (
     WorkspaceLocator,
     WorkspaceReplacedError,
 )
-from handrail_runtime.worker.storage.workspace_restorer import RestoreDuringActionError
+from handrail_runtime.worker.storage.workspace_restorer import RestoreBlockedError
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceCheckpointSynchronizer
 from handrail_runtime.worker.subagents import DelegateToolCallHandler
 from handrail_runtime.worker.supervisor_client import HostSandboxSupervisorClient
@@ -182,7 +182,7 @@ class SandboxRuntimeWorkHandler:
         )
         try:
             while action.claim is None and self._is_due(work):
-                with suppress(RestoreDuringActionError):  # another runtime has just claimed it
+                with suppress(RestoreBlockedError):  # it is now claimed, or no longer due
                     await self._claim(work, tool)
         except (SecretLookupError, UnrunnableToolCallError) as error:
             return _refused(action.id, str(error))

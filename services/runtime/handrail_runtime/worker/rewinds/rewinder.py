@@ -207,6 +207,8 @@ class ConversationRewinder:
             await self.provisioner.checkpoint_filter(),
         )
         await self.workspace_sync.save(checkpoint_filter, last=True)
+        if why := self.session.state.why_files_cannot_be_recorded:
+            raise CheckpointError(f"Nothing was rewound, because {why}.")
         if not files.snapshot or (files.problem and not marker.exists()):
             raise CheckpointError(
                 f"Nothing was rewound, as the present files cannot be saved: {files.problem}."

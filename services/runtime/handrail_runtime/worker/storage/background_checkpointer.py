@@ -121,7 +121,10 @@ class BackgroundChangeCheckpointer:
 
     async def _save_before_removal(self, conversation: str) -> str:
         problem = await self._save(watched := self._load(conversation))
-        return problem or ("it is in use again" if due(watched.session.state, "runtime") else "")
+        state = watched.session.state
+        if problem or state.deleted:
+            return problem
+        return "it is in use again" if due(state, "runtime") else state.why_files_cannot_be_recorded
 
     def _load(self, conversation: str) -> _ConversationPolledForFileChanges:
         session = _PollingConversationSession(self._log, conversation, "runtime")

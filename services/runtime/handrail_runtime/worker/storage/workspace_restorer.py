@@ -19,8 +19,8 @@ from handrail_workspace.host_checks import (
 NAMED_CALLS = 10
 
 
-class RestoreDuringActionError(InvalidWorkspaceError):
-    """The workspace needs restoring while an action is claimed, which the fold does not allow."""
+class RestoreBlockedError(InvalidWorkspaceError):
+    """The workspace needs restoring at a time when the fold would void `runtime.restored`."""
 
 
 class WorkspaceRestorer:
@@ -37,10 +37,9 @@ class WorkspaceRestorer:
     async def restore(self) -> None:
         """Make the copy and append `runtime.restored`. If that is void, the caller tries again."""
         session, files = self._session, self._files
-        if session.state.claimed:
-            raise RestoreDuringActionError(
-                "The workspace is on another host, and cannot be restored here while an action is "
-                "running. Try again when the action has ended."
+        if why := session.state.why_files_cannot_be_recorded:
+            raise RestoreBlockedError(
+                f"The workspace is on another host, and cannot be restored here, because {why}."
             )
         if (snapshot := files.snapshot) is None:
             raise InvalidWorkspaceError(

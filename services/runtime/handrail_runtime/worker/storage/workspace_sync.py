@@ -196,7 +196,12 @@ class WorkspaceCheckpointSynchronizer:
     async def save_late_changes(
         self, checkpoint_filter: Callable[[], Awaitable[CheckpointPathFilter]]
     ) -> str:
-        """Record late changes, unless a worker is about to. Returns why that failed, if it did."""
+        """Record late changes, unless a worker is about to or the checkpoint would be void.
+
+        Returns why that failed, if it did.
+        """
+        if self._session.state.why_files_cannot_be_recorded:
+            return ""
         work = due(self._session.state, "runtime")
         if (work and not isinstance(work, PrepareSandboxWork)) or not self.has_late_changes():
             return ""
