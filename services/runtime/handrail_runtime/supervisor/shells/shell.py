@@ -8,7 +8,11 @@ import os
 from contextlib import suppress
 
 from handrail_runtime.supervisor.shells.capture import HeadAndTailOutputBuffer
-from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
+from handrail_runtime.supervisor.shells.output_reader import (
+    READ_BYTES,
+    ShellOutputReader,
+    signal_pattern,
+)
 from handrail_runtime.supervisor.shells.tty import SandboxShellTtyProtocol
 from handrail_workspace.masking.masker import SecretMasker
 

@@ -12,7 +12,11 @@ from handrail_runtime.supervisor.processes.termination import (
     signal_processes,
 )
 from handrail_runtime.supervisor.shells.capture import HeadAndTailOutputBuffer
-from handrail_runtime.supervisor.shells.signals import READ_BYTES, ShellOutputReader, signal_pattern
+from handrail_runtime.supervisor.shells.output_reader import (
+    READ_BYTES,
+    ShellOutputReader,
+    signal_pattern,
+)
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import IMAGES
 
